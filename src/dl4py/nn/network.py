@@ -22,8 +22,9 @@ from dl4py.nn.summary import summary
 from dl4py.runtime import Gradients, OpListener, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
+from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
-from dl4py.train.model import Assessment, Model
+from dl4py.train.model import Model
 from dl4py.train.schedules import Rate, current
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Sgd

@@ -10,7 +10,8 @@ from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
 from dl4py.nn.runner import Runner
 from dl4py.runtime import Gradients, Variables, to_numpy
-from dl4py.train.model import Assessment, Model
+from dl4py.train.assessing import Assessment
+from dl4py.train.model import Model
 from dl4py.train.trainer import Trainer
 
 

@@ -31,8 +31,9 @@ from dl4py.samediff.namespaces.random import SDRandom
 from dl4py.samediff.namespaces.rnn import SDRNN
 from dl4py.samediff.summary import summary
 from dl4py.samediff.variable import SDVariable
+from dl4py.train.assessing import Assessment
 from dl4py.train.config import TrainingConfig
-from dl4py.train.model import Assessment, Model
+from dl4py.train.model import Model
 from dl4py.train.schedules import Rate, current
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Updater

@@ -5,28 +5,21 @@ import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError, Dl4pyError
 from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
+from dl4py.train.assessing import Assessment, evaluate, validate
 from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
 from dl4py.train.progress import ProgressBar
 from dl4py.train.trainer import Trainer
 
 Listener: TypeAlias = TrainingListener | OpListener
-
-
-class Assessment(NamedTuple):
-    """A batch's score in inference mode. A classifier adds the arguments of `Evaluation.eval`."""
-
-    score: float
-    classified: tuple[NDArray[Any], NDArray[Any], NDArray[Any] | None] | None
 
 
 class Model(ABC):
@@ -132,12 +125,7 @@ class Model(ABC):
 
     def evaluate(self, x: Data, y: Arrays | None = None, *, batch_size: int = 32) -> Evaluation:
         """How often a classifier is right. The data is given as for `fit`."""
-        _, evaluation = self._validate(self._batches(x, y, batch_size))
-        if evaluation is None:
-            raise ConfigurationError(
-                "evaluate needs a model with one output, a softmax or a single sigmoid"
-            )
-        return evaluation
+        return evaluate(self._assess, self._batches(x, y, batch_size), self.class_names)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         if (
@@ -177,11 +165,4 @@ class Model(ABC):
         history.epoch_scores.append(statistics.fmean(history.scores[first:]))
 
     def _validate(self, batches: Batches) -> tuple[float, Evaluation | None]:
-        evaluation, scores, sizes = Evaluation(self.class_names), [], []
-        for batch in batches.epoch():
-            score, classified = self._assess(batch)
-            scores.append(score)
-            sizes.append(len(batch))
-            if classified:
-                evaluation.eval(*classified)
-        return statistics.fmean(scores, sizes), evaluation if classified else None
+        return validate(self._assess, batches, self.class_names)
