@@ -13,6 +13,7 @@ from dl4py.errors import (
     UnsupportedError,
     ValidationError,
 )
+from dl4py.limits import Limits
 
 if TYPE_CHECKING:
     from dl4py import data, debug, evaluation, listeners, nd4j, nn, ops, train, zoo
@@ -34,6 +35,7 @@ __all__ = [
     "DataSet",
     "Dl4pyError",
     "FormatError",
+    "Limits",
     "PortabilityWarning",
     "SDVariable",
     "SameDiff",

@@ -10,6 +10,7 @@ from typing import Any
 from dl4py import formats, zoo
 from dl4py.errors import ConfigurationError, unknown_name
 from dl4py.formats.parsing import MissingCompanion
+from dl4py.limits import Limits, enforcing
 from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.network import Network
 from dl4py.runtime.tensors import find_device
@@ -31,6 +32,7 @@ def load(
     weights: str | os.PathLike[str] | None = None,
     custom_layers: Mapping[str, Any] | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    limits: Limits | None = None,
 ) -> Any:
     """Open a model from a path, "zoo:NAME" or "hf:OWNER/REPO/FILE".
 
@@ -46,6 +48,8 @@ def load(
 
     `input_shapes` gives inputs other shapes, with None for a free size. That also frees a batch
     size that an export has pinned in its reshapes.
+
+    `limits` bounds the memory and the work that the file may ask for.
     """
     find_device(device)
     if input_shapes is not None and not isinstance(input_shapes, Mapping):
@@ -56,7 +60,7 @@ def load(
     else:
         beside = local_path(weights) if weights else None
         read = partial(formats.read, device=device, custom_layers=custom_layers, weights=beside)
-        model = _read(source, read)
+        model = _read(source, read, limits)
     if not input_shapes:
         return model
     if isinstance(model, Network):
@@ -66,13 +70,16 @@ def load(
 
 
 def _read(
-    source: str | os.PathLike[str], read: Callable[[Path], Network | SameDiff]
+    source: str | os.PathLike[str],
+    read: Callable[[Path], Network | SameDiff],
+    limits: Limits | None,
 ) -> Network | SameDiff:
     """From Hugging Face, fetches each file beside the model that it turns out to need."""
     path, fetched = local_path(source), set[str]()
     while True:
         try:
-            return read(path)
+            with enforcing(limits):
+                return read(path)
         except MissingCompanion as missing:
             is_remote = isinstance(source, str) and source.startswith("hf:")
             if not is_remote or (location := missing.location) in fetched:
