@@ -1,5 +1,6 @@
 """One update of a model's variables from their gradients, in DL4J's order of operations."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -70,13 +71,16 @@ class Trainer:
             for regularization, names in self._penalized.items()
         )
 
-    def apply(self, found: Gradients) -> None:
-        """Take one step. A variable without a gradient is left alone."""
+    def apply(self, found: Gradients) -> bool:
+        """Take one step, or none if a gradient is not finite. Variables without one stay."""
         names = tuple(found.gradients), tuple(found.updates)
         if not self._step or self._step.names != names:  # only one step's blocks can own the state
             self._step = _Step(self, *names)
+        if not self._step.gather(found):
+            return False
         self._step.take(found, self.variables, self.clock)
         self.clock = self.clock._replace(iteration=self.clock.iteration + 1)
+        return True
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled view would carry its whole block along, and come back detached from it.
@@ -112,10 +116,16 @@ class _Step:
         normalized = {name for group in alike.values() for layer in group for name in layer}
         self._normalized_statistics = [name for name in statistics if name in normalized]
 
-    def take(self, found: Gradients, variables: Variables, clock: Clock) -> None:
+    def gather(self, found: Gradients) -> bool:
+        """Lay the gradients end to end, and tell whether they and the statistics are finite."""
         if self._gradients:
             given = [found.gradients[name] for name in self._gradients]
             torch._foreach_copy_([*self._gradients.values()], given)
+        statistics = [x.flatten() for x in found.updates.values()]
+        flat = [block.gradient for block in self._blocks]
+        return all(map(_is_finite, [*flat, torch.cat(statistics)] if statistics else flat))
+
+    def take(self, found: Gradients, variables: Variables, clock: Clock) -> None:
         updates = self._normalize(found.updates, variables) if self._normalizers else found.updates
         for block in self._blocks:
             block.apply(variables, clock)
@@ -132,6 +142,10 @@ class _Step:
         return updates | {name: variables[name] - change for name, change in changes.items()}
 
 
+def _is_finite(x: Tensor) -> bool:
+    return math.isfinite(x.sum()) or bool(x.isfinite().all())  # the sum alone may overflow
+
+
 class _Block:
     """Variables that learn alike, whose gradients and state lie end to end for one updater call."""
 
@@ -146,9 +160,9 @@ class _Block:
 
         # float16 would round epsilon and most squared gradients to zero.
         wide = torch.promote_types(parameters[0].dtype, torch.float32)
-        self._gradient = parameters[0].new_empty(sum(sizes), dtype=wide)
-        self.gradients = dict(zip(names, views(self._gradient), strict=True))
-        self._state = [torch.full_like(self._gradient, x) for x in rule.updater._initial_state]
+        self.gradient = parameters[0].new_empty(sum(sizes), dtype=wide)
+        self.gradients = dict(zip(names, views(self.gradient), strict=True))
+        self._state = [torch.full_like(self.gradient, x) for x in rule.updater._initial_state]
         for name, *parts in zip(names, *map(views, self._state), strict=True):
             for part, earlier in zip(parts, trainer.state.get(name, ()), strict=False):
                 part.copy_(earlier)
@@ -159,7 +173,7 @@ class _Block:
         parameters = [variables[name] for name in self.gradients]
         gradients = [*self.gradients.values()]
         regularization.add_to_gradients(gradients, parameters, clock)
-        updater._step(self._gradient, self._state, clock)
+        updater._step(self.gradient, self._state, clock)
         rate = current(updater.learning_rate, clock) if isinstance(updater, RateUpdater) else 1.0
         regularization.add_to_steps(gradients, parameters, clock, rate)
         torch._foreach_add_(parameters, gradients, alpha=1 if self._rule.ascends else -1)
