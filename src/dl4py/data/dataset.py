@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, TypeAlias
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -87,6 +88,22 @@ def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[st
 Data: TypeAlias = Arrays | DataSet | Iterable[DataSet | tuple[Arrays, Arrays]]
 
 
+class Share(NamedTuple):
+    """One process's part of a batch."""
+
+    data: DataSet | None
+    """None if the batch has too few rows for this process to get one."""
+    total: int
+    """The rows in the whole batch."""
+
+
+def share_of(count: int, shard: tuple[int, int]) -> slice:
+    """Rank r of n's contiguous part of `count` rows. The first ranks get the odd ones."""
+    rank, ranks = shard
+    size, odd = divmod(count, ranks)
+    return slice(rank * size + min(rank, odd), (rank + 1) * size + min(rank + 1, odd))
+
+
 class Batches:
     """What `fit` and `evaluate` go through: arrays cut to size, or the caller's own batches."""
 
@@ -118,14 +135,34 @@ class Batches:
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
 
-    def epoch(self, shuffler: np.random.Generator | None = None) -> Iterator[DataSet]:
-        """One pass. Arrays are shuffled if there is a `shuffler`; batches keep their order."""
+    def __iter__(self) -> Iterator[DataSet]:
+        """One pass over whole batches, in order."""
+        return (share.data for share in self.epoch() if share.data)
+
+    def epoch(
+        self,
+        shuffler: np.random.Generator | None = None,
+        *,
+        skip: int = 0,
+        shard: tuple[int, int] = (0, 1),
+    ) -> Iterator[Share]:
+        """One pass without its first `skip` batches, as rank r of n (`shard`) sees it.
+
+        `shuffler` alone decides the order of the examples and their augmentation. The caller's
+        own batches keep their order.
+        """
         if whole := self.whole:
-            order = shuffler.permutation(len(whole)) if shuffler else None
-            for start in range(0, len(whole), self._batch_size):
-                rows = slice(start, start + self._batch_size)
-                yield whole[rows if order is None else order[rows]]
+            order = shuffler.permutation(len(whole)) if shuffler else np.arange(len(whole))
+            for start in range(skip * self._batch_size, len(whole), self._batch_size):
+                rows = order[start : start + self._batch_size]
+                mine = rows[share_of(len(rows), shard)]
+                yield Share(whole[mine] if len(mine) else None, len(rows))
             return
+        for batch in islice(self._given(), skip, None):
+            part = share_of(len(batch), shard)
+            yield Share(batch[part] if part.start < part.stop else None, len(batch))
+
+    def _given(self) -> Iterator[DataSet]:
         batch = None
         for batch in self._source:
             if not isinstance(batch, DataSet | tuple | list) or (

@@ -39,7 +39,7 @@ class TransferLearningHelper:
             raise ConfigurationError("featurize takes arrays or a DataSet. Call it on each batch")
         parts = [
             self._network.output(batch.features, self._features, features_mask=batch.features_mask)
-            for batch in batches.epoch()
+            for batch in batches
         ]
         features = {name: np.concatenate([part[name] for part in parts]) for name in self._features}
         return DataSet(features, whole.labels, whole.features_mask, whole.labels_mask)

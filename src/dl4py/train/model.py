@@ -148,7 +148,8 @@ class Model(ABC):
         history: History,
     ) -> None:
         trainer, first = self._trainer, len(history.scores)
-        for batch in batches.epoch(np.random.default_rng([self._seed, self.epoch_count])):
+        for batch, _ in batches.epoch(np.random.default_rng([self._seed, self.epoch_count])):
+            assert batch  # one process has the whole of each batch
             for gradients in self._backpropagate(batch, class_weights):
                 score = float(gradients.loss + trainer.penalty())
                 if not math.isfinite(score):
