@@ -23,7 +23,7 @@ def validate(
 ) -> tuple[float, Evaluation | None]:
     """The mean score and, for a classifier, how often it is right."""
     evaluation, scores, sizes = Evaluation(class_names), [], []
-    for batch in batches.epoch():
+    for batch in batches:
         score, classified = assess(batch)
         scores.append(score)
         sizes.append(len(batch))
