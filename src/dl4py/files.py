@@ -2,32 +2,65 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from dl4py.errors import FormatError
 
+_NAME_START = 48  # characters, of up to 4 bytes each: the partial file's name must fit too
+
+
+class SaveFailed(FormatError, OSError):
+    """The system refused to write, as when the disk is full. It keeps the system's `errno`."""
+
 
 def writable(path: str | os.PathLike[str]) -> Path:
     """Raise now what writing to `path` would raise after the work is done."""
     target = Path(path).expanduser()
-    if target.is_dir() or not os.access(target.parent, os.W_OK | os.X_OK):
-        cause = "it is a folder" if target.is_dir() else f"{target.parent} is missing or read-only"
-        raise FormatError(f"cannot save {target}: {cause}")
-    return target
+    if target.is_dir():
+        cause = "it is a folder"
+    elif target.exists() and not target.is_file():
+        cause = "it is a device or a pipe, which saving would replace with a file"
+    elif not os.access(target.parent, os.W_OK | os.X_OK):
+        cause = f"{target.parent} is missing or read-only"
+    else:
+        return target
+    raise FormatError(f"cannot save {target}: {cause}")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The new file takes the place and the permissions of the earlier one, through any link."""
     target = path.resolve()
-    partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    partial = target.with_name(f".{target.name[:_NAME_START]}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
+            with suppress(OSError):  # there is none, or this file system has no permissions
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except SaveFailed:
+        raise
+    except OSError as error:
+        failure = SaveFailed(f"cannot save {path}: {error.strerror or error}")
+        failure.errno = error.errno
+        raise failure from None
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+    _sync_names(target.parent)
+
+
+def _sync_names(folder: Path) -> None:
+    """So that a power cut keeps renames in their order. Not every system can sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -45,8 +45,11 @@ def run(source: str, out: Path, options: Options, device: str) -> None:
                 f"in {runner}, the output {worst!r} differs from the source's by {error:.3g} "
                 f"of its largest value, where --eps allows {options.eps:g}. Nothing was written"
             )
-        for path in sorted(Path(folder).iterdir(), key=lambda path: path == draft):
-            path.replace(target.with_name(path.name))
+        if [*Path(folder).iterdir()] == [draft]:
+            draft.replace(target)
+        else:  # moving several files would not be atomic
+            with warnings.catch_warnings(action="ignore"):
+                save(model, target)
     for remark in remarks or ():
         warnings.warn(str(remark.message).replace(str(draft), str(target)), remark.category, 1)
     print(f"Wrote {target}. In {runner}, the largest difference from the source is {error:.3g}")

@@ -1,7 +1,6 @@
 """Model files: which format one is in, and reading and writing it. Internal but for `save`."""
 
 import importlib
-import lzma
 import os
 import re
 import warnings
@@ -10,8 +9,8 @@ import zlib
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO
 
+from dl4py import mixups
 from dl4py.errors import (
     ConfigurationError,
     FormatError,
@@ -20,13 +19,14 @@ from dl4py.errors import (
     located,
 )
 from dl4py.files import replacing, writable
-from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow
+from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
 from dl4py.samediff.model import SameDiff
 
 _READABLE = "a DL4J .zip, a SameDiff .fb, or a Keras, ONNX or TensorFlow file"
 _ONNX_START = b"\x08"  # the tag of the first field
+_JSON_START = rb'(\xef\xbb\xbf)?\s*\{\s*"'
 
 keras_in_dl4j.register()
 
@@ -37,36 +37,39 @@ def read(
     """The format is told by the content, not by the name."""
     with reading_with(custom_layers or {}), located(str(path)):
         try:
-            if weights or _is_json(path):
-                with path.open("rb") as file:
-                    return keras.read_json_model(file, weights, device, custom_layers or {})
-            if tensorflow.recognizes(path):
-                return _read_protobuf("tensorflow", path, device)
-            with path.open("rb") as file:
-                start = file.read(8)
-                if start.startswith(b"\x89HDF"):
-                    return keras.read_h5(file, device, custom_layers or {})
-                if flatbuffers.could_start(start):
-                    file.seek(0)
-                    return flatbuffers.read(file.read(), device)
-                if start.startswith(_ONNX_START):
-                    return _read_protobuf("onnx", path, device)
-                if not start.startswith(b"PK"):
-                    found = f"one that starts with {start!r}" if start else "an empty file"
-                    raise FormatError(f"expected {_READABLE}, found {found}")
-                with _opened(file) as archive:
-                    return _read_archive(archive, device, custom_layers or {})
+            return _read_any(path, device, custom_layers or {}, weights)
         except OSError as error:
             raise FormatError(f"cannot read it: {error.strerror or error}") from None
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise FormatError(f"the archive is cut short or damaged ({error})") from None
+        except MemoryError:
+            raise FormatError("it needs more memory than this process can have") from None
 
 
-def _is_json(path: Path) -> bool:
-    if not path.is_file():
-        return False
+def _read_any(
+    path: Path, device: str, custom_layers: CustomLayers, weights: Path | None
+) -> Network | SameDiff:
+    if path.is_dir() and tensorflow.recognizes(path):
+        return _read_protobuf("tensorflow", path, device)
+    start = mixups.checked_start(path, _READABLE)
+    if weights:
+        with located(str(weights)):
+            mixups.checked_start(weights, "Keras's weights in HDF5")
     with path.open("rb") as file:
-        return bool(re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', file.read(64)))
+        if weights or re.match(_JSON_START, start):
+            return keras.read_json_model(file, weights, device, custom_layers)
+        if tensorflow.recognizes(path):
+            return _read_protobuf("tensorflow", path, device)
+        if start.startswith(b"\x89HDF"):
+            return keras.read_h5(file, device, custom_layers)
+        if flatbuffers.could_start(start):
+            return flatbuffers.read(file.read(), device)
+        if start.startswith(_ONNX_START):
+            return _read_protobuf("onnx", path, device)
+        if not start.startswith(b"PK"):
+            raise FormatError(f"expected {_READABLE}, found {mixups.of_unknown_start(start)}")
+        with zips.opened(file) as archive:
+            return _read_archive(archive, device, custom_layers)
 
 
 def _read_protobuf(framework: str, path: Path, device: str) -> SameDiff:
@@ -76,23 +79,12 @@ def _read_protobuf(framework: str, path: Path, device: str) -> SameDiff:
     return graph
 
 
-def _opened(file: IO[bytes]) -> zipfile.ZipFile:
-    """With every entry's header checked, since zipfile reports those in errors of many kinds."""
-    try:
-        archive = zipfile.ZipFile(file)
-        for entry in archive.infolist():
-            archive.open(entry).close()
-    except (RuntimeError, ValueError, OverflowError) as error:
-        raise zipfile.BadZipFile(error) from None
-    return archive
-
-
 def _read_archive(archive: zipfile.ZipFile, device: str, custom_layers: CustomLayers) -> Network:
     if dl4j.CONFIGURATION in archive.namelist():
         return dl4j.read(archive, device)
     if keras.CONFIGURATION in archive.namelist():
         return keras.read_archive(archive, device, custom_layers)
-    raise FormatError(f"expected {_READABLE}, found an archive of {archive.namelist()[:5]}")
+    raise FormatError(f"expected {_READABLE}, found {mixups.of_archive(archive.namelist())}")
 
 
 def save(

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.flat_nodes import FlatNode, by_output, in_running_order
 from dl4py.graph import Graph, Value
@@ -43,6 +43,9 @@ class _Region:
         while region:
             yield region
             region = region.parent
+
+    def check_depth(self) -> None:
+        limits.check("nesting", len([*self.enclosing()]) - 1, "the depth of its loops and branches")
 
 
 @dataclass(eq=False)
@@ -96,6 +99,7 @@ class _Structure:
         for time, item in enumerate(in_running_order(items, self._needs)):
             if isinstance(item, _Loop):
                 item.region.parent = self._innermost(item.name, self._entering(item))
+                item.region.check_depth()
             else:
                 self._place(item, time)
 
@@ -174,7 +178,7 @@ class _Structure:
                 self._units[name], self._regions[name] = unit, region
 
         def forward(name: str, region: _Region) -> None:
-            self._aliases[name], self._regions[name] = node.inputs[0], region
+            self._aliases[name], self._regions[name] = self._source(node.inputs[0]), region
 
         if node.kind == "enter":
             forward(first[0], self._frames[node.frame].region)
@@ -197,7 +201,8 @@ class _Structure:
             else:
                 for name, side in zip(node.outputs, (False, True), strict=False):
                     key = region, node.inputs[1], side
-                    forward(name, self._branches.setdefault(key, _Region(*key)))
+                    forward(name, branch := self._branches.setdefault(key, _Region(*key)))
+                    branch.check_depth()
 
     def _conditional(self, merge: FlatNode) -> _Conditional:
         """Merges on one predicate share an If, until something has read what it gives."""
@@ -291,6 +296,9 @@ class _Structure:
     ) -> dict[str, Value]:
         def traced(block: _Block, names: Iterable[str] = ()) -> Callable[..., list[Value]]:
             def body(*parameters: Value) -> list[Value]:
+                # A loop is traced until its shapes settle, each time with all the loops inside it.
+                limits.spend("folding_steps", isinstance(unit, _Loop), "the tracing of its loops")
+                limits.spend("nodes", len(block.units), "the nodes in its loops and branches")
                 inner = values.new_child(dict(zip(names, parameters, strict=True)))
                 self.emit(top, block.units, inner)
                 return [self._value(top, name, inner) for name in block.results]

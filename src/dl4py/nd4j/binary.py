@@ -3,6 +3,7 @@
 import math
 import os
 import struct
+import sys
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import FormatError, UnsupportedError, located
 from dl4py.files import replacing, writable
+from dl4py.mixups import checked_start
 from dl4py.nd4j.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_name
 
 _COUNT_FORMATS = {
@@ -21,16 +23,16 @@ _COUNT_FORMATS = {
     "MIXED_DATA_TYPES": ">q",
 }
 _CHUNK = 1 << 22
+_MAX_RANK = 32  # ND4J's
+_EMPTY = 1 << 3  # among the flags of the shape information
 
 
 def read_binary(path: str | os.PathLike[str]) -> NDArray[Any]:
     """The array in a file that `Nd4j.saveBinary` or `Nd4j.write` made."""
     with located(str(path)):
-        try:
-            with Path(path).expanduser().open("rb") as file:
-                return read_array(file)
-        except OSError as error:
-            raise FormatError(f"cannot read it: {error.strerror or error}") from None
+        checked_start(source := Path(path).expanduser(), "an ND4J array", is_array=True)
+        with source.open("rb") as file:
+            return read_array(file)
 
 
 def write_binary(array: ArrayLike, path: str | os.PathLike[str]) -> None:
@@ -64,12 +66,24 @@ def write_text(stream: IO[bytes], text: str) -> None:
 
 def read_array(stream: IO[bytes]) -> NDArray[Any]:
     information = _read_buffer(stream)
-    _layout(information)  # so that a wrong file is told by its start
+    shape, _ = _layout(information)  # so that a wrong file is told by its start
+    flags = int(information[2 * len(shape) + 1])
+    if information.itemsize == 8 and flags & _EMPTY:  # older files have an offset there
+        return _empty(shape, flags)
     return strided(information, _read_buffer(stream))
 
 
+def _empty(shape: list[int], flags: int) -> NDArray[Any]:
+    """ND4J writes no data for it, so only the flags tell the type."""
+    matches = [name for name, type in DATA_TYPES.items() if flags & type.flags == type.flags]
+    if not matches:
+        raise FormatError(f"expected the type of an empty array, found the flags {flags:#x}")
+    sizes = shape or [0]  # ND4J has an empty array without axes
+    return _view(sizes, [0] * len(sizes), np.empty(0, matches[-1]))  # unsigned types come later
+
+
 def _layout(information: NDArray[Any]) -> tuple[list[int], list[int]]:
-    rank, *rest = information.tolist() or [-1]
+    rank, *rest = information[: 2 * _MAX_RANK + 4].tolist() or [-1]
     if (
         information.dtype.kind != "i"
         or len(rest) < 2 * rank + 3
@@ -81,15 +95,22 @@ def _layout(information: NDArray[Any]) -> tuple[list[int], list[int]]:
 
 def strided(information: NDArray[Any], data: NDArray[Any]) -> NDArray[Any]:
     """The view of a buffer that ND4J's shape information describes."""
-    shape, strides = _layout(information)
+    return _view(*_layout(information), data)
+
+
+def _view(shape: list[int], strides: list[int], data: NDArray[Any]) -> NDArray[Any]:
     last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     if math.prod(shape) > data.size or (all(shape) and last >= data.size):
         raise FormatError(f"an array of shape {shape} does not fit its {data.size} values")
+    if math.prod(filter(None, shape)) * data.itemsize > sys.maxsize:
+        raise FormatError(f"no array can have the shape {shape}")
+    if data.dtype == bool:
+        data = data.view("uint8") != 0  # kernels count on 0 and 1
     # The order flag can be wrong; the strides never are.
     steps = [
         stride * data.itemsize * (size > 1) for size, stride in zip(shape, strides, strict=True)
     ]
-    return np.ndarray(shape, data.dtype, data, strides=steps)
+    return np.ndarray(shape, data.dtype, data, strides=steps if all(shape) else None)
 
 
 def shape_information(array: NDArray[Any]) -> NDArray[Any]:

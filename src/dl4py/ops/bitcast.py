@@ -13,7 +13,7 @@ from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
 def _width(dtype: str) -> int:
-    return int(getattr(torch, dtype).itemsize)
+    return int(vars(torch)[dtype].itemsize)  # getattr would import a submodule that a file names
 
 
 @dataclass(frozen=True)

@@ -12,17 +12,22 @@ from numpy.typing import NDArray
 from dl4py.data.normalizers import Normalizer
 from dl4py.errors import FormatError, ShapeError
 from dl4py.formats.dl4j.codec import Json, collecting_remarks
-from dl4py.formats.dl4j.configuration import JAVA_DTYPES, read_configuration, write_configuration
+from dl4py.formats.dl4j.configuration import (
+    JAVA_DTYPES,
+    check_outline,
+    read_clock,
+    read_configuration,
+    write_configuration,
+)
 from dl4py.formats.dl4j.extras import Extras, newer_preprocessor, read_extras, write_extras
 from dl4py.formats.dl4j.legacy import upgraded
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
-from dl4py.formats.parsing import read_json, reading
+from dl4py.formats.parsing import parse_json, read_json, reading
 from dl4py.nd4j.binary import read_array, write_array
 from dl4py.nn import flat
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.network import Network
-from dl4py.train.schedules import Clock
 
 CONFIGURATION = "configuration.json"
 _PARAMETERS = "coefficients.bin"
@@ -39,8 +44,11 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
     entries = archive.namelist()
     with reading(_EXTRAS):
         extras = read_extras(read_json(archive, _EXTRAS)) if _EXTRAS in entries else Extras({})
-    stored = read_json(archive, CONFIGURATION)
     with reading(CONFIGURATION):
+        # As DL4J reads it. Before Java 18, it wrote layers' names in the system's encoding.
+        text = archive.read(CONFIGURATION)
+        stored = parse_json(text.decode(json.detect_encoding(text), "replace"))
+        check_outline(stored)
         configuration = upgraded(stored)
     network = _read_network(archive, configuration, extras, device)
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
@@ -59,7 +67,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
     if _UPDATER_STATE in entries:
         left_out += _restore_updater(network, archive, is_old=configuration != stored)
     for message in left_out:
-        warnings.warn(f"{archive.filename}: {message}", stacklevel=6)
+        warnings.warn(f"{archive.filename}: {message}", stacklevel=7)
     return network
 
 
@@ -67,14 +75,14 @@ def _read_network(archive: zipfile.ZipFile, stored: Json, extras: Extras, device
     entries = archive.namelist()
     if _NO_PARAMETERS not in entries and _PARAMETERS not in entries:
         raise FormatError(f"expected the entry {_PARAMETERS}, found only {entries[:5]}")
-    if _NO_PARAMETERS in entries or not archive.getinfo(_PARAMETERS).file_size:
+    if _PARAMETERS not in entries or not archive.getinfo(_PARAMETERS).file_size:
         declared = [name for name, java in JAVA_DTYPES.items() if java == stored.get("dataType")]
         values = np.empty(0, declared[0] if declared else "float32")
     else:
         values = _read_vector(archive, _PARAMETERS)
     with reading(CONFIGURATION):
         assembly = Assembly(read_configuration(stored, values.dtype.name, extras.input_types))
-        clock = Clock(int(stored.get("iterationCount", 0)), int(stored.get("epochCount", 0)))
+        clock = read_clock(stored.get("iterationCount", 0), stored.get("epochCount", 0))
     if values.size != (count := sum(parameter.size for parameter in assembly.parameters)):
         raise FormatError(
             f"{CONFIGURATION} describes {count} parameters, but {_PARAMETERS} holds {values.size}"
@@ -148,7 +156,8 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
 def _read_vector(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     with reading(name), archive.open(name) as entry:
         values = read_array(entry).reshape(-1)
-        entry.read()  # reaching the end checks the CRC
+        while entry.read(1 << 20):  # reaching the end checks the CRC
+            pass
         return values
 
 

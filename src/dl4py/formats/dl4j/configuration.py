@@ -1,13 +1,17 @@
 """configuration.json: a MultiLayerConfiguration or a ComputationGraphConfiguration."""
 
-from collections import defaultdict
+import operator
+import reprlib
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dl4py.errors import located
+from dl4py import limits
+from dl4py.errors import FormatError, located
 from dl4py.formats.dl4j import classes
 from dl4py.formats.dl4j.codec import Json, decode, encode
+from dl4py.formats.parsing import reading
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import CHAIN_INPUT
 from dl4py.nn.configuration import Configuration, Vertex, guess_input_type, in_dl4j_order
@@ -104,6 +108,23 @@ def _configuration_keys(assembly: Assembly, clock: Clock, as_chain: bool) -> Jso
     }
 
 
+def check_outline(json: Any) -> None:
+    """Before any work is done for each layer."""
+    layers = (json.get("confs") or json.get("vertices")) if isinstance(json, dict) else None
+    if not isinstance(layers, list | dict) or not layers:
+        raise FormatError(
+            f'expected layers under "confs" or "vertices", found {reprlib.repr(json)}'
+        )
+    limits.spend("nodes", len(layers), "its layers")
+
+
+def read_clock(iteration: Any, epoch: Any) -> Clock:
+    if not all(isinstance(count, int) and 0 <= count < 2**63 for count in (iteration, epoch)):
+        found = reprlib.repr((iteration, epoch))
+        raise FormatError(f"expected counts of iterations and epochs, found {found}")
+    return Clock(iteration, epoch)
+
+
 def read_configuration(
     json: Json, dtype: str, input_types: Mapping[str, InputType]
 ) -> Configuration:
@@ -123,7 +144,7 @@ def read_configuration(
         inputs={name: input_types.get(name) or guess_input_type(name, vertices) for name in inputs},
         vertices=vertices,
         outputs=tuple(outputs),
-        seed=first_conf.get("seed", 0),
+        seed=operator.index(first_conf.get("seed", 0)),
         dtype=dtype,
         tbptt_length=json["tbpttFwdLength"]
         if json.get("backpropType") == "TruncatedBPTT"
@@ -149,12 +170,14 @@ def _looks_automatic(name: str) -> bool:
 def _read_chain(json: Json, previous: str) -> dict[str, Vertex]:
     names = [conf["layer"].get("layerName") for conf in json["confs"]]
     reserved = {previous, *map(str, range(len(names)))}
-    vertices = {}
+    vertices, uses = {}, Counter(names)
     for index, (name, conf) in enumerate(zip(names, json["confs"], strict=True)):
         # DL4J calls an unnamed layer "layer<index>", and lets two layers share a name.
-        if not name or name == f"layer{index}" or name in reserved or names.count(name) > 1:
+        if not name or name == f"layer{index}" or name in reserved or uses[name] > 1:
             name = conf.get(_CHOSEN_NAME, str(index))
-        with located(f"layer {name!r}"):
+        if not isinstance(name, str) or name in vertices:
+            raise FormatError(f"expected a name of its own for layer {index}, found {name!r}")
+        with reading(f"layer {name!r}"):
             preprocessor = decode((json.get("inputPreProcessors") or {}).get(str(index)))
             vertices[name], previous = Vertex(_read_layer(conf), (previous,), preprocessor), name
     return vertices
@@ -163,14 +186,24 @@ def _read_chain(json: Json, previous: str) -> dict[str, Vertex]:
 def _read_graph(json: Json) -> dict[str, Vertex]:
     vertices = {}
     for name, stored in json["vertices"].items():
-        with located(f"layer {name!r}"):
+        with reading(f"layer {name!r}"):
+            if name not in json["vertexInputs"] or name in json["networkInputs"]:
+                raise FormatError('expected it in "vertexInputs", and not in "networkInputs"')
             layer = _read_layer(stored["layerConf"]) if "layerConf" in stored else decode(stored)
             preprocessor = decode(stored.get("preProcessor")) if "layerConf" in stored else None
             vertices[name] = Vertex(layer, tuple(json["vertexInputs"][name]), preprocessor)
     ordered = in_dl4j_order(json["networkInputs"], vertices)
     if json.get("topologicalOrder") and json.get("topologicalOrderStr"):
-        return {name: vertices[name] for name in json["topologicalOrderStr"] if name in vertices}
+        return _in_stored_order(vertices, json["topologicalOrderStr"])
     return ordered
+
+
+def _in_stored_order(vertices: Mapping[str, Vertex], order: list[str]) -> dict[str, Vertex]:
+    position = {name: index for index, name in enumerate(order) if name in vertices}
+    for name, vertex in vertices.items():
+        if name not in position or any(position.get(x, -1) > position[name] for x in vertex.inputs):
+            raise FormatError(f'expected {name!r} after its inputs in "topologicalOrderStr"')
+    return {name: vertices[name] for name in position}
 
 
 def _read_layer(conf: Json) -> Layer:

@@ -1,12 +1,14 @@
 """dl4py.json: what dl4py keeps of a model and DL4J has no place for. DL4J passes over it."""
 
+import reprlib
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from dl4py import data
 from dl4py.data.images import ImagePreprocessor
-from dl4py.errors import UnsupportedError
+from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import Json
+from dl4py.nd4j.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
 
@@ -41,7 +43,13 @@ def write_extras(network: Network) -> Json:
 def read_extras(json: Json) -> Extras:
     check_version(json)
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
-    return Extras(types, json["class_names"], read_preprocessor(json))
+    return Extras(types, read_class_names(json["class_names"]), read_preprocessor(json))
+
+
+def read_class_names(json: Any) -> Any:
+    if not isinstance(json, list | None) or any(isinstance(x, list | dict) for x in json or ()):
+        raise FormatError(f"expected a list of class names, found {reprlib.repr(json)}")
+    return json
 
 
 def check_version(json: Json) -> None:
@@ -68,13 +76,18 @@ def write_preprocessor(preprocessor: Any) -> Json:
 
 def read_preprocessor(json: Json) -> Any:
     for kind, settings in (json.get("normalizer") or {}).items():
+        if kind not in _NORMALIZERS:
+            raise unknown_name("normaliser", kind, _NORMALIZERS)
         return _NORMALIZERS[kind](**settings)
     return json.get("image_preprocessor") and ImagePreprocessor(**json["image_preprocessor"])
 
 
 def _input_type(json: Json) -> InputType:
     settings: Json = {key: tuple(v) if isinstance(v, list) else v for key, v in json.items()}
-    return InputType(**settings)
+    type = InputType(**settings)
+    if type.dtype is not None and type.dtype not in DATA_TYPES:
+        raise unknown_name("dtype", type.dtype, DATA_TYPES)
+    return type
 
 
 def newer_preprocessor(from_dl4j: Any, from_extras: Any) -> Any:

@@ -32,6 +32,7 @@ _TYPES = {
     "MULTI_MIN_MAX": MultiNormalizerMinMaxScaler,
     "MULTI_HYBRID": MultiNormalizerHybrid,
 }
+_JAVA_ONLY = ("CUSTOM", "IMAGE_VGG16")
 _NONE, _STANDARDIZE, _MIN_MAX = range(3)  # the kinds of a hybrid's parts
 
 Stream = IO[bytes]
@@ -42,8 +43,10 @@ def read_normalizer(stream: Stream, inputs: Names, outputs: Names) -> Normalizer
     """None for one that only its own Java class can read."""
     if (read_text(stream), read_number(stream, ">i")) != (_MAGIC, _VERSION):
         raise FormatError(f"expected the header {_MAGIC} with version {_VERSION}")
-    if (name := read_text(stream)) not in _TYPES:
+    if (name := read_text(stream)) in _JAVA_ONLY:
         return None
+    if name not in _TYPES:
+        raise FormatError(f"expected one of the kinds {', '.join(_TYPES)}, found {name[:40]!r}")
     if name == "IMAGE_MIN_MAX":
         low, high, largest = _read_doubles(stream, 3)
         return ImagePreProcessingScaler(low, high, max_pixel_val=largest)
@@ -103,7 +106,11 @@ def _read_kind_and_pair(stream: Stream) -> list[Any]:
 
 
 def _read_pair(stream: Stream) -> list[Any]:
-    return [read_array(stream).ravel() for _ in range(2)]
+    first, second = (read_array(stream).ravel() for _ in range(2))
+    if first.size != second.size or not first.size or first.dtype == bool:
+        found = " and ".join(f"{x.size} of {x.dtype}" for x in (first, second))
+        raise FormatError(f"expected two statistics for each feature, found {found}")
+    return [first, second]
 
 
 def _read_doubles(stream: Stream, count: int) -> list[float]:

@@ -8,16 +8,18 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from dl4py.formats.dl4j.codec import Json, decode, encode
+from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.dl4j.extras import (
     FORMAT_VERSION,
     check_version,
     newer_preprocessor,
+    read_class_names,
     read_preprocessor,
     write_preprocessor,
 )
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
+from dl4py.formats.parsing import parse_json
 from dl4py.samediff.model import SameDiff
-from dl4py.train.schedules import Clock
 
 RANDOM_STATE = ""
 """Stands for the random state among the names of an op's inputs."""
@@ -50,7 +52,7 @@ class Extras:
     def parse(text: str | None) -> "Extras":
         if text is None:
             return Extras()
-        check_version(stored := json.loads(text))
+        check_version(stored := parse_json(text))
         return Extras(**stored)
 
     def text(self) -> str:
@@ -73,9 +75,9 @@ class Extras:
             sd.set_outputs(*self.outputs)
         sd._graph.updates = {name: sd._graph[value] for name, value in self.updates.items()}
         sd._rates = {name: decode(rate) for name, rate in self.rates.items()}
-        sd._frozen, sd.class_names = set(self.frozen), self.class_names
+        sd._frozen, sd.class_names = set(self.frozen), read_class_names(self.class_names)
         if not sd.training_config:
-            sd._trainer.clock = Clock(*map(int, self.clock))
+            sd._trainer.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)
         if data := self.preprocessor.get("bytes"):
             stream = io.BytesIO(base64.b64decode(data))

@@ -1,14 +1,17 @@
 """Any op as JSON, under dl4py's own names. Reading builds only the classes that are listed."""
 
 import base64
+import reprlib
 from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 
-from dl4py.errors import UnsupportedError
-from dl4py.graph import Function, Graph, Op, Type
-from dl4py.nd4j.dtypes import dtype_name
+from dl4py import limits
+from dl4py.errors import FormatError, UnsupportedError, unknown_name
+from dl4py.graph import Function, Graph, Op, Type, Variable
+from dl4py.graph.types import LIST_OF, RANDOM_STATE, Dim
+from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
 from dl4py.nd4j.table import OPS, Named
 from dl4py.nn.activations import PLAIN_ACTIVATIONS, Activation
 from dl4py.nn.keras_activations import KerasActivation
@@ -20,6 +23,7 @@ _ACTIVATIONS: list[type] = [
     *(x for x in Activation.__subclasses__() if x.__module__ == Activation.__module__),
 ]
 _ATTRIBUTES = {x.__name__: x for x in (Type, Window, CentredWindow, Resampling, *_ACTIVATIONS)}
+_DTYPES = (*DATA_TYPES, RANDOM_STATE.dtype)
 _FUNCTIONS = {name: f for name, f in PLAIN_ACTIVATIONS.items() if not isinstance(f, Op)}
 
 
@@ -29,7 +33,7 @@ class UnknownOp(Exception):
 
 def _class(name: str) -> Any:
     cls = _ATTRIBUTES.get(name) or Op.registry.get(name)
-    return cls if is_dataclass(cls) else None
+    return cls if is_dataclass(cls) and cls.__module__.startswith("dl4py.") else None
 
 
 def to_json(value: Any) -> Any:
@@ -78,19 +82,44 @@ def from_json(json: Any) -> Any:
         case {"nodes": nodes, "parameters": parameters, "results": results}:
             return Function(_graph(nodes), tuple(parameters), tuple(results))
         case {"function": name}:
+            if name not in _FUNCTIONS:
+                raise UnknownOp(name)
             return _FUNCTIONS[name]
         case dict():
             if not (cls := _class(json["class"])):
                 raise UnknownOp(json["class"])
-            return cls(**{name: from_json(value) for name, value in json["fields"].items()})
+            settings = {name: from_json(value) for name, value in json["fields"].items()}
+            for dtype in settings.get("dtype"), *(settings.get("dtypes") or ()):
+                check_dtype(dtype)
+            return checked_type(cls(**settings)) if cls is Type else cls(**settings)
     return json
 
 
+def read_op(json: Any) -> Op:
+    if not isinstance(op := from_json(json), Op) or isinstance(op, Variable):
+        raise FormatError(f"expected an op that computes, found {reprlib.repr(op)}")
+    return op
+
+
+def check_dtype(dtype: Any) -> None:
+    """Ops look an element type up in torch, which imports its submodules on being asked."""
+    if dtype is not None and str(dtype).removeprefix(LIST_OF) not in _DTYPES:
+        raise unknown_name("element type", dtype, _DTYPES)
+
+
+def checked_type(type: Type) -> Type:
+    for dims in type.dims, type.values:
+        if not isinstance(dims, tuple | None) or not all(isinstance(x, Dim) for x in dims or ()):
+            raise FormatError(f"expected sizes, names or nulls as a shape, found {dims!r}")
+    return type
+
+
 def _graph(nodes: list[Any]) -> Graph:
+    limits.spend("nodes", len(nodes), "the nodes of a subgraph")
     graph = Graph()
     for op, inputs, names in nodes:
         with graph.scope("~~", ""):
-            outputs = graph.apply(from_json(op), *(name and graph[name] for name in inputs))
+            outputs = graph.apply(read_op(op), *(name and graph[name] for name in inputs))
         for value, name in zip(outputs, names, strict=True):
             graph.rename(value, name)
     return graph

@@ -71,6 +71,9 @@ class _Reader:
         # As in Java, a node replaces an earlier one of its name.
         self._nodes: list[Table] = [*{x["name"]: x for x in stored["nodes"]}.values()]
         self._first_outputs = {x["name"]: self._outputs(x)[:1] for x in self._nodes}
+        for node in self._nodes:  # an output also goes by its node's id, and needs no variable
+            for index, name in enumerate(node["outputNames"] or ()):
+                self._names.setdefault((node["id"], index), name)
         self._belief = _BELIEFS[0]
 
     def graph(self) -> Graph:
@@ -102,11 +105,12 @@ class _Reader:
 
     def _after(self, *lists: list[str] | None) -> list[str]:
         """A control dependency names a variable or a node."""
-        return [
-            value
-            for name in (name for names in lists for name in names or ())
-            for value in ([name] if name in self._variables else self._first_outputs[name])
-        ]
+        values = []
+        for name in (name for names in lists for name in names or ()):
+            if name not in self._variables and name not in self._first_outputs:
+                raise FormatError(f"it waits for {name!r}, which is no variable and no node")
+            values += [name] if name in self._variables else self._first_outputs[name]
+        return values
 
     def _leaves(self) -> Iterator[FlatNode]:
         add_state = lambda graph: [graph.random_state()]  # noqa: E731
@@ -124,7 +128,8 @@ class _Reader:
         if kind == PLACEHOLDER:
             dtype, shape = dtype_of_code(variable["dtype"]), variable["shape"]
             if name in self._extras.placeholders:
-                return Placeholder(Type(dtype, own.from_json(self._extras.placeholders[name])))
+                enforced = Type(dtype, own.from_json(self._extras.placeholders[name]))
+                return Placeholder(own.checked_type(enforced))
             dims = None if shape is None else tuple(None if x < 0 else x for x in shape)
             return Placeholder(Type(dtype, dims), is_hint=True)
         if kind not in (VARIABLE, CONSTANT):
@@ -170,17 +175,21 @@ class _Reader:
             flat.outputs = original.get("outputs", flat.outputs)
             flat.inputs = [name for name in original["inputs"] if name is not None]
             given = [name is not None for name in original["inputs"]]
-            flat.add = partial(_add_original, own.from_json(original["op"]), given)
+            flat.add = partial(_add_original, own.read_op(original["op"]), given)
         else:
             op = nodes.read_op(node, stream=f"node {node['name']}")
-            declared = [self._variables[name]["dtype"] for name in flat.outputs]
-            flat.add = partial(_add_named, op, declared if node["opType"] == nodes.CUSTOM else None)
+            declared = [self._variables[x]["dtype"] for x in flat.outputs if x in self._variables]
+            is_declared = node["opType"] == nodes.CUSTOM and len(declared) == len(flat.outputs)
+            flat.add = partial(_add_named, op, declared if is_declared else None)
         return flat
 
 
 def _add_original(op: Op, given: Sequence[bool], graph: Graph, *inputs: Value) -> Sequence[Value]:
     rest = iter(inputs)
-    return graph.apply(op, *(next(rest) if is_given else None for is_given in given))
+    outputs = graph.apply(op, *(next(rest) if is_given else None for is_given in given))
+    for value in outputs:
+        own.check_dtype(value.dtype)
+    return outputs
 
 
 def _add_named(op: Named, declared: Any, graph: Graph, *inputs: Value) -> Sequence[Value]:

@@ -8,6 +8,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers import number_types
 
+from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 
 Table: TypeAlias = dict[str, Any]
@@ -77,7 +78,8 @@ _ABSENT: dict[str, Table] = {
     for name, fields in _SCHEMA.items()
 }
 _FORMATS = {code: struct.Struct(f"<{code}") for code in "bHiIqd?"}
-_MAX_REUSE = 16  # how often, on average, a file may point to each of its bytes
+_COUNTED = {"[Node]": "nodes", "[Variable]": "variables"}
+_MAX_REUSE = 2  # how often, on average, a file may point to each byte that is not in a string
 
 
 def could_start(start: bytes) -> bool:
@@ -96,7 +98,7 @@ class _Decoder:
 
     def __init__(self, data: bytes) -> None:
         self._data, self._budget = memoryview(data), _MAX_REUSE * len(data)
-        self._layout = cache(self._read_layout)
+        self._layout, self._string = cache(self._read_layout), cache(self._read_string)
 
     def _span(self, start: int, size: int) -> memoryview:
         self._budget -= size
@@ -122,6 +124,12 @@ class _Decoder:
         fields = _SCHEMA[name].items()
         return [(x, type, offsets[id]) for x, (id, type) in fields if id < count and offsets[id]]
 
+    def _read_string(self, start: int) -> str:
+        try:
+            return str(self._span(start + 4, self._number("I", start)), "utf-8")
+        except UnicodeDecodeError:
+            raise FormatError(f"the FlatBuffers data is damaged: no text is at {start}") from None
+
     def value(self, type: str, position: int) -> Any:
         if type in _NUMBERS:
             return self._number(type, position)
@@ -131,12 +139,15 @@ class _Decoder:
             for field, kind, offset in self._layout(type, start - self._number("i", start)):
                 table[field] = self.value(kind, start + offset)
             return table
+        if type == "string":
+            return self._string(start)
         count, start = self._number("I", start), start + 4
-        if type in ("string", "bytes"):
-            data = self._span(start, count)
-            return data if type == "bytes" else str(data, "utf-8")
+        if type == "bytes":
+            return self._span(start, count)
         if len(item := type[1:-1]) == 1:
             return [*self._numbers(item, start, count)]
+        if type in _COUNTED and start + 4 * count <= len(self._data):
+            limits.check("nodes", count, f"the number of its {_COUNTED[type]}")
         return [self.value(item, start + 4 * index) for index in range(count)]
 
 

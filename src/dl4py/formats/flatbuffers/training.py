@@ -8,13 +8,14 @@ import torch
 
 from dl4py.errors import FormatError
 from dl4py.formats.dl4j.codec import SHARED_FIELDS, Json, decode, encode
+from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.flatbuffers import arrays
 from dl4py.formats.flatbuffers.tables import Table
+from dl4py.formats.parsing import parse_json
 from dl4py.runtime.tensors import to_numpy, to_tensor
 from dl4py.samediff.model import SameDiff
 from dl4py.train import updaters
 from dl4py.train.config import TrainingConfig
-from dl4py.train.schedules import Clock
 
 _MAPPINGS = {
     "features": "dataSetFeatureMapping",
@@ -52,7 +53,7 @@ def write_config(sd: SameDiff, config: TrainingConfig) -> str:
 
 
 def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
-    stored = json.loads(text)
+    stored = parse_json(text)
     settings: dict[str, Any] = {name: stored.get(key) or () for name, key in _MAPPINGS.items()}
     sd.training_config = TrainingConfig(
         updater=decode(stored["updater"]),
@@ -61,7 +62,7 @@ def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
         **settings,
         **{name: field.read(stored) for name, field in _PENALTIES.items()},
     )
-    sd._trainer.clock = Clock(int(stored["iterationCount"]), int(stored["epochCount"]))
+    sd._trainer.clock = read_clock(stored["iterationCount"], stored["epochCount"])
     if not sd.loss_variables:
         sd.set_loss_variables(*stored.get("lossVariables") or ())
 

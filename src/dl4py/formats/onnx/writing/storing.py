@@ -1,5 +1,6 @@
 """Puts a model's arrays into its file or, if they are too large for that, into one beside it."""
 
+import secrets
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -16,12 +17,27 @@ _ALIGNMENT = 4096  # lets a runtime map them into memory
 
 
 def store(model: ModelProto, arrays: Mapping[str, NDArray[Any]], path: Path) -> None:
-    """No earlier file is replaced until all new ones are whole."""
+    """At every moment, `path` holds the earlier model with its arrays or the new one with its."""
     if model.ByteSize() + sum(x.nbytes for x in arrays.values()) <= MAX_FILE_BYTES:
         with replacing(path) as file:
             file.write(with_arrays(model, arrays).SerializeToString())
         return
     beside = writable(path.with_name(f"{path.name}.data"))
+    if not beside.exists():
+        _store_apart(model, arrays, path, beside)
+        return
+    # Two files cannot be replaced at once. So the model moves to arrays under another name first.
+    interim, draft = beside.with_suffix(f".{secrets.token_hex(4)}.data"), ModelProto()
+    draft.CopyFrom(model)
+    _store_apart(draft, arrays, path, interim)
+    beside.unlink()
+    _store_apart(model, arrays, path, beside)
+    interim.unlink()
+
+
+def _store_apart(
+    model: ModelProto, arrays: Mapping[str, NDArray[Any]], path: Path, beside: Path
+) -> None:
     large = {name: x for name, x in arrays.items() if x.nbytes >= _MIN_EXTERNAL_BYTES}
     with replacing(path) as file, replacing(beside) as data:
         for name, array in large.items():
