@@ -16,7 +16,7 @@ _EMPTY = 1 << 3  # among the flags of the shape information
 
 
 def from_table(table: Table | None) -> NDArray[Any]:
-    if table is None or not table["shape"]:
+    if table is None or table["shape"] is None:
         raise FormatError("expected an array, which is missing")
     dtype, information = np.dtype(dtype_of_code(table["dtype"])), np.array(table["shape"], "int64")
     if not table["buffer"] and information[0] == 0:
