@@ -3,12 +3,11 @@
 Each step runs in a process of its own. The figure is the growth of the peak resident set.
 """
 
-import resource
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
+
+from processes import apart, peak_bytes
 
 WIDTH, LIMIT = 10_000, 3.0
 
@@ -21,11 +20,6 @@ def write(path: Path) -> None:
     dl4py.save(nn.MultiLayerNetwork([layer]), path)
 
 
-def peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-
-
 def measure(path: Path) -> tuple[int, int]:
     from dl4py import load
 
@@ -35,13 +29,10 @@ def measure(path: Path) -> tuple[int, int]:
 
 
 def main() -> int:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.zip"
-        pool.submit(write, path).result()
-        count, growth = pool.submit(measure, path).result()
+        apart(write, path)
+        count, growth = apart(measure, path)
     ratio = growth / (4 * count)
     print(f"{count:,} float32 parameters: {growth / 1e6:.0f} MB, {ratio:.2f} times their size")
     return int(ratio > LIMIT)

@@ -6,7 +6,6 @@ The two take turns. The target is a ratio of at most 1.10. Run it on an idle mac
 import statistics
 import tempfile
 import timeit
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +13,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import timm
-import torch
-from torch_efficientnet import EfficientNetB0
+from peers import pytorch
+from peers.torch_efficientnet import EfficientNetB0
 
 import dl4py
 
@@ -34,18 +33,6 @@ def resnet():
     return dl4py.zoo.ResNet50(pretrained=True), theirs, (0, 1, 2, 3)
 
 
-def export_with_torch(module, path):
-    with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            torch.nn.Sequential(module, torch.nn.Softmax(1)).eval(),
-            (torch.zeros(1, 3, SIDE, SIDE),),
-            path,
-            input_names=["input"],
-            dynamic_axes={"input": {0: "batch"}},
-            dynamo=False,
-        )
-
-
 def opened(path):
     """A session, and the number of nodes that its optimiser leaves."""
     options = onnxruntime.SessionOptions()
@@ -61,7 +48,7 @@ def compare(name, build, folder):
     model, module, layout = build()
     paths = folder / "ours.onnx", folder / "theirs.onnx"
     dl4py.save(model, paths[0])
-    export_with_torch(module, paths[1])
+    pytorch.export(module, SIDE, paths[1])
     sessions, counts = zip(*map(opened, paths), strict=True)
     print(f"{name}: {counts[0]} nodes after optimisation, PyTorch's export {counts[1]}")
     for batch, rounds in ROUNDS.items():

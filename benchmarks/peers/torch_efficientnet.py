@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from peers import by_layer
+
 STAGES = [  # repeats, kernel, stride, expansion, channels
     (1, 3, 1, 1, 16),
     (2, 3, 2, 6, 24),
@@ -49,12 +51,12 @@ class Block(nn.Module):
 
 
 class EfficientNetB0(nn.Module):
-    def __init__(self, classes):
+    def __init__(self, classes, dropout=0.2):
         super().__init__()
         layers, channels = [conv_norm(3, 32, 3, 2)], 32
         for repeats, kernel, stride, expansion, n_out in STAGES:
             for index in range(repeats):
-                rate = 0.2 * (len(layers) - 1) / 16
+                rate = dropout * (len(layers) - 1) / 16
                 layers.append(
                     Block(channels, n_out, kernel, 1 if index else stride, expansion, rate)
                 )
@@ -62,7 +64,7 @@ class EfficientNetB0(nn.Module):
         self.features = nn.Sequential(
             *layers, conv_norm(320, 1280), nn.AdaptiveAvgPool2d(1), nn.Flatten()
         )
-        self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(1280, classes))
+        self.head = nn.Sequential(nn.Dropout(dropout), nn.Linear(1280, classes))
 
     def forward(self, x):
         return self.head(self.features(x / 255))
@@ -70,10 +72,7 @@ class EfficientNetB0(nn.Module):
     @torch.no_grad()
     def take(self, table):
         """Copy dl4py's parameters, which come in the same order of layers."""
-        layers = {}
-        for name, array in table.items():
-            layer, _, key = name.rpartition("_")
-            layers.setdefault(layer, {})[key] = torch.from_numpy(array)
+        layers = by_layer({name: torch.from_numpy(array) for name, array in table.items()})
         del layers["rescaling"], layers["normalization"]
         kinds = nn.Conv2d, nn.BatchNorm2d, nn.Linear
         modules = [module for module in self.modules() if isinstance(module, kinds)]
@@ -84,3 +83,6 @@ class EfficientNetB0(nn.Module):
             module.weight.copy_(weight.T if isinstance(module, nn.Linear) else weight)
             if module.bias is not None:
                 module.bias.copy_(stored.get("b", stored.get("beta")))
+            if isinstance(module, nn.BatchNorm2d):
+                module.running_mean.copy_(stored["mean"])
+                module.running_var.copy_(stored["var"])

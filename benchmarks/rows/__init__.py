@@ -1,0 +1,14 @@
+"""The work that speed.py times. To profile dl4py on one row, with benchmarks/ on the path:
+
+from rows import ROWS
+
+run = ROWS["efficientnet-train"].start()
+run()  # the row's `steps` training steps, or one inference
+"""
+
+from rows import images, minilm, recurrent, small
+from rows.row import Setup
+
+ROWS = {row.name: row for part in (images, small, recurrent, minilm) for row in part.rows()}
+
+__all__ = ["ROWS", "Setup"]

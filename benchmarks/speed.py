@@ -1,0 +1,170 @@
+"""dl4py beside other frameworks, as a Markdown table. Run it on an idle machine.
+
+Each side runs in a process of its own, and the sides take turns. The exit status is 1 if their
+numbers differ.
+"""
+
+import argparse
+import os
+import resource
+import sys
+import time
+from dataclasses import replace
+from fnmatch import fnmatch
+from statistics import median
+from typing import NamedTuple
+
+import numpy as np
+import peak
+from peers import threads
+from processes import apart, peak_bytes
+from rows import ROWS, Setup, files
+from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OURS, PYTORCH
+
+# With these, glibc keeps the large blocks that it frees, and a step has no page faults.
+KEEP_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
+CHECKED_STEPS = 3
+HEADER = "Work", "Peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
+HEADER += "First result, s", "Share of peak", "Difference"
+
+
+class Turn(NamedTuple):
+    step: float
+    first_result: float
+    """Seconds from the start of the process: imports, loading, planning and one step."""
+    memory: int
+    numbers: np.ndarray | None
+
+
+def take_turn(name, side, options, started, check):
+    row, setup = ROWS[name], Setup(device=options.device)
+    with setup.cleanup:
+        run = row.start(side, setup)
+        results = [run(1)]
+        first_result, times = time.time() - started, []
+        while len(times) < options.calls or sum(times) < options.seconds:
+            start = time.perf_counter()
+            result = run()
+            times.append(time.perf_counter() - start)
+            if row.training:
+                results.append(result)
+    memory = max(peak_bytes(), peak_bytes(resource.RUSAGE_CHILDREN))
+    if options.device != "cpu":
+        memory = sys.modules["torch"].cuda.max_memory_allocated()
+    if check and row.checked_apart:
+        del run
+        with setup.cleanup:
+            run = row.start(side, replace(setup, checking=True, compiled=False))
+            results = [run(1) for _ in range(CHECKED_STEPS)]
+    numbers = np.concatenate(results)[:CHECKED_STEPS] if row.training else results[0]
+    return Turn(median(times) / row.steps, first_result, memory, numbers if check else None)
+
+
+def turn(row, side, options, check):
+    """A turn that had to prepare files is taken again."""
+    environment = KEEP_BLOCKS if side in (PYTORCH, COMPILED, KERAS) else {}
+    while True:
+        before = set(files.folder().glob("*"))
+        arguments = row.name, side, options, time.time(), check
+        taken = apart(take_turn, *arguments, environment=environment)
+        if before == set(files.folder().glob("*")):
+            return taken
+
+
+def peers_of(row, options):
+    if options.device != "cpu":
+        return [side for side in row.sides if side not in (OURS, ONNX_RUNTIME, KERAS, DL4J)]
+    if options.all_peers:
+        return [side for side in row.sides if side not in (OURS, COMPILED)]
+    return [next(iter(row.peers))]
+
+
+def difference(ours, theirs):
+    """The largest, relative to the peer's largest value. In training, of the first scores."""
+    ours, theirs = ours[: len(theirs)], theirs[: len(ours)]
+    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+
+
+def tolerance(row, options):
+    if row.precision != "float32" or options.device != "cpu":  # cuDNN rounds to 10 bits
+        return 0.2
+    # Adam's first steps are as large for a gradient that is only rounding as for any other.
+    return 1e-2 if row.training else 1e-3
+
+
+def milliseconds(turns):
+    value = 1e3 * median(turn.step for turn in turns)
+    return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
+
+
+def cells(row, peer, ours, theirs, flops_at_peak):
+    def both(field, unit, digits):
+        medians = (median(getattr(turn, field) for turn in side) for side in (ours, theirs))
+        return " / ".join(f"{value / unit:.{digits}f}" for value in medians)
+
+    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=True))
+    return (
+        row.title,
+        peer,
+        milliseconds(ours),
+        milliseconds(theirs),
+        f"**{median(ratios):.2f}×** ({ratios[0]:.2f}–{ratios[-1]:.2f})",
+        f"{row.target}×" if row.target else "",
+        both("memory", 1e9, 2),
+        both("first_result", 1, 1),
+        f"{row.flops / median(turn.step for turn in ours) / flops_at_peak:.0%}",
+        f"{difference(ours[0].numbers, theirs[0].numbers):.0e}",
+    )
+
+
+def print_line(cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def compare(rows, options):
+    """Print the table, and return the rows and peers whose numbers differ from ours."""
+    flops_at_peak, differing = apart(peak.measure, options.device), []
+    where = f"{threads()} threads" if options.device == "cpu" else options.device
+    print(f"Peak: {flops_at_peak / 1e9:,.0f} GFLOP/s on {where}. Pairs are dl4py / peer.\n")
+    print_line(HEADER)
+    print("|---" * len(HEADER) + "|")
+    for row in rows:
+        if not (peers := peers_of(row, options)):
+            continue
+        turns = {side: [] for side in (OURS, *peers)}
+        for number in range(options.rounds):
+            for side in reversed(turns) if number % 2 else turns:
+                turns[side].append(turn(row, side, options, check=not number))
+        for peer in peers:
+            print_line(cells(row, peer, turns[OURS], turns[peer], flops_at_peak))
+            found = difference(turns[OURS][0].numbers, turns[peer][0].numbers)
+            if not found <= tolerance(row, options):
+                differing.append(f"{row.name} and {peer}")
+    return differing
+
+
+def main():
+    groups = sorted({row.group for row in ROWS.values()})
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Rows: {', '.join(ROWS)}")
+    add = parser.add_argument
+    add("--only", nargs="+", default=["table"], help=f"rows, patterns with *, or of {groups}")
+    add("--rounds", type=int, default=3, help="turns for each side")
+    add("--seconds", type=float, default=1.0, help="the least time measured in a turn")
+    add("--calls", type=int, default=3, help="the fewest calls measured in a turn")
+    add("--all-peers", action="store_true", help="also Keras and DL4J, and PyTorch in inference")
+    add("--device", default="cpu", help="on cuda, the peer is PyTorch with and without compile")
+    add("--folder", default=files.folder(), help="for prepared files (%(default)s)")
+    options = parser.parse_args()
+    os.environ[files.FOLDER_VARIABLE] = str(options.folder)
+    rows = {}
+    for word in options.only:
+        found = {
+            name: row for name, row in ROWS.items() if row.group == word or fnmatch(name, word)
+        }
+        rows |= found or parser.error(f"no row matches {word!r}; --help lists them")
+    if differing := compare(rows.values(), options):
+        sys.exit(f"the numbers differ for {'; '.join(differing)}")
+
+
+if __name__ == "__main__":
+    main()
