@@ -35,8 +35,9 @@ lint: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python tests/support/manual.py
 
-bench: .venv/installed
-	$(BIN)/python benchmarks/main_job.py
+bench: .venv/installed-dev
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/load_memory.py
 	$(BIN)/python benchmarks/op_overhead.py
 	$(BIN)/python benchmarks/onnx_export.py
