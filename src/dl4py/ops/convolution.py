@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
@@ -14,6 +15,16 @@ from dl4py.graph.types import product, same_dtype, unify
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 from dl4py.ops.shape import reshape, transpose
 from dl4py.ops.window import Window
+
+
+def _overruns_workspace(window: Window, w: Tensor, groups: int) -> bool:
+    """Whether oneDNN could corrupt the heap while it takes the gradient for these weights.
+
+    It does for a strided 1 × 1 window over channels that do not fill its vector registers:
+    https://github.com/uxlfoundation/oneDNN/issues/6035
+    """
+    is_strided_cell = w.requires_grad and max(window.size) == 1 < max(window.stride)
+    return is_strided_cell and w.is_cpu and (groups > 1 or w.shape[1] % 16 > 0)
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,10 @@ class Conv(Primitive):
     def run(self, x: Tensor, w: Tensor, b: Tensor | None) -> Tensor:
         window = self.window
         x, pads = window.prepare(x)
+        if _overruns_workspace(window, w, self.groups):
+            x = F.pad(x, np.repeat(pads[::-1], 2).tolist()) if any(pads) else x
+            window, steps = Window(window.size), (slice(None, None, n) for n in window.stride)
+            x, pads = window.prepare(x[..., *steps])
         return torch.convolution(
             x, w, b, window.stride, pads, window.dilation, False, [0] * len(pads), self.groups
         )
