@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import TextIO
 
-import numpy as np
-
 from dl4py.errors import ValidationError
 from dl4py.graph import Type
 from dl4py.ops.record import Array
 from dl4py.runtime import OpExecution, OpListener
+from dl4py.train.nonfinite import describe
 
 
 class ExecDebuggingListener(OpListener):
@@ -48,8 +47,6 @@ class NonFiniteListener(OpListener):
 
     def _first(self, names: Sequence[str], arrays: Sequence[Array]) -> str | None:
         for name, array in zip(names, arrays, strict=True):
-            if (bad := np.isnan(array) if self._allow_infinity else ~np.isfinite(array)).any():
-                position = np.argwhere(bad)[0].tolist()
-                where = f"{name}{position or ''}"
-                return f"{array[*position]} in {where} ({bad.sum()} of {bad.size} elements)"
+            if found := describe(name, array, allow_infinity=self._allow_infinity):
+                return found
         return None

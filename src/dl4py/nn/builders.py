@@ -1,6 +1,7 @@
 """The two ways to write a network down: as a list of layers, and as a graph."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import partial
 from typing import Self, Unpack
 
@@ -63,6 +64,7 @@ class MultiLayerNetwork(Network):
         graph.set_updater_state(self.updater_state())
         graph._trainer.clock, graph._file_entries = self._trainer.clock, dict(self._file_entries)
         graph.class_names, graph.preprocessor = self.class_names, self.preprocessor
+        graph._bookmark = copy(self._bookmark)
         graph.add_listeners(*self.listeners)
         return graph
 

@@ -222,6 +222,8 @@ class Network(Model):
         """
         sd = as_samediff(self._assembly, self._trainer, self._seed)
         sd.class_names, sd.preprocessor = self.class_names, self.preprocessor
+        if sd.training_config:
+            sd._bookmark = replace(self._bookmark)
         return sd
 
     def get_learning_rate(self, layer: str | int) -> float | None:
@@ -276,7 +278,7 @@ class Network(Model):
             )
         call = self._runner.labelled(batch, class_weights)
         if length := self._configuration.tbptt_length:
-            yield from recurrence.truncated_bptt(self._runner, call, length)
+            yield from recurrence.truncated_bptt(self._runner, call, length, self._bookmark.carried)
         else:
             yield self._runner.gradients(call, SCORE)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from dl4py.errors import DataError, ShapeError, UnsupportedError
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
@@ -18,10 +19,18 @@ from dl4py.nn.layers.bidirectional import (
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import CARRIED_IN, CARRIED_OUT
 from dl4py.runtime import Gradients, to_numpy
+from dl4py.runtime.tensors import to_tensor
+
+_NEXT_STEP = "/next_step"
 
 
-def truncated_bptt(runner: Runner, whole: Call, length: int) -> Iterator[Gradients]:
-    """One iteration for each piece. State passes on to the next piece; its gradient does not."""
+def truncated_bptt(
+    runner: Runner, whole: Call, length: int, carried: Mapping[str, Tensor]
+) -> Iterator[Gradients]:
+    """One iteration for each piece. State passes on to the next piece; its gradient does not.
+
+    A piece's `outputs` are the `carried` with which the next would start. The last has none.
+    """
     assembly = runner.assembly
     types = dict(assembly.configuration.inputs)
     for name, objective in assembly.objectives.items():
@@ -32,7 +41,7 @@ def truncated_bptt(runner: Runner, whole: Call, length: int) -> Iterator[Gradien
     timed = {name: x.shape[axes[name]] for name, x in whole.feeds.items() if name in axes}
     if len(set(timed.values())) > 1:
         raise DataError(f"truncated BPTT needs sequences of one length, found {timed}")
-    steps, state = max(timed.values()), dict[str, Array]()
+    steps = max(timed.values())
     if timed.keys().isdisjoint(assembly.configuration.inputs):  # indices, for an embedding
         axes |= {name: 1 for name, x in whole.feeds.items() if x.shape[1:] == (steps,)}
 
@@ -42,12 +51,16 @@ def truncated_bptt(runner: Runner, whole: Call, length: int) -> Iterator[Gradien
         axis = axes[name] if array.ndim == 3 else 1
         return array[(slice(None),) * axis + (slice(start, start + length),)]
 
-    for start in range(0, steps, length):
+    state = {name: to_numpy(x) for name, x in carried.items()}
+    if not 0 <= (first := int(state.pop(_NEXT_STEP, 0))) < steps:  # these are other sequences
+        first, state = 0, {}
+    for start in range(first, steps, length):
         feeds = {name: piece(name, x, start) for name, x in whole.feeds.items()}
         masks = {name: piece(name, x, start) for name, x in whole.masks.items()}
         found = runner.gradients(Call(feeds | state, masks, True), SCORE, _carried(assembly))
         state = _next_state(found.outputs)
-        yield found
+        following = {**state, _NEXT_STEP: start + length} if start + length < steps else {}
+        yield found._replace(outputs={k: to_tensor(x, "float64") for k, x in following.items()})
 
 
 def time_step(

@@ -1,21 +1,19 @@
-"""What every trainable model has in common, and the one training loop."""
+"""What every trainable model has in common."""
 
-import math
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
-from dl4py.errors import ConfigurationError, DataError, Dl4pyError
+from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
 from dl4py.train.assessing import Assessment, evaluate, validate
+from dl4py.train.bookmark import Bookmark
 from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
+from dl4py.train.loop import Loop
 from dl4py.train.progress import ProgressBar
 from dl4py.train.trainer import Trainer
 
@@ -28,6 +26,7 @@ class Model(ABC):
     def __init__(self, trainer: Trainer, seed: int) -> None:
         self._trainer = trainer
         self._seed = seed % 2**64  # Java's seeds are signed
+        self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
         self._class_names: list[str] | None = None
         self.preprocessor: Callable[[Any], Any] | None = None
@@ -74,7 +73,10 @@ class Model(ABC):
     def _backpropagate(
         self, batch: DataSet, class_weights: Sequence[float] | None
     ) -> Iterator[Gradients]:
-        """The gradients for each iteration that the batch makes. Updates come in between."""
+        """The gradients for each iteration that the batch makes. Updates come in between.
+
+        All but the last have `outputs`: the bookmark's `carried`, from which to go on.
+        """
 
     @abstractmethod
     def _assess(self, batch: DataSet) -> Assessment: ...
@@ -85,6 +87,7 @@ class Model(ABC):
         y: Arrays | None = None,
         *,
         epochs: int = 1,
+        until_epoch: int | None = None,
         batch_size: int = 32,
         validation_data: Data | None = None,
         listeners: Iterable[Listener] = (),
@@ -95,33 +98,40 @@ class Model(ABC):
 
         Labels are one-hot or class numbers. A batch is (x, y) or a DataSet. Several inputs or
         outputs go in a dict by name.
+
+        If an epoch was broken off, and the data has as many examples and batches as then, the rest
+        of it is the first of `epochs`. `until_epoch`, in place of those, trains until
+        `epoch_count` has that value, which suits a script that resumes from a checkpoint.
         """
         if epochs < 1:
             raise ConfigurationError(f"epochs must be at least 1, found {epochs}")
+        if until_epoch is not None and (epochs != 1 or until_epoch < 1):
+            raise ConfigurationError(
+                f"give epochs or an until_epoch of at least 1, found {epochs} and {until_epoch}"
+            )
+        first = self.epoch_count
+        last = until_epoch or first + epochs
         training = self._batches(x, y, batch_size)
         validation = (
             None if validation_data is None else self._batches(validation_data, None, batch_size)
         )
-        if epochs > 1 and not all(data.is_repeatable for data in (training, validation) if data):
+        if last > first + 1 and not all(
+            data.is_repeatable for data in (training, validation) if data
+        ):
             raise DataError("an iterator lasts for one epoch. Pass a list, or another iterable")
-        history, everyone = History(), [*self._listeners, *listeners]
+        everyone = [*self._listeners, *listeners]
         watchers: list[Any] = [
             x for x in everyone if isinstance(x, TrainingListener) or not isinstance(x, OpListener)
         ]
         with observed_by(everyone), ExitStack() as stack:
             if progress:
-                watchers.append(stack.enter_context(ProgressBar(epochs, training.count)))
-            for _ in range(epochs):
-                for listener in watchers:
-                    listener.on_epoch_start(self)
-                self._fit_epoch(training, class_weights, watchers, history)
-                if validation:
-                    score, evaluation = self._validate(validation)
-                    history.validation_scores.append(score)
-                    history.validation_accuracies += [evaluation.accuracy] if evaluation else []
-                for listener in watchers:
-                    listener.on_epoch_end(self, history)
-        return history
+                bar = ProgressBar(0 if until_epoch else first, last, training.count)
+                watchers.insert(0, stack.enter_context(bar))
+            return Loop(self, training, validation, class_weights, watchers).run(last)
+
+    def stop_training(self) -> None:
+        """Have `fit` return after the current step. It is for listeners, and for other threads."""
+        self._is_stopping = True
 
     def evaluate(self, x: Data, y: Arrays | None = None, *, batch_size: int = 32) -> Evaluation:
         """How often a classifier is right. The data is given as for `fit`."""
@@ -139,31 +149,6 @@ class Model(ABC):
         if batches.whole:
             self._check(batches.whole)
         return batches
-
-    def _fit_epoch(
-        self,
-        batches: Batches,
-        class_weights: Sequence[float] | None,
-        listeners: Sequence[TrainingListener],
-        history: History,
-    ) -> None:
-        trainer, first = self._trainer, len(history.scores)
-        for batch, _ in batches.epoch(np.random.default_rng([self._seed, self.epoch_count])):
-            assert batch  # one process has the whole of each batch
-            for gradients in self._backpropagate(batch, class_weights):
-                score = float(gradients.loss + trainer.penalty())
-                if not math.isfinite(score):
-                    raise Dl4pyError(
-                        f"the score is {score} at iteration {self.iteration_count}, so training "
-                        "stopped before that update. Check the data, or lower the learning rate"
-                    )
-                trainer.apply(gradients)
-                del gradients  # their memory serves the next step
-                history.scores.append(score)
-                for listener in listeners:
-                    listener.iteration_done(self, score)
-        trainer.clock = trainer.clock._replace(epoch=self.epoch_count + 1)
-        history.epoch_scores.append(statistics.fmean(history.scores[first:]))
 
     def _validate(self, batches: Batches) -> tuple[float, Evaluation | None]:
         return validate(self._assess, batches, self.class_names)

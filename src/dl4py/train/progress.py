@@ -11,8 +11,9 @@ from dl4py.train.listener import TrainingListener
 
 
 class ProgressBar(TrainingListener):
-    def __init__(self, epochs: int, batches: int | None) -> None:
-        self._epochs, self._batches, self._epoch = epochs, batches, 0
+    def __init__(self, first: int, last: int, batches: int | None) -> None:
+        """Epochs are numbered from the one after the model's epoch `first`."""
+        self._first, self._epochs, self._batches, self._epoch = first, last - first, batches, 0
         self._console = console = Console(stderr=True, highlight=False)
         self._bar = Progress(
             TextColumn("{task.description}"),
@@ -41,12 +42,17 @@ class ProgressBar(TrainingListener):
         return f"epoch {self._epoch:>{len(str(self._epochs))}}/{self._epochs}"
 
     def on_epoch_start(self, model: Any) -> None:
-        self._epoch += 1
+        self._epoch = model.epoch_count - self._first + 1
         self._started = time.monotonic()
-        self._bar.reset(self._task, total=self._batches, description=self._title, score="")
+        done = model._bookmark.batches
+        self._bar.reset(
+            self._task, total=self._batches, completed=done, description=self._title, score=""
+        )
 
     def iteration_done(self, model: Any, score: float) -> None:
-        self._bar.update(self._task, advance=1, score=f"score {score:.4f}")
+        if not self._bar.disable:
+            done = model._bookmark.batches
+            self._bar.update(self._task, completed=done, score=f"score {score:.4f}")
 
     def on_epoch_end(self, model: Any, history: History) -> None:
         parts = [self._title, f"score {history.epoch_scores[-1]:.4f}"]

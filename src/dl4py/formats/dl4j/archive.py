@@ -28,6 +28,7 @@ from dl4py.nn import flat
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.network import Network
+from dl4py.train.bookmark import Bookmark
 
 CONFIGURATION = "configuration.json"
 _PARAMETERS = "coefficients.bin"
@@ -52,6 +53,8 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
         configuration = upgraded(stored)
     network = _read_network(archive, configuration, extras, device)
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
+    with reading(_EXTRAS):
+        network._bookmark = Bookmark.from_json(extras.bookmark)
     # DL4J cannot open an archive that lists folders.
     network._file_entries = {
         entry.filename: archive.read(entry)

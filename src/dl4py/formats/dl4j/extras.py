@@ -29,6 +29,7 @@ class Extras(NamedTuple):
     input_types: dict[str, InputType]
     class_names: list[str] | None = None
     preprocessor: Any = None
+    bookmark: Json | None = None
 
 
 def write_extras(network: Network) -> Json:
@@ -37,13 +38,15 @@ def write_extras(network: Network) -> Json:
         "input_types": {name: asdict(type) for name, type in network._configuration.inputs.items()},
         "class_names": network.class_names,
         **write_preprocessor(network.preprocessor),
+        **({"bookmark": bookmark} if (bookmark := network._bookmark.to_json()) else {}),
     }
 
 
 def read_extras(json: Json) -> Extras:
     check_version(json)
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
-    return Extras(types, read_class_names(json["class_names"]), read_preprocessor(json))
+    names = read_class_names(json["class_names"])
+    return Extras(types, names, read_preprocessor(json), json.get("bookmark"))
 
 
 def read_class_names(json: Any) -> Any:

@@ -20,6 +20,7 @@ from dl4py.formats.dl4j.extras import (
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
 from dl4py.formats.parsing import parse_json
 from dl4py.samediff.model import SameDiff
+from dl4py.train.bookmark import Bookmark
 
 RANDOM_STATE = ""
 """Stands for the random state among the names of an op's inputs."""
@@ -47,6 +48,7 @@ class Extras:
     predictions: str | None = None
     class_names: list[str] | None = None
     preprocessor: Json = field(default_factory=dict)
+    bookmark: Json | None = None
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -56,12 +58,13 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({k: v for k, v in asdict(self).items() if v or k != "bookmark"})
 
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
         """Take over the model's settings."""
         config = sd.training_config
         self.outputs, self.seed, self.clock = outputs, sd._seed, sd._trainer.clock
+        self.bookmark = sd._bookmark.to_json()
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
@@ -74,6 +77,7 @@ class Extras:
         if self.outputs is not None:
             sd.set_outputs(*self.outputs)
         sd._graph.updates = {name: sd._graph[value] for name, value in self.updates.items()}
+        sd._bookmark = Bookmark.from_json(self.bookmark)
         sd._rates = {name: decode(rate) for name, rate in self.rates.items()}
         sd._frozen, sd.class_names = set(self.frozen), read_class_names(self.class_names)
         if not sd.training_config:

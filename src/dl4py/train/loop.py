@@ -1,0 +1,152 @@
+"""The one training loop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dl4py.data.dataset import Batches, Share
+from dl4py.errors import Dl4pyError
+from dl4py.runtime import Gradients
+from dl4py.train.history import History
+from dl4py.train.interrupts import Interrupts
+from dl4py.train.listener import TrainingListener
+from dl4py.train.nonfinite import first_cause
+
+if TYPE_CHECKING:
+    from dl4py.train.model import Model
+
+
+class Loop:
+    """One call of `fit`. However it ends, the model and its bookmark agree on a whole step."""
+
+    def __init__(
+        self,
+        model: "Model",
+        training: Batches,
+        validation: Batches | None,
+        class_weights: Sequence[float] | None,
+        listeners: list[Any],
+    ) -> None:
+        self._model, self._training, self._validation = model, training, validation
+        self._class_weights = class_weights
+        self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
+        self._history, self._interrupts = History(), Interrupts()
+
+    def run(self, last_epoch: int) -> History:
+        model, interrupts = self._model, self._interrupts
+        # An object of another class needs only the calls for epochs and iterations.
+        attentive = [x for x in self._listeners if isinstance(x, TrainingListener)]
+        self._begin()
+        with interrupts:
+            try:
+                for listener in attentive:
+                    listener.on_fit_start(model)
+                while not self._halts() and model.epoch_count < last_epoch and self._train_epoch():
+                    self._end_epoch()
+            except KeyboardInterrupt:
+                interrupts.patience = 1
+                for listener in attentive:
+                    listener.on_interrupt(model)
+                raise
+            finally:
+                if not self._training.is_repeatable:
+                    model._bookmark.rewind()  # an iterator keeps its own place
+            interrupts.patience = math.inf
+            model._bookmark.best = None
+            for listener in attentive:
+                listener.on_fit_end(model, self._history)
+        if interrupts.waiting:
+            interrupts.deliver()
+        return self._history
+
+    def _begin(self) -> None:
+        model, training = self._model, self._training
+        bookmark, model._is_stopping = model._bookmark, False
+        cut = (training.count or 0, len(whole) if (whole := training.whole) else 0)
+        if bookmark.cut != cut:
+            bookmark.rewind()
+        bookmark.cut = cut
+
+    def _train_epoch(self) -> bool:
+        """Whether it reached the end."""
+        model, listeners, interrupts = self._model, self._listeners, self._interrupts
+        trainer, bookmark, scores = model._trainer, model._bookmark, self._history.scores
+        for listener in listeners:
+            listener.on_epoch_start(model)
+        for share in self._shares():
+            for gradients in self._steps(share):
+                score = float(gradients.loss + trainer.penalty())
+                interrupts.patience = math.inf
+                if not (math.isfinite(score) and trainer.apply(gradients)):
+                    interrupts.patience = 0
+                    raise self._not_finite(score, share)
+                bookmark.advance(score, gradients.outputs, share.total)
+                del gradients  # their memory serves the next step
+                scores.append(score)
+                interrupts.patience = 1
+                for listener in listeners:
+                    listener.iteration_done(model, score)
+                if self._halts():
+                    return bookmark.batches == self._training.count
+        return True
+
+    def _end_epoch(self) -> None:
+        model, history, trainer = self._model, self._history, self._model._trainer
+        bookmark, clock = model._bookmark, trainer.clock
+        try:
+            trainer.clock = clock._replace(epoch=clock.epoch + 1)
+            if self._validation:
+                score, accuracy = self._validate(self._validation)
+                history.validation_scores.append(score)
+                history.validation_accuracies += [] if accuracy is None else [accuracy]
+            self._interrupts.patience = math.inf
+        except KeyboardInterrupt:
+            trainer.clock = clock  # no listener has heard the end, so it is still to come
+            raise
+        finally:
+            if trainer.clock != clock:
+                history.epoch_scores.append(bookmark.score_sum / max(bookmark.iterations, 1))
+                bookmark.rewind()
+        self._interrupts.patience = 1
+        for listener in self._listeners:
+            listener.on_epoch_end(model, history)
+
+    def _shares(self) -> Iterator[Share]:
+        model = self._model
+        shuffler = np.random.default_rng([model._seed, model.epoch_count])
+        return self._training.epoch(shuffler, skip=model._bookmark.batches)
+
+    def _steps(self, share: Share) -> Iterator[Gradients]:
+        assert share.data is not None
+        return self._model._backpropagate(share.data, self._class_weights)
+
+    def _halts(self) -> bool:
+        """Let through a Ctrl-C that has waited, and tell whether a listener asked to stop."""
+        self._interrupts.patience = 0
+        if self._interrupts.waiting:
+            self._interrupts.deliver()
+        return self._model._is_stopping
+
+    def _validate(self, batches: Batches) -> tuple[float, float | None]:
+        score, evaluation = self._model._validate(batches)
+        return score, evaluation.accuracy if evaluation else None
+
+    def _cause(self, share: Share) -> str | None:
+        assert share.data is not None
+        return first_cause(self._model._backpropagate(share.data, self._class_weights))
+
+    def _not_finite(self, score: float, share: Share) -> Dl4pyError:
+        model = self._model
+        what = "a gradient or statistic is not finite"
+        cause = self._cause(share)
+        if not cause and not math.isfinite(model._trainer.penalty()):
+            cause = "The regularisation penalty overflowed."
+        return Dl4pyError(
+            f"{what if math.isfinite(score) else f'the score is {score}'} at iteration "
+            f"{model.iteration_count} (epoch {model.epoch_count + 1}, batch "
+            f"{model._bookmark.batches + 1}), so training stopped before that update. "
+            f"{cause or 'Op by op, the batch gives finite numbers.'} "
+            "Check the data, or lower the learning rate"
+        )
