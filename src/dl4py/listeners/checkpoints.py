@@ -1,0 +1,130 @@
+"""Saves a model as it trains, so that a run that dies can go on."""
+
+import os
+import re
+import time
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dl4py.errors import ConfigurationError, PortabilityWarning
+from dl4py.formats import save
+from dl4py.listeners.frequency import check_counts
+from dl4py.nn.network import Network
+from dl4py.train import History, TrainingListener
+from dl4py.train.schedules import check_positive
+from dl4py.train.team import is_leader
+
+_NAME = re.compile(r"checkpoint_(\d+)_iteration_(\d+)\.(?:zip|fb)")
+
+
+def suffix_for(model: object) -> str:
+    """Of the format that gives the same kind of model back."""
+    return ".zip" if isinstance(model, Network) else ".fb"
+
+
+def save_quietly(model: Any, path: Path) -> None:
+    """A checkpoint is for dl4py, so what Java would make of it does not matter."""
+    with warnings.catch_warnings(action="ignore", category=PortabilityWarning):
+        save(model, path)
+
+
+class _Checkpoint(NamedTuple):
+    number: int
+    iteration: int
+    path: Path
+
+
+class CheckpointListener(TrainingListener):
+    """Saves into `folder` at the given intervals, by default after each epoch, and on Ctrl-C.
+
+    To resume, `load` the `last_checkpoint` and `fit` it on the same data. A folder whose
+    checkpoints are ahead of the model is refused, unless `delete_existing` is set.
+    """
+
+    _hears_last = True  # what other listeners do to the model belongs to the step
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        every_n_epochs: int | None = None,
+        every_n_iterations: int | None = None,
+        every_n_seconds: float | None = None,
+        keep_last: int | None = 3,
+        delete_existing: bool = False,
+    ) -> None:
+        check_counts(
+            every_n_epochs=every_n_epochs,
+            every_n_iterations=every_n_iterations,
+            keep_last=keep_last,
+        )
+        if every_n_seconds is not None:
+            check_positive("every_n_seconds", every_n_seconds)
+        self._folder = Path(folder).expanduser()
+        self._epochs = (
+            every_n_epochs if every_n_iterations or every_n_seconds else every_n_epochs or 1
+        )
+        self._iterations, self._seconds = every_n_iterations, every_n_seconds
+        self._keep_last, self._delete_existing = keep_last, delete_existing
+        self._has_begun = self._is_due = False
+        self._saved_at = time.monotonic()
+
+    @property
+    def checkpoints(self) -> list[Path]:
+        """Those in the folder, the oldest first."""
+        return [checkpoint.path for checkpoint in self._found()]
+
+    @property
+    def last_checkpoint(self) -> Path | None:
+        return next(reversed(self.checkpoints), None)
+
+    def on_fit_start(self, model: Any) -> None:
+        if self._has_begun or not is_leader():
+            return
+        found = self._found()
+        if found and found[-1].iteration > model.iteration_count and not self._delete_existing:
+            raise ConfigurationError(
+                f"{found[-1].path} is ahead of the model, which is at iteration "
+                f"{model.iteration_count}. Load it to resume that run, choose another folder, or "
+                "pass delete_existing=True"
+            )
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # A model that cannot be saved should fail now, and not after hours.
+        save_quietly(model, self._folder / f".checkpoint_trial{suffix_for(model)}")
+        litter = [*self._folder.glob(".checkpoint_*"), *self._folder.glob("..checkpoint_*")]
+        for path in litter + (self.checkpoints if self._delete_existing else []):
+            path.unlink()
+        self._has_begun, self._saved_at = True, time.monotonic()
+
+    def iteration_done(self, model: Any, score: float) -> None:
+        if self._iterations and model.iteration_count % self._iterations == 0:
+            self._is_due = True
+        if self._seconds and time.monotonic() - self._saved_at >= self._seconds:
+            self._is_due = True
+        # Within a batch, each of several processes has a recurrent state of its own.
+        if self._is_due and (model._bookmark.processes == 1 or not model._bookmark.carried):
+            self._save(model)
+
+    def on_epoch_end(self, model: Any, history: History) -> None:
+        if self._epochs and model.epoch_count % self._epochs == 0:
+            self._save(model)
+
+    def on_interrupt(self, model: Any) -> None:
+        self._save(model)
+
+    def _found(self) -> list[_Checkpoint]:
+        matches = {path: _NAME.fullmatch(path.name) for path in self._folder.glob("checkpoint_*")}
+        return sorted(_Checkpoint(int(m[1]), int(m[2]), path) for path, m in matches.items() if m)
+
+    def _save(self, model: Any) -> None:
+        if self._has_begun:
+            found, iteration = self._found(), model.iteration_count
+            number = found[-1].number + 1 if found else 1
+            name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
+            save_quietly(model, self._folder / name)
+            if found and found[-1].iteration == iteration:  # the same step, before its epoch's end
+                found.pop().path.unlink()
+            for old in found[::-1][self._keep_last - 1 :] if self._keep_last else ():
+                old.path.unlink()
+        self._is_due, self._saved_at = False, time.monotonic()

@@ -1,0 +1,142 @@
+"""Stops a run that no longer improves, and goes back to its best epoch."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from dl4py.errors import ConfigurationError, unknown_name
+from dl4py.listeners.checkpoints import save_quietly, suffix_for
+from dl4py.listeners.frequency import check_counts
+from dl4py.sources import load
+from dl4py.train import History, TrainingListener
+from dl4py.train.model import Model
+from dl4py.train.schedules import check_range
+from dl4py.train.team import is_leader
+
+
+class EarlyStoppingListener(TrainingListener):
+    """Ends `fit` after `patience` epochs without a gain of more than `min_improvement`.
+
+    Whenever `fit` returns, the model is as it was after its best epoch, with that epoch's updater
+    state and counters. `monitor` is the "score" or "accuracy" on the validation data, or a
+    function of the model that should fall. The best model is also saved at `path`, where a run
+    that resumes from a checkpoint finds it.
+    """
+
+    def __init__(
+        self,
+        patience: int | None = 5,
+        *,
+        min_improvement: float = 0.0,
+        monitor: Literal["score", "accuracy"] | Callable[[Any], float] = "score",
+        max_seconds: float = math.inf,
+        path: str | os.PathLike[str] | None = None,
+    ) -> None:
+        check_counts(patience=patience)
+        check_range("min_improvement", min_improvement)
+        if not callable(monitor) and monitor not in (measures := ("score", "accuracy")):
+            raise unknown_name("monitor", monitor, measures)
+        self._patience, self._min_improvement = patience or math.inf, min_improvement
+        self._monitor, self._max_seconds = monitor, max_seconds
+        self._path = None if path is None else Path(path).expanduser()
+        self._best: _Snapshot | None = None
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The best model's `epoch_count`."""
+        return self._best.clock.epoch if self._best else None
+
+    @property
+    def best_score(self) -> float | None:
+        return self._best.score if self._best else None
+
+    def on_fit_start(self, model: Any) -> None:
+        self._deadline = time.monotonic() + self._max_seconds
+        if self._path and self._path.suffix.lower() != (suffix := suffix_for(model)):
+            raise ConfigurationError(f"for this model, {self._path} must end in {suffix}")
+        noted = model._bookmark.best
+        if not noted:
+            self._best = None
+        elif noted != (self.best_epoch, self.best_score):
+            self._best = self._saved_best(model)
+        self._stop_if_stale(model)
+
+    def iteration_done(self, model: Any, score: float) -> None:
+        if time.monotonic() >= self._deadline:
+            model.stop_training()
+
+    def on_epoch_end(self, model: Any, history: History) -> None:
+        self._consider(model, self._measure(model, history))
+        self._stop_if_stale(model)
+
+    def on_fit_end(self, model: Any, history: History) -> None:
+        if self._best:
+            self._best.restore(model)
+
+    def _measure(self, model: Model, history: History) -> float:
+        if callable(self._monitor):
+            return float(self._monitor(model))
+        by_score = self._monitor == "score"
+        if not (values := history.validation_scores if by_score else history.validation_accuracies):
+            needs = "validation_data" if by_score else "a classifier and validation_data"
+            raise ConfigurationError(
+                f"early stopping by {self._monitor} needs {needs}. Or monitor a function"
+            )
+        return values[-1]
+
+    def _consider(self, model: Model, score: float) -> None:
+        gain = self._best.score - score if self._best else math.inf
+        if self._best and self._monitor == "accuracy":
+            gain = -gain
+        if gain > self._min_improvement and not math.isnan(score):
+            self._best = _Snapshot(model, score)
+            model._bookmark.best = model.epoch_count, score
+            if self._path and is_leader():
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                save_quietly(model, self._path)
+
+    def _stop_if_stale(self, model: Model) -> None:
+        if self._best and model.epoch_count - self._best.clock.epoch >= self._patience:
+            model.stop_training()
+
+    def _saved_best(self, model: Any) -> "_Snapshot | None":
+        """It may be newer than the checkpoint, and is then one that the run comes to again."""
+        if self._path and self._path.exists():
+            best = load(self._path, device=model.device)
+            if best._bookmark.best:
+                model._bookmark.best = best._bookmark.best
+                return _Snapshot(best, best._bookmark.best[1])
+        warnings.warn(
+            f"the best model so far, of epoch {model._bookmark.best[0]}, was not saved, so early "
+            "stopping starts anew. Give EarlyStoppingListener a path",
+            stacklevel=5,
+        )
+        model._bookmark.best = None
+        return None
+
+
+class _Snapshot:
+    """Kept in main memory, so that it takes none from a GPU."""
+
+    def __init__(self, model: Model, score: float) -> None:
+        trainer = model._trainer
+        self.score, self.clock = score, trainer.clock
+        self._variables = {name: x.to("cpu", copy=True) for name, x in trainer.variables.items()}
+        self._state = {
+            name: [x.to("cpu", copy=True) for x in parts] for name, parts in trainer.state.items()
+        }
+
+    def restore(self, model: Model) -> None:
+        trainer = model._trainer
+        for name, x in self._variables.items():
+            trainer.variables[name].copy_(x)
+        device = trainer.variables.device
+        trainer.set_state(
+            {name: tuple(x.to(device) for x in parts) for name, parts in self._state.items()}
+        )
+        trainer.clock = self.clock
+        model._bookmark.rewind()
