@@ -4,8 +4,8 @@ from PIL import Image
 from support.digits import write_digit_folder
 
 from dl4py import DataError
-from dl4py.data import ImagePreprocessor
-from dl4py.data.folders import ImageBatches, ImageFolder
+from dl4py.data import ImageFolder, ImagePreprocessor
+from dl4py.data.dataset import Batches
 
 GREY = np.random.default_rng(0).integers(256, size=(6, 9), dtype="uint8")
 AS_IS = ImagePreprocessor(height=6, width=9, format="NHWC")
@@ -63,18 +63,18 @@ def test_folders_pass_over_stray_files_and_split_by_class(tmp_path):
     (tmp_path / ".ipynb_checkpoints").mkdir()
     for stray in ".DS_Store", "a/._1.png", "a/Thumbs.db", "b/notes.txt", "labels.csv":
         (tmp_path / stray).write_text("stray")
-    folder = ImageFolder.scan(tmp_path)
+    folder = ImageFolder(tmp_path, AS_IS)
     training, held_out = folder.split(0.2, seed=0)
     assert (folder.class_names, held_out.labels.tolist()) == (["a", "b"], [0, 0, 1, 1])
     assert sorted(training.paths + held_out.paths) == folder.paths
-    assert [len(batch) for batch in ImageBatches(training, AS_IS, 5)] == [4, 4, 4, 4]
+    assert [len(batch) for batch in Batches(training, None, 5, even=True)] == [4, 4, 4, 4]
 
 
 def test_splits_are_not_taken_for_classes_and_32_bit_pixels_are_not_guessed_at(tmp_path):
     for split in "training_set", "test_set":
         write_digit_folder(tmp_path / split, {"a": 0, "b": 1}, slice(1))
     with pytest.raises(DataError, match="splits and not classes"):
-        ImageFolder.scan(tmp_path)
+        ImageFolder(tmp_path, AS_IS)
     Image.fromarray((GREY / 255).astype("float32")).save(tmp_path / "float.tif")
     with pytest.raises(DataError, match=r"float\.tif: 32-bit pixels"):
         AS_IS(tmp_path / "float.tif")

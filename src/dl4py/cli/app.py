@@ -45,6 +45,12 @@ PixelsOption = Annotated[
         "imagenet (standardised) or caffe (BGR, centred)."
     ),
 ]
+DecimalOption = Annotated[
+    str | None, Option(help="A CSV file's decimal mark, '.' or ',', if its cells do not show it.")
+]
+HeaderOption = Annotated[
+    bool | None, Option(help="Whether a CSV file names its columns, if its cells do not show it.")
+]
 
 
 def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
@@ -92,19 +98,28 @@ def summary(model: ModelArgument, device: Device = "cpu", debug: Debug = False) 
 @app.command()
 def predict(
     model: ModelArgument,
-    inputs: Annotated[list[Path], Argument(help="Pictures, folders of them, or .npy files.")],
+    inputs: Annotated[
+        list[Path], Argument(help="Pictures, folders of them, or CSV, .npy or .npz files.")
+    ],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 5,
+    label: Annotated[
+        list[str] | None, Option(help="A CSV column that is no feature. May be repeated.")
+    ] = None,
     pixels: PixelsOption = None,
+    decimal: DecimalOption = None,
+    header: HeaderOption = None,
     device: Device = "cpu",
     debug: Debug = False,
 ) -> None:
-    """Run a model on pictures or arrays."""
+    """Run a model on pictures, tables or arrays."""
     with _reporting(debug):
+        from dl4py.cli.datasets import Reading
         from dl4py.cli.predict import run
         from dl4py.sources import load
 
-        run(load(model, device=device), inputs, top=top, pixels=pixels, as_json=as_json)
+        reading = Reading(label or (), pixels, decimal, header)
+        run(load(model, device=device), inputs, top=top, reading=reading, as_json=as_json)
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """The inputs that a command checks a model on."""
 
+import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +19,18 @@ def graph_of(model: Network | SameDiff) -> Graph:
     return model._graph if isinstance(model, SameDiff) else model._assembly.graph
 
 
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """The array of a .npy file, as a memory map, or those of a .npz by name."""
+    try:
+        stored = np.load(path, "r")
+        if isinstance(stored, np.ndarray):
+            return stored
+        with stored:
+            return dict(stored)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path} is not a .npy or .npz file of numbers: {error}") from None
+
+
 def read_feeds(
     model: Network | SameDiff, inputs: Sequence[str], path: Path | None
 ) -> dict[str, Array]:
@@ -24,11 +38,8 @@ def read_feeds(
     graph, rng = graph_of(model), np.random.default_rng(0)
     if path is None:
         return {name: trial_array(graph[name].type, rng) for name in inputs}
-    try:
-        stored = np.load(path)
-    except (ValueError, EOFError) as error:
-        raise DataError(f"{path} is not a .npy or .npz file of numbers: {error}") from None
-    given = dict.fromkeys(inputs[:1], stored) if isinstance(stored, np.ndarray) else dict(stored)
+    stored = read_arrays(path)
+    given = dict.fromkeys(inputs[:1], stored) if isinstance(stored, np.ndarray) else stored
     if sorted(given) != sorted(inputs):
         raise DataError(f"expected a .npz with the arrays {list(inputs)}, found {list(given)}")
     return checked(graph, {name: given[name] for name in inputs})

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from dl4py.cli.datasets import Reading, for_finetuning
 from dl4py.cli.graphs import free_batch_size
 from dl4py.cli.head import find_cut, solve_head, with_new_head
-from dl4py.cli.pictures import picture_preprocessor
 from dl4py.data.dataset import Batches
-from dl4py.data.folders import ImageBatches, ImageFolder
 from dl4py.errors import UnsupportedError
 from dl4py.formats import checked_target, save
 from dl4py.nn.network import Network
@@ -40,32 +39,30 @@ class Recipe:
 
 def run(source: str, data: Path, out: Path, recipe: Recipe, device: str) -> None:
     target = checked_target(out)
-    folder = ImageFolder.scan(data)
-    training, held_out = folder.split(recipe.held_out, recipe.seed)
     model = load(source, device=device)
     if isinstance(model, SameDiff):
         if target.suffix.lower() == ".zip":
             raise UnsupportedError(f"{source} holds a graph, so {out} must end in .fb or .onnx")
         free_batch_size(model)
-    preprocessor = picture_preprocessor(model, recipe.pixels)
+    labelled = for_finetuning(model, data, Reading(pixels=recipe.pixels))
+    training, held_out = labelled.split(recipe.held_out, recipe.seed)
+    classes = labelled.class_names or []
     cut = recipe.cut or find_cut(model)
-    transfer, features = with_new_head(model, cut, len(folder.class_names))
+    transfer, features = with_new_head(model, cut, len(classes))
     tuned = _rebuilt(transfer, isinstance(model, Network), recipe)
-    tuned.class_names, tuned.preprocessor = folder.class_names, preprocessor
+    tuned.class_names, tuned.preprocessor = classes, labelled.preprocessor
     rate = _fitting_rate(model) if recipe.learning_rate is None else recipe.learning_rate
-    counts = f"{len(training)} pictures to train on, {len(held_out)} held out"
-    print(f"{len(folder.class_names)} classes; {counts}")
+    counts = f"{len(training)} pictures to train on, {len(held_out or ())} held out"
+    print(f"{len(classes)} classes; {counts}")
     print(f"New head on {cut!r}; learning rate {rate:.2g}", flush=True)
 
-    batches = ImageBatches(
-        training, preprocessor, recipe.batch_size, np.random.default_rng(recipe.seed)
-    )
-    validation = ImageBatches(held_out, preprocessor, recipe.batch_size) if len(held_out) else None
-    statistics = _FreshStatistics(batches)
+    batches = training.batches(recipe.batch_size)
+    validation = held_out.batches(recipe.batch_size) if held_out else None
+    statistics = _FreshStatistics(batches, recipe)
     statistics.refresh(tuned)
     sample = training.sample(_HEAD_PICTURES, recipe.seed)
-    solve_head(tuned, features, ImageBatches(sample, preprocessor, recipe.batch_size))
-    [head], iterations = tuned.outputs, recipe.epochs * len(batches)
+    solve_head(tuned, features, sample.batches(recipe.batch_size))
+    [head], iterations = tuned.outputs, recipe.epochs * (batches.count or 1)
     tuned.set_learning_rate(_RiseAndFall(rate, iterations))
     tuned.set_learning_rate(
         _RiseAndFall(min(rate, _fitting_rate(tuned, f"{head}_W")), iterations), head
@@ -126,25 +123,28 @@ class _RiseAndFall(Schedule):
 class _FreshStatistics(TrainingListener):
     """Batch norm's running averages trail the weights by more steps than a small folder gives."""
 
-    def __init__(self, batches: ImageBatches) -> None:
-        self._batches = batches
+    def __init__(self, batches: Batches, recipe: Recipe) -> None:
+        self._batches, self._recipe = batches, recipe
 
     def iteration_done(self, model: Any, score: float) -> None:
-        if model.iteration_count % len(self._batches) == 0:
+        if model.iteration_count % (self._batches.count or 1) == 0:
             self.refresh(model)
 
     def refresh(self, model: Network | SameDiff) -> None:
         if isinstance(model, SameDiff):
             return  # an imported batch norm goes on using the statistics that it came with
-        count = -(-_STATISTICS_PICTURES // self._batches.batch_size)
-        refresh_statistics(model, (batch.features for batch in islice(self._batches, count)))
+        count = -(-_STATISTICS_PICTURES // self._recipe.batch_size)
+        shares = self._batches.epoch(
+            np.random.default_rng([self._recipe.seed, model.iteration_count])
+        )
+        refresh_statistics(model, (data.features for data, _ in islice(shares, count) if data))
 
 
 class _BestEpoch(TrainingListener):
     """Remembers the parameters with the best held-out score, those from before training too."""
 
-    def __init__(self, model: Network | SameDiff, validation: ImageBatches | None) -> None:
-        score = model._validate(Batches(validation, None, 1))[0] if validation else math.inf
+    def __init__(self, model: Network | SameDiff, validation: Batches | None) -> None:
+        score = model._validate(validation)[0] if validation else math.inf
         self._keep(model, score)
 
     def on_epoch_end(self, model: Any, history: History) -> None:

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dl4py.cli import graphs
+from dl4py.cli import datasets, graphs
 from dl4py.cli.pictures import picture_preprocessor
-from dl4py.data import ImagePreprocessor
+from dl4py.data import DataSet
 from dl4py.data.folders import find_pictures
 from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.nn.labels import classifies
 from dl4py.nn.network import Network
 from dl4py.samediff import SameDiff
+from dl4py.samediff.batches import placeholders_of
 
 _BATCH_SIZE = 16
 
@@ -26,19 +27,16 @@ def run(
     inputs: Sequence[Path],
     *,
     top: int,
-    pixels: str | None,
+    reading: datasets.Reading,
     as_json: bool,
 ) -> None:
     results, wanted, size = [], model.outputs, _BATCH_SIZE
     if isinstance(model, SameDiff):
         wanted = graphs.predictions(model)
-        if graphs.pinned_batch_size(model) == 1:
-            size = 1
-        else:
-            graphs.free_batch_size(model)
-    for names, batch in _batches(model, inputs, pixels, size):
+        size = _graph_batch_size(model, wanted)
+    for names, batch in _batches(model, inputs, reading, size):
         with located(names[0]):
-            outputs = model.output(batch, wanted)
+            outputs = model.output([batch], wanted)
             if odd := [name for name, x in outputs.items() if x.shape[:1] != (len(names),)]:
                 raise UnsupportedError(f"the output {odd[0]!r} has no row for each example")
         for row, name in enumerate(names):
@@ -51,35 +49,32 @@ def run(
         print(json.dumps(results, indent=2))
 
 
+def _graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
+    if len(inputs := placeholders_of(sd._graph, outputs)) > 1:
+        return (sd[inputs[0]].shape or [None])[0] or _BATCH_SIZE
+    if graphs.pinned_batch_size(sd) == 1:
+        return 1
+    graphs.free_batch_size(sd)
+    return _BATCH_SIZE
+
+
 def _batches(
-    model: Network | SameDiff, inputs: Sequence[Path], pixels: str | None, size: int
-) -> Iterator[tuple[list[str], Any]]:
-    preprocessor = functools.cache(lambda: picture_preprocessor(model, pixels))
+    model: Network | SameDiff, inputs: Sequence[Path], reading: datasets.Reading, size: int
+) -> Iterator[tuple[list[str], DataSet]]:
+    preprocessor = functools.cache(lambda: picture_preprocessor(model, reading.pixels))
     for path in inputs:
-        if path.suffix.lower() == ".npy":
-            rows = _read_rows(path)
-            if model.preprocessor and not isinstance(model.preprocessor, ImagePreprocessor):
-                rows = model.preprocessor(rows)
-            for start in range(0, len(rows), size):
-                batch = rows[start : start + size]
+        if path.suffix.lower() in (".npy", ".npz", *datasets.TABLE_SUFFIXES) and not path.is_dir():
+            data = datasets.unlabelled(model, path, reading)
+            for start in range(0, len(data), size):
+                with located(str(path)):
+                    batch = datasets.normalized(model, data[start : start + size])
                 yield [f"{path}[{start + row}]" for row in range(len(batch))], batch
             continue
-        if path.suffix.lower() in (".csv", ".tsv", ".npz"):
-            raise UnsupportedError(
-                f"{path}: predict reads pictures and .npy files, not {path.suffix}"
-            )
         if not (pictures := find_pictures(path) if path.is_dir() else [path]):
             raise DataError(f"the folder {path} holds no pictures")
         for start in range(0, len(pictures), size):
             paths = pictures[start : start + size]
-            yield [str(picture) for picture in paths], preprocessor()(paths)
-
-
-def _read_rows(path: Path) -> Any:
-    try:
-        return np.atleast_1d(np.lib.format.open_memmap(path, "r"))
-    except ValueError as error:
-        raise DataError(f"{path} is not a NumPy array of numbers: {error}") from None
+            yield [str(picture) for picture in paths], DataSet(preprocessor()(paths), {})
 
 
 def _result(

@@ -1,6 +1,7 @@
 """Data sets, and the preprocessing that is stored with a model."""
 
-from dl4py.data.dataset import DataSet
+from dl4py.data.dataset import DataSet, MultiDataSet
+from dl4py.data.folders import ImageFolder
 from dl4py.data.images import ImagePreprocessor
 from dl4py.data.multi_normalizers import (
     ImageMultiPreProcessingScaler,
@@ -14,16 +15,22 @@ from dl4py.data.normalizers import (
     NormalizerStandardize,
     VGG16ImagePreProcessor,
 )
+from dl4py.data.tables import Table, read_csv, read_csv_sequences
 
 __all__ = [
     "DataSet",
+    "ImageFolder",
     "ImageMultiPreProcessingScaler",
     "ImagePreProcessingScaler",
     "ImagePreprocessor",
+    "MultiDataSet",
     "MultiNormalizerHybrid",
     "MultiNormalizerMinMaxScaler",
     "MultiNormalizerStandardize",
     "NormalizerMinMaxScaler",
     "NormalizerStandardize",
+    "Table",
     "VGG16ImagePreProcessor",
+    "read_csv",
+    "read_csv_sequences",
 ]

@@ -1,17 +1,18 @@
 """Examples with their labels and masks, and the batches that are cut from them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
-from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, pairwise, tee
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from dl4py.errors import DataError, unknown_name
+from dl4py.data.arrays import Array, as_array, is_arrays, rows_of
+from dl4py.data.arrays import Arrays as Arrays
+from dl4py.data.examples import Examples, Pick, TorchExamples, is_torch, torch_batches
+from dl4py.errors import DataError, located, unknown_name
 
-Arrays: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
-"""One array, or several by the name of the model's input or output."""
+_PARTS = "features", "labels", "features_mask", "labels_mask"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +29,17 @@ class DataSet:
 
     def __post_init__(self) -> None:
         counts: dict[str, int] = {}
-        for field in fields(self):
-            if (given := getattr(self, field.name)) is None:
+        for part in _PARTS:
+            if (given := getattr(self, part)) is None:
                 continue
             if isinstance(given, Mapping):
-                named = {f"{field.name} {name!r}": name for name in given}
-                given = {name: _as_array(what, given[name]) for what, name in named.items()}
+                named = {f"{part} {name!r}": name for name in given}
+                given = {name: as_array(what, given[name]) for what, name in named.items()}
                 counts |= {what: len(given[name]) for what, name in named.items()}
             else:
-                given = _as_array(field.name, given)
-                counts[field.name] = len(given)
-            object.__setattr__(self, field.name, given)
+                given = as_array(part, given)
+                counts[part] = len(given)
+            object.__setattr__(self, part, given)
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{count} in {what}" for what, count in counts.items())
             raise DataError(f"every array must hold the same number of examples, found {found}")
@@ -49,29 +50,21 @@ class DataSet:
         features: Any = self.features
         return len(next(iter(features.values())) if isinstance(features, Mapping) else features)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "DataSet":
-        def pick(given: Any) -> Any:
-            if isinstance(given, Mapping):
-                return {name: array[rows] for name, array in given.items()}
-            return None if given is None else given[rows]
-
-        return DataSet(*(pick(getattr(self, field.name)) for field in fields(self)))
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return replace(self, **{part: rows_of(getattr(self, part), rows) for part in _PARTS})
 
 
-def _as_array(what: str, given: Any) -> NDArray[Any]:
-    try:
-        array: NDArray[Any] = np.asanyarray(given)
-    except ValueError:
-        raise DataError(
-            f"the {what} must form one array, but their parts differ in shape. Pad sequences to "
-            "one length and give a mask; pass several inputs or outputs as a dict by name"
-        ) from None
-    if array.ndim == 0:
-        raise DataError(f"the {what} must be an array of examples, found {type(given).__name__}")
-    return array
+class MultiDataSet(DataSet):
+    """A DataSet for several inputs or outputs, whose arrays and masks go in dicts by name."""
+
+    def __post_init__(self) -> None:
+        for part in _PARTS:
+            if isinstance(getattr(self, part), list | tuple):
+                raise DataError(f"the {part} of a MultiDataSet go in a dict by name, found a list")
+        super().__post_init__()
 
 
-def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[str, NDArray[Any]]:
+def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[str, Array]:
     """The arrays keyed by the model's input or output (`kind`) that they belong to."""
     if arrays is None:
         return {}
@@ -82,10 +75,10 @@ def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[st
     for name in arrays:
         if name not in names:
             raise unknown_name(kind, name, names)
-    return {name: _as_array(f"values for {name!r}", array) for name, array in arrays.items()}
+    return {name: as_array(f"values for {name!r}", array) for name, array in arrays.items()}
 
 
-Data: TypeAlias = Arrays | DataSet | Iterable[DataSet | tuple[Arrays, Arrays]]
+Data: TypeAlias = Arrays | DataSet | Examples | Iterable[DataSet | tuple[Arrays, Arrays]]
 
 
 class Share(NamedTuple):
@@ -105,20 +98,24 @@ def share_of(count: int, shard: tuple[int, int]) -> slice:
 
 
 class Batches:
-    """What `fit` and `evaluate` go through: arrays cut to size, or the caller's own batches."""
+    """What a model goes through: examples cut to size, or the caller's own batches."""
 
-    def __init__(self, x: Data, y: Arrays | None, batch_size: int) -> None:
+    def __init__(
+        self,
+        x: Data,
+        y: Arrays | None,
+        batch_size: int,
+        *,
+        even: bool = False,
+        needs_labels: bool = True,
+    ) -> None:
+        """With `even`, the sizes differ by at most one, so that batch norm sees no tiny batch."""
         if batch_size < 1:
             raise DataError(f"batch_size must be at least 1, found {batch_size}")
-        if y is None and (
-            isinstance(x, np.ndarray | Mapping) or not isinstance(x, Iterable | DataSet)
-        ):
-            raise DataError(
-                "the labels are missing. Pass x and y, a DataSet, or an iterable of those"
-            )
-        source: Any = x
-        self._source: Any = source if y is None else DataSet(source, y)
-        self._batch_size = batch_size
+        self._batch_size: int = x._batch_size if isinstance(x, Batches) else batch_size
+        self._even: bool = x._even if isinstance(x, Batches) else even
+        self._source: Any = x._source if isinstance(x, Batches) else _source_of(x, y)
+        self._needs_labels = needs_labels
 
     @property
     def whole(self) -> DataSet | None:
@@ -126,14 +123,39 @@ class Batches:
         return self._source if isinstance(self._source, DataSet) else None
 
     @property
+    def class_names(self) -> list[str] | None:
+        """Those of a folder or a table."""
+        return getattr(self._source, "class_names", None) if self._is_indexed else None
+
+    @property
     def count(self) -> int | None:
-        if self.whole:
-            return -(-len(self.whole) // self._batch_size)
-        return len(self._source) if hasattr(self._source, "__len__") else None
+        try:
+            length = len(self._source)
+        except TypeError:
+            return None
+        holds_examples = self._is_indexed or is_torch(self._source, "IterableDataset")
+        return -(-length // self._batch_size) if holds_examples else length
 
     @property
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
+
+    def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
+        """Show `check` all that can be known before the first batch is used."""
+        for number, name in enumerate(self.class_names or ()):
+            if class_names and name in class_names and class_names.index(name) != number:
+                raise DataError(
+                    f"the class {name!r} is number {class_names.index(name)} for the model and "
+                    f"{number} in the data. Read the data with class_names=model.class_names"
+                )
+        if self.whole:
+            check(self.whole)
+        elif isinstance(self._source, Examples) and (outline := self._source._outline()):
+            check(DataSet(*outline))
+        elif isinstance(self._source, list | tuple):
+            for number, batch in enumerate(self._source):
+                with located(f"batch {number}"):
+                    check(self._as_data_set(batch))
 
     def __iter__(self) -> Iterator[DataSet]:
         """One pass over whole batches, in order."""
@@ -151,26 +173,97 @@ class Batches:
         `shuffler` alone decides the order of the examples and their augmentation. The caller's
         own batches keep their order.
         """
-        if whole := self.whole:
-            order = shuffler.permutation(len(whole)) if shuffler else np.arange(len(whole))
-            for start in range(skip * self._batch_size, len(whole), self._batch_size):
-                rows = order[start : start + self._batch_size]
-                mine = rows[share_of(len(rows), shard)]
-                yield Share(whole[mine] if len(mine) else None, len(rows))
+        if self._is_indexed:
+            yield from self._cut(shuffler, skip, shard)
             return
-        for batch in islice(self._given(), skip, None):
+        if shard[1] > 1 and is_torch(getattr(self._source, "sampler", None), "DistributedSampler"):
+            raise DataError("fit gives each process its share. Remove the DistributedSampler")
+        for batch in islice(self._given(shuffler), skip, None):
             part = share_of(len(batch), shard)
             yield Share(batch[part] if part.start < part.stop else None, len(batch))
 
-    def _given(self) -> Iterator[DataSet]:
-        batch = None
-        for batch in self._source:
-            if not isinstance(batch, DataSet | tuple | list) or (
-                not isinstance(batch, DataSet) and len(batch) != 2
-            ):
-                raise DataError(
-                    f"a batch must be (x, y) or a DataSet, found {type(batch).__name__}"
-                )
-            yield batch if isinstance(batch, DataSet) else DataSet(*batch)
+    @property
+    def _is_indexed(self) -> bool:
+        return isinstance(self._source, DataSet | Examples)
+
+    def _cut(
+        self, shuffler: np.random.Generator | None, skip: int, shard: tuple[int, int]
+    ) -> Iterator[Share]:
+        length = len(self._source)
+        order = shuffler.permutation(length) if shuffler else np.arange(length)
+        starts = [*range(0, length, self._batch_size)]
+        if self._even:
+            starts = [share_of(length, (n, len(starts))).start for n in range(len(starts))]
+        batches = (order[start:stop] for start, stop in pairwise([*starts[skip:], length]))
+        shares, ahead = tee((rows[share_of(len(rows), shard)], len(rows)) for rows in batches)
+        data = self._read((rows for rows, _ in ahead if len(rows)), shuffler)
+        for rows, total in shares:
+            yield Share(next(data) if len(rows) else None, total)
+
+    def _read(
+        self, batches: Iterable[Array], shuffler: np.random.Generator | None
+    ) -> Iterator[DataSet]:
+        if whole := self.whole:  # rows in order need no copy
+            return (whole[rows if shuffler else slice(rows[0], rows[-1] + 1)] for rows in batches)
+        # A seed for each example, so that neither skipping nor sharding changes what it draws.
+        seeds = shuffler.integers(2**32, size=len(self._source)) if shuffler else None
+        picks = (Pick(rows, rows_of(seeds, rows)) for rows in batches)
+        return map(self._as_data_set, self._source._read(picks))
+
+    def _given(self, shuffler: np.random.Generator | None) -> Iterator[DataSet]:
+        batches, batch = self._source, None
+        if is_torch(batches, "DataLoader") or is_torch(batches, "IterableDataset"):
+            batches = torch_batches(batches, self._batch_size, shuffler)
+        for batch in batches:
+            yield self._as_data_set(batch)
         if batch is None:
             raise DataError("the data holds no batches")
+
+    def _as_data_set(self, batch: Any) -> DataSet:
+        if isinstance(batch, DataSet):
+            return batch
+        parts = batch if isinstance(batch, tuple | list) else [batch]
+        if len(parts) == 2:
+            return DataSet(*parts)
+        if len(parts) == 1 and not self._needs_labels:
+            return DataSet(parts[0], {})
+        found = (
+            f"{type(batch).__name__} of {len(parts)}" if parts is batch else type(batch).__name__
+        )
+        raise DataError(f"a batch must be (x, y) or a DataSet, found {found}")
+
+
+def _source_of(x: Any, y: Arrays | None) -> Any:
+    if y is not None:
+        if isinstance(x, DataSet | Examples) or is_torch(x, "Dataset"):
+            raise DataError(f"a {type(x).__name__} holds its own labels. Pass it without y")
+        return DataSet(x, y)
+    if is_torch(x, "Dataset") and not is_torch(x, "IterableDataset"):
+        if type(x).__name__ == "TensorDataset" and len(x.tensors) == 2:
+            return DataSet(*x.tensors)
+        x = TorchExamples(x)
+    if isinstance(x, Examples) and not len(x):
+        raise DataError("the data holds no examples")
+    if isinstance(x, str) or hasattr(x, "__fspath__"):
+        raise DataError(f"{x} is a path. Open it with dl4py.data.ImageFolder or read_csv")
+    if is_arrays(x) or not isinstance(x, Iterable | DataSet | Examples):
+        raise DataError("the labels are missing. Pass x and y, a DataSet, or an iterable of those")
+    return x
+
+
+def is_batched(x: object) -> bool:
+    """Whether this is a DataSet or a stream, where features alone would also do."""
+    if isinstance(x, list | tuple):  # nested lists spell one array
+        return bool(x) and all(isinstance(item, DataSet | Mapping) or _is_pair(item) for item in x)
+    is_stream = isinstance(x, Iterable) and not (is_arrays(x) or isinstance(x, Sequence))
+    return is_stream or isinstance(x, DataSet | Examples) or is_torch(x, "Dataset")
+
+
+def _is_pair(item: object) -> bool:
+    if not isinstance(item, tuple | list) or len(item) != 2:
+        return False
+    x, y = item
+    if isinstance(x, Mapping) or isinstance(y, Mapping):
+        return True
+    is_of_arrays = is_arrays(x) and is_arrays(y) and np.ndim(x) > 0
+    return is_of_arrays and np.shape(x) != np.shape(y)  # else it too spells an array

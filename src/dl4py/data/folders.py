@@ -1,20 +1,27 @@
 """Folders of pictures, with one subfolder for each class."""
 
+import copy
+import math
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from dl4py.data.dataset import DataSet
-from dl4py.data.images import ImagePreprocessor
-from dl4py.errors import DataError
+from dl4py.data.arrays import Array
+from dl4py.data.examples import Examples, Pick
+from dl4py.data.images import ImagePreprocessor, Window
+from dl4py.data.splits import split_rows
+from dl4py.errors import ConfigurationError, DataError
 
+_BATCHES_AHEAD = 2
+_MOST_THREADS = 16
+_MOST_STRETCH = 4 / 3
 # Pillow cannot read these, but they are pictures: name them rather than pass over them.
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".jxl"}
 
@@ -35,75 +42,124 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-@dataclass(frozen=True, eq=False)
-class ImageFolder:
-    class_names: list[str]
-    paths: list[Path]
-    labels: NDArray[np.int64]
+class ImageFolder(Examples):
+    """The pictures in the subfolders of `root`, which name their classes.
 
-    @staticmethod
-    def scan(root: Path) -> "ImageFolder":
-        if not root.is_dir():
-            found = "a file" if root.exists() else "nothing"
-            raise DataError(f"expected a folder of pictures at {root}, found {found}")
-        folders = [
-            path for path in sorted(root.iterdir()) if path.is_dir() and not _is_hidden(path.name)
+    Threads decode the next batches while the model works on this one. `fit` shuffles and augments
+    the pictures; `evaluate` and `output` take them as they are, in the order of `paths`.
+    """
+
+    def __init__(
+        self,
+        root: str | os.PathLike[str],
+        preprocessor: ImagePreprocessor,
+        *,
+        flip: bool = False,
+        crop: float | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> None:
+        """`flip` mirrors half of the pictures, left to right. `crop` cuts out a random part that
+        has at least this share of the area. `class_names` numbers the classes as a model does.
+        """
+        if not isinstance(preprocessor, ImagePreprocessor):
+            raise ConfigurationError(
+                f"expected an ImagePreprocessor(height=..., width=...), found {preprocessor!r}"
+            )
+        if crop is not None and (isinstance(crop, bool) or not 0 < crop <= 1):
+            raise ConfigurationError(f"crop must be a share of the area, as 0.5 is, found {crop}")
+        self._preprocessor, self._flip, self._crop = preprocessor, flip, crop
+        pictures = _pictures_by_class(Path(root), fewest=2 if class_names is None else 1)
+        self.class_names = [
+            str(name) for name in (pictures if class_names is None else class_names)
         ]
-        if len(folders) < 2:
+        if unknown := [name for name in pictures if name not in self.class_names]:
             raise DataError(
-                f"{root} must hold one subfolder of pictures for each of two or more classes, "
-                f"found {[folder.name for folder in folders] or 'no subfolder'}"
+                f"the folder {Path(root, unknown[0])} is none of the {len(self.class_names)} "
+                f"classes, which begin with {self.class_names[:10]}. Rename or remove it"
             )
-        pictures = [find_pictures(folder) for folder in folders]
-        for folder, found_pictures in zip(folders, pictures, strict=True):
-            if not found_pictures:
-                raise DataError(
-                    f"the class folder {folder} holds no pictures. Add some or remove it"
-                )
-        inner = [{path.parent.name for path in paths} for paths in pictures]
-        if any(len(a & b) > 1 for a, b in combinations(inner, 2)):
-            raise DataError(
-                f"the folders of {root} have the same subfolders, so they seem to be splits and "
-                f"not classes. Pass one of {[folder.name for folder in folders]}, or flatten them"
-            )
-        labels = np.repeat(np.arange(len(folders)), [len(paths) for paths in pictures])
-        paths = [path for found_pictures in pictures for path in found_pictures]
-        return ImageFolder([folder.name for folder in folders], paths, labels)
+        self.paths = [path for paths in pictures.values() for path in paths]
+        numbers = [self.class_names.index(name) for name in pictures]
+        self.labels: Array = np.repeat(numbers, [len(paths) for paths in pictures.values()])
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def take(self, rows: NDArray[Any]) -> "ImageFolder":
-        return replace(self, paths=[self.paths[row] for row in rows], labels=self.labels[rows])
-
-    def sample(self, count: int, seed: int) -> "ImageFolder":
-        """About `count` pictures, or all if there are fewer, with every class among them."""
-        return self if len(self) <= count else self.split(1 - count / len(self), seed)[0]
-
-    def split(self, held_out: float, seed: int) -> tuple["ImageFolder", "ImageFolder"]:
+    def split(self, held_out: float, *, seed: int = 0) -> tuple[Self, Self]:
         """(training, held out), each class in proportion and with a picture left to train on."""
-        rng, held = np.random.default_rng(seed), np.zeros(len(self), bool)
-        for label in range(len(self.class_names)):
-            rows = rng.permutation(np.flatnonzero(self.labels == label))
-            held[rows[: min(int(np.ceil(held_out * len(rows))), len(rows) - 1)]] = True
-        return self.take(np.flatnonzero(~held)), self.take(np.flatnonzero(held))
+        training, held = split_rows(self.labels, held_out, seed)
+        return self._take(training), self._take(held)
+
+    def _take(self, rows: Array) -> Self:
+        part = copy.copy(self)
+        part.paths, part.labels = [self.paths[row] for row in rows], self.labels[rows]
+        return part
+
+    def _outline(self) -> tuple[Array, Array]:
+        blank = self._preprocessor._laid_out(self._preprocessor._empty(1))
+        return np.broadcast_to(blank, (len(self), *blank.shape[1:])), self.labels
+
+    def _read(self, picks: Iterable[Pick]) -> Iterator[tuple[Array, Array]]:
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "dl4py-pictures")
+        pending: deque[tuple[Array, Array, list[Future[None]]]] = deque()
+
+        def finished() -> tuple[Array, Array]:
+            pixels, labels, jobs = pending.popleft()
+            for job in jobs:
+                job.result()
+            return self._preprocessor._laid_out(pixels), labels
+
+        try:
+            for rows, seeds in picks:
+                pixels = self._preprocessor._empty(len(rows))
+                draws = [None] * len(rows) if seeds is None else seeds
+                work = zip(pixels, rows, draws, strict=True)
+                jobs = [pool.submit(self._decode, *arguments) for arguments in work]
+                pending.append((pixels, self.labels[rows], jobs))
+                if len(pending) > _BATCHES_AHEAD:
+                    yield finished()
+            while pending:
+                yield finished()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _decode(self, target: Array, row: int, seed: int | None) -> None:
+        window, mirrored = None, False
+        if seed is not None and (self._flip or self._crop):
+            rng = np.random.default_rng(seed)
+            mirrored = rng.random() < 0.5 and self._flip
+            window = _random_window(self._crop, rng) if self._crop else None
+        self._preprocessor._fill(target, self.paths[row], window, mirrored)
 
 
-@dataclass
-class ImageBatches:
-    """Decodes one batch at a time. The batches differ by at most one picture, so none is tiny."""
+def _random_window(least_area: float, rng: np.random.Generator) -> Window:
+    area = rng.uniform(least_area, 1)
+    stretch = min(_MOST_STRETCH, 1 / area) ** rng.uniform(-1, 1)
+    width, height = min(math.sqrt(area * stretch), 1), min(math.sqrt(area / stretch), 1)
+    return Window(width, height, rng.random(), rng.random())
 
-    folder: ImageFolder
-    preprocessor: ImagePreprocessor
-    batch_size: int
-    shuffler: np.random.Generator | None = None
 
-    def __len__(self) -> int:
-        return -(-len(self.folder) // self.batch_size)
-
-    def __iter__(self) -> Iterator[DataSet]:
-        count = len(self.folder)
-        order = self.shuffler.permutation(count) if self.shuffler else np.arange(count)
-        for rows in np.array_split(order, len(self)):
-            batch = self.folder.take(rows)
-            yield DataSet(self.preprocessor(batch.paths), batch.labels)
+def _pictures_by_class(root: Path, fewest: int) -> dict[str, list[Path]]:
+    if not root.is_dir():
+        found = "a file" if root.exists() else "nothing"
+        raise DataError(f"expected a folder of pictures at {root}, found {found}")
+    folders = [
+        path for path in sorted(root.iterdir()) if path.is_dir() and not _is_hidden(path.name)
+    ]
+    if len(folders) < fewest:
+        raise DataError(
+            f"{root} must hold one subfolder of pictures for each of two or more classes, "
+            f"found {[folder.name for folder in folders] or 'no subfolder'}"
+        )
+    pictures = {folder.name: find_pictures(folder) for folder in folders}
+    for name, paths in pictures.items():
+        if not paths:
+            raise DataError(
+                f"the class folder {root / name} holds no pictures. Add some or remove it"
+            )
+    inner = [{path.parent.name for path in paths} for paths in pictures.values()]
+    if any(len(a & b) > 1 for a, b in combinations([x for x in inner if len(x) > 1], 2)):
+        raise DataError(
+            f"the folders of {root} have the same subfolders, so they seem to be splits and "
+            f"not classes. Pass one of {list(pictures)}, or flatten them"
+        )
+    return pictures

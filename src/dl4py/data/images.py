@@ -1,9 +1,10 @@
 """From picture files to the arrays that a model takes."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,19 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from dl4py.errors import ConfigurationError, DataError, located
 
 Picture: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
+
+_OVERSAMPLING = 2
+"""A JPEG that is decoded small keeps this many pixels across for each one of the result."""
+
+
+class Window(NamedTuple):
+    """A part of a picture. Its sides are shares of what the model sees of it otherwise."""
+
+    width: float
+    height: float
+    x: float
+    """From 0, at the left edge of the picture, to 1 at the right."""
+    y: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,22 +66,66 @@ class ImagePreprocessor:
             many = [pictures]
         if not len(many):
             raise DataError("there are no pictures to preprocess")
-        pixels = np.stack([self._pixels(picture) for picture in many]).astype("float32")
-        mean, std = np.array(self.mean, "float32"), np.array(self.std, "float32")
-        batch: NDArray[np.float32] = (pixels * np.float32(self.scale) - mean) / std
+        batch = self._empty(len(many))
+        for target, picture in zip(batch, many, strict=True):
+            self._fill(target, picture)
+        return self._laid_out(batch)
+
+    def _empty(self, count: int) -> NDArray[np.float32]:
+        return np.empty((count, self.height, self.width, len(self.color)), "float32")
+
+    def _laid_out(self, batch: NDArray[np.float32]) -> NDArray[np.float32]:
         return batch if self.format == "NHWC" else batch.transpose(0, 3, 1, 2)
 
-    def _pixels(self, picture: Picture) -> NDArray[np.uint8]:
-        opened = _as_image(picture)
+    def _fill(
+        self,
+        target: NDArray[np.float32],
+        picture: Picture,
+        window: Window | None = None,
+        mirrored: bool = False,
+    ) -> None:
+        """Write one picture's numbers as [height, width, channels]."""
+        opened = _as_image(picture, self._enough_pixels(window) if window else None)
         with located(str(picture) if isinstance(picture, str | os.PathLike) else ""):
-            image = _opaque_8_bit(opened).convert("L" if self.color == "L" else "RGB")
-        pixels: NDArray[np.uint8] = np.atleast_3d(np.asarray(self._resized(image)))
-        return pixels[..., ::-1] if self.color == "BGR" else pixels
+            image, mode = _opaque_8_bit(opened), "L" if self.color == "L" else "RGB"
+        image = image if image.mode == mode else image.convert(mode)
+        image = self._cut_out(image, window) if window else self._resized(image)
+        image = ImageOps.mirror(image) if mirrored else image
+        # NumPy is slow along an axis of three, so each line of pixels is one row here.
+        lines = target.reshape(self.height, -1)
+        lines[:] = np.frombuffer(image.tobytes("raw", self.color), "uint8").reshape(lines.shape)
+        for apply, values, neutral in (
+            (np.multiply, [self.scale], 1),
+            (np.subtract, self.mean, 0),
+            (np.divide, self.std, 1),
+        ):
+            if set(values) != {neutral}:
+                apply(lines, np.tile(np.float32(values), lines.shape[1] // len(values)), out=lines)
+
+    def _enough_pixels(self, window: Window) -> int:
+        side = max(self.width / window.width, self.height / window.height)
+        return math.ceil(_OVERSAMPLING * side / (self.crop_fraction or 1))
+
+    def _cut_out(self, image: Image.Image, window: Window) -> Image.Image:
+        width, height = float(image.width), float(image.height)
+        if self.crop_fraction is not None:
+            zoom = min(width / self.width, height / self.height) * min(self.crop_fraction, 1)
+            width, height = self.width * zoom, self.height * zoom
+        width, height = (
+            min(width * window.width, image.width),
+            min(height * window.height, image.height),
+        )
+        left, top = window.x * (image.width - width), window.y * (image.height - height)
+        box = left, top, min(left + width, image.width), min(top + height, image.height)
+        return image.resize((self.width, self.height), self._resampling, box)
+
+    @property
+    def _resampling(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
 
     def _resized(self, image: Image.Image) -> Image.Image:
-        resample = Image.Resampling[self.interpolation.upper()]
         if self.crop_fraction is None:
-            return image.resize((self.width, self.height), resample)
+            return image.resize((self.width, self.height), self._resampling)
         # Rounded as torchvision does, since that is how the published accuracies were measured.
         width, height = (int(side / self.crop_fraction) for side in (self.width, self.height))
         if image.width * height > width * image.height:
@@ -76,10 +134,11 @@ class ImagePreprocessor:
             height = width * image.height // image.width
         left, top = round((width - self.width) / 2), round((height - self.height) / 2)
         box = left, top, left + self.width, top + self.height
-        return image.resize((width, height), resample).crop(box)
+        return image.resize((width, height), self._resampling).crop(box)
 
 
-def _as_image(picture: Picture) -> Image.Image:
+def _as_image(picture: Picture, enough: int | None) -> Image.Image:
+    """A JPEG is decoded at a half, a quarter or an eighth if that leaves sides of `enough`."""
     if isinstance(picture, Image.Image):
         return ImageOps.exif_transpose(picture)
     if isinstance(picture, np.ndarray):
@@ -93,7 +152,11 @@ def _as_image(picture: Picture) -> Image.Image:
         return Image.fromarray(pixels.astype("uint8")[..., 0 if pixels.shape[2] == 1 else slice(4)])
     try:
         with Image.open(picture) as image:
-            return ImageOps.exif_transpose(image)
+            if enough:
+                image.draft(None, (enough, enough))
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return image
     except UnidentifiedImageError:
         raise DataError(f"{picture} is not a picture in a format that Pillow reads") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -1,16 +1,19 @@
 """DL4J's normalisers. A network never applies one itself: call `model.preprocessor(raw)`."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet, by_name
+from dl4py.data.arrays import blocks, rows_of, unwrapped
+from dl4py.data.dataset import Arrays, Batches, Data, DataSet, by_name, is_batched
 from dl4py.data.scaling import SMALLEST_SPREAD, Scaling, Summary
 from dl4py.errors import ConfigurationError, DataError
+
+_BATCH_SIZE = 32
 
 Summaries: TypeAlias = Mapping[str | None, Summary]
 """By name. An array that came without one is under None."""
@@ -33,7 +36,7 @@ class Normalizer:
                     raise DataError("this normaliser also scales labels. Pass them to fit")
                 _summarize(labels, batch_labels, labels_mask)
         if not features:
-            raise DataError("the data holds no batches")
+            raise DataError("the data holds no arrays")
         self._learn(features, labels)
         return self
 
@@ -79,23 +82,25 @@ class Normalizer:
 
 def _batches(x: Any, y: Arrays | None) -> Iterator[tuple[Any, Any, Any, Any]]:
     """Features, labels and their masks."""
-    is_stream = isinstance(x, Iterable) and not (isinstance(x, Mapping) or hasattr(x, "__array__"))
-    if isinstance(x, Sequence):
-        is_stream = all(isinstance(batch, DataSet) or _is_pair(batch) for batch in x)
-    for batch in x if is_stream and y is None else [x if isinstance(x, DataSet) else (x, y)]:
-        if isinstance(batch, DataSet):
-            yield batch.features, batch.labels, batch.features_mask, batch.labels_mask
-        elif isinstance(batch, tuple | list) and len(batch) == 2:
-            yield batch[0], batch[1], None, None
-        else:
-            raise DataError(f"a batch must be (x, y) or a DataSet, found {type(batch).__name__}")
+    is_stream = all(map(_is_batch, x)) if isinstance(x, Sequence) else is_batched(x)
+    if isinstance(x, DataSet):
+        yield x.features, x.labels, x.features_mask, x.labels_mask
+    elif is_stream and y is None:
+        for batch in Batches(x, None, _BATCH_SIZE, needs_labels=False):
+            has_labels = not isinstance(batch.labels, Mapping) or batch.labels
+            labels = batch.labels if has_labels else None
+            yield batch.features, labels, batch.features_mask, batch.labels_mask
+    else:
+        yield x, y, None, None
 
 
-def _is_pair(batch: Any) -> bool:
-    return isinstance(batch, tuple) and len(batch) == 2 and not np.isscalar(batch[0])
+def _is_batch(batch: Any) -> bool:
+    is_pair = isinstance(batch, tuple) and len(batch) == 2 and not np.isscalar(batch[0])
+    return is_pair or isinstance(batch, DataSet)
 
 
 def _each(arrays: Arrays, mask: Any) -> Iterator[tuple[str | None, ArrayLike, ArrayLike | None]]:
+    arrays = unwrapped(arrays)
     if not isinstance(arrays, Mapping):
         yield None, arrays, mask
         return
@@ -106,7 +111,11 @@ def _each(arrays: Arrays, mask: Any) -> Iterator[tuple[str | None, ArrayLike, Ar
 
 def _summarize(summaries: Summaries, arrays: Arrays, mask: Arrays | None) -> None:
     for name, array, its_mask in _each(arrays, mask):
-        summaries[name].add(array, its_mask)
+        if not isinstance(array, np.memmap):
+            summaries[name].add(array, its_mask)
+            continue
+        for rows in blocks(array):
+            summaries[name].add(array[rows], rows_of(its_mask, rows))
 
 
 def _only(summaries: Summaries) -> Summary:

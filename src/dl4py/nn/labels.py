@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dl4py.data.arrays import check_class_numbers, check_each, check_numeric
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Type
 from dl4py.graph.types import format_shape
@@ -28,18 +29,10 @@ def class_axis(output: InputType) -> int:
 def check_labels(labels: Array, objective: Objective) -> bool:
     """Whether these are class numbers, as opposed to an array shaped like the output."""
     output = objective.loss.labels_type(objective.logits.type)
-    if labels.dtype.kind not in "biuf":
-        raise DataError(
-            f"labels must be numbers, found {labels.dtype}. "
-            "np.unique(labels, return_inverse=True) numbers the classes"
-        )
-    if (
-        isinstance(objective.loss, LossBinaryXENT)
-        and (outside := (labels < 0) | (labels > 1)).any()
-    ):
-        raise DataError(
-            f"labels for the loss 'xent' must be from 0 to 1, found {labels[outside][0]}"
-        )
+    check_numeric(labels)
+    if isinstance(objective.loss, LossBinaryXENT):
+        expected = "labels for the loss 'xent' must be from 0 to 1"
+        check_each(labels, lambda block: ~((block < 0) | (block > 1)), expected)
     if _fits(labels, output.shape):
         return False
     column = (*output.space, 1) if output.channels_last else (1, *output.space)
@@ -55,14 +48,13 @@ def check_labels(labels: Array, objective: Objective) -> bool:
             f"found {format_shape(labels.shape)}"
         )
     if output.size and output.size > 1:
-        valid = (labels >= 0) & (labels < output.size) & (labels == np.floor(labels))
-        if not valid.all():
-            row = np.argwhere(~valid)[0]
-            raise DataError(
-                f"class numbers must be whole numbers from 0 to {output.size - 1}, "
-                f"found {labels[tuple(row)]} in example {row[0]}"
-            )
+        check_class_numbers(labels, output.size)
     return True
+
+
+def check_finite(labels: Array) -> None:
+    if labels.dtype.kind == "f":
+        check_each(labels, np.isfinite, "labels must be finite numbers")
 
 
 def encode_labels(labels: Array, objective: Objective) -> Array:

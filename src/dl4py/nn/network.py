@@ -7,7 +7,8 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, DataSet
+from dl4py.data.dataset import Arrays, Data, DataSet
+from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
@@ -88,6 +89,7 @@ class Network(Model):
         outputs: Sequence[str] | None = None,
         *,
         features_mask: Arrays | None = None,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> dict[str, Array]: ...
@@ -95,20 +97,22 @@ class Network(Model):
     @overload
     def output(
         self,
-        x: ArrayLike,
+        x: Data,
         outputs: Sequence[str] | None = None,
         *,
         features_mask: Arrays | None = None,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> Any: ...
 
     def output(
         self,
-        x: Arrays,
+        x: Data,
         outputs: Sequence[str] | None = None,
         *,
         features_mask: Arrays | None = None,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> Any:
@@ -117,14 +121,21 @@ class Network(Model):
         A dict of feeds, which may also stand in for inner layers, gives a dict. So does naming
         `outputs`. Otherwise an array gives an array, or a list for several outputs. `train` runs
         dropout and batch norm as the next training step would, and changes nothing.
+
+        Whatever `fit` takes goes batch by batch, and so does a large array. A `batch_size` cuts
+        any array.
         """
         names = [outputs] if isinstance(outputs, str) else outputs or self.outputs
-        with observed_by([*self._listeners, *listeners]):
-            tensors = self._runner.run(
-                self._runner.unlabelled(x, features_mask), names, train=train
-            )
-        arrays = {name: to_numpy(tensor) for name, tensor in tensors.items()}
-        return arrays if isinstance(x, Mapping) or outputs else _unnamed(arrays)
+        everyone = [*self._listeners, *listeners]
+
+        def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
+            tensors = self._runner.run(self._runner.unlabelled(features, mask), names, train=train)
+            return {name: to_numpy(tensor) for name, tensor in tensors.items()}
+
+        may_cut = not train and not any(isinstance(one, OpListener) for one in everyone)
+        with observed_by(everyone):
+            arrays, fed_by_name = in_batches(run, x, features_mask, batch_size, may_cut=may_cut)
+        return arrays if fed_by_name or outputs else _unnamed(arrays)
 
     def feed_forward(
         self, x: Arrays, *, features_mask: Arrays | None = None, train: bool = False

@@ -1,11 +1,11 @@
 """Unsupervised training of one layer, as a model of its own for the one training loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from dl4py.data import DataSet
+from dl4py.data.arrays import is_arrays
+from dl4py.data.examples import Examples
 from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
 from dl4py.nn.runner import Runner
@@ -23,9 +23,9 @@ def pretrainable(runner: Runner) -> list[str]:
 
 def unlabelled(x: Any) -> Any:
     """Data for `fit` from features alone: they stand in for the labels, which nothing reads."""
-    if isinstance(x, np.ndarray | Mapping):
+    if is_arrays(x):
         return DataSet(x, x)
-    if isinstance(x, DataSet | tuple):
+    if isinstance(x, DataSet | Examples | tuple):
         return x
     batches = map(unlabelled, x)
     return batches if isinstance(x, Iterator) else list(batches)

@@ -13,7 +13,7 @@ from dl4py.errors import ConfigurationError, DataError, located
 from dl4py.nn.assembly import BATCH_SIZE, Assembly, labels_name, mask_name
 from dl4py.nn.dropout import CLOCK
 from dl4py.nn.input_type import InputType
-from dl4py.nn.labels import check_labels, encode_labels, weighted_mask
+from dl4py.nn.labels import check_finite, check_labels, encode_labels, weighted_mask
 from dl4py.runtime import Executor, Gradients
 from dl4py.runtime.feeds import check_shapes
 from dl4py.train.trainer import Trainer
@@ -62,6 +62,8 @@ class Runner:
         for name, labels in self._labels(data).items():
             with located(f"output {name!r}"):
                 check_labels(labels, self.assembly.objectives[name])
+                if data.features_mask is None and data.labels_mask is None:
+                    check_finite(labels)
 
     def run(self, call: Call, names: Sequence[str], *, train: bool = False) -> dict[str, Tensor]:
         executor, feeds = self._prepare(call)

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from dl4py.data.arrays import check_class_numbers
 from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.errors import DataError
-from dl4py.graph import Graph, Node, Placeholder, Value
+from dl4py.graph import Graph, Node, Placeholder, Shape, Value
 from dl4py.graph.walks import past_identities
 from dl4py.ops.record import Array
 from dl4py.runtime.planner import needed_nodes
@@ -38,18 +39,19 @@ class Feeder:
         """The class scores, if the graph is a classifier."""
         self._axis: int = self._source.op.arguments.get("axis", -1) if self._source else -1
 
+    def check(self, data: DataSet) -> None:
+        """Raise what a batch of `data` would raise about its names and class numbers."""
+        self.feeds(data[:1])
+        for name, labels in self._labels(data).items():
+            if classes := self._classes(name, labels):
+                check_class_numbers(labels, classes, f"class numbers for {name!r}")
+
     def feeds(self, batch: DataSet) -> dict[str, Array]:
-        config = self._config
-        given = batch.labels
-        if isinstance(given, Mapping):  # an added output layer's labels go by its name too
-            given = {
-                f"{x}/labels" if f"{x}/labels" in config.labels else x: given[x] for x in given
-            }
-        labels = _named(given, config.labels, "label") if config.labels else {}
+        config, labels = self._config, self._labels(batch)
         return {
             **_named(batch.features, config.features, "feature"),
             **{name: self._encoded(name, array) for name, array in labels.items()},
-            **_masks(batch.features_mask, config.features, config.features_masks, "feature"),
+            **features_masks(config, batch.features_mask),
             **_masks(batch.labels_mask, config.labels, config.labels_masks, "label"),
         }
 
@@ -71,20 +73,42 @@ class Feeder:
             labels = _one_hot(self._config.labels[0], labels, classes, self._axis)
         return np.moveaxis(labels, self._axis, 1), np.moveaxis(scores, self._axis, 1), mask
 
+    def _labels(self, batch: DataSet) -> dict[str, Array]:
+        names, given = self._config.labels, batch.labels
+        if isinstance(given, Mapping):  # an added output layer's labels go by its name too
+            given = {f"{x}/labels" if f"{x}/labels" in names else x: given[x] for x in given}
+        return _named(given, names, "label") if names else {}
+
+    def _dims(self, name: str) -> Shape | None:
+        type = self._graph[name].type
+        return type.dims or (self._scores.type.dims if self._scores and type.is_float else None)
+
+    def _is_sparse(self) -> bool:
+        return self._source is not None and self._source.op.label.startswith("sparse_softmax")
+
+    def _classes(self, name: str, labels: Array) -> int | None:
+        """How many classes there are, if these labels are class numbers."""
+        if not self._scores:
+            return None
+        if self._is_sparse():
+            classes = (self._scores.type.dims or [None])[-1]
+            return classes if isinstance(classes, int) else None
+        dims = self._dims(name)
+        if not dims or len(dims) < 2 or not self._graph[name].type.is_float:
+            return None
+        is_column = labels.ndim == len(dims) and labels.shape[self._axis] == 1
+        classes = dims[self._axis] if is_column or labels.ndim < len(dims) else None
+        return classes if isinstance(classes, int) and classes > 1 else None
+
     def _encoded(self, name: str, labels: Array) -> Array:
         """Class numbers become one-hot, where the placeholder of a classifier takes that."""
-        type = self._graph[name].type
-        dims = type.dims or (self._scores.type.dims if self._scores and type.is_float else None)
+        dims = self._dims(name) or ()
         if dims and dims[-1] == 1 and labels.ndim == len(dims) - 1:
             return labels[..., None]
-        if not self._scores or not dims or len(dims) < 2 or not type.is_float:
+        if self._is_sparse() or not (classes := self._classes(name, labels)):
             return labels
-        classes = dims[self._axis]
-        if not isinstance(classes, int) or classes == 1:
-            return labels
-        if labels.ndim == len(dims) and labels.shape[self._axis] == 1:
-            labels = labels.squeeze(self._axis)
-        return _one_hot(name, labels, classes, self._axis) if labels.ndim < len(dims) else labels
+        numbers = labels.squeeze(self._axis) if labels.ndim == len(dims) else labels
+        return _one_hot(name, numbers, classes, self._axis)
 
 
 def classified_by(output: Value, scores: Array, labels: Array) -> tuple[Array, Array, None] | None:
@@ -126,14 +150,8 @@ def _class_scores(
 
 
 def _one_hot(name: str, labels: Array, classes: int, axis: int) -> Array:
-    one_hot: Array = labels[..., None] == np.arange(classes)
-    if not (valid := one_hot.any(-1)).all():
-        row = tuple(np.argwhere(~valid)[0])
-        raise DataError(
-            f"class numbers for {name!r} must be whole numbers from 0 to {classes - 1}, "
-            f"found {labels[row]} in example {row[0]}"
-        )
-    return np.moveaxis(one_hot, -1, axis)
+    check_class_numbers(labels, classes, f"class numbers for {name!r}")
+    return np.moveaxis(labels[..., None] == np.arange(classes), -1, axis)
 
 
 def _named(arrays: Arrays, names: Sequence[str], kind: str) -> dict[str, Array]:
@@ -141,6 +159,10 @@ def _named(arrays: Arrays, names: Sequence[str], kind: str) -> dict[str, Array]:
     if missing := [name for name in names if name not in given]:
         raise DataError(f"the {kind}s {missing} are missing")
     return given
+
+
+def features_masks(config: TrainingConfig, masks: Arrays | None) -> dict[str, Array]:
+    return _masks(masks, config.features, config.features_masks, "feature")
 
 
 def _masks(

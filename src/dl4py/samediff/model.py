@@ -1,20 +1,21 @@
 """The half of SameDiff that runs, differentiates and trains a graph."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from dl4py.data.arrays import is_arrays
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet, by_name
+from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.graph import Placeholder, Variable
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, Gradients, OpListener, Variables, observed_by, to_numpy
 from dl4py.runtime.planner import needed_nodes
-from dl4py.samediff.batches import Feeder, classified_by, placeholders_of
+from dl4py.samediff.batches import Feeder, classified_by, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.namespaces.base_arithmetic import BaseArithmetic
 from dl4py.samediff.namespaces.base_indexing import BaseIndexing
@@ -154,6 +155,7 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         x: Mapping[str, ArrayLike],
         outputs: Key | Sequence[Key] | None = None,
         *,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> dict[str, Array]: ...
@@ -161,18 +163,20 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
     @overload
     def output(
         self,
-        x: ArrayLike,
+        x: Data,
         outputs: Key | Sequence[Key] | None = None,
         *,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> Any: ...
 
     def output(
         self,
-        x: Arrays,
+        x: Data,
         outputs: Key | Sequence[Key] | None = None,
         *,
+        batch_size: int | None = None,
         train: bool = False,
         listeners: Iterable[OpListener] = (),
     ) -> Any:
@@ -181,20 +185,29 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         Only the feeds that those depend on are needed, and any variable may be fed. A bare array
         feeds the one placeholder that they need, and without `outputs` gives an array, or a list.
         `train` turns dropout on. Random ops draw anew in each call.
+
+        Whatever `fit` takes goes batch by batch, and so does a large array if the graph keeps its
+        rows apart. A `batch_size` cuts any array.
         """
-        names = self._predicted(x) if outputs is None else self._names(outputs)
-        feeds = self._feeds(x) if isinstance(x, Mapping) else {self._only_input(names): x}
-        self._runs += 1
-        with observed_by([*self._listeners, *listeners]):
+        everyone = [*self._listeners, *listeners]
+
+        def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
+            names = self._predicted(features) if outputs is None else self._names(outputs)
+            feeds = self._output_feeds(features, mask, names)
+            self._runs += 1
             found = self._executor.run(
                 feeds, names, training=train, seed=self._seed, step=-self._runs
             )
-        asked = names if outputs is None else _listed(outputs)
-        pairs = zip(asked, names, strict=True)
-        arrays = {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
-        if isinstance(x, Mapping) or outputs is not None:
+            pairs = zip(names if outputs is None else _listed(outputs), names, strict=True)
+            return {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
+
+        may_cut = not train and not any(isinstance(one, OpListener) for one in everyone)
+        with observed_by(everyone):
+            arrays, fed_by_name = in_batches(run, x, None, batch_size, may_cut=may_cut)
+        if fed_by_name or outputs is not None:
             return arrays
-        return list(arrays.values()) if len(arrays) > 1 else arrays[names[0]]
+        first, *others = arrays.values()
+        return [first, *others] if others else first
 
     def calculate_gradients(
         self,
@@ -264,13 +277,13 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         return self._cached_feeder
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
-        if y is None and isinstance(x, np.ndarray | Mapping) and not self._required_config().labels:
+        if y is None and is_arrays(x) and not self._required_config().labels:
             y = {}
         return super()._batches(x, y, batch_size)
 
     def _check(self, data: DataSet) -> None:
         if self._config:
-            self._feeder.feeds(data)
+            self._feeder.check(data)
 
     def _backpropagate(
         self, batch: DataSet, class_weights: Sequence[float] | None
@@ -365,8 +378,17 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
             raise ConfigurationError("the graph has no outputs. Name the variables to compute")
         return names
 
-    def _only_input(self, outputs: Sequence[str]) -> str:
-        if len(needed := placeholders_of(self._graph, outputs)) != 1:
+    def _output_feeds(
+        self, features: Arrays, mask: Arrays | None, outputs: Sequence[str]
+    ) -> dict[str, ArrayLike]:
+        masks = {} if mask is None else features_masks(self._required_config(), mask)
+        if isinstance(features, Mapping):
+            return {**self._feeds(features), **masks}
+        return {self._only_input(outputs, masks): features, **masks}
+
+    def _only_input(self, outputs: Sequence[str], fed: Container[str] = ()) -> str:
+        needed = [name for name in placeholders_of(self._graph, outputs) if name not in fed]
+        if len(needed) != 1:
             raise DataError(f"{outputs} need the inputs {needed}. Pass a dict by those names")
         return needed[0]
 

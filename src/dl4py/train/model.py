@@ -146,8 +146,7 @@ class Model(ABC):
         ):
             x, y = x
         batches = Batches(x, y, batch_size)
-        if batches.whole:
-            self._check(batches.whole)
+        batches.check(self._check, self.class_names)
         return batches
 
     def _validate(self, batches: Batches) -> tuple[float, Evaluation | None]:

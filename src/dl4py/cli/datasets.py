@@ -1,0 +1,241 @@
+"""Turns a command's DATA (a folder of pictures, a CSV file, a .npz) into what a model takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dl4py.cli import graphs
+from dl4py.cli.feeds import graph_of, read_arrays
+from dl4py.cli.pictures import picture_preprocessor
+from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table, read_csv
+from dl4py.data.arrays import Array, check_class_numbers, check_numeric
+from dl4py.data.dataset import Batches
+from dl4py.data.splits import split_rows
+from dl4py.errors import DataError, located
+from dl4py.nn.network import Network
+from dl4py.samediff import SameDiff
+from dl4py.samediff.batches import placeholders_of
+
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
+_FEATURES = "x", "X", "features"
+_LABELS = "y", "Y", "labels"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The flags that say how to read data."""
+
+    label: Sequence[str] = ()
+    """Columns of a CSV file, by name or position; or an array of a .npz."""
+    pixels: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    data: DataSet | ImageFolder
+    """Preprocessed, so ready for `fit`, `evaluate` and `output`."""
+    names: Sequence[str]
+    """Of each example: a picture's path, or FILE[ROW]."""
+    class_names: list[str] | None
+    preprocessor: Any
+    """What was applied, to be stored with a model that is trained on the data."""
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def batches(self, size: int) -> Batches:
+        """`fit` and `evaluate` take these as they are. None of them is tiny."""
+        return Batches(self.data, None, size, even=True)
+
+    def split(self, held_out: float, seed: int) -> tuple["Labelled", "Labelled | None"]:
+        """(training, held out), each class in proportion."""
+        labels: Any = self.data.labels
+        strata = labels if self.class_names and np.ndim(labels) == 1 else np.zeros(len(self))
+        training, held = split_rows(strata, held_out, seed)
+        return self._take(training), self._take(held) if len(held) else None
+
+    def sample(self, count: int, seed: int) -> "Labelled":
+        """About `count` examples, or all if there are fewer, with every class among them."""
+        return self if len(self) <= count else self.split(1 - count / len(self), seed)[0]
+
+    def _take(self, rows: Array) -> "Labelled":
+        data = self.data._take(rows) if isinstance(self.data, ImageFolder) else self.data[rows]
+        return replace(self, data=data, names=[self.names[row] for row in rows])
+
+
+def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> Labelled:
+    """With the data's own classes, numbered from 0, for a new head."""
+    labelled = _read(model, path, reading, class_names=None, regression=False)
+    if isinstance(data := labelled.data, ImageFolder):
+        return labelled
+    labels: Any = data.labels
+    if np.ndim(labels) == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    labels = labels[:, 0] if np.shape(labels)[1:] == (1,) else labels
+    if np.ndim(labels) != 1 or (labels != np.floor(labels)).any():
+        raise DataError(f"{path}: finetune needs one class for each example")
+    present, numbers = np.unique(labels.astype(int), return_inverse=True)
+    if len(present) < 2:
+        raise DataError(f"{path}: finetune needs two or more classes, found one")
+    if known := labelled.class_names:
+        with located(str(path)):
+            check_class_numbers(labels, len(known))
+    names = [known[label] if known else str(label) for label in present]
+    renumbered = DataSet(data.features, numbers, data.features_mask, data.labels_mask)
+    return replace(labelled, data=renumbered, class_names=names)
+
+
+def for_evaluation(
+    model: Network | SameDiff, path: Path, reading: Reading, *, regression: bool = False
+) -> Labelled:
+    """With the classes numbered as the model does. `regression` reads a label as a quantity."""
+    return _read(model, path, reading, None if regression else model.class_names, regression)
+
+
+def unlabelled(model: Network | SameDiff, path: Path, reading: Reading) -> DataSet:
+    """The features in a CSV, .npy or .npz file, not yet preprocessed."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return _table(model, path, reading, ignoring=True)
+    stored = read_arrays(path)
+    if isinstance(stored, np.ndarray):
+        with located(str(path)):
+            return DataSet(np.atleast_1d(stored), {})
+    return _archived(model, path, stored, {}, set(reading.label))
+
+
+def normalized(model: Network | SameDiff, data: DataSet) -> DataSet:
+    """Arrays are scaled by a stored normaliser. A preprocessor for pictures is not for them."""
+    if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
+        return data
+    scaled: DataSet = model.preprocessor(data)
+    return scaled
+
+
+def _read(
+    model: Network | SameDiff,
+    path: Path,
+    reading: Reading,
+    class_names: list[str] | None,
+    regression: bool,
+) -> Labelled:
+    if (suffix := path.suffix.lower()) not in (*TABLE_SUFFIXES, ".npz") or path.is_dir():
+        if not path.is_dir():
+            found = "another file" if path.exists() else "nothing"
+            raise DataError(
+                f"expected a folder of pictures, a CSV file or a .npz at {path}, found {found}"
+            )
+        preprocessor = picture_preprocessor(model, reading.pixels)
+        folder = ImageFolder(path, preprocessor, class_names=class_names)
+        return Labelled(folder, [*map(str, folder.paths)], folder.class_names, preprocessor)
+    data: DataSet
+    if suffix == ".npz":
+        data, class_names = _labelled_archive(model, path, reading, class_names)
+    elif not reading.label:
+        raise DataError(f"{path}: name the column that holds the labels with --label")
+    else:
+        data = table = _table(model, path, reading, class_names=class_names, regression=regression)
+        class_names = table.class_names
+    names = [f"{path}[{row}]" for row in range(len(data))]
+    return Labelled(normalized(model, data), names, class_names, model.preprocessor)
+
+
+def _inputs(model: Network | SameDiff) -> list[str]:
+    if isinstance(model, Network):
+        return model.inputs
+    return placeholders_of(model._graph, graphs.predictions(model))
+
+
+def _table(
+    model: Network | SameDiff,
+    path: Path,
+    reading: Reading,
+    *,
+    class_names: list[str] | None = None,
+    regression: bool = False,
+    ignoring: bool = False,
+) -> Table:
+    if len(inputs := _inputs(model)) != 1:
+        raise DataError(f"a CSV file feeds one input, and the model has {inputs}. Use a .npz")
+    columns = [int(x) if x.removeprefix("-").isdecimal() else x for x in reading.label]
+    options: dict[str, Any] = {"decimal": reading.decimal, "header": reading.header}
+    if ignoring:
+        table = read_csv(path, ignore=columns, **options)
+    elif len(columns) == 1:
+        table = read_csv(
+            path, columns[0], regression=regression, class_names=class_names, **options
+        )
+    else:
+        table = read_csv(path, columns, **options)
+    type, count = graph_of(model)[inputs[0]].type, len(table.feature_names)
+    example: Any = (type.dims or (None, None))[1:]
+    if not all(isinstance(size, int) for size in example):
+        return table
+    if count != math.prod(example):
+        shown = ", ".join(table.feature_names[:12]) + (", …" if count > 12 else "")
+        advice = ". Name each column that is no feature with --label" if ignoring else ""
+        raise DataError(
+            f"the model takes {type}, and {path} has {count} columns of features: {shown}{advice}"
+        )
+    if len(example) > 1 and 1 not in (example[0], example[-1]):
+        raise DataError(f"{path}: a row could fill {type} in several orders. Use a .npz")
+    return replace(table, features=np.reshape(table.features, (-1, *example)))  # type: ignore[arg-type]
+
+
+def _labelled_archive(
+    model: Network | SameDiff, path: Path, reading: Reading, class_names: list[str] | None
+) -> tuple[DataSet, list[str] | None]:
+    stored = read_arrays(path)
+    if isinstance(stored, np.ndarray):
+        raise DataError(f"{path} holds one array. Save features and labels with np.savez")
+    keys = list(reading.label) or [key for key in (*_LABELS, *model.outputs) if key in stored]
+    if not keys or not stored.keys() >= set(keys):
+        raise DataError(
+            f"expected the labels in {path} as {list(reading.label) or 'y'}, found the arrays "
+            f"{list(stored)}. Name one with --label"
+        )
+    if len(keys) > 1:
+        return _archived(model, path, stored, {key: stored[key] for key in keys}, set(keys)), None
+    labels = stored[keys[0]]
+    own = [str(name) for name in stored["class_names"]] if "class_names" in stored else None
+    with located(str(path)):
+        if labels.dtype.kind in "US":
+            distinct, numbers = np.unique(labels.astype(str), return_inverse=True)
+            labels = _renumbered(numbers, distinct.tolist(), own := own or distinct.tolist())
+        check_numeric(labels)
+        if own and class_names and own != class_names:
+            labels = _renumbered(labels, own, class_names)
+    return _archived(model, path, stored, labels, set(keys)), class_names or own
+
+
+def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
+    if unknown := [name for name in old if name not in new]:
+        raise DataError(f"{unknown[0]!r} is none of the classes, which begin with {new[:20]}")
+    if labels.shape[1:] == (len(old),) and len(old) > 1:
+        labels = labels.argmax(1)
+    check_class_numbers(labels, len(old))
+    return np.take([new.index(name) for name in old], labels.astype(int))
+
+
+def _archived(
+    model: Network | SameDiff, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
+) -> DataSet:
+    """Features go by the names of the model's inputs, or as x, or as the only array left."""
+    inputs = _inputs(model)
+    known = {*taken, *_LABELS, "class_names", "features_mask", "labels_mask"}
+    left = [key for key in _FEATURES if key in stored] or list(stored.keys() - known)
+    features: Any
+    if stored.keys() >= set(inputs):
+        features = {name: stored[name] for name in inputs} if inputs[1:] else stored[inputs[0]]
+    elif len(inputs) == len(left) == 1:
+        features = stored[left[0]]
+    else:
+        expected = f"{inputs} or x" if len(inputs) == 1 else inputs
+        raise DataError(f"expected the features in {path} as {expected}, found {list(stored)}")
+    with located(str(path)):
+        return DataSet(features, labels, stored.get("features_mask"), stored.get("labels_mask"))

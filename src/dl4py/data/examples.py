@@ -1,0 +1,125 @@
+"""Examples that are read only when a batch needs them, such as those of a torch Dataset."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dl4py.data.arrays import Array, is_a, unwrapped
+from dl4py.errors import DataError
+
+
+class Pick(NamedTuple):
+    """The examples of one batch."""
+
+    rows: Array
+    seeds: Array | None
+    """One for each row's augmentation, or None outside training."""
+
+
+class Examples(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _read(self, picks: Iterable[Pick]) -> Iterator[Any]:
+        """A batch, usually (x, y), for each pick. It may work ahead."""
+
+    def _outline(self) -> tuple[Array, Array] | None:
+        """Stand-ins for all features, and all labels, where those are known without reading."""
+        return None
+
+
+def is_torch(given: object, name: str) -> bool:
+    return is_a(given, "torch.utils.data", name)
+
+
+class TorchExamples(Examples):
+    """A map-style Dataset. It is read on the caller's thread, since it draws from global state."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def _read(self, picks: Iterable[Pick]) -> Iterator[Any]:
+        for rows, seeds in picks:
+            if seeds is None:
+                yield stacked([self._dataset[row] for row in rows.tolist()])
+                continue
+            examples = []
+            with _generators_restored():
+                for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+                    _seed_generators(seed)
+                    examples.append(self._dataset[row])
+            yield stacked(examples)
+
+
+def torch_batches(source: Any, size: int, shuffler: np.random.Generator | None) -> Iterator[Any]:
+    """Those of a DataLoader or an IterableDataset, with what they draw decided by `shuffler`."""
+
+    def batches() -> Iterator[Any]:
+        items = iter(source)
+        if is_torch(source, "DataLoader"):
+            yield from items
+        while is_torch(source, "IterableDataset") and (examples := list(islice(items, size))):
+            yield stacked(examples)
+
+    return batches() if shuffler is None else _seeded(batches(), shuffler)
+
+
+def _seeded(batches: Iterator[Any], shuffler: np.random.Generator) -> Iterator[Any]:
+    while True:
+        with _generators_restored():
+            _seed_generators(int(shuffler.integers(2**32)))
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
+
+
+def stacked(examples: Sequence[Any]) -> Any:
+    """One batch with the form of an example: an array, a dict of them, or a tuple of those."""
+    first = examples[0]
+    if isinstance(first, tuple | list):
+        return tuple(_stacked_part(part) for part in zip(*examples, strict=True))
+    return _stacked_part(examples)
+
+
+def _stacked_part(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], Mapping):
+        return {name: _stacked_part([part[name] for part in parts]) for name in parts[0]}
+    arrays = [np.asarray(unwrapped(part)) for part in parts]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise DataError(
+            f"the examples of a batch must have one shape, found {sorted(map(list, shapes))[:3]}. "
+            "Resize or pad them, or pass a DataLoader with a collate_fn"
+        )
+    return np.stack(arrays)
+
+
+def _seed_generators(seed: int) -> None:
+    """The three that a DataLoader seeds in its workers."""
+    import torch
+
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+@contextmanager
+def _generators_restored() -> Iterator[None]:
+    import torch
+
+    of_python, of_numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
