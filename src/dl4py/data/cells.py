@@ -11,7 +11,7 @@ from dl4py.data.sheets import Sheet, looks_numeric
 from dl4py.errors import ConfigurationError
 
 _OTHER_MARK = {".": ",", ",": "."}
-_GROUPING = r"[\s'’]"
+_GROUPING = r"[\s'\u2019]"
 _SPELLINGS = {
     mark: re.compile(
         rf"[-+−]?(?=\{mark}?\d)([1-9]\d{{0,2}}((\{other}|{_GROUPING})\d{{3}})+|\d*)"
@@ -25,7 +25,7 @@ _MOST_NUMBERED_CLASSES = 1000
 
 
 def decimal_mark(sheet: Sheet, columns: Sequence[int], given: str | None) -> str:
-    """The mark that the cells show: 1.5 or 1,234.5 can be read in one way only, and 1,234 in two."""
+    """The mark that the cells show: 1.5 and 1,234.5 have one reading each, and 1,234 has two."""
     if given is not None:
         if given not in _SPELLINGS:
             raise ConfigurationError(f"decimal must be '.' or ',', found {given!r}")

@@ -20,7 +20,7 @@ Column: TypeAlias = str | int
 
 _DELIMITERS = "\t;|,"  # in a tie, commas are likelier to be decimal marks
 _SAMPLED_ROWS = 200
-_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -192,12 +192,12 @@ def _layout(
 
 
 def _check_not_one_column(path: Path, rows: Sequence[_Row]) -> None:
-    if len(rows) > 1 and len(rows[-2].cells) == 1 and len(cells := rows[-1].cells) == 2:
-        if all(cell.lstrip("-").isdecimal() for cell in cells):
-            raise DataError(
-                f"{path}, row {rows[-1].number}: {','.join(cells)!r} may be two numbers under a "
-                "title, or one with a decimal comma under a header. Give the delimiter"
-            )
+    cells, widths = rows[-1].cells, [len(row.cells) for row in rows[-2:]]
+    if widths == [1, 2] and all(cell.lstrip("-").isdecimal() for cell in cells):
+        raise DataError(
+            f"{path}, row {rows[-1].number}: {','.join(cells)!r} may be two numbers under a "
+            "title, or one with a decimal comma under a header. Give the delimiter"
+        )
 
 
 def _grid(path: Path, body: Sequence[_Row], header: _Row | None) -> Array:

@@ -1,0 +1,85 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import dl4py
+from dl4py import DataError, nn
+from dl4py.cli.app import app
+from dl4py.cli.datasets import Reading, for_evaluation, for_finetuning
+from dl4py.data import NormalizerStandardize
+
+X = np.array([[1.5, 20], [2.5, 10], [4, 70], [0, 30], [3, 50]])
+KINDS = ["oak", "fir", "oak", "fir", "oak"]
+
+
+@pytest.fixture
+def net(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=2, n_out=3)], seed=1)
+    net.class_names, net.preprocessor = ["ash", "fir", "oak"], NormalizerStandardize().fit(X)
+    dl4py.save(net, "m.zip")
+    rows = [f"{a};{kind};{b}".replace(".", ",") for (a, b), kind in zip(X, KINDS, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join(["a;Kind;b", *rows]))
+    np.savez("texts.npz", x=X, y=KINDS)
+    np.savez("numbers.npz", rows=X, kind=[0, 1, 0, 1, 0], class_names=["oak", "fir"])
+    np.save("x.npy", X)
+    return net
+
+
+def predict(*arguments):
+    return CliRunner().invoke(app, ["predict", *arguments, "--json"])
+
+
+@pytest.mark.parametrize(
+    "data",
+    ["t.csv --label kind", "t.csv --label 1", "texts.npz", "numbers.npz --label kind", "x.npy"],
+)
+def test_predict_reads_tables_and_arrays_through_the_normaliser(net, data):
+    rows = json.loads(predict("m.zip", *data.split()).stdout)
+    expected = net.output((X - X.mean(0)) / X.std(0))
+    assert [row["predictions"][0]["probability"] for row in rows] == pytest.approx(expected.max(1))
+    assert rows[4]["input"] == f"{data.split()[0]}[4]"
+
+
+def test_predict_names_what_does_not_fit(net, tmp_path):
+    (tmp_path / "wide.csv").write_text("a,b,c\n1,2,3\n")
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "texts.npz").read_bytes()[:200])
+    for name, message in {
+        "t.csv": "row 2, column 2 ('Kind'): expected a number",
+        "wide.csv": "3 columns of features: a, b, c",
+        "numbers.npz": "expected the features",
+        "cut.npz": "cut.npz is not a .npy or .npz file",
+    }.items():
+        result = predict("m.zip", name)
+        assert (result.exit_code, message in result.stderr) == (1, True), result.stderr
+
+
+def test_predict_feeds_several_inputs_from_an_archive(tmp_path):
+    sd = dl4py.SameDiff()
+    (sd.placeholder("a", (None, 2), "float64") - sd.placeholder("b", (None, 1), "float64")).rename(
+        "d"
+    )
+    dl4py.save(sd, tmp_path / "m.fb")
+    np.savez(tmp_path / "x.npz", b=X[:, :1], a=X)
+    rows = json.loads(predict(str(tmp_path / "m.fb"), str(tmp_path / "x.npz")).stdout)
+    assert [row["output"] for row in rows] == (X - X[:, :1]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "label"), [("t.csv", ["kind"]), ("texts.npz", []), ("numbers.npz", ["kind"])]
+)
+def test_classes_are_the_models_to_evaluate_and_the_datas_to_finetune(net, tmp_path, name, label):
+    evaluated = for_evaluation(net, tmp_path / name, Reading(label))
+    assert evaluated.data.labels.tolist() == [2, 1, 2, 1, 2]
+    np.testing.assert_allclose(evaluated.data.features, (X - X.mean(0)) / X.std(0))
+    tuned = for_finetuning(net, tmp_path / name, Reading(label))
+    assert [tuned.class_names[label] for label in tuned.data.labels] == KINDS
+    training, held_out = tuned.split(0.2, seed=0)
+    assert (len(tuned.class_names), len(training), len(held_out.names)) == (2, 3, 2)
+
+
+def test_a_table_needs_its_label_named(net, tmp_path):
+    with pytest.raises(DataError, match="--label"):
+        for_evaluation(net, tmp_path / "t.csv", Reading())

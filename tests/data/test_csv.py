@@ -1,0 +1,174 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_iris
+
+from dl4py import ConfigurationError, DataError, nn
+from dl4py.data import NormalizerStandardize, read_csv, read_csv_sequences
+
+CLEAN = "length,leaf width,kind\n1.5,1200,oak\n-0.25,3,ash\n4,5.125,oak\n"
+FEATURES = [[1.5, 1200], [-0.25, 3], [4, 5.125]]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+HEADLESS = CLEAN.partition("\n")[2]
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": GERMAN,
+    "semicolons, points": CLEAN.replace(",", ";"),
+    "tabs, commas": GERMAN.replace(";", "\t"),
+    "quoted commas": '"' + GERMAN.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "thousands": CLEAN.replace("1200", '"1,200"'),
+    "German thousands": GERMAN.replace("1200", "1.200"),
+    "spaced thousands": GERMAN.replace("1200", "1\u202f200").replace("-", "−"),
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title": "Trees, 2024\n\n" + CLEAN,
+    "padded title": "Trees, measured in May, 2024;;\nYear;2024;\n;;\n" + GERMAN,
+    "wide title": "Trees, measured, in May\n\n" + CLEAN,
+    "Excel's hint": "sep=;\n" + GERMAN,
+    "capitals": CLEAN.replace("kind", "Kind").replace("length", "LENGTH"),
+    "spaces": CLEAN.replace(",", " , "),
+    "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "index": "".join(f"{n},{x}\n" for n, x in zip(["", 7, 8, 9], CLEAN.splitlines(), strict=True)),
+    "joined files": CLEAN.replace("ash\n", "ash\nlength,leaf width,kind\n"),
+}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="t.csv"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize("label", ["kind", -1])
+@pytest.mark.parametrize("form", SAVED)
+def test_however_a_table_is_saved_it_reads_the_same(form, label, saved):
+    table = read_csv(saved(SAVED[form]), label)
+    assert (table.features.tolist(), table.labels.tolist()) == (FEATURES, [1, 0, 1])
+    assert table.class_names == ["ash", "oak"]
+
+
+@pytest.mark.parametrize("text", [HEADLESS, GERMAN.partition("\n")[2], "Trees\n" + HEADLESS])
+def test_without_a_header_no_row_is_lost(text, saved):
+    assert read_csv(saved(text), 2).features.tolist() == FEATURES
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "message"),
+    [
+        (
+            CLEAN.replace(",3,", ",,"),
+            "kind",
+            r"row 3, column 2 \('leaf width'\): the cell is empty",
+        ),
+        ("T\n\n" + CLEAN.replace("4,", "n/a,"), "kind", r"row 6, column 1 \('length'\).*'n/a'"),
+        (CLEAN.replace("1.5", "nan"), "kind", "row 2, column 1.*found 'nan'"),
+        (CLEAN.replace("1200", "1_2"), "kind", "row 2, column 2.*found '1_2'"),
+        (CLEAN.replace("1.5,1200", "?,?"), -1, r"row 2, column 1.*found '\?'"),
+        (HEADLESS.replace("1200,oak", "1200,"), -1, "row 1, column 3: the cell is empty"),
+        (CLEAN.replace("1.5", "1,5"), "kind", "row 2: expected 3 cells, found 4"),
+        (CLEAN.replace("ash", '"ash'), "kind", "row 3: .*quotes"),
+        (GERMAN.replace("4;", "4.5;").replace("1200", "1,2"), -1, "row 4.*decimal mark is ','"),
+        ("a;b\n1,234;x\n5;y\n", "b", "row 2, column 1.*decimals or thousands"),
+        ("a\n1,5\n2,25\n", None, "decimal comma"),
+        ("0,1,2\n4,5,6\n", None, "header as pandas writes"),
+        ("a,b\n1,0\n2,?\n3,1\n", "b", r"row 3, column 2.*class number, found '\?'"),
+        ("a,b\n1,0.5\n2,1\n", "b", "Set regression"),
+        ("a,b\n1,250000\n2,1\n", "b", "too large for a class number"),
+        (CLEAN, "species", r"no column 'species', only \['length'"),
+        (CLEAN.replace("length", "KIND"), "Kind", "2 columns named"),
+        (CLEAN, 3, "has 3 columns"),
+        (HEADLESS, "kind", "no header"),
+        ("a,b\n", "b", "no rows"),
+        ("", None, "no rows"),
+        (CLEAN.encode("utf-16"), "kind", "not UTF-8"),
+    ],
+)
+def test_a_fault_is_named_with_its_place(text, label, message, saved):
+    with pytest.raises(DataError, match=rf"t\.csv.*{message}"):
+        read_csv(saved(text), label)
+
+
+def test_options_settle_what_is_ambiguous(saved):
+    path = saved("a;b\n1,234;5\n")
+    assert [read_csv(path, decimal=mark).features[0, 0] for mark in ".,"] == [1234, 1.234]
+    path = saved("0,1,2\n4,5,6\n")
+    assert [len(read_csv(path, header=header)) for header in (True, False)] == [1, 2]
+    assert read_csv(saved("a\n1,5\n2,25\n"), delimiter=";").features.tolist() == [[1.5], [2.25]]
+    assert read_csv(saved("a,é\n1,ü".encode("cp1252")), "É", encoding="cp1252").class_names == ["ü"]
+
+
+def test_labels_are_classes_or_quantities(saved):
+    path = saved("id,a,n,sign,ok,cost\nu,1,2.0,-1,TRUE,0.5\nv,2,0,1,False,7\nw,3,2,-1,true,8\n")
+
+    def read(label, **options):
+        table = read_csv(path, label, features=["a"], **options)
+        return table.labels.tolist(), table.class_names
+
+    assert read("n") == ([2, 0, 2], ["0", "1", "2"])
+    assert read("n", class_names=[2, 0]) == ([0, 1, 0], ["2", "0"])
+    assert read("n", class_names="xyz") == ([2, 0, 2], ["x", "y", "z"])
+    assert read("sign") == ([0, 1, 0], ["-1", "1"])
+    assert read("ok") == ([1, 0, 1], ["false", "true"])
+    assert read("cost", regression=True) == ([[0.5], [7], [8]], None)
+    assert read(["cost", "ok"]) == ([[0.5, 1], [7, 0], [8, 1]], None)
+    assert read_csv(path, "n", ignore=["id", -1]).feature_names == ["a", "sign", "ok"]
+    with pytest.raises(DataError, match=r"row 3.*'v' is none of the classes"):
+        read("id", class_names=["u", "w"])
+
+
+def test_a_table_equals_pandas_trains_and_keeps_its_classes_apart(tmp_path):
+    iris = load_iris(as_frame=True)
+    frame = iris.data.assign(species=iris.target_names[iris.target])
+    frame.to_csv(tmp_path / "all.csv", sep=";", decimal=",")
+    frame[50:].to_csv(tmp_path / "some.csv", index=False)
+    table = read_csv(tmp_path / "all.csv", "Species")
+    np.testing.assert_equal((table.features, table.labels), (iris.data.values, iris.target.values))
+    training, held_out = NormalizerStandardize().fit(table)(table).split(0.2)
+    assert np.bincount(held_out.labels).tolist() == [10, 10, 10]
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=4, n_out=3)])
+    net.class_names = training.class_names
+    with pytest.raises(DataError, match="'versicolor' is number 1 for the model and 0 in the data"):
+        net.evaluate(read_csv(tmp_path / "some.csv", "species"))
+    some = read_csv(tmp_path / "some.csv", "species", class_names=net.class_names)
+    assert net.evaluate(some).accuracy == net.evaluate(iris.data[50:], iris.target[50:]).accuracy
+
+
+STEPS = "id,a,b,kind,tag\np,1,2,up,0\nq,7,8,down,1\np,3,4,up,2\np,5,6,up,1\n"
+PADDED = np.array([[[1, 2], [3, 4], [5, 6]], [[7, 8], [0, 0], [0, 0]]])
+MASK = [[1, 1, 1], [1, 0, 0]]
+
+
+def test_sequences_are_padded_and_masked(saved):
+    path = saved(STEPS)
+    whole = read_csv_sequences(path, "kind", sequence="ID", ignore="tag")
+    np.testing.assert_equal(whole.features, PADDED.transpose(0, 2, 1))
+    assert (whole.labels.tolist(), whole.features_mask.tolist()) == ([1, 0], MASK)
+    assert (whole.class_names, whole.labels_mask) == (["down", "up"], None)
+    options = {"sequence": "id", "features": ["a", "b"]}
+    steps = read_csv_sequences(path, "tag", per_step=True, format="NWC", **options)
+    np.testing.assert_equal(steps.features, PADDED)
+    assert (steps.labels.tolist(), steps.labels_mask.tolist()) == ([[0, 2, 1], [1, 0, 0]], MASK)
+    amounts = read_csv_sequences(path, ["tag"], per_step=True, **options)
+    assert amounts.labels.tolist() == [[[0, 2, 1]], [[1, 0, 0]]]
+    with pytest.raises(DataError, match=r"row 4, column 5.*changes within the sequence"):
+        read_csv_sequences(path, "tag", **options)
+    with pytest.raises(ConfigurationError, match="sequence="):
+        read_csv_sequences(path, "kind")
+
+
+def test_each_file_may_hold_a_sequence_with_its_columns_in_any_order(saved, tmp_path):
+    frame = pd.read_csv(saved(STEPS))
+    frame[frame.id == "p"][["a", "b", "kind"]].to_csv(tmp_path / "p.csv")
+    files = [tmp_path / "p.csv", saved("Kind;B;A\ndown;8;7\n", "q.csv")]
+    data = read_csv_sequences(files, "kind")
+    layers = [nn.LSTM(n_out=4), nn.GlobalPoolingLayer(), nn.OutputLayer(n_out=2)]
+    net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(2))
+    alone = [net.output(x.T[None]) for x in (PADDED[0], PADDED[1, :1])]
+    np.testing.assert_allclose(net.output(data), np.concatenate(alone), atol=1e-6)
+    assert data.labels.tolist() == [1, 0]
+    with pytest.raises(DataError, match=r"r\.csv has \['a'\]"):
+        read_csv_sequences([*files, saved("a,kind\n1,up\n", "r.csv")], "kind")

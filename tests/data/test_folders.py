@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_sample_image
+from support.digits import write_digit_folder
+
+from dl4py import ConfigurationError, DataError, nn
+from dl4py.data import ImageFolder, ImagePreprocessor
+from dl4py.data.dataset import Batches
+
+SMALL = ImagePreprocessor(height=6, width=9, scale=1 / 255, mean=(0.1, 0.2, 0.3), std=0.5)
+
+
+@pytest.fixture
+def root(tmp_path):
+    write_digit_folder(tmp_path, {"a": 0, "b": 1, "c": 2}, slice(7), side=12)
+    return tmp_path
+
+
+def network(classes=3):
+    layers = [nn.OutputLayer(n_out=classes)]
+    return nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(6, 9, 3), seed=1)
+
+
+def epoch(folder, seed=0, size=4, **options):
+    shares = Batches(folder, None, size).epoch(np.random.default_rng(seed), **options)
+    return [share.data.features for share in shares if share.data]
+
+
+def test_a_folder_trains_as_its_arrays_do_and_is_augmented_only_there(root):
+    folder, augmented = ImageFolder(root, SMALL), ImageFolder(root, SMALL, flip=True, crop=0.5)
+    x, options = SMALL(folder.paths), {"epochs": 2, "batch_size": 4, "progress": False}
+    expected = network().fit(x, folder.labels, **options).scores
+    assert network().fit(folder, **options).scores == pytest.approx(expected)
+    assert network().fit(augmented, **options).scores != pytest.approx(expected)
+    np.testing.assert_allclose(network().output(augmented), network().output(x), atol=1e-6)
+    assert network().evaluate(augmented).accuracy == network().evaluate(x, folder.labels).accuracy
+
+
+def test_augmentation_depends_on_the_seed_alone(root):
+    folder = ImageFolder(root, SMALL, flip=True, crop=0.3)
+    whole = epoch(folder)
+    np.testing.assert_equal(epoch(folder, skip=2, shard=(1, 2)), [x[2:] for x in whole[2:-1]])
+    assert not np.array_equal(epoch(folder, seed=1)[0], whole[0])
+
+
+def test_flips_mirror_some_pictures_left_to_right(root):
+    [plain], [flipped] = (epoch(ImageFolder(root, SMALL, flip=f), size=21) for f in (False, True))
+    kept, mirrored = ((flipped == x).all((1, 2, 3)) for x in (plain, plain[..., ::-1]))
+    assert (kept | mirrored).all()
+    assert 5 <= kept.sum() <= 16
+
+
+def test_crops_cover_the_share_that_was_asked_for(tmp_path):
+    across, down = np.meshgrid(np.linspace(0, 255, 300), np.linspace(0, 255, 200))
+    (tmp_path / "a").mkdir()
+    Image.fromarray(np.dstack([across, down, down]).astype("uint8")).save(tmp_path / "a/0.bmp")
+    folder = ImageFolder(
+        tmp_path, ImagePreprocessor(height=50, width=60), crop=0.4, class_names="a"
+    )
+    crops = np.concatenate([epoch(folder, seed)[0] for seed in range(40)])
+    areas = (
+        np.ptp(crops[:, 0], (1, 2)) / 255 * 60 / 59 * np.ptp(crops[:, 1], (1, 2)) / 255 * 50 / 49
+    )
+    assert 0.39 < areas.min() < 0.5
+    assert 0.9 < areas.max() < 1.01
+    assert crops[:, 0].min((1, 2)).max() > 50
+
+
+def test_a_large_jpeg_that_is_decoded_small_gives_nearly_the_same_crop(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for kind in "jpg", "bmp":
+        (tmp_path / kind / "a").mkdir(parents=True)
+    Image.fromarray(load_sample_image("china.jpg")).save(tmp_path / "jpg/a/0.jpg", exif=exif)
+    with Image.open(tmp_path / "jpg/a/0.jpg") as photo:
+        photo.rotate(-90, expand=True).save(tmp_path / "bmp/a/0.bmp")
+    preprocessor = ImagePreprocessor(height=30, width=24, crop_fraction=0.875)
+    small, full = (
+        epoch(ImageFolder(tmp_path / kind, preprocessor, crop=0.7, class_names="a"))[0]
+        for kind in ("jpg", "bmp")
+    )
+    assert 0 < np.abs(small - full).mean() < 1
+
+
+def test_a_broken_picture_is_named_and_skipped_batches_are_not_decoded(root):
+    folder = ImageFolder(root, SMALL)
+    folder.paths[2].write_bytes(b"")
+    with pytest.raises(DataError, match=r"a.2\.png is not a picture"):
+        network().fit(folder, progress=False)
+    assert len(list(Batches(folder, None, 4).epoch(skip=1))) == 5
+
+
+def test_what_does_not_fit_is_refused_before_training(root):
+    net = network(classes=2)
+    with pytest.raises(DataError, match="from 0 to 1, found 2"):
+        net.fit(ImageFolder(root, SMALL), batch_size=1, progress=False)
+    assert net.iteration_count == 0
+    assert ImageFolder(root, SMALL, class_names="cxab").labels[::7].tolist() == [2, 3, 0]
+    with pytest.raises(DataError, match="c is none of the 2 classes"):
+        ImageFolder(root, SMALL, class_names="ab")
+    with pytest.raises(ConfigurationError, match="ImagePreprocessor"):
+        ImageFolder(root, net.preprocessor)
