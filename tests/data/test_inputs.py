@@ -138,8 +138,8 @@ def test_a_large_array_is_cut_only_where_rows_are_independent():
     sd = dl4py.SameDiff()
     fed = sd.placeholder("x", (None, 2100), "float32")
     fed[:, 7].rename("rows")
-    (fed - fed.mean(0)).rename("centred")
-    fed.sum().rename("total")
+    (fed - sd.mean(fed, 0)).rename("centred")
+    sd.sum(fed).rename("total")
     sd.output(x[:1], "rows")
     tracemalloc.start()
     try:

@@ -100,7 +100,8 @@ class ImagePreprocessor:
             (np.divide, self.std, 1),
         ):
             if set(values) != {neutral}:
-                apply(lines, np.tile(np.float32(values), lines.shape[1] // len(values)), out=lines)
+                line = np.tile(np.array(values, "float32"), lines.shape[1] // len(values))
+                apply(lines, line, out=lines)
 
     def _enough_pixels(self, window: Window) -> int:
         side = max(self.width / window.width, self.height / window.height)

@@ -111,7 +111,7 @@ def read_csv_sequences(
             if label is not None:
                 ys.append(labels[rows] if per_step else _only_label(selection, labels, rows))
     mask = _padded([np.ones(len(x), "float32") for x in xs], format)
-    y = {} if not ys else _padded(ys, format) if per_step else np.stack(ys)
+    y: Any = {} if not ys else _padded(ys, format) if per_step else np.stack(ys)
     labels_mask = mask if ys and per_step else None
     x = _padded(xs, format)
     return Table(x, y, mask, labels_mask, **selections[0].names(), class_names=names)

@@ -151,7 +151,8 @@ def _class_scores(
 
 def _one_hot(name: str, labels: Array, classes: int, axis: int) -> Array:
     check_class_numbers(labels, classes, f"class numbers for {name!r}")
-    return np.moveaxis(labels[..., None] == np.arange(classes), -1, axis)
+    one_hot: Array = labels[..., None] == np.arange(classes)
+    return np.moveaxis(one_hot, -1, axis)
 
 
 def _named(arrays: Arrays, names: Sequence[str], kind: str) -> dict[str, Array]:
