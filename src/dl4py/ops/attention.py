@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import scipy
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -39,6 +40,9 @@ class Attention(Composite):
         return Type(same_dtype(q, k, v, bias), (batch, heads, q.shape[2], v.shape[3]))
 
     def run(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None) -> Tensor:
+        if bias is not None and any(x.requires_grad for x in (q, k, v, bias)):
+            # The fused backward pass loses a row's sum where a large penalty masks all of that row.
+            return torch._scaled_dot_product_attention_math(q, k, v, bias, scale=self.scale)[0]
         return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
 
     def decompose(self, q: Value, k: Value, v: Value, bias: Value | None) -> Value:

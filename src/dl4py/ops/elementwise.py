@@ -176,6 +176,13 @@ swish = unary("swish", F.silu, lambda x: x * scipy.special.expit(x))
 softplus = unary("softplus", F.softplus, lambda x: np.logaddexp(x, 0))
 softsign = unary("softsign", F.softsign, lambda x: x / (1 + np.abs(x)))
 relu6 = unary("relu6", F.relu6, lambda x: np.clip(x, 0, 6), (-4.0, 9.0))
+hard_swish = unary("hard_swish", F.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6, (-5.0, 5.0))
+erf_gelu = unary("erf_gelu", F.gelu, lambda x: x * scipy.special.ndtr(x))
+tanh_gelu = unary(
+    "tanh_gelu",
+    partial(F.gelu, approximate="tanh"),
+    lambda x: x * scipy.special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
+)
 mish = unary("mish", F.mish, lambda x: x * np.tanh(np.logaddexp(x, 0)))
 elu = unary("elu", F.elu, lambda x: np.where(x > 0, x, np.expm1(x)))
 selu = unary(

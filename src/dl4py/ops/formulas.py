@@ -1,6 +1,7 @@
 """DL4J's activation functions that have no kernel of their own, for layers and named ops alike."""
 
 import math
+from collections.abc import Callable
 
 from dl4py.graph import Value
 from dl4py.ops import elementwise
@@ -51,3 +52,11 @@ def rational_tanh(x: Value) -> Value:
     size = absolute(z)
     factor = 1 + size + 1.41645 * cube(size)
     return 1.7159 * z * factor / (1 + size * factor)
+
+
+SPELLED_OUT: dict[str, Callable[[Value], Value]] = {
+    "hard_swish": lambda x: x * clip(x / 6 + 0.5, 0, 1),
+    "erf_gelu": lambda x: 0.5 * x * (1 + elementwise.erf(x * math.sqrt(0.5))),
+    "tanh_gelu": lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube(x)))),
+}
+"""The functions that the planner makes one op of, for the formats that have no such op."""

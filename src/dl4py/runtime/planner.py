@@ -29,7 +29,7 @@ from dl4py.ops.passthrough import Watch, identity
 from dl4py.ops.record import Composite
 from dl4py.ops.requiring import After
 from dl4py.runtime.fusions import fuse
-from dl4py.runtime.rewrites import REWRITES
+from dl4py.runtime.rewrites import rewrites_of
 from dl4py.runtime.tensors import to_numpy, to_tensor
 
 _NEW = "~"  # starts the names of values that only a plan has
@@ -52,14 +52,16 @@ def plan(
     watched: Collection[str] = (),
     optimize: bool = True,
     keep_sources: bool = False,
+    exporting: bool = False,
 ) -> Function:
     """A function from the feeds to the results, with only the nodes that those need.
 
     Any value may be fed. Shapes are inferred again from the feeds', so a clash is raised here,
     before any arithmetic. Gradients can be taken for the `watched` values. Unless the plan is
     to be optimised, its values keep their names. With `keep_sources`, what is folded is `Folded`.
+    With that or `exporting`, the rewrites that only serve our kernels are left out.
     """
-    planned = _RewritingGraph(training, optimize, keep_sources)
+    planned = _RewritingGraph(training, optimize, keep_sources, exporting or keep_sources)
     copies: dict[Value | None, Value | None] = {None: None}
 
     def keep(original: Value, copy: Value) -> Value:
@@ -91,7 +93,7 @@ def plan(
 
 def expansion(macro: Macro, inputs: Sequence[Type | NDArray[Any] | None]) -> Function:
     """A macro's plan, for inputs of which the arrays are constants. It takes all but the absent."""
-    graph = _RewritingGraph(training=False, optimize=True)
+    graph = _RewritingGraph(training=False, optimize=True, keep_sources=False, exporting=True)
     parameters, operands = [], list[Operand]()
     for position, x in enumerate(inputs):
         if x is not None:
@@ -135,8 +137,9 @@ def _live_inputs(node: Node, training: bool) -> Sequence[Value | None]:
 class _RewritingGraph(Graph):
     """Simplifies each node as it is added, those that a rewrite adds included."""
 
-    def __init__(self, training: bool, optimize: bool, keep_sources: bool = False) -> None:
+    def __init__(self, training: bool, optimize: bool, keep_sources: bool, exporting: bool) -> None:
         super().__init__()
+        self._exporting = exporting
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
 
     def apply(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
@@ -160,7 +163,7 @@ class _RewritingGraph(Graph):
             return super().apply(op, *inputs)  # the data will tell
         if not self._optimize or not inputs:
             return super().apply(op, *inputs)
-        for rewrite in REWRITES:
+        for rewrite in rewrites_of(type(op), self._exporting):
             if replacement := rewrite(op, inputs):
                 return (replacement,)
         outputs = super().apply(op, *inputs)
@@ -185,6 +188,7 @@ class _RewritingGraph(Graph):
                 training=self._training,
                 optimize=self._optimize,
                 keep_sources=self._keep_sources,
+                exporting=self._exporting,
             )
 
         # A body that does not fit these operands may be one that they never enter.

@@ -11,7 +11,7 @@ from dl4py.formats.flatbuffers.lowering.layout import alike
 from dl4py.formats.flatbuffers.lowering.table import call, lowers, require
 from dl4py.graph import Constant, Value
 from dl4py.graph.types import clash
-from dl4py.ops import elementwise, reduction
+from dl4py.ops import elementwise, formulas, reduction
 from dl4py.ops.randomness import Random
 from dl4py.ops.shape import squeeze
 
@@ -88,6 +88,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
         not_equal="not_equals",
     ),
     "relu6": lambda x: ops.clip(x, 0, 6),  # ND4J's drops a NaN
+    **formulas.SPELLED_OUT,
     "asinh": _asinh,
     "softplus": _softplus,
     "log_sigmoid": lambda x: -_softplus(-x),

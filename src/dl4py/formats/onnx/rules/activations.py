@@ -1,6 +1,5 @@
 """The activation functions that have parameters."""
 
-import math
 from typing import Literal
 
 from dl4py import ops
@@ -8,7 +7,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import in_floats
 from dl4py.graph import Value
 from dl4py.ops import formulas
-from dl4py.ops.elementwise import erf, expm1
+from dl4py.ops.elementwise import expm1
 
 
 @rule("LeakyRelu")
@@ -60,12 +59,7 @@ def swish(x: Value, *, alpha: float = 1.0) -> Value:
 
 @rule("Gelu")
 def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    def compute(x: Value) -> Value:
-        if approximate == "none":
-            return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * formulas.cube(x))))
-
-    return in_floats(compute, x)
+    return in_floats(formulas.SPELLED_OUT["erf_gelu" if approximate == "none" else "tanh_gelu"], x)
 
 
 @rule("Shrink")

@@ -13,6 +13,7 @@ from dl4py.formats.onnx.writing.table import exports
 from dl4py.graph import Value
 from dl4py.ops import elementwise as ew
 from dl4py.ops.elementwise import Binary, Cast, Clip, Unary, Where, cast, where
+from dl4py.ops.formulas import SPELLED_OUT
 
 _SAME = "abs exp log sqrt tanh relu sigmoid softplus softsign elu selu erf sin cos tan asin acos"
 _SAME += " atan sinh cosh asinh acosh atanh add sub mul div"
@@ -143,6 +144,7 @@ def _shift(direction: str, x: Value, count: Value) -> Value:
 
 
 _COMPOSED: dict[str, Callable[..., Value]] = {
+    **SPELLED_OUT,
     "sign": lambda x: cast(ew.greater(x, 0), x.dtype) - cast(ew.less(x, 0), x.dtype),
     "rsqrt": lambda x: native("Reciprocal", ew.sqrt(x)),
     "swish": lambda x: x * ew.sigmoid(x),

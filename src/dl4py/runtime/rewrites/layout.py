@@ -1,37 +1,20 @@
-"""Rewrites that the planner tries on each node. They change the plan, never the model's graph.
+"""Drops the nodes that do nothing, and cancels those that only rearrange."""
 
-A rewrite sees an op and its already rewritten inputs, and returns values to use in place of the
-node's outputs, or None to leave it alone.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 
 from dl4py.graph import Constant, Graph, Node, Op, Value
-from dl4py.ops.convolution import Conv, DepthwiseConv
-from dl4py.ops.elementwise import Binary, Cast, Clip, Unary, swish
+from dl4py.ops.elementwise import Binary, Cast, Clip, Unary
 from dl4py.ops.indexing import Concat, Pad
-from dl4py.ops.normalization import BatchNorm
 from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape
 from dl4py.ops.reduction import Reduce
 from dl4py.ops.requiring import After
 from dl4py.ops.shape import Expand, Reshape, Transpose
-
-Inputs: TypeAlias = tuple[Value | None, ...]
-Rewrite: TypeAlias = Callable[[Op, Inputs], Value | None]
-
-REWRITES: list[Rewrite] = []
+from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
-def rewrite(rule: Rewrite) -> Rewrite:
-    REWRITES.append(rule)
-    return rule
-
-
-@rewrite
+@rewrite(Identity, LoosenShape, After, Transpose, EnsureShape, Reshape, Expand, for_export=True)
 def drop_identities(op: Op, inputs: Inputs) -> Value | None:
     match op, inputs:
         case Identity(), [x] if type(op) is Identity:
@@ -51,7 +34,7 @@ def drop_identities(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
-@rewrite
+@rewrite(Transpose, for_export=True)
 def merge_transposes(op: Op, inputs: Inputs) -> Value | None:
     match op, inputs:
         case Transpose(outer), [Value(producer=Node(Transpose(inner), [Value() as x]))]:
@@ -59,7 +42,7 @@ def merge_transposes(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
-@rewrite
+@rewrite(Transpose, for_export=True)
 def transpose_by_reshaping(op: Op, inputs: Inputs) -> Value | None:
     """After a reshape, moving only axes of size 1 is the same reshape with another shape."""
     match op, inputs:
@@ -71,7 +54,7 @@ def transpose_by_reshaping(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
-@rewrite
+@rewrite(Reshape, for_export=True)
 def merge_reshapes(op: Op, inputs: Inputs) -> Value | None:
     match op, inputs:
         case Reshape(), [Value(producer=Node(Reshape(), [Value() as x, _])) as between, shape]:
@@ -79,15 +62,25 @@ def merge_reshapes(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
-@rewrite
+@rewrite(Reshape)
+def reshape_without_transposing(op: Op, inputs: Inputs) -> Value | None:
+    """Before a reshape, moving only axes of size 1 does nothing."""
+    match inputs:
+        case [Value(producer=Node(Transpose(order), [Value() as x])), shape] if x.type.is_static:
+            moved = [axis for axis in order if x.shape[axis] != 1]
+            if moved == sorted(moved):
+                Graph.infer(op, inputs)  # so that an error speaks of the shape as it was written
+                return op(x, shape)
+    return None
+
+
+@rewrite(Unary, Binary, Cast, Clip, Pad, Concat, Reduce, for_export=True)
 def delay_transposes(op: Op, inputs: Inputs) -> Value | None:
     """Compute first and transpose afterwards.
 
     A channels-last graph has a transpose on each side of every spatial op. This carries the one
     after an op on to the one before the next, where they cancel.
     """
-    if not isinstance(op, Unary | Binary | Cast | Clip | Pad | Concat | Reduce):
-        return None
     operands = [x for x in inputs if x]
     orders = {x.producer.op.permutation for x in operands if isinstance(x.producer.op, Transpose)}
     if len(orders) != 1 or len(order := orders.pop()) < 4:
@@ -123,53 +116,3 @@ def _transposed_back(x: Value, order: tuple[int, ...]) -> Value:
         return Transpose(tuple(back))(x)
     sizes = (1,) * (len(order) - x.rank) + x.type.sizes
     return Reshape()(x, [sizes[axis] for axis in back]) if x.rank else x
-
-
-def _channel_vector(operand: Value, images: Value) -> Value | None:
-    """`operand` as a vector, if it has one element for each channel of `images`."""
-    if images.dtype not in ("float32", "float64") or len(images.type.dims or ()) not in (4, 5):
-        return None
-    shape = (1, channels := images.shape[1], *[1] * (images.rank - 2))
-    fits = operand.type.dims in (shape, shape[1:]) and operand.dtype == images.dtype
-    return Reshape()(operand, [channels]) if fits and isinstance(channels, int) else None
-
-
-@rewrite
-def shift_channels_in_the_same_pass(op: Op, inputs: Inputs) -> Value | None:
-    """TensorFlow has a node for a convolution's bias, and Keras two for a batch norm."""
-    match op, inputs:
-        case Binary("add"), [Value(producer=producer) as y, Value() as shift]:
-            match producer:
-                case Node((Conv() | DepthwiseConv()) as conv, [x, w, None]):
-                    return (bias := _channel_vector(shift, y)) and conv(x, w, bias)
-                case Node(Binary("mul"), [Value() as x, Value() as scale]):
-                    if (beta := _channel_vector(shift, x)) and (gamma := _channel_vector(scale, x)):
-                        zeros = np.zeros(beta.type.sizes, x.dtype)
-                        return BatchNorm(0.0)(x, gamma, beta, zeros, zeros + 1)
-    return None
-
-
-@rewrite
-def find_swish(op: Op, inputs: Inputs) -> Value | None:
-    """ONNX writes it as x·sigmoid(x), and TensorFlow as x·sigmoid(1·x)."""
-    match op, inputs:
-        case Binary("mul"), [Value() as x, Value(producer=Node(Unary("sigmoid"), [inner]))]:
-            match inner:
-                case Value(producer=Node(Binary("mul"), [Value(producer=Node(Constant(k))), y])):
-                    inner = y if not k.ndim and k == 1 else inner
-            return swish(x) if inner is x and x.type.is_float else None
-    return None
-
-
-@rewrite
-def pad_inside_convolution(op: Op, inputs: Inputs) -> Value | None:
-    """A convolution pads with zeros for free, where a Pad copies its whole input."""
-    match op, inputs:
-        case (Conv() | DepthwiseConv()) as conv, [
-            Value(producer=Node(Pad([(0, 0), (0, 0), *outer], 0), [Value() as x])),
-            *weights,
-        ] if conv.window.padding != "same":
-            pairs = zip(outer, conv.window.padding, strict=True)
-            padding = tuple((a + c, b + d) for (a, b), (c, d) in pairs)
-            return replace(conv, window=replace(conv.window, padding=padding))(x, *weights)
-    return None

@@ -1,0 +1,118 @@
+"""Layer norm that a file spells out, as the op."""
+
+from typing import NamedTuple
+
+from dl4py.graph import Node, Op, Value
+from dl4py.ops.elementwise import Binary
+from dl4py.ops.layer_norm import LayerNorm
+from dl4py.ops.passthrough import StopGradient
+from dl4py.ops.reduction import Reduce
+from dl4py.ops.shape import Transpose, move_axis
+from dl4py.runtime.rewrites.patterns import (
+    argument,
+    is_plain,
+    operands,
+    other_than,
+    vector_along,
+    with_number,
+)
+from dl4py.runtime.rewrites.table import Inputs, rewrite
+
+
+class _Along(NamedTuple):
+    """A tensor, and the axis that a statistic of it is taken along."""
+
+    x: Value
+    axis: int
+
+
+def _mean_of(mean: Value) -> _Along | None:
+    match mean.producer:
+        case Node(Reduce("mean", [axis], True), [Value() as x]) if is_plain(x):
+            return _Along(x, x.type.axis(axis))
+    return None
+
+
+def _centred_of(centred: Value, detached: bool = False) -> _Along | None:
+    """A variance's slope for the mean is 0, so there the mean may be `detached`."""
+    for x, mean in operands(centred.producer, "sub"):
+        match mean.producer:
+            case Node(StopGradient(), [Value() as inner]) if detached:
+                mean = inner
+        if (found := _mean_of(mean)) and found.x is x:
+            return found
+    return None
+
+
+def _square_root_of(square: Value) -> Value | None:
+    return other_than(square.producer, "pow", 2) or next(
+        (a for a, b in operands(square.producer, "mul") if a is b), None
+    )
+
+
+def _variance_of(variance: Value) -> _Along | None:
+    # Keras subtracts the square of what rounding leaves of the centred values' mean.
+    floored = other_than(variance.producer, "maximum", 0)
+    if floored and (difference := operands(floored.producer, "sub")):
+        [(variance, correction)] = difference
+        rest = (root := _square_root_of(correction)) and _mean_of(root)
+        squares = _mean_of(variance)
+        if not rest or not squares or rest != (_square_root_of(squares.x), squares.axis):
+            return None
+    if (squares := _mean_of(variance)) and (centred := _square_root_of(squares.x)):
+        found = _centred_of(centred, detached=True)
+        return found if found and found.axis == squares.axis else None
+    return None
+
+
+def _normalized(
+    of: _Along | None, spread: Value, root: str, gamma: Value | None = None
+) -> Value | None:
+    """The op, if `spread` is the `root` of eps plus the variance of the same values."""
+    shifted = (inner := argument(spread, root)) and with_number(inner.producer, "add")
+    if not of or not of.axis or not shifted or _variance_of(shifted[0]) != of:
+        return None
+    y = move_axis(LayerNorm(shifted[1])(move_axis(of.x, of.axis, -1), None, None), -1, of.axis)
+    return y * gamma if gamma else y
+
+
+def _scaled(of: _Along | None, scale: Value) -> Value | None:
+    """For a scale of 1/spread, or of gamma/spread."""
+    for spread, gamma in (scale, None), *operands(scale.producer, "mul"):
+        if y := _normalized(of, spread, "rsqrt", gamma):
+            return y
+    return None
+
+
+@rewrite(Binary)
+def find_layer_norm(op: Op, inputs: Inputs) -> Value | None:
+    node = Node(op, inputs, "")
+    for centred, spread in operands(node, "div"):
+        return _normalized(_centred_of(centred), spread, "sqrt")
+    for centred, scale in operands(node, "mul"):
+        if (of := _centred_of(centred)) and (y := _scaled(of, scale)):
+            return y
+    for product, offset in operands(node, "add"):  # TensorFlow's x·scale + (beta − mean·scale)
+        for beta, shift in operands(offset.producer, "sub"):
+            for mean, scale in operands(shift.producer, "mul"):
+                of = _mean_of(mean)
+                if of and (of.x, scale) in operands(product.producer, "mul"):
+                    return (y := _scaled(of, scale)) and y + beta
+    return None
+
+
+@rewrite(Binary)
+def scale_and_shift_inside_layer_norm(op: Op, inputs: Inputs) -> Value | None:
+    if op.label not in ("mul", "add"):
+        return None
+    for y, operand in operands(Node(op, inputs, ""), op.label):
+        norm, axis = y.producer, -1
+        match norm:
+            case Node(Transpose(order), [Value() as inner]):
+                norm, axis = inner.producer, order.index(len(order) - 1)
+        match norm:
+            case Node(LayerNorm(_, -1), [x, gamma, None]) if op.label == "add" or not gamma:
+                if vector := vector_along(operand, y, axis):
+                    z = norm.op(x, gamma, vector) if op.label == "add" else norm.op(x, vector, None)
+                    return z if norm is y.producer else y.producer.op(z)
+    return None

@@ -1,0 +1,34 @@
+"""The rewrites, by the classes of op that they look at."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from dl4py.graph import Op, Value
+
+Inputs: TypeAlias = tuple[Value | None, ...]
+Rewrite: TypeAlias = Callable[[Op, Inputs], Value | None]
+
+
+class _Entry(NamedTuple):
+    rule: Rewrite
+    classes: tuple[type[Op], ...]
+    for_export: bool
+
+
+_ENTRIES: list[_Entry] = []
+
+
+def rewrite(*classes: type[Op], for_export: bool = False) -> Callable[[Rewrite], Rewrite]:
+    """Files are written from plans too, but only the rules `for_export` apply to those."""
+
+    def enter(rule: Rewrite) -> Rewrite:
+        _ENTRIES.append(_Entry(rule, classes, for_export))
+        return rule
+
+    return enter
+
+
+@cache
+def rewrites_of(op: type, exporting: bool) -> list[Rewrite]:
+    return [x.rule for x in _ENTRIES if issubclass(op, x.classes) and x.for_export >= exporting]
