@@ -23,6 +23,7 @@ from dl4py.formats.onnx.writing.masks import MAX_MASKS, maskable_inputs, masked_
 from dl4py.formats.onnx.writing.preprocessing import check_writable, preprocessed
 from dl4py.formats.onnx.writing.rules.control import branch, length_of
 from dl4py.formats.onnx.writing.storing import store
+from dl4py.formats.onnx.writing.whole_numbers import as_declared, remarks_on_ids
 from dl4py.graph import Graph, Placeholder, Type, Value
 from dl4py.nn.assembly import mask_name
 from dl4py.nn.network import Network
@@ -72,8 +73,14 @@ def _of_graph(sd: SameDiff, keys: Sequence[Any], preprocessor: object) -> Export
 def _of_network(network: Network, keys: Sequence[str], preprocessor: object) -> Exported:
     outputs = {name: name for name in keys or network.outputs}
     preprocessors = dict.fromkeys(network.inputs if preprocessor else (), preprocessor)
-    export = Export(network._assembly.graph, network._variables, outputs, preprocessors)
-    if not (maskable := maskable_inputs(network, [*outputs])):
+    graph, dtype = network._assembly.graph, network._configuration.dtype
+    export = Export(graph, network._variables, outputs, preprocessors, dtype)
+    exported = _with_masks(network, export)
+    return exported._replace(remarks=[*exported.remarks, *remarks_on_ids(network)])
+
+
+def _with_masks(network: Network, export: "Export") -> Exported:
+    if not (maskable := maskable_inputs(network, [*export.outputs])):
         return export.run()
     try:
         if len(maskable) > MAX_MASKS:
@@ -92,6 +99,8 @@ class Export:
     """For each name in the file, that of the graph's value."""
     preprocessors: Mapping[str, object] = field(default_factory=dict)
     """By the name of the input."""
+    input_dtype: str | None = None
+    """The floats that all inputs arrive as, whatever they declare."""
 
     def run(
         self,
@@ -100,7 +109,8 @@ class Export:
     ) -> Exported:
         """`masked` gives the graph in which some of the `maskable` inputs have masks."""
         main = Lowering(self.variables)
-        types = {name: self.graph[name].type for name in self._needed_inputs(self.graph)}
+        needed = (self.graph[name] for name in self._needed_inputs(self.graph))
+        types = {x.name: Type(self.input_dtype or x.dtype, x.type.dims) for x in needed}
         masks = {
             mask_name(x): Type(masked([x])[mask_name(x)].dtype, (None, None))
             for x in maskable
@@ -132,12 +142,12 @@ class Export:
             producer_version=version("dl4py"),
         )
         defaults = {name: np.zeros((0, 0), type.dtype) for name, type in masks.items()}
-        borders = {name: self.graph[name].dtype for name in types}
-        borders |= {name: x.dtype for name, x in exact.items()}
+        borders = {name: x.dtype for name, x in exact.items()}
+        borders |= {name: type.dtype for name, type in types.items()}
         remarks = [
             f"it has {name!r} as float32, not as {dtype}"
             for name, dtype in borders.items()
-            if (inputs | found)[name].dtype != dtype
+            if (found | inputs)[name].dtype != dtype
         ]
         return Exported(model, encoder.arrays | defaults, [*encoder.remarks(), *remarks])
 
@@ -147,8 +157,12 @@ class Export:
     def _results(self, main: Lowering, graph: Graph, inputs: Mapping[str, Value]) -> list[Value]:
         types = {name: graph[name].type for name in self._needed_inputs(graph)}
         function = plan(graph, types, [*self.outputs.values()], training=False, keep_sources=True)
-        feeds = {name: inputs[name] for name in types}
-        feeds = {name: ops.cast(x, types[name].dtype) for name, x in feeds.items()}
+        feeds = {
+            name: as_declared(name, inputs[name], type.dtype)
+            if self.input_dtype and not type.is_float
+            else ops.cast(inputs[name], type.dtype)
+            for name, type in types.items()
+        }
         for name in filter(self.preprocessors.__contains__, types):
             with located(f"input {name!r}"):
                 mask = feeds.get(mask_name(name))
