@@ -8,6 +8,7 @@ from support.small_models import onnx_cnn, run_onnx
 
 import dl4py
 from dl4py import nn
+from dl4py.data import ImagePreprocessor, NormalizerStandardize
 
 pytestmark = pytest.mark.filterwarnings("default::dl4py.errors.PortabilityWarning")
 
@@ -62,3 +63,52 @@ def test_a_model_that_takes_no_seeded_numbers_asks_for_an_input(tmp_path):
     assert "--input" in dl4py_command("convert", source, tmp_path / "out.onnx", status=1).output
     np.save(tmp_path / "x.npy", np.arange(7))
     dl4py_command("convert", source, tmp_path / "out.onnx", "--input", tmp_path / "x.npy")
+
+
+def test_a_refusal_names_the_file_that_was_asked_for(tmp_path):
+    output = dl4py_command("convert", FIXTURES / "mlp.fb", tmp_path / "out.zip", status=1).output
+    assert f"cannot save {tmp_path / 'out.zip'}: a graph has no layers" in output
+
+
+@pytest.mark.parametrize(
+    "preprocessor",
+    [
+        ImagePreprocessor(height=4, width=5, scale=0.5, mean=(1, 2, 3), std=(3, 1, 2)),
+        NormalizerStandardize().fit(np.arange(120.0).reshape(2, 3, 4, 5)),
+    ],
+)
+def test_the_preprocessor_goes_into_onnx_or_is_said_to_be_missing(preprocessor, tmp_path):
+    layers = [nn.OutputLayer(n_out=2, activation="identity", loss="mse")]
+    net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(4, 5, 3))
+    net.preprocessor, out = preprocessor, tmp_path / "net.onnx"
+    dl4py.save(net, source := tmp_path / "net.zip")
+    assert "--preprocessing puts it in" in dl4py_command("convert", source, out).output
+    assert "warning" not in dl4py_command("convert", source, out, "--preprocessing").output
+    x = np.arange(120, dtype="float32").reshape(2, 3, 4, 5)
+    raw = x.transpose(0, 2, 3, 1) if isinstance(preprocessor, ImagePreprocessor) else x
+    [found] = run_onnx(out, {"input": x})
+    np.testing.assert_allclose(found, net.output(preprocessor(raw)), rtol=1e-4)
+
+
+def test_random_outputs_are_not_compared(tmp_path):
+    sd = dl4py.SameDiff()
+    x = sd.placeholder("x", (2, 3))
+    sd.set_outputs((x + sd.random.normal((2, 3))).rename("noisy"), sd.nn.tanh(x))
+    dl4py.save(sd, source := tmp_path / "in.fb")
+    printed = dl4py_command("convert", source, tmp_path / "out.onnx").stdout
+    assert re.search(r"largest difference .*\['noisy'\] are random", printed)
+
+
+def test_a_bfloat16_input_is_checked_as_float32(tmp_path):
+    sd = dl4py.SameDiff()
+    sd.nn.relu(sd.placeholder("x", (2, 3), "bfloat16"))
+    dl4py.save(sd, source := tmp_path / "in.fb")
+    assert "source is 0" in dl4py_command("convert", source, tmp_path / "out.onnx").stdout
+
+
+def test_a_link_stays_a_link(network, tmp_path):
+    (real := tmp_path / "real.onnx").write_text("earlier")
+    (link := tmp_path / "link.onnx").symlink_to(real)
+    dl4py_command("convert", tmp_path / "net.zip", link)
+    assert link.is_symlink()
+    assert dl4py.load(real).outputs == network.outputs

@@ -157,6 +157,9 @@ def convert(
     ] = None,
     eps: Annotated[float, Option(min=0, help="As a share of an output's largest value.")] = 1e-3,
     strict: Annotated[bool, Option("--strict", help="Refuse what DL4J could not open.")] = False,
+    preprocessing: Annotated[
+        bool, Option("--preprocessing", help="Start an .onnx graph with the model's normaliser.")
+    ] = False,
     device: Device = "cpu",
     debug: Debug = False,
 ) -> None:
@@ -164,7 +167,7 @@ def convert(
     with _reporting(debug):
         from dl4py.cli.convert import Options, run
 
-        run(model, out, Options(feeds, eps, strict), device)
+        run(model, out, Options(feeds, eps, strict, preprocessing), device)
 
 
 @app.command(name="debug")

@@ -131,7 +131,9 @@ def _write_for_dl4j(
         graph = model.to_samediff() if isinstance(model, Network) else model
         write = partial(flatbuffers.write, graph, outputs=outputs)
     elif not isinstance(model, Network):
-        raise UnsupportedError(f"cannot save {target}: a SameDiff needs a name that ends in .fb")
+        raise UnsupportedError(
+            f"cannot save {target}: a graph has no layers, so it needs a name that ends in .fb"
+        )
     elif outputs is not None and list(outputs) != model.outputs:
         raise UnsupportedError(
             "a .zip keeps the network's own outputs. Set others with TransferLearning"
