@@ -46,12 +46,14 @@ class GraphSketch(Chooser):
         kept = self.known_axis(x)
         vector = [size if axis == kept else 1 for axis, size in enumerate(x.shape)]
         block = [self.pick(1, size or 1) for size in x.shape]
-        shape = self.pick(None, vector, vector[kept:], block, [], [1, *vector][:5])
+        shape = self.pick(
+            None, vector, vector[kept:], block, [], [1, *vector] if len(vector) < 5 else []
+        )
         y = self.twin(x) if shape is None else self.weights(*shape)
         a, b = self.pick((x, y), (y, x))
         return self.pick(
             *(lambda: a + b, lambda: a * b, lambda: a - b, lambda: a / (b * b + 1)),
-            *(lambda: self.sd.maximum(a, b), lambda: self.sd.where(a > 0.1, a, b * 0.5)),
+            *(lambda: self.sd.maximum(a, b), lambda: self.sd.where(a + b > 0.1, a, b * 0.5)),
         )()
 
     def permutation(self, x):
