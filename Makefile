@@ -41,6 +41,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/load_memory.py
 	$(BIN)/python benchmarks/op_overhead.py
 	$(BIN)/python benchmarks/onnx_export.py
+	$(BIN)/python benchmarks/image_folder.py
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
