@@ -30,6 +30,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "index": "".join(f"{n},{x}\n" for n, x in zip(["", 7, 8, 9], CLEAN.splitlines(), strict=True)),
+    "total": CLEAN + "Total,1208.125,\n",
     "joined files": CLEAN.replace("ash\n", "ash\nlength,leaf width,kind\n"),
 }
 
@@ -80,6 +81,7 @@ def test_without_a_header_no_row_is_lost(text, saved):
         ("a,b\n1,250000\n2,1\n", "b", "too large for a class number"),
         (CLEAN, "species", r"no column 'species', only \['length'"),
         (CLEAN.replace("length", "KIND"), "Kind", "2 columns named"),
+        (CLEAN.replace("ash", "Oak."), "kind", "row 3.*'Oak.' and 'oak' seem to be one class"),
         (CLEAN, 3, "has 3 columns"),
         (HEADLESS, "kind", "no header"),
         ("a,b\n", "b", "no rows"),
@@ -99,6 +101,12 @@ def test_options_settle_what_is_ambiguous(saved):
     assert [len(read_csv(path, header=header)) for header in (True, False)] == [1, 2]
     assert read_csv(saved("a\n1,5\n2,25\n"), delimiter=";").features.tolist() == [[1.5], [2.25]]
     assert read_csv(saved("a,é\n1,ü".encode("cp1252")), "É", encoding="cp1252").class_names == ["ü"]
+
+
+def test_accents_match_however_they_are_coded_and_letters_keep_their_case(saved):
+    path = saved("x,y\n1,caf\u00e9\n2,cafe\u0301\n3,a\n4,A\n")
+    assert read_csv(path, "y").labels.tolist() == [2, 2, 1, 0]
+    assert read_csv(path, "y", class_names=["cafe\u0301", "a", "A"]).labels.tolist() == [0, 0, 1, 2]
 
 
 def test_labels_are_classes_or_quantities(saved):
@@ -130,6 +138,8 @@ def test_a_table_equals_pandas_trains_and_keeps_its_classes_apart(tmp_path):
     training, held_out = NormalizerStandardize().fit(table)(table).split(0.2)
     assert np.bincount(held_out.labels).tolist() == [10, 10, 10]
     net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=4, n_out=3)])
+    with pytest.raises(DataError, match="class_names of the model"):
+        net.fit(training, validation_data=read_csv(tmp_path / "some.csv", "species"))
     net.class_names = training.class_names
     with pytest.raises(DataError, match="'versicolor' is number 1 for the model and 0 in the data"):
         net.evaluate(read_csv(tmp_path / "some.csv", "species"))

@@ -1,6 +1,7 @@
 """From a sheet's text to numbers and classes."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -95,7 +96,7 @@ def classes(
     labels = [_label_texts(*column, is_listed=class_names is not None) for column in columns]
     found = set().union(*map(set, labels))
     names = _class_names(found, columns, labels) if class_names is None else list(class_names)
-    numbering = {name: number for number, name in enumerate(names)}
+    numbering = {_composed(name): number for number, name in enumerate(names)}
     if found.isdisjoint(numbering) and not all(map(looks_numeric, names)):
         numbering = {str(number): number for number in range(len(names))}
     numbered = []
@@ -109,6 +110,11 @@ def classes(
     return numbered, names
 
 
+def _composed(name: str) -> str:
+    """An accent may be part of its letter or follow it, as in names from macOS."""
+    return unicodedata.normalize("NFC", name)
+
+
 def _label_texts(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> Array:
     """One spelling for each class: 1, 1.0 and 1,00 are the same, as are TRUE and true."""
     cells = sheet.texts(position)
@@ -119,7 +125,7 @@ def _label_texts(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> 
     if is_number.all() and (values == np.floor(values)).all():
         return np.array([str(int(value)) for value in values], object)
     if is_listed or is_number.mean() <= 0.5:
-        return cells
+        return np.array([*map(_composed, cells)], object)
     row = np.flatnonzero(~is_number | (values != np.floor(values)))[0]
     advice = "Set regression, if it is a quantity" if is_number[row] else "Correct the cell"
     raise sheet.error(
@@ -129,11 +135,27 @@ def _label_texts(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> 
     )
 
 
+def _check_distinct(columns: Sequence[tuple[Sheet, int, str]], labels: Sequence[Array]) -> None:
+    """Oak beside oak is likelier a slip than a class. Single letters may well differ by case."""
+    spellings: dict[str, str] = {}
+    for (sheet, position, _), texts in zip(columns, labels, strict=True):
+        for text in dict.fromkeys(texts):
+            key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".\0").split())
+            if len(key) > 1 and (first := spellings.setdefault(key, text)) != text:
+                raise sheet.error(
+                    list(texts).index(text),
+                    position,
+                    f"{text!r} and {first!r} seem to be one class. Spell them alike, or list "
+                    "both in class_names",
+                )
+
+
 def _class_names(
     found: set[str], columns: Sequence[tuple[Sheet, int, str]], labels: Sequence[Array]
 ) -> list[str]:
     """Numbers from 0 stay what they are, so that a file which lacks a class is numbered alike."""
     if not all(name.removeprefix("-").isdecimal() for name in found):
+        _check_distinct(columns, labels)
         return sorted(found)
     names = sorted(found, key=int)
     if int(names[0]) < 0:

@@ -140,14 +140,19 @@ class Batches:
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
 
+    def check_numbering(self, class_names: Sequence[str] | None) -> None:
+        """A file that lacks a class numbers the others differently."""
+        known = {name: number for number, name in enumerate(class_names or ())}
+        for number, name in enumerate(self.class_names or ()):
+            if known.get(name, number) != number and self.class_names != class_names:
+                raise DataError(
+                    f"the class {name!r} is number {known[name]} for the model and {number} in "
+                    "the data. Read it with the class_names of the model or of its training data"
+                )
+
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
-        for number, name in enumerate(self.class_names or ()):
-            if class_names and name in class_names and class_names.index(name) != number:
-                raise DataError(
-                    f"the class {name!r} is number {class_names.index(name)} for the model and "
-                    f"{number} in the data. Read the data with class_names=model.class_names"
-                )
+        self.check_numbering(class_names)
         if self.whole:
             check(self.whole)
         elif isinstance(self._source, Examples) and (outline := self._source._outline()):

@@ -20,6 +20,7 @@ Column: TypeAlias = str | int
 
 _DELIMITERS = "\t;|,"  # in a tie, commas are likelier to be decimal marks
 _SAMPLED_ROWS = 200
+_TOTALS = "total", "totals", "grand total", "sum"
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
 
 
@@ -72,6 +73,8 @@ class Sheet:
         body = [row for row in rows[start:] if not top or row.cells != top.cells]
         if not body:
             raise DataError(f"{path} holds no rows of data")
+        if len(body) > 1 and [row for row in body if _is_total(row)] == body[-1:]:
+            body.pop()
         numbers = np.array([row.number for row in body])
         return Sheet(path, chosen, top and top.cells, _grid(path, body, top), numbers)
 
@@ -189,6 +192,10 @@ def _layout(
             "it. Say which with the option header"
         )
     return None, start
+
+
+def _is_total(row: _Row) -> bool:
+    return next(filter(None, row.cells)).casefold().rstrip(":") in _TOTALS
 
 
 def _check_not_one_column(path: Path, rows: Sequence[_Row]) -> None:

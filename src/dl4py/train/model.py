@@ -115,6 +115,8 @@ class Model(ABC):
         validation = (
             None if validation_data is None else self._batches(validation_data, None, batch_size)
         )
+        if validation:
+            validation.check_numbering(training.class_names)
         if last > first + 1 and not all(
             data.is_repeatable for data in (training, validation) if data
         ):
