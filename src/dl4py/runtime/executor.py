@@ -20,6 +20,7 @@ from dl4py.runtime.feeds import checked
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.planner import plan
 from dl4py.runtime.program import Program
+from dl4py.runtime.replica import REPLICA
 from dl4py.runtime.tensors import Variables, to_tensor
 
 CACHED_PLANS = 16
@@ -76,9 +77,14 @@ class Executor:
         updates = {name: new.name for name, new in pending.items()}
         losses = [loss] if isinstance(loss, str) else loss
         wanted = [*losses, *of, *outputs, *updates.values()]
+        replica = REPLICA.get()
         with torch.enable_grad():
+            seed = replica.seed(seed) if replica else seed
             results = self._run(feeds, wanted, of, training, seed, step)
-            total = functools.reduce(torch.add, (results[name].sum() for name in losses))
+            if replica:
+                total = replica.total([results[x] for x in losses], {x: results[x] for x in of})
+            else:
+                total = functools.reduce(torch.add, (results[name].sum() for name in losses))
         found: Sequence[Tensor | None] = [None] * len(of)
         if total.requires_grad:
             found = torch.autograd.grad(total, [results[name] for name in of], allow_unused=True)

@@ -1,5 +1,6 @@
 """The border between the caller's NumPy arrays and the engine's tensors."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ def find_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise ConfigurationError(f"expected the device 'cpu', 'cuda' or 'cuda:N', found {name!r}")
+    if name == "cuda" and os.getenv("WORLD_SIZE", "1") != "1" and "LOCAL_RANK" in os.environ:
+        return find_device(f"cuda:{os.environ['LOCAL_RANK']}")  # torchrun: one GPU for each process
     if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
         raise UnsupportedError(
             f"device {name!r} is not available: PyTorch {torch.__version__} sees {count} CUDA "
