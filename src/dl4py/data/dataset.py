@@ -137,6 +137,12 @@ class Batches:
         return -(-length // self._batch_size) if holds_examples else length
 
     @property
+    def cut(self) -> tuple[int, ...]:
+        """The number of batches and, where known, of examples; and what decides their sizes."""
+        sizes = (len(self._source), self._batch_size, self._even) if self._is_indexed else ()
+        return (self.count or 0, *map(int, sizes))
+
+    @property
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
 
