@@ -131,3 +131,13 @@ def test_gain_init_is_a_network_setting():
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(ConfigurationError, match=message):
         make()
+
+
+def test_the_cosine_schedule_is_half_a_hann_window_and_is_saved(tmp_path):
+    schedule = train.CosineSchedule(0.3, 7)
+    found = [schedule.value_at(iteration, 0) for iteration in range(10)]
+    np.testing.assert_allclose(found, [*0.3 * np.hanning(15)[7:], 0, 0], atol=1e-12)
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=2, n_out=3)], updater=train.Sgd(schedule))
+    with pytest.warns(dl4py.PortabilityWarning, match="CosineSchedule's initial value"):
+        dl4py.save(net, tmp_path / "m.zip")
+    assert dl4py.load(tmp_path / "m.zip").layers["0"].updater == train.Sgd(schedule)

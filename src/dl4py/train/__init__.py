@@ -5,6 +5,7 @@ from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
 from dl4py.train.regularization import WeightDecay
 from dl4py.train.schedules import (
+    CosineSchedule,
     CycleSchedule,
     ExponentialSchedule,
     FixedSchedule,
@@ -38,6 +39,7 @@ __all__ = [
     "AdaGrad",
     "AdaMax",
     "Adam",
+    "CosineSchedule",
     "CycleSchedule",
     "ExponentialSchedule",
     "FixedSchedule",

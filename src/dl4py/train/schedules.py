@@ -142,6 +142,21 @@ class PolySchedule(CountingSchedule):
 
 
 @dataclass(frozen=True)
+class CosineSchedule(CountingSchedule):
+    """initial_value · (1 + cos(π·i/max_iter)) / 2, and 0 from max_iter on. DL4J lacks it."""
+
+    initial_value: float
+    max_iter: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_positive("max_iter", self.max_iter)
+
+    def _value(self, i: int) -> float:
+        return self.initial_value * (1 + math.cos(math.pi * min(i / self.max_iter, 1))) / 2
+
+
+@dataclass(frozen=True)
 class SigmoidSchedule(CountingSchedule):
     """initial_value / (1 + exp(−gamma·(i − step_size))), which falls for a negative gamma."""
 

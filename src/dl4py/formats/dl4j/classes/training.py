@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.dl4j.codec import SHARED_FIELDS, Field, Json, Key, decode, encode, java, remark
+from dl4py.formats.dl4j.codec import (
+    OWN_PACKAGE,
+    SHARED_FIELDS,
+    Field,
+    Json,
+    Key,
+    decode,
+    encode,
+    java,
+    remark,
+)
 from dl4py.train import constraints, schedules, updaters
 from dl4py.train.schedules import FixedSchedule, Rate, Schedule
 
@@ -113,6 +123,12 @@ java(
     base_schedule=_RampBase("baseSchedule"),
     stand_in=_base_schedule,
     difference="DL4J predicts the same, but would train without the RampSchedule's warm-up",
+)
+java(
+    OWN_PACKAGE,
+    schedules.CosineSchedule,
+    stand_in=lambda cosine: FixedSchedule(cosine.initial_value),
+    difference="DL4J predicts the same, but would train at the CosineSchedule's initial value",
 )
 # With AdaBelief in its place, DL4J 1.0.0-M2.1 cannot even open a file that has updater state.
 java(
