@@ -1,17 +1,21 @@
 import json
+import pickle
 import signal
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.runs import BATCH_SIZE, KINDS, At, cnn, everything, pictures
+from support.small_models import onnx_cnn
 
 import dl4py
 from dl4py.listeners import CheckpointListener, OpListener
 from dl4py.train import Schedule
 
+TESTS = Path(__file__).parents[1]
 OPTIONS = {"batch_size": BATCH_SIZE, "progress": False}
 
 
@@ -45,33 +49,61 @@ def test_every_checkpoint_leads_to_the_same_bits(kind, tmp_path):
 
 
 KILLED = """
-import os, signal, sys
+import multiprocessing, os, signal, sys
 import dl4py
 from dl4py.listeners import CheckpointListener
 from support.runs import *
 
-make, data = KINDS[sys.argv[1]]
-listeners = [
-    CheckpointListener(sys.argv[2], every_n_iterations=5, keep_last=1),
-    At(7, lambda model: os.kill(os.getpid(), signal.SIGKILL)),
-]
-make().fit(data(), until_epoch=3, batch_size=BATCH_SIZE, listeners=listeners)
+def train(kind):
+    make, data = KINDS[kind]
+    listeners = [
+        CheckpointListener(f"{sys.argv[1]}/{kind}", every_n_iterations=5, keep_last=1),
+        At(7, lambda model: os.kill(os.getpid(), signal.SIGKILL)),
+    ]
+    make().fit(data(), until_epoch=3, batch_size=BATCH_SIZE, listeners=listeners)
+
+for kind in KINDS:
+    process = multiprocessing.get_context("fork").Process(target=train, args=[kind])
+    process.start()
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
 """
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("kind", ["network", "truncated"])
-def test_a_killed_run_resumes_to_the_same_bits(kind, tmp_path):
-    run = subprocess.run(
-        [sys.executable, "-c", KILLED, kind, tmp_path], cwd=Path(__file__).parents[1]
-    )
-    assert run.returncode == -signal.SIGKILL
-    make, data = KINDS[kind]
-    whole, resumed = make(), dl4py.load(CheckpointListener(tmp_path).last_checkpoint)
-    assert resumed.iteration_count == 5
-    for model in whole, resumed:
-        model.fit(data(), until_epoch=3, **OPTIONS)
-    assert everything(resumed) == everything(whole)
+def test_a_killed_run_resumes_to_the_same_bits(tmp_path):
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=TESTS, check=True)
+    for kind, (make, data) in KINDS.items():
+        whole, resumed = make(), dl4py.load(CheckpointListener(tmp_path / kind).last_checkpoint)
+        assert resumed.iteration_count == 5
+        for model in whole, resumed:
+            model.fit(data(), until_epoch=3, **OPTIONS)
+        assert everything(resumed) == everything(whole)
+
+
+WORKER = """
+import pickle, sys
+jobs = pickle.load(sys.stdin.buffer)
+pickle.dump([predict(x) for predict, x in jobs], sys.stdout.buffer)
+"""
+
+
+@pytest.mark.sweep
+def test_a_trained_model_predicts_in_another_process(tmp_path):
+    """As Ray and Spark send it: by pickle, to a process that has none of our modules."""
+    models = [(make(), data()) for make, data in KINDS.values()]
+    for model, data in models:
+        model.fit(data, **OPTIONS)
+    models.append((dl4py.load(onnx_cnn(tmp_path / "m.onnx", None)), None))
+    jobs = [(model.output, data.features if data else trial(model)) for model, data in models]
+    expected = [predict(x) for predict, x in jobs]
+    command = [sys.executable, "-c", WORKER]
+    run = subprocess.run(command, input=pickle.dumps(jobs), stdout=subprocess.PIPE, check=True)
+    np.testing.assert_equal(pickle.loads(run.stdout), expected)
+
+
+def trial(graph):
+    return np.random.default_rng(0).random([3, *graph[graph.inputs[0]].shape[1:]])
 
 
 class _PressingSchedule(Schedule):
@@ -145,6 +177,7 @@ def test_a_stopped_epoch_goes_on_only_with_data_cut_alike():
 
     data = pictures()
     assert len(stopped(data).fit(data, **OPTIONS).scores) == 3
+    assert len(stopped(data).fit(data, batch_size=7, progress=False).scores) == 4
     assert len(stopped(data).fit(data[:20], **OPTIONS).scores) == 4
     batches = [data[:5], data[5:9], data[9:]]
     assert len(stopped(batches).fit(batches, **OPTIONS).scores) == 2

@@ -23,6 +23,7 @@ from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, z
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
 from dl4py.samediff.model import SameDiff
+from dl4py.train.team import is_leader
 
 _READABLE = "a DL4J .zip, a SameDiff .fb, or a Keras, ONNX or TensorFlow file"
 _ONNX_START = b"\x08"  # the tag of the first field
@@ -102,10 +103,13 @@ def save(
     Nothing is lost: parts that DL4J has no class or op for go under dl4py's own names, with
     a PortabilityWarning. With `strict`, a file that DL4J could not open is refused instead.
     ONNX is for inference; with `preprocessing`, its graph starts with the model's preprocessor.
-    An earlier file stays whole until the new one is.
+    An earlier file stays whole until the new one is. Of processes that trained the model
+    together, only rank 0 writes.
     """
     if not isinstance(model, Network | SameDiff):
         raise ConfigurationError(f"save takes a model and then a path, found {model!r} first")
+    if model._is_replicated and not is_leader():
+        return
     target = checked_target(path)
     if target.suffix.lower() == ".onnx":
         writer = importlib.import_module("dl4py.formats.onnx.writing.writer")  # slow to import

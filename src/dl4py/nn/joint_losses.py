@@ -17,6 +17,8 @@ class LossFMeasure(Loss):
 
     beta: float = 1.0
 
+    _joins_examples = True
+
     def __post_init__(self) -> None:
         if self.beta <= 0:
             raise ConfigurationError(f"expected beta > 0, found {self.beta}")

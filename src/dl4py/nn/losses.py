@@ -19,6 +19,9 @@ _EPS = 1e-5  # ND4J's floor under logarithms and norms
 class Loss:
     """Subclasses are frozen dataclasses. All values have the outputs along axis 1."""
 
+    _joins_examples = False
+    """Its total is no sum of what each example would give alone."""
+
     def labels_type(self, output: InputType) -> InputType:
         """Most losses take labels that are shaped like the output."""
         return output

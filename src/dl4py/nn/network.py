@@ -1,13 +1,13 @@
 """A network: a configuration, its parameters by name, and the graphs built from the two."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet
+from dl4py.data.dataset import Arrays, Data, DataSet, Share
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.nn import flat, recurrence
@@ -27,6 +27,7 @@ from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
 from dl4py.train.model import Model
 from dl4py.train.schedules import Rate, current
+from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Sgd
 
@@ -292,6 +293,15 @@ class Network(Model):
             yield from recurrence.truncated_bptt(self._runner, call, length, self._bookmark.carried)
         else:
             yield self._runner.gradients(call, SCORE)
+
+    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
+        for name, objective in self._assembly.objectives.items():
+            if objective.loss._joins_examples:
+                raise UnsupportedError(
+                    f"the loss of {name!r} looks at a batch as a whole, so several processes "
+                    "cannot compute it. Train in one process"
+                )
+        return self._runner.part_of_score
 
     def _assess(self, batch: DataSet) -> Assessment:
         call = self._runner.labelled(batch)

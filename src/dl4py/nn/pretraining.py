@@ -1,10 +1,11 @@
 """Unsupervised training of one layer, as a model of its own for the one training loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dl4py.data import DataSet
 from dl4py.data.arrays import is_arrays
+from dl4py.data.dataset import Share
 from dl4py.data.examples import Examples
 from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
@@ -12,6 +13,7 @@ from dl4py.nn.runner import Runner
 from dl4py.runtime import Gradients, Variables, to_numpy
 from dl4py.train.assessing import Assessment
 from dl4py.train.model import Model
+from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer
 
 
@@ -53,6 +55,9 @@ class Pretraining(Model):
         inputs = {name: to_numpy(x) for name, x in self._runner.run(call, sources).items()}
         call = call._replace(feeds={**call.feeds, **inputs})
         yield self._runner.gradients(call, self._layer + PRETRAIN_SCORE, update_state=False)
+
+    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
+        return self._runner.part_of_score
 
     def _assess(self, batch: DataSet) -> Assessment:
         call = self._runner.unlabelled(batch.features, batch.features_mask)

@@ -59,7 +59,7 @@ def truncated_bptt(
         masks = {name: piece(name, x, start) for name, x in whole.masks.items()}
         found = runner.gradients(Call(feeds | state, masks, True), SCORE, _carried(assembly))
         state = _next_state(found.outputs)
-        following = {**state, _NEXT_STEP: start + length} if start + length < steps else {}
+        following = state | {_NEXT_STEP: np.array(end)} if (end := start + length) < steps else {}
         yield found._replace(outputs={k: to_tensor(x, "float64") for k, x in following.items()})
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dl4py.data.dataset import Arrays, DataSet, by_name
+from dl4py.data.dataset import Arrays, DataSet, Share, by_name
 from dl4py.errors import ConfigurationError, DataError, located
 from dl4py.nn.assembly import BATCH_SIZE, Assembly, labels_name, mask_name
 from dl4py.nn.dropout import CLOCK
@@ -83,6 +83,10 @@ class Runner:
                 "nothing is left to train: every parameter is frozen or does not reach a loss"
             )
         return found
+
+    def part_of_score(self, share: Share) -> list[float]:
+        is_mean = self.assembly.configuration.mini_batch
+        return [len(share.data or ()) / share.total if is_mean else 1.0]
 
     def _labels(self, data: DataSet) -> dict[str, Array]:
         if not (objectives := self.assembly.objectives):

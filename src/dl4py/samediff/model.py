@@ -17,6 +17,7 @@ from dl4py.runtime import Executor, Gradients, OpListener, Variables, observed_b
 from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import Feeder, classified_by, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
+from dl4py.samediff.joined_loss import JoinedLosses
 from dl4py.samediff.namespaces.base_arithmetic import BaseArithmetic
 from dl4py.samediff.namespaces.base_indexing import BaseIndexing
 from dl4py.samediff.namespaces.base_reductions import BaseReductions
@@ -36,6 +37,7 @@ from dl4py.train.assessing import Assessment
 from dl4py.train.config import TrainingConfig
 from dl4py.train.model import Model
 from dl4py.train.schedules import Rate, current
+from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Updater
 
@@ -294,6 +296,15 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         if not found.gradients:
             raise ConfigurationError("nothing is left to train: no variable reaches a loss")
         yield found
+
+    def _loss_weights(self, team: Team) -> JoinedLosses:
+        feeder, executor = self._feeder, self._executor
+        return JoinedLosses(
+            self._graph,
+            self._losses,
+            lambda batch, names, step: executor.run(feeder.feeds(batch), names, step=step),
+            team,
+        )
 
     def _assess(self, batch: DataSet) -> Assessment:
         if not self._config and len(self.outputs) == 1 and batch.labels is not None:

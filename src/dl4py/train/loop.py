@@ -28,13 +28,15 @@ class Loop:
         validation: Batches | None,
         class_weights: Sequence[float] | None,
         listeners: list[Any],
+        last_epoch: int,
     ) -> None:
         self._model, self._training, self._validation = model, training, validation
-        self._class_weights = class_weights
+        self._class_weights, self._last_epoch = class_weights, last_epoch
+        self._seed, self._shard = model._seed, (0, 1)
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
 
-    def run(self, last_epoch: int) -> History:
+    def run(self) -> History:
         model, interrupts = self._model, self._interrupts
         # An object of another class needs only the calls for epochs and iterations.
         attentive = [x for x in self._listeners if isinstance(x, TrainingListener)]
@@ -43,8 +45,9 @@ class Loop:
             try:
                 for listener in attentive:
                     listener.on_fit_start(model)
-                while not self._halts() and model.epoch_count < last_epoch and self._train_epoch():
-                    self._end_epoch()
+                while not self._halts() and model.epoch_count < self._last_epoch:
+                    if self._train_epoch():
+                        self._end_epoch()
             except KeyboardInterrupt:
                 interrupts.patience = 1
                 for listener in attentive:
@@ -62,12 +65,13 @@ class Loop:
         return self._history
 
     def _begin(self) -> None:
-        model, training = self._model, self._training
-        bookmark, model._is_stopping = model._bookmark, False
-        cut = (training.count or 0, len(whole) if (whole := training.whole) else 0)
+        model, cut = self._model, self._training.cut
+        bookmark, model._is_stopping, model._is_replicated = model._bookmark, False, False
         if bookmark.cut != cut:
             bookmark.rewind()
-        bookmark.cut = cut
+        if bookmark.processes > 1:
+            bookmark.carried = {}  # it is one process's, so that batch starts again
+        bookmark.cut, bookmark.processes = cut, 1
 
     def _train_epoch(self) -> bool:
         """Whether it reached the end."""
@@ -115,8 +119,8 @@ class Loop:
 
     def _shares(self) -> Iterator[Share]:
         model = self._model
-        shuffler = np.random.default_rng([model._seed, model.epoch_count])
-        return self._training.epoch(shuffler, skip=model._bookmark.batches)
+        shuffler = np.random.default_rng([self._seed, model.epoch_count])
+        return self._training.epoch(shuffler, skip=model._bookmark.batches, shard=self._shard)
 
     def _steps(self, share: Share) -> Iterator[Gradients]:
         assert share.data is not None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
-from dl4py.data.dataset import Arrays, Batches, Data, DataSet
+from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
@@ -15,6 +15,8 @@ from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
 from dl4py.train.progress import ProgressBar
+from dl4py.train.team import Team, alone, is_in_team, is_leader
+from dl4py.train.team_loop import TeamLoop
 from dl4py.train.trainer import Trainer
 
 Listener: TypeAlias = TrainingListener | OpListener
@@ -22,6 +24,9 @@ Listener: TypeAlias = TrainingListener | OpListener
 
 class Model(ABC):
     """A front end says how a batch becomes gradients. Fitting and evaluating are shared."""
+
+    _is_replicated = False
+    """Other processes have trained the same model."""
 
     def __init__(self, trainer: Trainer, seed: int) -> None:
         self._trainer = trainer
@@ -79,6 +84,10 @@ class Model(ABC):
         """
 
     @abstractmethod
+    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
+        """What a process multiplies its losses by, so that all add up to the whole batch's."""
+
+    @abstractmethod
     def _assess(self, batch: DataSet) -> Assessment: ...
 
     def fit(
@@ -93,15 +102,19 @@ class Model(ABC):
         listeners: Iterable[Listener] = (),
         class_weights: Sequence[float] | None = None,
         progress: bool = True,
+        distributed: bool = True,
     ) -> History:
         """Train on arrays or a DataSet, shuffled; or on an iterable of batches, in its order.
 
         Labels are one-hot or class numbers. A batch is (x, y) or a DataSet. Several inputs or
         outputs go in a dict by name.
 
-        If an epoch was broken off, and the data has as many examples and batches as then, the rest
+        If an epoch was broken off, and the data is cut into batches as it was then, the rest
         of it is the first of `epochs`. `until_epoch`, in place of those, trains until
         `epoch_count` has that value, which suits a script that resumes from a checkpoint.
+
+        Under `torchrun`, give every process all the data. They share each batch between them,
+        unless `distributed` is False.
         """
         if epochs < 1:
             raise ConfigurationError(f"epochs must be at least 1, found {epochs}")
@@ -126,10 +139,13 @@ class Model(ABC):
             x for x in everyone if isinstance(x, TrainingListener) or not isinstance(x, OpListener)
         ]
         with observed_by(everyone), ExitStack() as stack:
-            if progress:
+            if not distributed:
+                stack.enter_context(alone())
+            if progress and is_leader():
                 bar = ProgressBar(0 if until_epoch else first, last, training.count)
                 watchers.insert(0, stack.enter_context(bar))
-            return Loop(self, training, validation, class_weights, watchers).run(last)
+            loop = TeamLoop if is_in_team() else Loop
+            return loop(self, training, validation, class_weights, watchers, last).run()
 
     def stop_training(self) -> None:
         """Have `fit` return after the current step. It is for listeners, and for other threads."""

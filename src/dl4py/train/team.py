@@ -1,16 +1,114 @@
-"""The processes that train one model together, under `torchrun`."""
+"""The processes that train one model together, through torch.distributed."""
 
+import atexit
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.distributed.rendezvous import rendezvous
+
+from dl4py.errors import Dl4pyError
+
+T = TypeVar("T")
+_IS_ALONE = ContextVar("is_alone", default=False)
 
 
 def is_leader() -> bool:
     """Whether this process is the one that prints and saves: rank 0, or the only one."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank() == 0
-    return not _is_launched() or os.environ["RANK"] == "0"
+    if not is_in_team():
+        return True
+    return dist.get_rank() == 0 if _has_group() else os.environ["RANK"] == "0"
+
+
+def is_in_team() -> bool:
+    return not _IS_ALONE.get() and (dist.get_world_size() > 1 if _has_group() else _is_launched())
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Inside, this process acts as if there were no others."""
+    token = _IS_ALONE.set(True)
+    try:
+        yield
+    finally:
+        _IS_ALONE.reset(token)
+
+
+def _has_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def _is_launched() -> bool:
-    return os.environ.get("WORLD_SIZE", "1") != "1" and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+    return (
+        "MASTER_ADDR" in os.environ and os.getenv("WORLD_SIZE", "1") != "1" and "RANK" in os.environ
+    )
+
+
+class Team:
+    """The caller's process group or, if there is none, the one that `torchrun` describes.
+
+    Every process must make the same calls in the same order.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
+        if not _has_group():
+            _join("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+
+    def gather(self, mine: T) -> list[T]:
+        """Everyone's, by rank."""
+        gathered: list[Any] = [None] * self.size
+        with self._in_contact():
+            dist.all_gather_object(gathered, mine)
+        return gathered
+
+    def any(self, *flags: bool) -> list[bool]:
+        counts = torch.tensor(flags, dtype=torch.int32, device=self.device)
+        self.wait(self.start_sum(counts))
+        return [count > 0 for count in counts.tolist()]
+
+    def start_sum(self, x: Tensor) -> Any:
+        """After a `wait` for the result, `x` holds the sum of everyone's."""
+        return dist.all_reduce(x, async_op=True)
+
+    def wait(self, work: Any) -> None:
+        with self._in_contact():
+            work.wait()
+
+    def copy_from_leader(self, x: Tensor) -> None:
+        flat = x.contiguous().view(-1)
+        with self._in_contact():
+            dist.broadcast(flat.view(torch.uint8), 0)  # gloo lacks some element types
+        x.copy_(flat.view(x.shape))
+
+    @contextmanager
+    def _in_contact(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            raise Dl4pyError(
+                f"rank {self.rank} of {self.size} lost contact with another process, which has "
+                "probably ended. Start the job again from its last checkpoint"
+            ) from error
+
+
+def _join(backend: str) -> None:
+    # A restarted job has the same store, where the dead processes' addresses still stand.
+    store, rank, size = next(rendezvous("env://"))
+    attempt = os.getenv("TORCHELASTIC_RESTART_COUNT", "0")
+    store = dist.PrefixStore(f"dl4py/{attempt}", store)  # type: ignore[attr-defined]
+    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    atexit.register(_leave)
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()

@@ -46,6 +46,8 @@ class _CenterLoss(Loss):
     features: Value
     centers: Value
 
+    _joins_examples = True
+
     def total(
         self, labels: Value, logits: Value, activation: ActivationLike, mask: Value | None
     ) -> Value:
@@ -103,6 +105,8 @@ class _OneClassLoss(Loss):
     w: Value
     v: Value
     r: Value
+
+    _joins_examples = True
 
     def total(
         self, labels: Value, logits: Value, activation: ActivationLike, mask: Value | None

@@ -20,6 +20,10 @@ class _MaskedByFeatures(Loss):
     loss: Loss
     features_mask: Value
 
+    @property
+    def _joins_examples(self) -> bool:  # type: ignore[override]
+        return self.loss._joins_examples
+
     def labels_type(self, output: InputType) -> InputType:
         return self.loss.labels_type(output)
 

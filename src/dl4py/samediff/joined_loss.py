@@ -1,0 +1,117 @@
+"""How a graph's losses on the parts of a batch make up its losses on the whole.
+
+A graph's loss is its own: a sum, a mean over examples, or a mean over what a mask lets through.
+The ops show what a mean would divide by, and a trial on the first batch shows whether it is one.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dl4py.data.dataset import DataSet, Share
+from dl4py.errors import UnsupportedError
+from dl4py.graph import Graph, Value
+from dl4py.samediff.batches import placeholders_of
+from dl4py.train.team import Team
+
+Run: TypeAlias = Callable[[DataSet, Sequence[str], int], dict[str, Tensor]]
+"""The named values for a batch in inference mode, with the random numbers of a step."""
+Kind: TypeAlias = Literal["sum", "mean", "neither"]
+
+_DIVISIONS = "div", "divide", "realdiv", "divide_no_nan", "divnonan"
+_TOLERANCE = 1e-4
+
+
+class JoinedLosses:
+    def __init__(self, graph: Graph, losses: Sequence[str], run: Run, team: Team) -> None:
+        self._losses = [_Loss(graph[name], run) for name in losses]
+        self._team = team
+
+    def __call__(self, share: Share) -> list[float]:
+        """What this process must multiply each loss by."""
+        rows = share.data
+        mine = [(x.kind(rows), x.divisor(rows)) if rows else (None, 0.0) for x in self._losses]
+        weights = []
+        for loss, parts in zip(
+            self._losses, zip(*self._team.gather(mine), strict=True), strict=True
+        ):
+            kinds, divisors = zip(*parts, strict=True)
+            if "neither" in kinds or {"sum", "mean"} <= set(kinds):
+                raise UnsupportedError(
+                    f"the loss {loss.name!r} is neither a sum nor a mean over examples, so several "
+                    "processes cannot compute it. Give each of its terms to set_loss_variables, "
+                    "or train in one process"
+                )
+            if "sum" in kinds:
+                weights.append(1.0)
+            elif sum(divisors):
+                weights.append(divisors[self._team.rank] / sum(divisors))
+            else:
+                weights.append(len(rows or ()) / share.total)
+        return weights
+
+
+class _Loss:
+    def __init__(self, value: Value, run: Run) -> None:
+        self.name, self._run = value.name, run
+        self._counted, self._reduction = _counted(value) or ("", None)
+        self._kind: Kind | None = None
+
+    def divisor(self, batch: DataSet) -> float:
+        if not self._counted:
+            return len(batch)
+        x = self._run(batch, [self._counted], 0)[self._counted]
+        if not self._reduction:
+            return float(x)
+        weights = x != 0 if self._reduction == "mean_by_nonzero_weight_count" else x
+        return len(batch) * float(weights.double().mean())
+
+    def kind(self, batch: DataSet) -> Kind | None:
+        """None while the batches have not told."""
+        self._kind = self._kind or self._tried(batch)
+        return self._kind
+
+    def _tried(self, batch: DataSet) -> Kind | None:
+        rows = np.arange(len(batch))
+        some = rows[: -(-len(rows) // 2)]
+        parts = batch, batch[some]
+        a, b, joined = map(self._value, (*parts, batch[np.concatenate([rows, some])]))
+        m, n = map(self.divisor, parts)
+        if not (m and n and math.isfinite(a + b + joined)):
+            return None
+        errors: dict[Kind, float] = {
+            "sum": abs(a + b - joined),
+            "mean": abs((a * m + b * n) / (m + n) - joined),
+        }
+        bound = self._precision * max(abs(a), abs(b), abs(joined))
+        if max(errors.values()) <= bound:
+            return None
+        is_random = self._value(batch, step=1) != a
+        return (
+            min(errors, key=errors.__getitem__)
+            if is_random or min(errors.values()) <= bound
+            else "neither"
+        )
+
+    def _value(self, batch: DataSet, step: int = 0) -> float:
+        loss = self._run(batch, [self.name], step)[self.name]
+        self._precision = max(_TOLERANCE, 4 * torch.finfo(loss.dtype).eps)
+        return float(loss.sum())
+
+
+def _counted(loss: Value) -> tuple[str, str | None] | None:
+    """The weights of a loss op with its reduction, or a number that the loss is divided by."""
+    node = loss.producer
+    reduction = node.op.arguments.get("reduction")
+    if reduction in ("mean_by_weight", "mean_by_nonzero_weight_count") and node.inputs[1]:
+        return node.inputs[1].name, reduction
+    fed = [x for x in node.inputs if x and placeholders_of(loss.graph, [x.name])]
+    if any(x.type.dims not in ((), None) for x in fed):
+        return None
+    if node.op.label.lower() in _DIVISIONS and node.inputs[1] in fed:
+        return fed[-1].name, None
+    return next(filter(None, map(_counted, fed)), None)

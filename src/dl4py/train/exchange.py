@@ -1,0 +1,138 @@
+"""Adds up the processes' gradients, bucket by bucket, while the backward pass still runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dl4py.runtime import Gradients
+from dl4py.runtime.replica import REPLICA
+from dl4py.train.team import Team
+from dl4py.train.trainer import Trainer
+
+# Small enough that a model of a few million parameters fills several.
+_BUCKET_BYTES = 4 << 20
+
+
+class _Bucket:
+    def __init__(self, variables: Mapping[str, Tensor]) -> None:
+        sizes, first = [x.numel() for x in variables.values()], next(iter(variables.values()))
+        self.flat = first.new_empty(sum(sizes), dtype=_wide(first))
+        pieces = zip(variables.items(), torch.split(self.flat, sizes), strict=True)
+        self.views = {name: piece.view(x.shape) for (name, x), piece in pieces}
+
+
+class Exchange:
+    """The first step shows in which order gradients appear, and the buckets are laid out by that.
+
+    All processes send the buckets in the same order, whichever gradients each one finds.
+    """
+
+    def __init__(self, team: Team, trainer: Trainer) -> None:
+        self._team, self._trainer = team, trainer
+        self._buckets: list[_Bucket] = []
+        self._views: dict[str, Tensor] = {}
+        self._statistics: list[str] = []
+        self._weights: Sequence[float] = ()
+        self._arrived: dict[str, None] = {}
+        self._sums: list[Any] = []
+        self._hooks: list[Any] = []
+
+    def seed(self, shared: int) -> int:
+        return shared + (self._team.rank << 64)
+
+    def total(self, losses: Sequence[Tensor], watched: Mapping[str, Tensor]) -> Tensor:
+        self._hooks += [
+            x.register_hook(partial(self._arrive, name))  # type: ignore[no-untyped-call]
+            for name, x in watched.items()
+            if x.requires_grad
+        ]
+        first, *others = (x.sum() * share for x, share in zip(losses, self._weights, strict=True))
+        return sum(others, first)
+
+    def step(
+        self, steps: Iterator[Gradients] | None, weights: Sequence[float], rows: int
+    ) -> Gradients:
+        """The next of everyone's `steps`, joined. A process that has no rows has no `steps`."""
+        self._weights, self._arrived, self._sums = weights, {}, []
+        with self._taking_part():
+            mine = next(steps) if steps else Gradients(torch.zeros(()), {}, {}, {})
+        if not self._buckets:
+            self._lay_out(mine)
+        for name, view in self._views.items():
+            if name not in self._arrived:
+                self._arrive(name, mine.gradients.get(name, view.zero_()))
+        return self._joined(mine, rows if steps else 0)
+
+    def alone(self) -> AbstractContextManager[None]:
+        """For running the last step again, with its random numbers and without sending."""
+        self._buckets, self._views = [], {}
+        return self._taking_part()
+
+    @contextmanager
+    def _taking_part(self) -> Iterator[None]:
+        token = REPLICA.set(self)
+        try:
+            yield
+        finally:
+            REPLICA.reset(token)
+            while self._hooks:
+                self._hooks.pop().remove()
+
+    def _arrive(self, name: str, gradient: Tensor | None) -> None:
+        if gradient is None:
+            return
+        self._arrived[name] = None
+        if name in self._views:
+            self._views[name].copy_(gradient)
+        for bucket in self._buckets[len(self._sums) :]:
+            if not bucket.views.keys() <= self._arrived.keys():
+                break
+            self._sums.append(self._team.start_sum(bucket.flat))
+
+    def _lay_out(self, mine: Gradients) -> None:
+        seen = self._team.gather((list(self._arrived), list(mine.updates)))
+        self._statistics = list(dict.fromkeys(name for _, names in seen for name in names))
+        order = [*(name for names, _ in seen for name in names), *self._trainer.rules]
+        groups: list[dict[str, Tensor]] = []
+        room, dtype = 0, None
+        for name in dict.fromkeys(order):
+            x = self._trainer.variables[name]
+            if room <= 0 or _wide(x) != dtype:
+                groups.append({})
+                room, dtype = _BUCKET_BYTES, _wide(x)
+            groups[-1][name] = x
+            room -= x.nbytes
+        self._buckets = [_Bucket(group) for group in groups]
+        self._views = {name: x for bucket in self._buckets for name, x in bucket.views.items()}
+        self._arrived = {}
+
+    def _joined(self, mine: Gradients, rows: int) -> Gradients:
+        """One more sum settles the loss, which gradients exist, and the running statistics."""
+        team, variables = self._team, self._trainer.variables
+        flags = [rows, bool(mine.outputs), *(name in mine.gradients for name in self._views)]
+        statistics = [mine.updates.get(name, variables[name]) for name in self._statistics]
+        parts = [mine.loss, torch.tensor(flags), *(x.double() * rows for x in statistics)]
+        tail = torch.cat([x.to(team.device, torch.float64).reshape(-1) for x in parts])
+        for work in *self._sums, team.start_sum(tail):
+            team.wait(work)
+        loss, counts, *sums = torch.split(tail, [x.numel() for x in parts])
+        all_rows, goes_on, *exists = counts.tolist()
+        updates = zip(self._statistics, statistics, sums, strict=True)
+        return Gradients(
+            loss[0],
+            {
+                name: x
+                for (name, x), found in zip(self._views.items(), exists, strict=True)
+                if found
+            },
+            {name: (total / all_rows).view(x.shape).to(x.dtype) for name, x, total in updates},
+            mine.outputs or ({"/idle": loss} if goes_on else {}),
+        )
+
+
+def _wide(x: Tensor) -> torch.dtype:
+    return torch.promote_types(x.dtype, torch.float32)

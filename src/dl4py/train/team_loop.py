@@ -1,0 +1,88 @@
+"""The training loop, as one of several processes runs it."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dl4py.data.dataset import Batches, Share
+from dl4py.errors import ConfigurationError
+from dl4py.runtime import Gradients
+from dl4py.train.exchange import Exchange
+from dl4py.train.loop import Loop
+from dl4py.train.team import Team
+
+
+class TeamLoop(Loop):
+    """Each process takes its rows of every batch, and all make the same update."""
+
+    def _begin(self) -> None:
+        super()._begin()
+        model = self._model
+        self._team = team = Team(model._trainer.variables.device)
+        self._weigh = model._loss_weights(team)
+        self._exchange = Exchange(team, model._trainer)
+        self._shard = team.rank, team.size
+        model._bookmark.carried, model._bookmark.processes = {}, team.size
+        everyones = team.gather((self._seed, self._description()))
+        self._seed, leaders = everyones[0]
+        for rank, (_, description) in enumerate(everyones):
+            for what, found in description.items():
+                if found != leaders[what]:
+                    raise ConfigurationError(
+                        f"{what} must be the same in every process, but rank 0 has "
+                        f"{leaders[what]} and rank {rank} has {found}. Give each the same model "
+                        "or checkpoint, and all of the data: fit shares it out"
+                    )
+        for variable in model._trainer.variables.values():
+            team.copy_from_leader(variable)
+        model._is_replicated = True
+
+    def _description(self) -> dict[str, Any]:
+        model, trainer, whole = self._model, self._model._trainer, self._training.whole
+        shapes = [(name, x.shape, name in trainer.rules) for name, x in trainer.variables.items()]
+        labels = whole.labels if whole else {}
+        arrays = labels.values() if isinstance(labels, Mapping) else [labels]
+        return {
+            "the checksum of the variables' names and shapes": zlib.crc32(repr(shapes).encode()),
+            "the iteration, epoch and batch": (*trainer.clock, model._bookmark.batches),
+            "the last epoch": self._last_epoch,
+            "the number of batches, of examples and of examples in a batch": model._bookmark.cut[
+                :3
+            ],
+            "the checksum of the first labels": [
+                zlib.crc32(np.asarray(x)[:1024].tobytes()) for x in arrays
+            ],
+            "whether there is validation data": bool(self._validation),
+        }
+
+    def _steps(self, share: Share) -> Iterator[Gradients]:
+        weights = self._weigh(share)
+        steps = super()._steps(share) if share.data and any(weights) else None
+        while True:
+            yield self._exchange.step(steps, weights, len(share.data or ()))
+            if not self._model._bookmark.carried:
+                return
+
+    def _halts(self) -> bool:
+        """All processes stop after the same batch, whichever of them was asked to."""
+        model, interrupts = self._model, self._interrupts
+        interrupts.patience = 1
+        if model._bookmark.carried:
+            return False
+        is_interrupted, stops = self._team.any(interrupts.waiting > 0, model._is_stopping)
+        model._is_stopping |= stops
+        if is_interrupted:
+            interrupts.deliver()
+        return stops
+
+    def _validate(self, batches: Batches) -> tuple[float, float | None]:
+        """Kernels on a GPU may round differently, and listeners must all decide alike."""
+        return self._team.gather(super()._validate(batches))[0]
+
+    def _cause(self, share: Share) -> str | None:
+        with self._exchange.alone():
+            mine = super()._cause(share) if share.data else None
+        causes = self._team.gather(mine)
+        return next((f"Rank {rank}: {cause}" for rank, cause in enumerate(causes) if cause), None)
