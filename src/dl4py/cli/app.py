@@ -125,7 +125,10 @@ def predict(
 @app.command()
 def finetune(
     model: ModelArgument,
-    data: Annotated[Path, Argument(help="A folder with one subfolder of pictures for each class.")],
+    data: Annotated[
+        Path,
+        Argument(help="A folder with a subfolder of pictures for each class, a CSV or a .npz."),
+    ],
     out: Annotated[Path, Option("--out", "-o", help="The .zip, .fb or .onnx file to write.")],
     epochs: Annotated[int, Option(min=1)] = 5,
     batch_size: Annotated[int, Option(min=2)] = 16,
@@ -135,17 +138,27 @@ def finetune(
     cut: Annotated[str | None, Option(help="Put the new head on this layer or tensor.")] = None,
     freeze: Annotated[str | None, Option(help="Keep this layer and all before it fixed.")] = None,
     held_out: Annotated[float, Option(min=0, max=0.9, help="The share not trained on.")] = 0.2,
+    label: Annotated[
+        str | None, Option(help="The CSV column, or the array of a .npz, that holds the classes.")
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on from the checkpoint that an unfinished run left.")
+    ] = False,
     pixels: PixelsOption = None,
+    decimal: DecimalOption = None,
+    header: HeaderOption = None,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Device = "cpu",
     debug: Debug = False,
 ) -> None:
     """Give a model a new head for your classes, train it and save it."""
     with _reporting(debug):
+        from dl4py.cli.datasets import Reading
         from dl4py.cli.finetune import Recipe, run
 
-        recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, pixels, seed)
-        run(model, data, out, recipe, device)
+        reading = Reading([] if label is None else [label], pixels, decimal, header)
+        recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
+        run(model, data, out, recipe, device, resume=resume)
 
 
 @app.command()

@@ -1,16 +1,18 @@
 """`dl4py finetune`."""
 
 import math
-from dataclasses import dataclass
+import zlib
+from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dl4py.cli.datasets import Reading, for_finetuning
+from dl4py.cli.datasets import Labelled, Reading, for_finetuning
 from dl4py.cli.graphs import free_batch_size
 from dl4py.cli.head import find_cut, solve_head, with_new_head
+from dl4py.cli.runs import RunFolder, say
 from dl4py.data.dataset import Batches
 from dl4py.errors import UnsupportedError
 from dl4py.formats import checked_target, save
@@ -19,10 +21,11 @@ from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.samediff import SameDiff
 from dl4py.sources import load
-from dl4py.train import Adam, History, Schedule, TrainingListener
+from dl4py.train import Adam, CosineSchedule, RampSchedule, Schedule, TrainingListener
+from dl4py.train.team import is_leader
 
-_STATISTICS_PICTURES = 256
-_HEAD_PICTURES = 2048
+_STATISTICS_EXAMPLES = 256
+_HEAD_EXAMPLES = 2048
 
 
 @dataclass(frozen=True)
@@ -33,54 +36,83 @@ class Recipe:
     cut: str | None
     freeze: str | None
     held_out: float
-    pixels: str | None
     seed: int
+    reading: Reading
 
 
-def run(source: str, data: Path, out: Path, recipe: Recipe, device: str) -> None:
+def run(source: str, data: Path, out: Path, recipe: Recipe, device: str, *, resume: bool) -> None:
     target = checked_target(out)
     model = load(source, device=device)
     if isinstance(model, SameDiff):
         if target.suffix.lower() == ".zip":
             raise UnsupportedError(f"{source} holds a graph, so {out} must end in .fb or .onnx")
         free_batch_size(model)
-    labelled = for_finetuning(model, data, Reading(pixels=recipe.pixels))
+    labelled = for_finetuning(model, data, recipe.reading)
     training, held_out = labelled.split(recipe.held_out, recipe.seed)
-    classes = labelled.class_names or []
-    cut = recipe.cut or find_cut(model)
-    transfer, features = with_new_head(model, cut, len(classes))
-    tuned = _rebuilt(transfer, isinstance(model, Network), recipe)
-    tuned.class_names, tuned.preprocessor = classes, labelled.preprocessor
-    rate = _fitting_rate(model) if recipe.learning_rate is None else recipe.learning_rate
-    counts = f"{len(training)} pictures to train on, {len(held_out or ())} held out"
-    print(f"{len(classes)} classes; {counts}")
-    print(f"New head on {cut!r}; learning rate {rate:.2g}", flush=True)
+    noun = "pictures" if data.is_dir() else "examples"
+    counts = f"{len(training)} {noun} to train on, {len(held_out or ())} held out"
+    say(f"{len(labelled.class_names or ())} classes; {counts}")
 
+    rate = _fitting_rate(model) if recipe.learning_rate is None else recipe.learning_rate
     batches = training.batches(recipe.batch_size)
     validation = held_out.batches(recipe.batch_size) if held_out else None
     statistics = _FreshStatistics(batches, recipe)
+    folder = RunFolder(target, _settings(source, labelled, recipe))
+    resumed = folder.resume(device) if resume else None
+    if not (tuned := resumed):
+        tuned = _prepared(model, training, recipe, rate, statistics)
+        folder.begin(tuned)
+    with folder.kept_until_done():
+        best = folder.best_keeper(tuned)
+        if validation and not resumed:
+            best._consider(tuned, tuned._validate(validation)[0])
+        listeners = [statistics, *folder.savers, *([best] if validation else [])]
+        tuned.fit(
+            batches, until_epoch=recipe.epochs, validation_data=validation, listeners=listeners
+        )
+        tuned.set_learning_rate(rate / 10)  # the schedule has run out
+        if (epoch := tuned.epoch_count) < recipe.epochs:
+            kept = f"epoch {epoch}" if epoch else "the new head alone"
+            say(f"Keeping {kept}, which scored best on the held-out {noun}")
+        if validation and is_leader():
+            say(f"Held out. {tuned.evaluate(validation).stats()}")
+        save(tuned, out)
+    say(f"Saved {out}")
+
+
+def _settings(source: str, labelled: Labelled, recipe: Recipe) -> dict[str, Any]:
+    flags = asdict(recipe)
+    flags |= flags.pop("reading")
+    return {
+        "MODEL": Path(source).name,
+        **{f"--{name.replace('_', '-')}": value for name, value in flags.items()},
+        "the classes": labelled.class_names,
+        "the number of examples": len(labelled),
+        "the labels' checksum": zlib.crc32(np.asarray(labelled.data.labels).tobytes()),
+    }
+
+
+def _prepared(
+    model: Network | SameDiff,
+    training: Labelled,
+    recipe: Recipe,
+    rate: float,
+    statistics: "_FreshStatistics",
+) -> Network | SameDiff:
+    """The model with a new head that already fits, and with its schedules."""
+    cut = recipe.cut or find_cut(model)
+    transfer, features = with_new_head(model, cut, len(training.class_names or ()))
+    tuned: Network | SameDiff = _rebuilt(transfer, isinstance(model, Network), recipe)
+    tuned.class_names, tuned.preprocessor = training.class_names, training.preprocessor
+    say(f"New head on {cut!r}; learning rate {rate:.2g}")
     statistics.refresh(tuned)
-    sample = training.sample(_HEAD_PICTURES, recipe.seed)
+    sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
     solve_head(tuned, features, sample.batches(recipe.batch_size))
-    [head], iterations = tuned.outputs, recipe.epochs * (batches.count or 1)
-    tuned.set_learning_rate(_RiseAndFall(rate, iterations))
-    tuned.set_learning_rate(
-        _RiseAndFall(min(rate, _fitting_rate(tuned, f"{head}_W")), iterations), head
-    )
-    best = _BestEpoch(tuned, validation)
-    tuned.fit(
-        batches, epochs=recipe.epochs, validation_data=validation, listeners=[statistics, best]
-    )
-    tuned.set_learning_rate(rate / 10)  # the schedule has run out, and no file can hold it
-    if best.epoch < recipe.epochs:
-        for name, tensor in best.variables.items():
-            tuned._variables[name].copy_(tensor)
-        kept = f"epoch {best.epoch}" if best.epoch else "the new head alone"
-        print(f"Keeping {kept}, which scored best on the held-out pictures")
-    if validation:
-        print(f"Held out. {tuned.evaluate(validation).stats()}")
-    save(tuned, out)
-    print(f"Saved {out}")
+    [head], iterations = tuned.outputs, recipe.epochs * statistics.iterations_per_epoch
+    tuned.set_learning_rate(_rise_and_fall(rate, iterations))
+    head_rate = min(rate, _fitting_rate(tuned, f"{head}_W"))
+    tuned.set_learning_rate(_rise_and_fall(head_rate, iterations), head)
+    return tuned
 
 
 def _rebuilt(transfer: TransferLearning[Any], has_layers: bool, recipe: Recipe) -> Any:
@@ -108,16 +140,9 @@ def _fitting_rate(model: Network | SameDiff, only: str | None = None) -> float:
     return float(min(np.median(sizes) / 100, 3e-3))
 
 
-@dataclass(frozen=True)
-class _RiseAndFall(Schedule):
+def _rise_and_fall(peak: float, iterations: int) -> Schedule:
     """A short warm-up, while Adam's estimates are poor, and then half a cosine."""
-
-    peak: float
-    iterations: int
-
-    def value_at(self, iteration: int, epoch: int) -> float:
-        warm = min((iteration + 1) / math.ceil(self.iterations / 10), 1)
-        return self.peak * warm * (1 + math.cos(math.pi * iteration / self.iterations)) / 2
+    return RampSchedule(CosineSchedule(peak, iterations), math.ceil(iterations / 10))
 
 
 class _FreshStatistics(TrainingListener):
@@ -125,32 +150,17 @@ class _FreshStatistics(TrainingListener):
 
     def __init__(self, batches: Batches, recipe: Recipe) -> None:
         self._batches, self._recipe = batches, recipe
+        self.iterations_per_epoch = batches.count or 1
 
     def iteration_done(self, model: Any, score: float) -> None:
-        if model.iteration_count % (self._batches.count or 1) == 0:
+        if model.iteration_count % self.iterations_per_epoch == 0:
             self.refresh(model)
 
     def refresh(self, model: Network | SameDiff) -> None:
         if isinstance(model, SameDiff):
             return  # an imported batch norm goes on using the statistics that it came with
-        count = -(-_STATISTICS_PICTURES // self._recipe.batch_size)
+        count = -(-_STATISTICS_EXAMPLES // self._recipe.batch_size)
         shares = self._batches.epoch(
             np.random.default_rng([self._recipe.seed, model.iteration_count])
         )
         refresh_statistics(model, (data.features for data, _ in islice(shares, count) if data))
-
-
-class _BestEpoch(TrainingListener):
-    """Remembers the parameters with the best held-out score, those from before training too."""
-
-    def __init__(self, model: Network | SameDiff, validation: Batches | None) -> None:
-        score = model._validate(validation)[0] if validation else math.inf
-        self._keep(model, score)
-
-    def on_epoch_end(self, model: Any, history: History) -> None:
-        if (score := (history.validation_scores or [0.0])[-1]) <= self._score:
-            self._keep(model, score)
-
-    def _keep(self, model: Network | SameDiff, score: float) -> None:
-        self.epoch, self._score = model.epoch_count, score
-        self.variables = {name: tensor.clone() for name, tensor in model._variables.items()}

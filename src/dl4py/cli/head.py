@@ -56,12 +56,13 @@ def with_new_head(model: Network | SameDiff, cut: str, classes: int) -> NewHead:
         transfer = TransferLearning(model).declare(cut, type)
     else:
         configuration = model._configuration
-        if cut not in configuration.vertices:
+        if cut not in configuration.vertices and cut not in configuration.inputs:
             raise unknown_name("layer to cut at named", cut, configuration.vertices)
         kept, transfer = configuration.ancestors(cut), TransferLearning(model)
+        transfer._network_settings["tbptt_length"] = None  # the new head judges whole sequences
         for name in configuration.vertices.keys() - kept:
             transfer.remove_vertex_keep_connections(name)
-        type = model._assembly.types[cut].output
+        type = configuration.inputs.get(cut) or model._assembly.types[cut].output
 
     def free(name: str) -> str:
         return free(f"new_{name}") if name in kept or name in model.inputs else name
@@ -81,7 +82,7 @@ def solve_head(model: Network | SameDiff, source: str, batches: Iterable[DataSet
     would be noise that damages the trained layers.
     """
     [head] = model.outputs
-    pairs = [(model.output(batch.features, [source])[source], batch.labels) for batch in batches]
+    pairs = [(_values(model, source, batch), batch.labels) for batch in batches]
     features, labels = (np.concatenate(parts) for parts in zip(*pairs, strict=True))
     # One scale for all features: the penalty then means the same for every model.
     centre = features.mean(axis=0, dtype=float)
@@ -94,3 +95,8 @@ def solve_head(model: Network | SameDiff, source: str, batches: Iterable[DataSet
         weights, bias = weights * [-0.5, 0.5], bias * [-0.5, 0.5]
     for key, array in ("W", weights), ("b", bias - centre @ weights):
         model._variables.assign(f"{head}_{key}", array, features.dtype.name)
+
+
+def _values(model: Network | SameDiff, name: str, batch: DataSet) -> Any:
+    masks: Any = {"features_mask": batch.features_mask} if isinstance(model, Network) else {}
+    return model.output(batch.features, [name], **masks)[name]

@@ -1,0 +1,139 @@
+"""Two processes under torchrun, on this machine's loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support.team_cases import CASES, mlp, parameters, rows, run_case
+from typer.testing import CliRunner
+
+import dl4py
+from dl4py.cli.app import app
+
+pytestmark = pytest.mark.sweep
+
+TESTS = Path(__file__).parents[1]
+
+
+def torchrun(folder, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = {
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join([str(TESTS), str(Path(dl4py.__file__).parents[1])]),
+    }
+    launcher = [sys.executable, "-m", "torch.distributed.run", *options, "--local-addr=127.0.0.1"]
+    run = subprocess.run(
+        [*launcher, "-m", "support.team_script", *arguments],
+        cwd=folder,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    reports = sorted(folder.glob(f"{arguments[0]}?.json"))
+    assert len(reports) == 2, run.stderr
+    return run, [json.loads(report.read_text()) for report in reports]
+
+
+def finetune(folder, out):
+    files = [str(folder / name) for name in ("source.zip", "data.npz", out)]
+    return ["finetune", *files[:2], "-o", files[2], "--batch-size", "5", "--held-out", "0"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("team")
+    dl4py.save(mlp(), folder / "source.zip")
+    np.savez(folder / "data.npz", x=rows().features, y=rows().labels)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def first_job(folder):
+    return torchrun(folder, "first", *finetune(folder, "team.zip"))
+
+
+@pytest.fixture
+def seen(first_job):
+    return lambda name: [report[name] for report in first_job[1]]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_processes_match_one(case, seen):
+    leader, other = seen(case)
+    assert leader == other
+    np.testing.assert_allclose(leader, run_case(case), rtol=1e-5, atol=1e-6)
+
+
+def test_each_process_has_its_own_dropout(seen):
+    leader, other = seen("dropout_masks")
+    assert 0.2 < np.mean(np.equal(leader, other)) < 0.8
+
+
+def test_running_statistics_are_shared(seen):
+    leader, other = seen("statistics")
+    assert leader == other
+    np.testing.assert_allclose(leader, 0.1 * rows(7).features.mean(0), atol=1e-6)
+
+
+def test_buckets_are_sent_during_the_backward_pass_after_the_first_step(seen):
+    assert seen("sums_during_backward") == [[False] * 3 + [True] * 3] * 2
+
+
+def test_rank_0_gives_the_start_and_alone_prints_and_saves(seen, folder):
+    leader, other = seen("output_and_files")
+    alone = mlp(seed=0)
+    alone.fit(rows(), batch_size=6, progress=False)
+    assert (
+        leader["parameters"] == other["parameters"] == parameters(dl4py.load(folder / "saved0.zip"))
+    )
+    np.testing.assert_allclose(leader["parameters"], parameters(alone), atol=1e-6)
+    assert ("iteration 4" in leader["printed"], "epoch 1/1" in leader["printed"]) == (True, True)
+    assert other["printed"] == ""
+    assert [(folder / name).exists() for name in ("log0.csv", "log1.csv", "saved1.zip")] == [
+        1,
+        0,
+        0,
+    ]
+
+
+def test_processes_may_train_apart(seen):
+    for rank, found in enumerate(seen("apart")):
+        alone = mlp(seed=rank)
+        alone.fit(rows(), batch_size=6, progress=False)
+        np.testing.assert_allclose(found, parameters(alone), atol=1e-6)
+
+
+def test_all_processes_stop_or_refuse_together(seen):
+    leader, other = seen("refusals")
+    assert leader == other
+    assert (leader["stopped"], leader["ctrl-c"]) == (2, "KeyboardInterrupt after 2: ")
+    assert "Rank 1: It first appeared as nan in input[1, 2]" in leader["nan"]
+    assert "the first labels must be the same" in leader["other data"]
+    assert "names and shapes must be the same" in leader["other model"]
+    assert "looks at a batch as a whole" in leader["joint loss"]
+    assert "neither a sum nor a mean" in leader["joint graph"]
+
+
+def test_finetune_matches_one_process(seen, folder):
+    leader, other = seen("finetune")
+    assert ("Saved" in leader, other) == (True, "")
+    assert CliRunner().invoke(app, finetune(folder, "alone.zip")).exit_code == 0
+    team, alone = (dl4py.load(folder / name).params() for name in ("team.zip", "alone.zip"))
+    np.testing.assert_allclose(team, alone, atol=1e-5)
+
+
+def test_a_killed_worker_fails_the_job_and_it_resumes_to_the_same_bits(first_job, seen, folder):
+    assert first_job[0].returncode != 0
+    assert "SIGKILL" in first_job[0].stderr
+    again, reports = torchrun(folder, "again")
+    assert again.returncode == 0, again.stderr
+    assert reports == [{"start": 6, "parameters": seen("whole")[0]["parameters"]}] * 2
