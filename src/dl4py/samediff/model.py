@@ -196,10 +196,8 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
             names = self._predicted(features) if outputs is None else self._names(outputs)
             feeds = self._output_feeds(features, mask, names)
-            self._runs += 1
-            found = self._executor.run(
-                feeds, names, training=train, seed=self._seed, step=-self._runs
-            )
+            run = self._runs = self._runs + 1  # another thread may count on before this one starts
+            found = self._executor.run(feeds, names, training=train, seed=self._seed, step=-run)
             pairs = zip(names if outputs is None else _listed(outputs), names, strict=True)
             return {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
 
