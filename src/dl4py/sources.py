@@ -16,13 +16,11 @@ from dl4py.nn.network import Network
 from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.input_shapes import set_input_shapes
-from dl4py.zoo.hub import download
+from dl4py.zoo.hub import HubFile
 
-_ZOO: dict[str, Callable[..., Network]] = {
-    "efficientnetb0": zoo.EfficientNetB0,
-    "resnet18": partial(zoo.ResNet18, pretrained=True),
-    "resnet50": partial(zoo.ResNet50, pretrained=True),
-}
+_ZOO = {name.lower(): getattr(zoo, name) for name in zoo.__all__}
+_TRAINED = "-imagenet"
+_ALWAYS_TRAINED = ("resnet18", "resnet50")
 
 
 def load(
@@ -38,6 +36,9 @@ def load(
 
     A file's format is told by its content. DL4J zips and Keras files give a network, and the rest
     a SameDiff. Nothing that the file names is ever run or imported.
+
+    "zoo:NAME-imagenet" asks for trained weights, and "hf:OWNER/REPO@REVISION/FILE" for a branch,
+    a tag or a commit.
 
     `custom_layers` says what stands for each class in a DL4J file that a user wrote, be it a layer,
     a loss or an activation: a dataclass, whose fields are read from the keys of the same names in
@@ -74,34 +75,40 @@ def _read(
     read: Callable[[Path], Network | SameDiff],
     limits: Limits | None,
 ) -> Network | SameDiff:
-    """From Hugging Face, fetches each file beside the model that it turns out to need."""
-    path, fetched = local_path(source), set[str]()
-    while True:
-        try:
-            with enforcing(limits):
-                return read(path)
-        except MissingCompanion as missing:
-            is_remote = isinstance(source, str) and source.startswith("hf:")
-            if not is_remote or (location := missing.location) in fetched:
-                raise
-        fetched.add(location)
-        local_path(f"{str(source).rpartition('/')[0]}/{location}")
+    """From Hugging Face, also fetches the files beside the model if it turns out to need them."""
+    path = local_path(source)
+    try:
+        with enforcing(limits):
+            return read(path)
+    except MissingCompanion:
+        if not (remote := _on_hub(source)):
+            raise
+    from dl4py.formats.onnx.companions import external_locations
+
+    for location in external_locations(path):
+        remote.beside(path, location).download()
+    with enforcing(limits):
+        return read(path)
 
 
 def local_path(source: str | os.PathLike[str]) -> Path:
     """A file of Hugging Face's is downloaded first."""
-    if isinstance(source, str) and source.startswith("hf:"):
-        if source.count("/") < 2:
-            raise ConfigurationError(f"expected hf:OWNER/REPO/FILE, found {source}")
-        owner, repository, filename = source.removeprefix("hf:").split("/", 2)
-        source = download(f"{owner}/{repository}", filename)
-    return Path(source).expanduser()
+    remote = _on_hub(source)
+    return remote.download() if remote else Path(source).expanduser()
+
+
+def _on_hub(source: str | os.PathLike[str]) -> HubFile | None:
+    return HubFile.at(source) if isinstance(source, str) and source.startswith("hf:") else None
 
 
 def _from_zoo(name: str, device: str) -> Network:
-    if (key := name.lower().replace("-", "").replace("_", "")) not in _ZOO:
+    spelt = name.lower().replace("_", "-")
+    if (key := spelt.removesuffix(_TRAINED).replace("-", "")) not in _ZOO:
         raise unknown_name("zoo model", name, _ZOO)
-    network = _ZOO[key](device=device)
-    if network.class_names is None:
-        warnings.warn(f"zoo:{name} has no trained weights, so its own are random", stacklevel=3)
+    pretrained = spelt.endswith(_TRAINED) or key in _ALWAYS_TRAINED
+    network: Network = _ZOO[key](pretrained=pretrained, device=device)
+    if not pretrained:
+        hint = f". For trained ones, use zoo:{key}{_TRAINED}" if "efficientnet" in key else ""
+        message = f"zoo:{name} has no trained weights, so its own are random{hint}"
+        warnings.warn(message, stacklevel=3)
     return network

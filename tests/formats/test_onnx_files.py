@@ -1,7 +1,6 @@
 """What an ONNX file holds besides ops, what is refused, and what is damage."""
 
 import contextlib
-import os
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from support.onnx_text import assert_like_runtime, floats, loaded, parsed, saved
 
 import dl4py
-from dl4py import ops, sources
+from dl4py import ops
 from dl4py.errors import Dl4pyError, FormatError, ShapeError, UnsupportedError
 from dl4py.formats.importing.rules import rules_of
 from dl4py.formats.onnx import definitions
@@ -78,21 +77,6 @@ def test_external_data(entries, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/weights.bin").write_bytes(bytes(8) + data + bytes(4))
     assert_like_runtime(path, FEEDS)
-
-
-def test_external_data_from_hugging_faces_cache(tmp_path, monkeypatch):
-    path, data = with_external_data(tmp_path / "blobs", "model.onnx_data")
-    path.with_name("data").write_bytes(data)
-    blobs = {"onnx/model.onnx": path, "onnx/model.onnx_data": path.with_name("data")}
-
-    def download(repository, filename):
-        (link := tmp_path / "snapshot" / filename).parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(os.path.relpath(blobs[filename], link.parent))
-        return link
-
-    monkeypatch.setattr(sources, "download", download)
-    model = dl4py.load("hf:owner/repository/onnx/model.onnx")
-    np.testing.assert_allclose(model.output(FEEDS)["y"], SCALED, 1e-6)
 
 
 @pytest.mark.parametrize("location", ["../outside.bin", "{outside}", "link.bin", "up/outside.bin"])

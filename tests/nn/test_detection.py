@@ -49,3 +49,42 @@ def test_channels_labels_and_masks_that_do_not_fit_are_refused():
 def test_a_loss_of_the_whole_batch_is_refused():
     with pytest.raises(UnsupportedError, match="scores each box alone"):
         nn.Yolo2OutputLayer(bounding_boxes=PRIORS, loss_class_predictions=nn.LossFMeasure())
+
+
+def two_pictures():
+    """In each, three boxes overlap: a sure one, a less sure one, and one of another class."""
+    output = np.zeros((2, 2, 5 + 2, 3, 4), "float32")
+    output[:, 0, :, 1, 2] = 0.25, 0.5, 2, 1, 0.875, 0.25, 0.75
+    output[:, 1, :, 1, 2] = 0.5, 0.5, 2, 1, 0.625, 0.125, 0.875
+    output[:, 0, :, 1, 1] = 0.75, 0.5, 2, 1, 0.5, 1, 0
+    output[1, 0, 4, 1, 2] = 0.75
+    return output.reshape(2, 14, 3, 4)
+
+
+@pytest.mark.parametrize("format", ["NCHW", "NHWC"])
+def test_boxes_are_suppressed_only_within_a_class_and_a_picture(format):
+    layer = nn.Yolo2OutputLayer(bounding_boxes=[(1, 2), (2, 1)], data_format=format)
+    output = two_pictures() if format == "NCHW" else two_pictures().transpose(0, 2, 3, 1)
+    assert layer.get_predicted_objects(output) == [
+        nn.DetectedObject(0, 1.75, 1.5, 2, 1, 0.5, (1, 0)),
+        nn.DetectedObject(0, 2.25, 1.5, 2, 1, 0.875, (0.25, 0.75)),
+        nn.DetectedObject(1, 1.75, 1.5, 2, 1, 0.5, (1, 0)),
+        nn.DetectedObject(1, 2.25, 1.5, 2, 1, 0.75, (0.25, 0.75)),
+    ]
+    assert len(layer.get_predicted_objects(output, nms_threshold=0)) == 6
+    assert layer.get_predicted_objects(output, threshold=0.9) == []
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "message"),
+    [
+        (two_pictures()[0], {}, "expected an output in NCHW"),
+        (two_pictures()[:, :13], {}, r"2 · \(5 \+ classes\)"),
+        (two_pictures() * np.nan, {}, "holds NaN"),
+        (two_pictures(), {"threshold": 50}, "threshold must be from 0 to 1"),
+    ],
+)
+def test_outputs_that_cannot_be_decoded(output, options, message):
+    layer = nn.Yolo2OutputLayer(bounding_boxes=[(1, 2), (2, 1)])
+    with pytest.raises(ValueError, match=message):
+        layer.get_predicted_objects(output, **options)

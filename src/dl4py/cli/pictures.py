@@ -13,7 +13,7 @@ from dl4py.errors import DataError
 from dl4py.nn import InputType
 from dl4py.nn.network import Network
 from dl4py.samediff import SameDiff
-from dl4py.zoo.hub import IMAGENET_MEAN, IMAGENET_STD
+from dl4py.zoo.parts import IMAGENET_MEAN, IMAGENET_STD
 
 _USUAL_SIDE = 224
 _PIXELS: dict[str, dict[str, Any]] = {

@@ -14,11 +14,6 @@ from dl4py.errors import FormatError, UnsupportedError, located
 class MissingCompanion(FormatError):
     """A model keeps some of its data in another file, which is not there."""
 
-    def __init__(self, message: str, location: str = "") -> None:
-        super().__init__(message)
-        self.location = location
-        """Under the model's folder."""
-
 
 @contextmanager
 def reading(entry: str) -> Iterator[None]:

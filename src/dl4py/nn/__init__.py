@@ -11,6 +11,7 @@ from dl4py.nn.activations import (
     ActivationThresholdedReLU,
 )
 from dl4py.nn.builders import ComputationGraph, GraphBuilder, MultiLayerNetwork
+from dl4py.nn.detected_objects import DetectedObject
 from dl4py.nn.dropout import (
     AlphaDropout,
     Dropout,
@@ -222,6 +223,7 @@ __all__ = [
     "Deconvolution3D",
     "DenseLayer",
     "DepthwiseConvolution2D",
+    "DetectedObject",
     "DropConnect",
     "Dropout",
     "DropoutLayer",

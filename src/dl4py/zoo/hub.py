@@ -1,25 +1,76 @@
-"""What the zoo's trained models need from outside their architecture."""
+"""Files on Hugging Face, which huggingface_hub downloads and keeps in its usual cache."""
 
-from importlib.resources import files
-from pathlib import Path
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Self
+from urllib.parse import unquote
 
-from dl4py.errors import FormatError
+from dl4py.errors import ConfigurationError, FormatError
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-def download(repository: str, filename: str) -> Path:
-    """A file from Hugging Face, kept in its usual cache."""
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, filename))
-    except (OSError, errors.EntryNotFoundError, errors.HFValidationError) as error:
-        cause = str(error).partition("\n")[0]
-        raise FormatError(
-            f"cannot get {filename} of {repository} from Hugging Face: {cause}"
-        ) from error
+# A revision is written as for huggingface_hub's own file system.
+_ADDRESS = re.compile(
+    r"hf:(?://)?(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<path>.*[^/])"
+)
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
-def imagenet_class_names() -> list[str]:
-    return files(__package__).joinpath("imagenet_classes.txt").read_text("utf-8").splitlines()
+@dataclass(frozen=True)
+class HubFile:
+    repository: str
+    path: str
+    revision: str | None = None
+    """A branch, a tag or a commit."""
+
+    @classmethod
+    def at(cls, address: str) -> Self:
+        if not (match := _ADDRESS.fullmatch(address)):
+            raise ConfigurationError(
+                f"expected hf:OWNER/REPO/FILE or hf:OWNER/REPO@REVISION/FILE, found {address}"
+            )
+        revision = match["revision"] and unquote(match["revision"])
+        return cls(match["repository"], match["path"], revision)
+
+    def __str__(self) -> str:
+        return f"hf:{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}"
+
+    def beside(self, downloaded: Path, location: str) -> Self:
+        """Another file of the same commit as this one's copy, even if the branch has moved on."""
+        path = PurePosixPath(self.path)
+        snapshot = downloaded.parents[len(path.parts) - 1]
+        return replace(self, path=str(path.parent / location), revision=snapshot.name)
+
+    def download(self) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.repository, self.path, revision=self.revision))
+        except Exception as error:  # those of its HTTP client and of Xet have no base in common
+            raise FormatError(f"cannot get {self} from Hugging Face: {self._why(error)}") from error
+
+    def _why(self, error: BaseException) -> str:
+        from huggingface_hub import errors
+
+        # Most failures come as advice to check the connection, with the true reason as the cause.
+        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
+            error = error.__cause__
+        match error:
+            case errors.OfflineModeIsEnabled():
+                return "it is not in the cache, and HF_HUB_OFFLINE forbids downloads"
+            case errors.GatedRepoError():
+                return f"the repository is gated. Ask for access on its page, then {_LOG_IN}"
+            case errors.RepositoryNotFoundError():
+                return f"the repository is missing or private. For a private one, {_LOG_IN}"
+            case errors.DisabledRepoError():
+                return "the repository has been disabled"
+            case errors.RevisionNotFoundError():
+                return f"the repository has no branch, tag or commit {self.revision or 'main'!r}"
+            case errors.EntryNotFoundError():
+                if self.path.startswith(("blob/", "resolve/")):
+                    return "an address has no blob/BRANCH or resolve/BRANCH, as a web link does"
+                return f"the repository has no file {self.path!r}"
+            case errors.HfHubHTTPError() if (status := error.response.status_code) in (401, 403):
+                return f"the server refused access ({status}). If that needs a token, {_LOG_IN}"
+            case errors.HfHubHTTPError():
+                return f"the server answered {error.response.status_code}. Try again later"
+        return " ".join(f"{type(error).__name__}: {error}".split())

@@ -3,19 +3,28 @@
 from typing import Unpack
 
 from dl4py import nn
-from dl4py.data import ImagePreprocessor
 from dl4py.nn.layer import LayerDefaults
 from dl4py.train import AdaDelta
+from dl4py.zoo.parts import (
+    InputShape,
+    check_untrained,
+    picture_type,
+    preprocessor_for,
+)
 
 
 def LeNet(
     *,
+    pretrained: bool = False,
     num_classes: int = 10,
+    input_shape: InputShape = (1, 28, 28),
     seed: int = 0,
     device: str = "cpu",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.MultiLayerNetwork:
-    """Takes [batch, 1, 28, 28] in 0…1, and ends in "ffn1" and the OutputLayer "output"."""
+    """Takes NCHW pixels in 0…1, and ends in "ffn1" and the OutputLayer "output"."""
+    check_untrained("LeNet", pretrained, num_classes)
+    pictures = picture_type(input_shape, "NCHW", any_size=False)
     own = LayerDefaults(updater=AdaDelta(), weight_init="xavier", convolution_mode="same")
     network = nn.MultiLayerNetwork(
         [
@@ -26,10 +35,10 @@ def LeNet(
             nn.DenseLayer(name="ffn1", n_out=500, activation="relu"),
             nn.OutputLayer(name="output", n_out=num_classes, activation="softmax"),
         ],
-        input_type=nn.InputType.convolutional(28, 28, 1),
+        input_type=pictures,
         seed=seed,
         device=device,
         **own | defaults,
     )
-    network.preprocessor = ImagePreprocessor(height=28, width=28, color="L", scale=1 / 255)
+    network.preprocessor = preprocessor_for(pictures, scale=1 / 255)
     return network

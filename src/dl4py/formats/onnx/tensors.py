@@ -44,8 +44,11 @@ def _external_bytes(tensor: TensorProto, model_path: Path) -> bytes:
 
 
 def _beside(model_path: Path, location: str) -> Path:
-    # A model that is a link has two folders. Hugging Face's cache links its data into the second.
-    folders = model_path.parent.resolve(), model_path.resolve().parent
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]  # these differ for a link
+    # Hugging Face's cache links each file to a blob of its repository, or to one that all share.
+    for repository in folders[0].parents:
+        if repository.name.startswith("models--"):
+            folders += repository / "blobs", repository.parent / "blobs"
     relative = Path(location)
     path = Path(os.path.realpath(folders[0] / relative))
     if (
@@ -55,6 +58,7 @@ def _beside(model_path: Path, location: str) -> Path:
     ):
         raise FormatError(f"external data must lie under the model's folder, found {location!r}")
     if not path.is_file():
-        message = f"expected its external data in {folders[0] / relative}, found no file"
-        raise MissingCompanion(message, relative.as_posix())
+        raise MissingCompanion(
+            f"expected its external data in {folders[0] / relative}, found no file"
+        )
     return path

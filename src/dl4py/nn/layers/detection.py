@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
+from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike
+from dl4py.nn.detected_objects import BOX_FIELDS, DetectedObject, objects_in
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.losses import Loss, LossLike, loss_function
@@ -17,7 +19,6 @@ from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
 from dl4py.ops.positions import positions
 
-_BOX_FIELDS = 5  # x, y, width, height, confidence
 _BOXES = 2  # the axis of the boxes in [batch, fields, boxes, height, width]
 
 
@@ -68,7 +69,7 @@ class Yolo2OutputLayer(Layer):
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         count = len(self.bounding_boxes)
-        if x.type.size and (x.size % count or x.size // count <= _BOX_FIELDS):
+        if x.type.size and (x.size % count or x.size // count <= BOX_FIELDS):
             raise ShapeError(
                 f"expected {count} · (5 + classes) channels for its {count} boxes, found {x.size}. "
                 "Change n_out of the layer before it"
@@ -77,6 +78,34 @@ class Yolo2OutputLayer(Layer):
         *geometry, class_logits = self._boxes(x.value)
         fields = ops.concat([*geometry, ops.softmax(class_logits, axis=1)], axis=1)
         return x.like(ops.reshape(ops.move_axis(fields, _BOXES, 1), ops.sizes(x.value)))
+
+    def get_predicted_objects(
+        self, output: ArrayLike, *, threshold: float = 0.5, nms_threshold: float = 0.4
+    ) -> list[DetectedObject]:
+        """The boxes in a batch of this layer's output whose confidence is at least `threshold`.
+
+        A box is dropped if its intersection over union with a surer one of the same class and
+        picture is above `nms_threshold`. At 0, as in DL4J, none is dropped.
+        """
+        for name, value in ("threshold", threshold), ("nms_threshold", nms_threshold):
+            if not 0 <= value <= 1:
+                raise ConfigurationError(f"{name} must be from 0 to 1, found {value}")
+        array, count = np.asarray(output, np.float64), len(self.bounding_boxes)
+        axis = 3 if self.data_format == "NHWC" else 1
+        if array.ndim != 4 or array.shape[axis] % count or array.shape[axis] <= count * BOX_FIELDS:
+            raise ShapeError(
+                f"expected an output in {self.data_format or 'NCHW'} with {count} · (5 + classes) "
+                f"channels, found {list(array.shape)}"
+            )
+        if np.isnan(array).any():
+            raise DataError("the output holds NaN, so no box in it can be trusted")
+        grid = np.moveaxis(array, axis, -1).swapaxes(1, 2)
+        batch = grid.reshape(*grid.shape[:3], count, grid.shape[3] // count)
+        return [
+            found
+            for example, cells in enumerate(batch)
+            for found in objects_in(example, cells, threshold, nms_threshold)
+        ]
 
     def _boxes(self, x: Value) -> _Boxes:
         batch, channels, *grid = ops.sizes(x)
@@ -87,8 +116,8 @@ class Yolo2OutputLayer(Layer):
         return _Boxes(
             centre=ops.sigmoid(ops.slice_axis(fields, 1, 0, 2)),
             size=ops.exp(ops.slice_axis(fields, 1, 2, 4)) * priors,
-            confidence=ops.sigmoid(ops.slice_axis(fields, 1, 4, _BOX_FIELDS)),
-            class_logits=ops.slice_axis(fields, 1, _BOX_FIELDS),
+            confidence=ops.sigmoid(ops.slice_axis(fields, 1, 4, BOX_FIELDS)),
+            class_logits=ops.slice_axis(fields, 1, BOX_FIELDS),
         )
 
 
@@ -100,7 +129,7 @@ class _Yolo2Loss(Loss):
 
     def labels_type(self, output: InputType) -> InputType:
         count = len(self.layer.bounding_boxes)
-        return replace(output, size=output.size and output.size // count - _BOX_FIELDS + 4)
+        return replace(output, size=output.size and output.size // count - BOX_FIELDS + 4)
 
     def total(
         self, labels: Value, logits: Value, activation: ActivationLike, mask: Value | None
