@@ -5,7 +5,7 @@ from collections import Counter
 from dl4py.graph.types import format_shape
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.layer import Layer, Wrapper
-from dl4py.train.tables import table
+from dl4py.display.tables import summary_table
 
 
 def summary(assembly: Assembly) -> str:
@@ -25,7 +25,7 @@ def summary(assembly: Assembly) -> str:
     trainable = sum(parameter.size for parameter in assembly.parameters if parameter.trainable)
     totals = f"Parameters: {counts.total():,} ({trainable:,} trainable), {configuration.dtype}"
     notes = totals, f"Outputs: {', '.join(configuration.outputs)}"
-    return table(("Name", "Type", "Output shape", "Parameters", "Inputs"), rows, notes)
+    return summary_table(("Name", "Type", "Output shape", "Parameters", "Inputs"), rows, notes)
 
 
 def _kind(layer: Layer) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from dl4py.samediff.variable import SDVariable
-from dl4py.train.tables import table
+from dl4py.display.tables import summary_table
 
 
 def summary(
@@ -21,4 +21,4 @@ def summary(
     notes = [f"Parameters: {trainable:,} trainable", f"Outputs: {', '.join(outputs)}"]
     if losses:
         notes.append(f"Loss: {', '.join(losses)}")
-    return table(("Name", "Made by", "Type", "Parameters", "Inputs"), rows, notes)
+    return summary_table(("Name", "Made by", "Type", "Parameters", "Inputs"), rows, notes)

@@ -1,0 +1,75 @@
+"""What a model predicted for a batch, and which evaluation suits that."""
+
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dl4py.evaluation.accumulator import Accumulator
+from dl4py.evaluation.binary import EvaluationBinary
+from dl4py.evaluation.classification import Evaluation
+from dl4py.evaluation.regression import RegressionEvaluation
+from dl4py.evaluation.rows import Array, are_binary, are_distributions, as_rows
+
+Task: TypeAlias = Literal["classification", "multi_label", "regression"]
+
+EVALUATIONS: dict[Task, type[Accumulator[Any]]] = {
+    "classification": Evaluation,
+    "multi_label": EvaluationBinary,
+    "regression": RegressionEvaluation,
+}
+
+
+class Reading(NamedTuple):
+    """What a model says about the meaning of an output."""
+
+    activation: Literal["softmax", "sigmoid", "identity"] | None = None
+    """None if it does not say, and the labels must."""
+    is_logits: bool = False
+    """The activation is still to be applied."""
+    axis: int = -1
+
+
+class Outcome(NamedTuple):
+    labels: Array
+    predictions: Array
+    mask: Array | None
+    reading: Reading
+
+    @property
+    def task(self) -> Task | None:
+        """None for labels of 0 and 1 beside numbers that may or may not be probabilities."""
+        activation, width = self.reading.activation, self._width
+        if activation == "identity":
+            return "regression"
+        if width > 1 and (activation == "softmax" or self.labels.size < self.predictions.size):
+            return "classification"
+        labels = as_rows(self.labels, np.zeros_like(self.predictions), self.mask, self._axis).labels
+        if not activation and width > 1 and are_distributions(labels):
+            return "classification"
+        if not are_binary(labels):
+            return "regression"
+        return activation and ("classification" if width == 1 else "multi_label")
+
+    def add_to(self, evaluation: Any, task: Task | None) -> None:
+        predictions = self.predictions if task == "regression" else self._probabilities(task)
+        evaluation.eval(self.labels, predictions, self.mask, axis=self._axis)
+
+    @property
+    def _axis(self) -> int:
+        return self.reading.axis if self.predictions.ndim > 2 else 1
+
+    @property
+    def _width(self) -> int:
+        return int(self.predictions.shape[self._axis]) if self.predictions.ndim > 1 else 1
+
+    def _probabilities(self, task: Task | None) -> Array:
+        from scipy.special import expit, softmax
+
+        activation, is_logits, _ = self.reading
+        scores = self.predictions
+        if not activation and task == "classification" and self._width > 1:
+            is_logits = not are_distributions(np.moveaxis(scores, self._axis, 1))
+        if not is_logits:
+            return scores
+        wide = scores.astype(float)  # in float32, confident scores would all round to 1
+        return np.asarray(expit(wide) if activation == "sigmoid" else softmax(wide, self._axis))
