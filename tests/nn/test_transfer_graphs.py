@@ -222,8 +222,8 @@ def test_an_imported_classifier_is_evaluated_without_a_loss(source):
     assert source.evaluate(X, labels).accuracy == pytest.approx(6 / 7)
     source.set_outputs("logits")
     assert source.evaluate(X, np.eye(5)[labels]).accuracy == pytest.approx(6 / 7)
-    with pytest.raises(ConfigurationError, match="evaluate needs"):
-        source.evaluate(X, rng.random((7, 5)))
+    error = source.evaluate(X, numbers := rng.random((7, 5))).mean_absolute_error()
+    assert error == pytest.approx(np.abs(source.output(X) - numbers).mean())
     with pytest.raises(ConfigurationError, match="TransferLearning"):
         steps(source)
 
@@ -257,5 +257,4 @@ def test_an_imported_multi_label_sigmoid_is_not_evaluated_as_one_choice(tmp_path
     sd = dl4py.load(onnx_model(tmp_path / "m.onnx", nodes, inputs, ["p"], {"w": np.ones((4, 3))}))
     sd.loss.log_loss(sd.placeholder("y", (None, 3)), sd["p"])
     sd.training_config = dl4py.train.TrainingConfig(updater=Sgd(), features="x", labels="y")
-    with pytest.raises(ConfigurationError, match="evaluate needs"):
-        sd.evaluate(np.ones((2, 4)), [[1, 1, 0], [0, 1, 1]])
+    assert sd.evaluate(np.ones((2, 4)), [[1, 1, 0], [0, 1, 1]]).accuracy == 4 / 6

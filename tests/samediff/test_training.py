@@ -105,8 +105,8 @@ def test_masks_reach_their_placeholders_and_are_never_dropped():
     sd.training_config = TrainingConfig(updater=Sgd(1), features="x", labels="y", labels_masks="m")
     sd.fit(data, progress=False)
     np.testing.assert_allclose(sd["w"].eval(), 1 - (X[:3, :2] * mask).sum(0))
-    with pytest.raises(ConfigurationError, match="evaluate needs"):
-        sd.evaluate(data)
+    errors = np.abs(X[:3, :2] * sd["w"].eval() - X[:3, 2:])
+    assert sd.evaluate(data).mean_absolute_error(0) == pytest.approx(errors[:2, 0].mean())
 
 
 def test_what_is_missing_is_named():

@@ -3,7 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+Task: TypeAlias = Literal["classification", "multi_label", "regression"]
 Label: TypeAlias = int | str | None
 """A class or column, by number or by name. None asks for all of them together."""
 
@@ -26,6 +27,7 @@ _LISTED, _WEAKEST = 50, 20
 class Accumulator(ABC, Generic[Totals]):
     """Each batch becomes a named tuple of totals, which add up field by field."""
 
+    _task: ClassVar[Task] = "classification"
     _heading: ClassVar[str] = "Class"
     _ranked_by: ClassVar[str]
     """The column of the table whose lowest values mark the weakest classes."""
@@ -161,4 +163,6 @@ def formatted(value: Any) -> str:
         return f"{value:,}"
     if np.isnan(value):
         return "-"
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e5 else f"{value:.3e}"
+    if value and not 1e-3 <= abs(value) < 1e7:
+        return f"{value:.3e}"
+    return f"{value:.4f}" if abs(value) < 100 else f"{value:,.1f}"

@@ -22,6 +22,7 @@ class _Counts(NamedTuple):
 class EvaluationBinary(Decisions[_Counts]):
     """For labels of which several may hold at once."""
 
+    _task = "multi_label"
     _heading = "Label"
 
     def __init__(

@@ -86,7 +86,9 @@ class EvaluationCalibration(Accumulator[_Bins]):
         require_probabilities("predictions", predictions)
         coarse, fine = self._bins.values()
         best, errors = predictions.argmax(1)[:, None], np.abs(labels - predictions.astype(float))
-        chosen = (np.take_along_axis(x, best, 1) for x in (predictions, counted, predictions, labels))
+        chosen = (
+            np.take_along_axis(x, best, 1) for x in (predictions, counted, predictions, labels)
+        )
         is_choice = labels.shape[1] > 1 and all(map(are_distributions, (labels, predictions)))
         return _Bins(
             _binned(coarse, predictions, counted, predictions, labels),
@@ -104,7 +106,9 @@ class EvaluationCalibration(Accumulator[_Bins]):
         totals = self._totals
         if label is not None:
             return totals.reliability[:, self._index(label)]
-        return np.asarray((totals.reliability if totals.other_batches else totals.confidence).sum(1))
+        return np.asarray(
+            (totals.reliability if totals.other_batches else totals.confidence).sum(1)
+        )
 
     def _histogram(self, counts: Array, label: Label) -> Histogram:
         chosen = counts.sum(0) if label is None else counts[self._index(label)]

@@ -39,7 +39,9 @@ class Evaluation(Decisions[_Counts]):
     @property
     def confusion_matrix(self) -> NDArray[np.int64]:
         """Rows are the true classes and columns the predicted ones."""
-        return np.array(self._sums.confusions.toarray() if self._sums else np.zeros((0, 0)), "int64")
+        return np.array(
+            self._sums.confusions.toarray() if self._sums else np.zeros((0, 0)), "int64"
+        )
 
     @property
     def accuracy(self) -> float:

@@ -1,16 +1,14 @@
 """What a model predicted for a batch, and which evaluation suits that."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from dl4py.evaluation.accumulator import Accumulator
+from dl4py.evaluation.accumulator import Accumulator, Task
 from dl4py.evaluation.binary import EvaluationBinary
 from dl4py.evaluation.classification import Evaluation
 from dl4py.evaluation.regression import RegressionEvaluation
 from dl4py.evaluation.rows import Array, are_binary, are_distributions, as_rows
-
-Task: TypeAlias = Literal["classification", "multi_label", "regression"]
 
 EVALUATIONS: dict[Task, type[Accumulator[Any]]] = {
     "classification": Evaluation,
@@ -27,6 +25,11 @@ class Reading(NamedTuple):
     is_logits: bool = False
     """The activation is still to be applied."""
     axis: int = -1
+    has_cross_entropy: bool = False
+
+    @property
+    def gives_classes(self) -> bool:
+        return self.activation in ("softmax", "sigmoid")
 
 
 class Outcome(NamedTuple):
@@ -36,12 +39,22 @@ class Outcome(NamedTuple):
     reading: Reading
 
     @property
+    def is_comparable(self) -> bool:
+        size = self.predictions.size
+        return self.predictions.ndim > 0 and size in (
+            self.labels.size,
+            self.labels.size * self.width,
+        )
+
+    @property
     def task(self) -> Task | None:
         """None for labels of 0 and 1 beside numbers that may or may not be probabilities."""
-        activation, width = self.reading.activation, self._width
+        activation, width = self.reading.activation, self.width
         if activation == "identity":
             return "regression"
         if width > 1 and (activation == "softmax" or self.labels.size < self.predictions.size):
+            return "classification"
+        if width == 1 and self.reading.has_cross_entropy:
             return "classification"
         labels = as_rows(self.labels, np.zeros_like(self.predictions), self.mask, self._axis).labels
         if not activation and width > 1 and are_distributions(labels):
@@ -59,15 +72,15 @@ class Outcome(NamedTuple):
         return self.reading.axis if self.predictions.ndim > 2 else 1
 
     @property
-    def _width(self) -> int:
+    def width(self) -> int:
         return int(self.predictions.shape[self._axis]) if self.predictions.ndim > 1 else 1
 
     def _probabilities(self, task: Task | None) -> Array:
         from scipy.special import expit, softmax
 
-        activation, is_logits, _ = self.reading
+        activation, is_logits, *_ = self.reading
         scores = self.predictions
-        if not activation and task == "classification" and self._width > 1:
+        if not activation and task == "classification" and self.width > 1:
             is_logits = not are_distributions(np.moveaxis(scores, self._axis, 1))
         if not is_logits:
             return scores

@@ -40,13 +40,15 @@ def page(report: EvaluationReport, title: str, examples: Any) -> str:
         f"By {main._heading.lower()}": _by_class(main, others),
     }
     body = "".join(f"<h2>{name}</h2><section>{html}</section>" for name, html in sections.items())
-    sheet, script = (files(__package__).joinpath(f"page.{x}").read_text("utf-8") for x in ("css", "js"))
+    sheet, script = (
+        files(__package__).joinpath(f"page.{x}").read_text("utf-8") for x in ("css", "js")
+    )
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    sources = f"img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; {sources}">
 <title>{as_html(title)}</title><style>{sheet}</style></head>
 <body><h1>{as_html(title)}</h1><p>{report._count:,} examples</p>
 <dl>{tiles}</dl>{body}<script>{script}</script></body></html>
@@ -106,7 +108,7 @@ def _mistakes(mistakes: list[Mistake], examples: Any) -> str:
 def _shown(example: Any) -> str:
     if isinstance(example, os.PathLike):
         path = Path(example)
-        return _thumbnail(_read(path)) + _text(f"{path.parent.name}/{path.name}")
+        return _thumbnail(_read(path)) + _text(path.name)
     if isinstance(example, str):
         return _text(example)
     values = np.asarray(example)

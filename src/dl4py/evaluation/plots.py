@@ -18,6 +18,7 @@ from dl4py.evaluation.roc import _Curves
 from dl4py.evaluation.rows import Array, ratio
 
 _CLASSES, _CURVES, _WEAK_CURVES, _POINTS = 25, 10, 5, 500
+_WHOLE: Any = {"integer": True, "steps": [1, 2, 5, 10]}
 _UNIT = {"xlim": (-0.02, 1.02), "ylim": (-0.02, 1.02)}
 
 
@@ -33,11 +34,12 @@ def confusions(evaluation: Evaluation) -> Figure:
         title = f"The {len(shown)} most confused of {len(occurring):,} classes"
     names = [as_label(evaluation._names[index], 20) for index in shown]
     side = 2.6 + 0.17 * max(len(shown), 6) + 0.05 * max(map(len, names))
-    figure, (matrix, *others) = _beside_f1(evaluation, (side + 0.9, side), is_part)
+    figure, (matrix, *_) = _beside_f1(evaluation, (side + 0.9, side), is_part)
     counts = evaluation._among(shown)
     shares = ratio(counts, evaluation._columns()["Examples"][shown, None], 0)
     cells = matrix.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", lw=0.5)
-    size = min(10, 8 * side * 14 / len(shown) / 7 / max(len(str(counts.max())), 2))
+    points = 72 * (side - 1.6) / len(shown)  # of a cell's side, roughly
+    size = min(10, 0.6 * points, 1.4 * points / len(str(counts.max())))
     for (row, column), count in np.ndenumerate(counts):
         if count:
             color = "white" if shares[row, column] > 0.55 else "#1c2733"
@@ -45,7 +47,7 @@ def confusions(evaluation: Evaluation) -> Figure:
             matrix.text(*where, count, ha="center", va="center", color=color, size=size)
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     middles = np.arange(len(shown)) + 0.5
-    matrix.set_xticks(middles, names, **(slanted if max(map(len, names)) > 2 else {}))
+    matrix.set_xticks(middles, names, **(slanted if 6 * max(map(len, names)) > points else {}))
     matrix.set_yticks(middles, names)
     matrix.set(title=title, xlabel="predicted", ylabel="true", ylim=(len(shown), 0))
     matrix.tick_params(length=0)
@@ -68,7 +70,9 @@ def decisions(evaluation: EvaluationBinary) -> Figure:
     bars.set_yticks(places, [as_label(evaluation._names[index]) for index in shown])
     bars.set(title=title, xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
     bars.grid(axis="y", visible=False)
-    figure.legend(loc="outside lower left" if is_part else "outside lower center", ncols=2, frameon=False)
+    figure.legend(
+        loc="outside lower left" if is_part else "outside lower center", ncols=2, frameon=False
+    )
     return figure
 
 
@@ -81,13 +85,13 @@ def _beside_f1(
     figure, axes = panels(2, (size[0] * 0.8, size[1]), width_ratios=(5, 3))
     scores = evaluation._columns()["F1"][evaluation._occurring()]
     axes[1].hist(scores, 20, (0, 1), color=BLUE, rwidth=0.9)
-    axes[1].set(title="All of them", xlabel="F1", ylabel="classes")
-    axes[1].yaxis.set_major_locator(MaxNLocator(integer=True))
+    axes[1].set(title=f"All {len(scores):,}", xlabel="F1", ylabel="classes")
+    axes[1].yaxis.set_major_locator(MaxNLocator("auto", **_WHOLE))
     return figure, axes
 
 
 def curves(evaluation: _Curves) -> Figure:
-    figure, (roc, precision_recall) = panels(2)
+    figure, (roc, precision_recall) = panels(2, (5.7 if evaluation._width > 1 else 4.8, 3.9))
     columns = evaluation._columns()
     shown = defined = np.flatnonzero(~np.isnan(columns["AUC"]))
     if is_part := len(defined) > _CURVES:
@@ -98,26 +102,30 @@ def curves(evaluation: _Curves) -> Figure:
         precision = evaluation.get_precision_recall_curve(index).precision
         return (false_alarms, recall), (recall, precision)
 
-    panels_and_areas = (roc, "AUC"), (precision_recall, "Average precision")
+    def draw(curves: Any, name: str, index: int | None, **style: Any) -> None:
+        areas = evaluation.calculate_auc(index), evaluation.average_precision(index)
+        label = f"{areas[0]:.3f}  {areas[1]:.3f}  {name}"  # a name's leading _ would hide it
+        roc.plot(*_thinned(*curves[0]), label=label, **style)
+        precision_recall.plot(*_thinned(*curves[1]), drawstyle="steps-pre", **style)
+
     for index in shown:
-        name = as_label(evaluation._names[index], 20) if evaluation._width > 1 else ""
-        for (panel, area), curve in zip(panels_and_areas, points(index), strict=True):
-            label = f"{columns[area][index]:.3f}  {name}"  # a leading _ would hide it
-            style = "default" if panel is roc else "steps-pre"
-            panel.plot(*_thinned(*curve), label=label, lw=1 if is_part else 1.5, drawstyle=style)
+        name = as_label(evaluation._names[index], 20)
+        draw(points(index), name, index, lw=1 if is_part else 1.5)
     if is_part:
         grid = np.linspace(0, 1, _POINTS) ** 2
         means = np.mean([[_at(grid, *curve) for curve in points(i)] for i in defined], 0)
-        for (panel, area), mean in zip(panels_and_areas, means, strict=True):
-            label = f"{np.nanmean(columns[area]):.3f}  mean of {len(defined):,}"
-            panel.plot(grid, mean, color="#1c2733", lw=2.2, label=label)
+        draw([(grid, x) for x in means], f"mean of {len(defined):,}", None, color="#1c2733", lw=2.2)
     _diagonal(roc)
-    roc.set(title="ROC", xlabel="false positive rate", ylabel="true positive rate", **_UNIT)
-    precision_recall.set(title="Precision and recall", xlabel="recall", ylabel="precision", **_UNIT)
-    for panel, area in panels_and_areas if len(shown) else ():
-        title = f"{area}, weakest classes" if is_part else area
-        place = "lower right" if panel is roc else "best"
-        panel.legend(title=title, loc=place, fontsize=8, title_fontsize=8, edgecolor="none")
+    auc, area = formatted(evaluation.calculate_auc()), formatted(evaluation.average_precision())
+    mean = "mean " if evaluation._width > 1 else ""
+    roc.set(title=f"ROC ({mean}AUC {auc})", **_UNIT)
+    roc.set(xlabel="false positive rate", ylabel="true positive rate")
+    precision_recall.set(title=f"Precision and recall ({mean}AP {area})", **_UNIT)
+    precision_recall.set(xlabel="recall", ylabel="precision")
+    if mean and len(shown):
+        title = "AUC and AP" + (" of the weakest" if is_part else "")
+        style: Any = {"fontsize": 9, "title_fontsize": 9, "frameon": False, "alignment": "left"}
+        figure.legend(title=title, loc="outside right center", **style)
     return figure
 
 
@@ -147,7 +155,7 @@ def reliability(evaluation: EvaluationCalibration) -> Figure:
     width = 1 / len(counts)
     histogram.bar((np.arange(len(counts)) + 0.5) * width, counts, 0.9 * width, color=BLUE)
     histogram.set(title="Predictions in each bin", xlabel=xlabel, xlim=_UNIT["xlim"])
-    histogram.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    histogram.yaxis.set_major_locator(MaxNLocator("auto", **_WHOLE))
     return figure
 
 

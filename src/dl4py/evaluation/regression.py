@@ -58,6 +58,7 @@ class _Errors(NamedTuple):
 class RegressionEvaluation(Accumulator[_Errors]):
     """Each figure is for one `column`, or else the mean over the columns."""
 
+    _task = "regression"
     _heading, _ranked_by = "Column", "R²"
 
     def __init__(self, column_names: Iterable[object] | None = None) -> None:

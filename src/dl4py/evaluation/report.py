@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dl4py.errors import DataError, unknown_name
-from dl4py.evaluation.accumulator import Accumulator, formatted
+from dl4py.evaluation.accumulator import Accumulator, Task, formatted
 from dl4py.evaluation.calibration import EvaluationCalibration
-from dl4py.evaluation.outcomes import EVALUATIONS, Task
+from dl4py.evaluation.outcomes import EVALUATIONS
 from dl4py.evaluation.roc import ROC, ROCBinary, ROCMultiClass
 from dl4py.evaluation.rows import Array, Rows, as_rows, require_probabilities
 from dl4py.files import replacing, writable

@@ -143,13 +143,16 @@ class ROC(_Curves):
 
     def _prepared(self, rows: Rows) -> Rows:
         if (width := rows.labels.shape[1]) > 2:
-            raise DataError(f"ROC is for two classes, found {width}. Use ROCMultiClass or ROCBinary")
+            raise DataError(
+                f"ROC is for two classes, found {width}. Use ROCMultiClass or ROCBinary"
+            )
         return rows.last_column()
 
 
 class ROCBinary(_Curves):
     """For labels of which several may hold at once: a curve for each."""
 
+    _task = "multi_label"
     _heading = "Label"
 
 
@@ -159,14 +162,18 @@ class ROCMultiClass(_Curves):
     def _prepared(self, rows: Rows) -> Rows:
         require_probabilities("labels", rows.labels)
         rows = rows.as_classes()
-        return rows._replace(labels=rows.labels.argmax(1)[:, None] == np.arange(rows.labels.shape[1]))
+        return rows._replace(
+            labels=rows.labels.argmax(1)[:, None] == np.arange(rows.labels.shape[1])
+        )
 
 
 def _roc(negatives: Array, positives: Array, thresholds: Array) -> RocCurve:
     return RocCurve(ratio(negatives, negatives[-1]), ratio(positives, positives[-1]), thresholds)
 
 
-def _precision_recall(negatives: Array, positives: Array, thresholds: Array) -> PrecisionRecallCurve:
+def _precision_recall(
+    negatives: Array, positives: Array, thresholds: Array
+) -> PrecisionRecallCurve:
     precision = ratio(positives, negatives + positives, 1)
     return PrecisionRecallCurve(precision, ratio(positives, positives[-1]), thresholds)
 

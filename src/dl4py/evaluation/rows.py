@@ -97,7 +97,9 @@ def _counted(mask: ArrayLike | None, shape: tuple[int, ...], axis: int) -> Array
     if flags.ndim != len(shape) or any(
         size not in (1, whole) for size, whole in zip(flags.shape, shape, strict=True)
     ):
-        raise DataError(f"expected a mask as {list(steps)} or {list(shape)}, found {list(given.shape)}")
+        raise DataError(
+            f"expected a mask as {list(steps)} or {list(shape)}, found {list(given.shape)}"
+        )
     return np.broadcast_to(flags, shape)
 
 

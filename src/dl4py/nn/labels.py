@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 
 from dl4py.data.arrays import check_class_numbers, check_each, check_numeric
 from dl4py.errors import DataError, ShapeError
+from dl4py.evaluation.outcomes import Reading
 from dl4py.graph import Type
 from dl4py.graph.types import format_shape
 from dl4py.nn.input_type import InputType
-from dl4py.nn.losses import LossBinaryXENT, LossSparseMCXENT
+from dl4py.nn.keras_losses import AdjustedLoss
+from dl4py.nn.losses import LossBinaryXENT, LossMCXENT, LossSparseMCXENT, loss_function
 from dl4py.nn.scope import Objective
 
 Array = NDArray[Any]
@@ -20,6 +22,18 @@ Array = NDArray[Any]
 def classifies(objective: Objective) -> bool:
     """Whether the output picks one class: a softmax, or a single sigmoid."""
     return objective.activation == ("sigmoid" if objective.logits.type.size == 1 else "softmax")
+
+
+def reading(objective: Objective) -> Reading:
+    """A cross-entropy shows what the output is, also where an earlier layer has the activation."""
+    loss, axis, of_logits = objective.loss, class_axis(objective.logits.type), None
+    if isinstance(loss, AdjustedLoss):
+        loss, of_logits = loss_function(loss.loss), loss.of_logits
+    if objective.activation == "softmax" and objective.logits.type.size != 1:
+        return Reading("softmax", bool(of_logits), axis)
+    if (is_binary := isinstance(loss, LossBinaryXENT)) or objective.activation == "sigmoid":
+        return Reading("sigmoid", bool(of_logits), axis, has_cross_entropy=is_binary)
+    return Reading("softmax" if isinstance(loss, LossMCXENT) else "identity", False, axis)
 
 
 def class_axis(output: InputType) -> int:

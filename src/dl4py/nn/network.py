@@ -1,8 +1,9 @@
 """A network: a configuration, its parameters by name, and the graphs built from the two."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +11,21 @@ from numpy.typing import ArrayLike
 from dl4py.data.dataset import Arrays, Data, DataSet, Share
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
+from dl4py.evaluation.outcomes import Outcome
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name
-from dl4py.nn.labels import class_axis, classifies
+from dl4py.nn.labels import class_axis, reading
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, unlabelled
 from dl4py.nn.runner import Array, Runner
 from dl4py.nn.scope import Parameter
-from dl4py.nn.summary import summary
+from dl4py.nn.summary import plot, summary
 from dl4py.runtime import Gradients, OpListener, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
+from dl4py.samediff.targets import unscored
 from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
 from dl4py.train.model import Model
@@ -30,6 +33,9 @@ from dl4py.train.schedules import Rate, current
 from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Sgd
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Network(Model):
@@ -82,6 +88,11 @@ class Network(Model):
     def summary(self) -> str:
         """A table of the layers with their shapes and parameter counts."""
         return summary(self._assembly)
+
+    def plot(self, outputs: Sequence[str | int] | None = None) -> "Figure":
+        """A picture of the layers, up to the outputs or to the named ones."""
+        asked = [outputs] if isinstance(outputs, str) else outputs or self.outputs
+        return plot(self._assembly, [layer_name(name, self.layers) for name in asked])
 
     @overload
     def output(
@@ -278,7 +289,8 @@ class Network(Model):
         self._variables.assign(parameter.name, value, dtype)
 
     def _check(self, data: DataSet) -> None:
-        self._runner.check(data)
+        if self._assembly.objectives:  # without a loss it can still be evaluated
+            self._runner.check(data)
 
     def _backpropagate(
         self, batch: DataSet, class_weights: Sequence[float] | None
@@ -304,19 +316,18 @@ class Network(Model):
         return self._runner.part_of_score
 
     def _assess(self, batch: DataSet) -> Assessment:
+        if not (objectives := self._assembly.objectives):
+            outputs = self.output(batch.features, self.outputs, features_mask=batch.features_mask)
+            axes = {name: class_axis(self._assembly.signal(name).type) for name in outputs}
+            return Assessment(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
         call = self._runner.labelled(batch)
-        (name, objective), *others = self._assembly.objectives.items()
-        results = self._runner.run(call, [SCORE, name])
-        score = float(results[SCORE] + self._trainer.penalty())
-        if others or not classifies(objective):
-            return Assessment(score, None)
-        axis = class_axis(objective.logits.type)
-        labels = np.moveaxis(call.feeds[labels_name(name)], axis, 1)
-        predictions = np.moveaxis(to_numpy(results[name]), axis, 1)
-        mask = call.masks.get(name)
-        if mask is not None and mask.shape == results[name].shape:  # one entry for each class
-            mask = np.asarray(mask.any(axis))
-        return Assessment(score, (labels, predictions, mask))
+        results = self._runner.run(call, [SCORE, *objectives])
+        outcomes = {
+            name: Outcome(labels, to_numpy(results[name]), call.masks.get(name), reading(objective))
+            for name, objective in objectives.items()
+            if (labels := call.feeds[labels_name(name)]).shape == results[name].shape
+        }
+        return Assessment(float(results[SCORE] + self._trainer.penalty()), outcomes)
 
     # Graphs and plans are made again rather than pickled.
     def __getstate__(self) -> dict[str, Any]:

@@ -62,4 +62,4 @@ class Pretraining(Model):
     def _assess(self, batch: DataSet) -> Assessment:
         call = self._runner.unlabelled(batch.features, batch.features_mask)
         [score] = self._runner.run(call, [self._layer + PRETRAIN_SCORE]).values()
-        return Assessment(float(score), None)
+        return Assessment(float(score), {})

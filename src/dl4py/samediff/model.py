@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
@@ -15,7 +15,7 @@ from dl4py.graph import Placeholder, Variable
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, Gradients, OpListener, Variables, observed_by, to_numpy
 from dl4py.runtime.planner import needed_nodes
-from dl4py.samediff.batches import Feeder, classified_by, features_masks, placeholders_of
+from dl4py.samediff.batches import Feeder, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.joined_loss import JoinedLosses
 from dl4py.samediff.namespaces.base_arithmetic import BaseArithmetic
@@ -31,7 +31,8 @@ from dl4py.samediff.namespaces.math import SDMath
 from dl4py.samediff.namespaces.nn import SDNN
 from dl4py.samediff.namespaces.random import SDRandom
 from dl4py.samediff.namespaces.rnn import SDRNN
-from dl4py.samediff.summary import summary
+from dl4py.samediff.summary import plot, summary
+from dl4py.samediff.targets import unscored
 from dl4py.samediff.variable import SDVariable
 from dl4py.train.assessing import Assessment
 from dl4py.train.config import TrainingConfig
@@ -40,6 +41,9 @@ from dl4py.train.schedules import Rate, current
 from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Updater
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Key = SDVariable | str
 
@@ -150,6 +154,11 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
     def summary(self) -> str:
         """A table of the variables, with their shapes and the ops that make them."""
         return summary(self.variables, self.outputs, self._losses)
+
+    def plot(self, outputs: Key | Sequence[Key] | None = None) -> "Figure":
+        """A picture of the ops, up to the outputs and losses or to the named variables."""
+        names = self._names([*self.outputs, *self._losses] if outputs is None else outputs)
+        return plot(self._graph, self.variables, names)
 
     @overload
     def output(
@@ -305,17 +314,15 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         )
 
     def _assess(self, batch: DataSet) -> Assessment:
-        if not self._config and len(self.outputs) == 1 and batch.labels is not None:
-            [(name, scores)] = self.output(batch.features, self.outputs).items()
-            labels = by_name(batch.labels, [name], "label")[name]
-            return Assessment(math.nan, classified_by(self._graph[name], scores, labels))
+        if not self._config:
+            outputs = self.output(batch.features, self.outputs)
+            return Assessment(math.nan, unscored(self._graph, outputs, batch))
         feeder = self._feeder
-        feeds, names = feeder.feeds(batch), [*self._losses, *filter(None, [feeder.predictions])]
+        feeds, names = feeder.feeds(batch), [*self._losses, *feeder.predictions]
         results = self._executor.run(feeds, names, seed=self._seed, step=self.iteration_count)
         score = float(sum(results[name].sum() for name in self._losses) + self._trainer.penalty())
-        if not feeder.predictions:
-            return Assessment(score, None)
-        return Assessment(score, feeder.classified(feeds, to_numpy(results[feeder.predictions])))
+        predictions = {name: to_numpy(results[name]) for name in feeder.predictions}
+        return Assessment(score, feeder.outcomes(feeds, predictions))
 
     def _gradients(
         self, feeds: Mapping[str, ArrayLike], of: Sequence[str], outputs: Sequence[str] = ()
@@ -382,7 +389,7 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         names = self.outputs
         if absent:
             names = [x for x in names if absent.isdisjoint(placeholders_of(self._graph, [x]))]
-            names = names or [*filter(None, [self._feeder.predictions])]
+            names = names or list(self._feeder.predictions)
         if not names:
             raise ConfigurationError("the graph has no outputs. Name the variables to compute")
         return names

@@ -9,7 +9,7 @@ from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
-from dl4py.train.assessing import Assessment, evaluate, validate
+from dl4py.train.assessing import Assessment, Evaluations, evaluate, validate
 from dl4py.train.bookmark import Bookmark
 from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
@@ -151,9 +151,21 @@ class Model(ABC):
         """Have `fit` return after the current step. It is for listeners, and for other threads."""
         self._is_stopping = True
 
-    def evaluate(self, x: Data, y: Arrays | None = None, *, batch_size: int = 32) -> Evaluation:
-        """How often a classifier is right. The data is given as for `fit`."""
-        return evaluate(self._assess, self._batches(x, y, batch_size), self.class_names)
+    def evaluate(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        *,
+        batch_size: int = 32,
+        evaluations: Evaluations | None = None,
+    ) -> Any:
+        """An Evaluation, EvaluationBinary or RegressionEvaluation, whichever suits the output.
+
+        Several outputs give a dict by name. The data is given as for `fit`. `evaluations` (one, a
+        list, or a dict of those by output) are filled in one pass instead, and returned.
+        """
+        batches = self._batches(x, y, batch_size)
+        return evaluate(self._assess, batches, self.class_names, evaluations)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         if (

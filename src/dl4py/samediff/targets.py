@@ -1,0 +1,114 @@
+"""Which of a graph's values its labels are held to, and how that value is to be read."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dl4py.data.dataset import DataSet, by_name
+from dl4py.evaluation.outcomes import Outcome, Reading
+from dl4py.graph import Graph, Node, Value
+from dl4py.graph.walks import descendants, past_identities
+from dl4py.ops.record import Array
+from dl4py.runtime.planner import needed_nodes
+from dl4py.train.config import TrainingConfig
+
+# For the losses that take logits: the position of those among their inputs.
+_ON_LOGITS = {
+    "softmax_cross_entropy_loss": 0,
+    "softmax_cross_entropy_loss_with_logits": 0,
+    "sparse_softmax_cross_entropy_loss_with_logits": 1,
+    "sigm_cross_entropy_loss": 0,
+}
+_ON_NUMBERS = ("mean_sqerr_loss", "absolute_difference_loss", "huber_loss", "log_poisson_loss")
+_TRANSPOSES = ("transpose", "permute")
+_RESHAPES = ("identity", "reshape", "squeeze", "flatten", "ensureshape")
+
+
+class Target(NamedTuple):
+    value: Value
+    reading: Reading
+    is_sparse: bool = False
+    """Its loss takes class numbers."""
+
+
+def reading_of(value: Value) -> Reading:
+    """By the op that makes its numbers. Where they were moved since, the classes come last."""
+    maker = node = past_identities(value).producer
+    while node.op.label.lower() in (*_RESHAPES, *_TRANSPOSES) and (source := node.inputs[0]):
+        node = source.producer
+    label, arguments = node.op.label.lower(), node.op.arguments
+    if label in ("softmax", "log_softmax", "logsoftmax"):
+        axis = arguments.get("axis") if node is maker else None
+        is_log = label != "softmax" or arguments.get("log", False)
+        return Reading("softmax", is_log, -1 if axis is None else axis)
+    return Reading("sigmoid" if label == "sigmoid" else None)
+
+
+def unscored(
+    graph: Graph, results: Mapping[str, Array], batch: DataSet, axes: Mapping[str, int] = {}
+) -> dict[str, Outcome]:
+    """For a model that has no loss: the outputs that the batch has labels for."""
+    masks = by_name(batch.labels_mask, results, "output")
+    outcomes = {}
+    for name, labels in by_name(batch.labels, results, "output").items():
+        reading = reading_of(graph[name])
+        reading = reading._replace(axis=axes.get(name, reading.axis))
+        outcomes[name] = Outcome(labels, results[name], masks.get(name), reading)
+    return outcomes
+
+
+def targets_of(
+    graph: Graph, config: TrainingConfig, losses: Sequence[str], outputs: Sequence[str]
+) -> dict[str, Target]:
+    """By the name of the labels' placeholder, for those where the graph leaves no doubt."""
+    nodes = needed_nodes(graph, [graph[name] for name in losses])
+    labelled = descendants(graph.nodes, (graph[name] for name in config.labels))
+    free = [graph[name] for name in outputs if graph[name] not in labelled]
+    fed = descendants(nodes, (graph[name] for name in config.features)) - labelled
+    found = {}
+    for name in config.labels:
+        labels, head = graph[name], name.removesuffix("/labels")
+        if config.predictions and len(config.labels) == 1:
+            candidates = [_target(graph[config.predictions])]
+        elif head != name and head in graph.values:
+            candidates = [_head(graph[head], labels, nodes)]
+        else:
+            candidates = _met(labels, nodes, fed, free if len(config.labels) == 1 else [])
+        if len(candidates) == 1:
+            found[name] = candidates[0]
+    return found
+
+
+def _target(value: Value) -> Target:
+    return Target(value, reading_of(value))
+
+
+def _head(output: Value, labels: Value, nodes: Sequence[Node]) -> Target:
+    """An output layer. Its loss works channels-first, so it transposes labels that are not."""
+    is_last = any(labels in x.inputs and x.op.label.lower() in _TRANSPOSES for x in nodes)
+    return Target(output, reading_of(output)._replace(axis=-1 if is_last else 1))
+
+
+def _met(
+    labels: Value, nodes: Sequence[Node], fed: set[Value | None], outputs: Sequence[Value]
+) -> list[Target]:
+    """A loss's logits; else probabilities that the labels meet, or that are output; else any."""
+    reached = descendants(nodes, [labels])
+    meetings = [node for node in nodes if not reached.isdisjoint(node.inputs)]
+    on_logits = [
+        Target(scores, _logits_reading(node), node.op.label.startswith("sparse"))
+        for node in meetings
+        if node.op.label in _ON_LOGITS and (scores := node.inputs[_ON_LOGITS[node.op.label]])
+    ]
+    met = [(node, _target(x)) for node in meetings for x in node.inputs if x and x in fed][:1]
+    first, last = [target for _, target in met], [*map(_target, outputs)]
+    if met and met[0][0].op.label in _ON_NUMBERS and not first[0].reading.activation:
+        return on_logits or [Target(first[0].value, Reading("identity"))]
+    probabilities = [x for x in first if x.reading.activation]
+    probabilities = probabilities or [x for x in last if x.reading.activation]
+    return on_logits or probabilities or (last if len(last) == 1 else first)
+
+
+def _logits_reading(loss: Node) -> Reading:
+    if loss.op.label.startswith("sigm"):
+        return Reading("sigmoid", is_logits=True, has_cross_entropy=True)
+    return Reading("softmax", is_logits=True, axis=loss.op.arguments.get("axis", -1))
