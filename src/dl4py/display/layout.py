@@ -76,7 +76,8 @@ class Layout:
         """As near below the parents as they fit. Lanes give way, so that chains stay straight."""
         wanted = {}
         for slot in slots:
-            parents = [*filter(self.is_node, self.parents[slot])] or self.parents[slot]
+            computed = (x for x in self.parents[slot] if self.is_node(x) and self.parents[x])
+            parents = [*computed] or self.parents[slot][:1]
             wanted[slot] = fmean(self.x[x] for x in parents) if parents else math.inf
         rightmost = max(filter(math.isfinite, wanted.values()), default=0)
         slots.sort(key=lambda slot: (round(wanted[slot], 2), not self.is_node(slot)))
