@@ -74,6 +74,12 @@ def test_classification():
     assert f"F1 (macro): {metrics.f1_score(CLASSES, said, average='macro'):.4f}" in found.stats()
 
 
+def test_a_choice_counts_whole_if_any_of_its_classes_is_unmasked():
+    kept = TAGS.any(1)
+    expected = metrics.accuracy_score(CLASSES[kept], SCORES[kept].argmax(1))
+    assert fed(Evaluation(), np.eye(4)[CLASSES], SCORES, TAGS).accuracy == expected
+
+
 def test_a_constant_output_is_not_always_among_the_best():
     found = fed(Evaluation(), CLASSES, np.ones((210, 4)))
     assert found.top_n_accuracy(2) == np.mean(CLASSES < 2)

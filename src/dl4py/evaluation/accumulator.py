@@ -28,6 +28,7 @@ class Accumulator(ABC, Generic[Totals]):
     """Each batch becomes a named tuple of totals, which add up field by field."""
 
     _task: ClassVar[Task] = "classification"
+    _is_choice: ClassVar[bool] = False
     _heading: ClassVar[str] = "Class"
     _ranked_by: ClassVar[str]
     """The column of the table whose lowest values mark the weakest classes."""
@@ -50,7 +51,7 @@ class Accumulator(ABC, Generic[Totals]):
         Labels are shaped like the predictions, or are class numbers. Each time step or pixel
         counts once, unless `mask` is 0 there.
         """
-        rows = self._prepared(as_rows(labels, predictions, mask, axis))
+        rows = self._prepared(as_rows(labels, predictions, mask, axis, self._is_choice))
         self._add(self._totalled(rows), rows.labels.shape[1])
 
     def merge(self, other: Self) -> Self:

@@ -27,6 +27,8 @@ class _Counts(NamedTuple):
 class Evaluation(Decisions[_Counts]):
     """For a choice of one class. A single column is the probability of class 1 of two."""
 
+    _is_choice = True
+
     def __init__(
         self, class_names: Iterable[object] | None = None, *, threshold: float | None = None
     ) -> None:

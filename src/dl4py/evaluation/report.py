@@ -53,7 +53,8 @@ class EvaluationReport:
         axis: int = 1,
     ) -> None:
         """As for any evaluation. A classifier's predictions must be probabilities."""
-        task, rows = self._task or "classification", as_rows(labels, predictions, mask, axis)
+        task = self._task or "classification"
+        rows = as_rows(labels, predictions, mask, axis, task == "classification")
         if task != "regression":
             require_probabilities("predictions", rows.predictions)
         parts = self._parts or self._suited(task, rows.labels.shape[1], np.ndim(predictions) > 2)

@@ -141,6 +141,8 @@ class _Curves(Accumulator[_Scores]):
 class ROC(_Curves):
     """For two classes: one column with the score of class 1, or a column for each class."""
 
+    _is_choice = True
+
     def _prepared(self, rows: Rows) -> Rows:
         if (width := rows.labels.shape[1]) > 2:
             raise DataError(
@@ -158,6 +160,8 @@ class ROCBinary(_Curves):
 
 class ROCMultiClass(_Curves):
     """For a choice of one class: a curve for each class against the rest."""
+
+    _is_choice = True
 
     def _prepared(self, rows: Rows) -> Rows:
         require_probabilities("labels", rows.labels)

@@ -30,7 +30,14 @@ class Rows(NamedTuple):
         return Rows(labels, predictions, self.counted.repeat(2, 1), self.examples)
 
 
-def as_rows(labels: ArrayLike, predictions: ArrayLike, mask: ArrayLike | None, axis: int) -> Rows:
+def as_rows(
+    labels: ArrayLike,
+    predictions: ArrayLike,
+    mask: ArrayLike | None,
+    axis: int,
+    is_choice: bool = False,
+) -> Rows:
+    """A choice among classes counts whole if any of its columns does."""
     truth, found = _numbers("labels", labels), _numbers("predictions", predictions)
     if found.ndim == 1:
         found = found[:, None]
@@ -38,7 +45,7 @@ def as_rows(labels: ArrayLike, predictions: ArrayLike, mask: ArrayLike | None, a
         raise DataError(f"expected classes or columns on axis {axis}, found {list(found.shape)}")
     counted = np.moveaxis(_counted(mask, found.shape, axis), axis, -1)
     kept = counted.any(-1)
-    examples, counted = np.nonzero(kept)[0], counted[kept]
+    examples, counted = np.nonzero(kept)[0], counted[kept] | is_choice
     if truth.shape == found.shape:
         truth = np.moveaxis(truth, axis, -1)[kept]
     elif truth.shape in (kept.shape, np.expand_dims(kept, axis).shape):

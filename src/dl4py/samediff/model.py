@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from numpy.typing import ArrayLike
 
 from dl4py.data.arrays import is_arrays
-from dl4py.data.dataset import Arrays, Batches, Data, DataSet, by_name
+from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.graph import Placeholder, Variable
