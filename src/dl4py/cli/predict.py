@@ -33,7 +33,7 @@ def run(
     results, wanted, size = [], model.outputs, _BATCH_SIZE
     if isinstance(model, SameDiff):
         wanted = graphs.predictions(model)
-        size = _graph_batch_size(model, wanted)
+        size = graph_batch_size(model, wanted)
     for names, batch in _batches(model, inputs, reading, size):
         with located(names[0]):
             outputs = model.output([batch], wanted)
@@ -49,7 +49,7 @@ def run(
         print(json.dumps(results, indent=2))
 
 
-def _graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
+def graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
     if len(inputs := placeholders_of(sd._graph, outputs)) > 1:
         return (sd[inputs[0]].shape or [None])[0] or _BATCH_SIZE
     if graphs.pinned_batch_size(sd) == 1:
