@@ -162,6 +162,32 @@ def finetune(
 
 
 @app.command()
+def evaluate(
+    model: ModelArgument,
+    data: Annotated[
+        Path, Argument(help="A folder of pictures with a subfolder for each class, a CSV or .npz.")
+    ],
+    label: Annotated[
+        list[str] | None, Option(help="The CSV column or .npz array of labels. May be repeated.")
+    ] = None,
+    report: Annotated[Path | None, Option(help="Write a self-contained HTML page here.")] = None,
+    output: Annotated[str | None, Option(help="Of several outputs, the one to report.")] = None,
+    pixels: PixelsOption = None,
+    decimal: DecimalOption = None,
+    header: HeaderOption = None,
+    device: Device = "cpu",
+    debug: Debug = False,
+) -> None:
+    """Measure how well a model predicts labelled data."""
+    with _reporting(debug):
+        from dl4py.cli.datasets import Reading
+        from dl4py.cli.evaluate import run
+
+        reading = Reading(label or (), pixels, decimal, header)
+        run(model, data, reading, report=report, output=output, device=device)
+
+
+@app.command()
 def convert(
     model: ModelArgument,
     out: Annotated[Path, Argument(help="The .onnx, .zip or .fb file to write.")],

@@ -1,0 +1,67 @@
+"""dl4py evaluate"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from dl4py.cli import datasets, graphs
+from dl4py.cli.feeds import graph_of
+from dl4py.cli.predict import graph_batch_size
+from dl4py.data import ImageFolder
+from dl4py.display.text import printable
+from dl4py.errors import ConfigurationError, located
+from dl4py.evaluation import EvaluationReport
+from dl4py.files import writable
+from dl4py.samediff import SameDiff
+from dl4py.sources import load
+
+_BATCH_SIZE = 16
+
+
+def run(
+    source: str,
+    data: Path,
+    reading: datasets.Reading,
+    *,
+    report: Path | None,
+    output: str | None,
+    device: str,
+) -> None:
+    target = writable(report) if report else None
+    model = load(source, device=device)
+    outputs, size = model.outputs, _BATCH_SIZE
+    if isinstance(model, SameDiff):
+        outputs = graphs.predictions(model)
+        size = graph_batch_size(model, outputs)
+    if target and len(outputs) > 1 and not output:
+        raise ConfigurationError(f"a report is for one of {outputs}. Choose it with --output")
+    sizes = (graph_of(model)[outputs[0]].type.dims or (None, None))[1:]
+    is_quantity = set(sizes) <= {1} and len(model.class_names or ()) != 2
+    labelled = datasets.for_evaluation(model, data, reading, regression=is_quantity)
+    if labelled.class_names and not model.class_names:
+        model.class_names = labelled.class_names
+        first = printable(", ".join(labelled.class_names[:5]))
+        print(f"note: the model stores no class names, so they begin: {first}", file=sys.stderr)
+    page = EvaluationReport()
+    wanted: Any = ({output: page} if output else page) if target else None
+    with located(str(data)):
+        found = model.evaluate(labelled.data, batch_size=size, evaluations=wanted)
+    if isinstance(found, dict):
+        print("\n\n".join(f"{printable(name)}\n{one.stats()}" for name, one in found.items()))
+    else:
+        print(found.stats())
+    if target:
+        page.save(
+            target,
+            title=f"{Path(source).name} on {data.resolve().name}",
+            examples=_examples(labelled),
+        )
+        print(f"Wrote {printable(target)}")
+
+
+def _examples(labelled: datasets.Labelled) -> Any:
+    if isinstance(data := labelled.data, ImageFolder):
+        return data.paths
+    features: Any = data.features
+    is_image = not isinstance(features, dict) and features.ndim == 4
+    return features if is_image else [Path(name).name for name in labelled.names]
