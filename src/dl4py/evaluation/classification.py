@@ -57,9 +57,9 @@ class Evaluation(Decisions[_Counts]):
 
     def stats(self) -> str:
         """The main figures, a table by class and, for up to 12 classes, the confusion matrix."""
-        if not 0 < len(shown := self._occurring() if self._sums else []) <= _PRINTED_CLASSES:
+        if not self._sums or not 0 < len(shown := self._occurring()) <= _PRINTED_CLASSES:
             return super().stats()
-        counts, names = self._among(np.asarray(shown)), [self._names[i] for i in shown]
+        counts, names = self._among(shown), [self._names[i] for i in shown]
         rows = [(name, *map(str, row)) for name, row in zip(names, counts, strict=True)]
         table = Table(("", *(name[:8] for name in names)), rows, "<" + ">" * len(names))
         title = "Confusion matrix (a row for each true class):"

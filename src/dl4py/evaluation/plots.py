@@ -108,12 +108,12 @@ def curves(evaluation: _Curves) -> Figure:
         roc.plot(*_thinned(*curves[0]), label=label, **style)
         precision_recall.plot(*_thinned(*curves[1]), drawstyle="steps-pre", **style)
 
-    for index in shown:
+    for index in shown.tolist():
         name = as_label(evaluation._names[index], 20)
         draw(points(index), name, index, lw=1 if is_part else 1.5)
     if is_part:
         grid = np.linspace(0, 1, _POINTS) ** 2
-        means = np.mean([[_at(grid, *curve) for curve in points(i)] for i in defined], 0)
+        means = np.mean([[_at(grid, *curve) for curve in points(i)] for i in defined.tolist()], 0)
         draw([(grid, x) for x in means], f"mean of {len(defined):,}", None, color="#1c2733", lw=2.2)
     _diagonal(roc)
     auc, area = formatted(evaluation.calculate_auc()), formatted(evaluation.average_precision())

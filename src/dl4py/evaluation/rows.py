@@ -20,7 +20,8 @@ class Rows(NamedTuple):
     """The example that each row belongs to."""
 
     def last_column(self) -> "Rows":
-        return Rows(*(x[:, -1:] for x in self[:3]), self.examples)
+        labels, predictions, counted = (x[:, -1:] for x in self[:3])
+        return Rows(labels, predictions, counted, self.examples)
 
     def as_classes(self) -> "Rows":
         """A single column is the probability of class 1 of two."""

@@ -28,7 +28,8 @@ def reading(objective: Objective) -> Reading:
     """A cross-entropy shows what the output is, also where an earlier layer has the activation."""
     loss, axis, of_logits = objective.loss, class_axis(objective.logits.type), None
     if isinstance(loss, AdjustedLoss):
-        loss, of_logits = loss_function(loss.loss), loss.of_logits
+        of_logits = loss.of_logits
+        loss = loss_function(loss.loss)
     if objective.activation == "softmax" and objective.logits.type.size != 1:
         return Reading("softmax", bool(of_logits), axis)
     if (is_binary := isinstance(loss, LossBinaryXENT)) or objective.activation == "sigmoid":
