@@ -37,9 +37,12 @@ class Turn(NamedTuple):
 
 
 def take_turn(name, side, options, started, check):
+    """None if files had to be prepared, which would count as the time to the first result."""
     row, setup = ROWS[name], Setup(device=options.device)
     with setup.cleanup:
         run = row.start(side, setup)
+        if files.MADE:
+            return None
         results = [run(1)]
         first_result, times = time.time() - started, []
         while len(times) < options.calls or sum(times) < options.seconds:
@@ -61,14 +64,12 @@ def take_turn(name, side, options, started, check):
 
 
 def turn(row, side, options, check):
-    """A turn that had to prepare files is taken again."""
     environment = KEEP_BLOCKS if side in (PYTORCH, COMPILED, KERAS) else {}
-    while True:
-        before = set(files.folder().glob("*"))
+    taken = None
+    while not taken:
         arguments = row.name, side, options, time.time(), check
         taken = apart(take_turn, *arguments, environment=environment)
-        if before == set(files.folder().glob("*")):
-            return taken
+    return taken
 
 
 def peers_of(row, options):

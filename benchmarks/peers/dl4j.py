@@ -18,7 +18,9 @@ def training(model, batches, steps, setup):
 
     def run(count=None):
         print(count or steps, file=jvm.stdin, flush=True)
-        reply = next(line for line in jvm.stdout if line.startswith("scores "))
-        return json.loads(reply.removeprefix("scores "))
+        for line in jvm.stdout:
+            if line.startswith("scores "):
+                return json.loads(line.removeprefix("scores "))
+        raise RuntimeError(f"DL4J could not train {model}; its error is above")
 
     return run

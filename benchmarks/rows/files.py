@@ -9,6 +9,8 @@ import numpy as np
 from processes import apart
 
 FOLDER_VARIABLE = "DL4PY_BENCH_FILES"
+MADE = []
+"""The files that this process had to wait for."""
 
 
 def folder():
@@ -22,6 +24,7 @@ def prepared(name, write, *arguments):
         with tempfile.TemporaryDirectory(dir=folder()) as scratch:
             apart(write, Path(scratch, name), *arguments)
             Path(scratch, name).replace(path)
+        MADE.append(path)
     return path
 
 

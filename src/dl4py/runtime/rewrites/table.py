@@ -1,7 +1,6 @@
 """The rewrites, by the classes of op that they look at."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from dl4py.graph import Op, Value
@@ -17,6 +16,7 @@ class _Entry(NamedTuple):
 
 
 _ENTRIES: list[_Entry] = []
+_CHOSEN: dict[tuple[type[Op], bool], list[Rewrite]] = {}
 
 
 def rewrite(*classes: type[Op], for_export: bool = False) -> Callable[[Rewrite], Rewrite]:
@@ -29,6 +29,8 @@ def rewrite(*classes: type[Op], for_export: bool = False) -> Callable[[Rewrite],
     return enter
 
 
-@cache
-def rewrites_of(op: type, exporting: bool) -> list[Rewrite]:
-    return [x.rule for x in _ENTRIES if issubclass(op, x.classes) and x.for_export >= exporting]
+def rewrites_of(op: type[Op], exporting: bool) -> list[Rewrite]:
+    if (op, exporting) not in _CHOSEN:
+        entries = (x for x in _ENTRIES if x.for_export or not exporting)
+        _CHOSEN[op, exporting] = [x.rule for x in entries if issubclass(op, x.classes)]
+    return _CHOSEN[op, exporting]
