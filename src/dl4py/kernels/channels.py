@@ -1,0 +1,259 @@
+"""Passes over a tensor whose channels lie last, with a parameter or a sum for each channel.
+
+These are bound by memory, so each reads its operands once, from start to end. A task sums a few
+hundred rows at most, which keeps float32 accurate and the result the same on any number of threads.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dl4py.kernels.activations import ACTIVATIONS, through
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.language import Int, Pointer, Vec, clamp, clear, lanes, least, loop
+from dl4py.kernels.tiles import ceil_div, even_share
+
+_TASK_FLOATS = 32 * 1024
+
+
+class _Rows(NamedTuple):
+    """`groups` of so many rows each. A task takes a `share` of one group."""
+
+    groups: int
+    rows: int
+    share: int
+    channels: int
+
+    @classmethod
+    def of(cls, x: Tensor, *, by_example: bool = False) -> "_Rows":
+        groups, channels = x.shape[0] if by_example else 1, x.shape[1]
+        rows = x.numel() // (groups * channels)
+        return cls(
+            groups, rows, even_share(rows, min(max(_TASK_FLOATS // channels, 64), 512)), channels
+        )
+
+    @property
+    def tasks(self) -> int:
+        return self.groups * ceil_div(self.rows, self.share)
+
+    def span(self, task: Int) -> tuple[Int, Int, Int]:
+        """A task's group, its first row and how many it has."""
+        group, part = task.split((self.rows + self.share - 1) // self.share)
+        first = part * self.share
+        return group, group * self.rows + first, least(self.rows - first, self.share)
+
+    def positions(self, task: Int) -> Iterator[Int]:
+        _, first, count = self.span(task)
+        return loop(
+            (first + count) * self.channels, start=first * self.channels, step=self.channels
+        )
+
+    def cleared(self, sums: Pointer, task: Int, count: int) -> list[Pointer]:
+        """The task's own `count` vectors in [tasks, count, channels]."""
+        clear(own := sums + task * count * self.channels, count * self.channels)
+        return [own + n * self.channels for n in range(count)]
+
+
+@Kernel
+def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: _Rows) -> None:
+    # Measured from the task's first row, a large mean cancels before anything is squared.
+    origin = x + rows.span(task)[1] * rows.channels
+    plain, squared = rows.cleared(sums, task, 2)
+    for position in rows.positions(task):
+        for at in lanes(rows.channels):
+            deviation = at.load(x + position) - at.load(origin)
+            at.add(plain, deviation)
+            at.add(squared, deviation * deviation)
+
+
+@Kernel
+def _join_deviations(
+    _: Int, x: Pointer, sums: Pointer, rows: _Rows, tasks: int, mean: Pointer, variance: Pointer
+) -> None:
+    def parts() -> Iterator[tuple[Pointer, Vec, Pointer, Pointer]]:
+        for task in loop(tasks):
+            _, first, count = rows.span(task)
+            plain = sums + task * 2 * rows.channels
+            yield x + first * rows.channels, count.to_floats(), plain, plain + rows.channels
+
+    total: Any = rows.rows
+    share = 1 / total.to_floats()
+    clear(mean, rows.channels)
+    clear(variance, rows.channels)
+    for origin, count, plain, _squared in parts():
+        for at in lanes(rows.channels):
+            at.add(mean, (at.load(origin) - at.load(x)) * count + at.load(plain))
+    for at in lanes(rows.channels):
+        at.store(mean, at.load(mean) * share + at.load(x))
+    for origin, count, plain, squared in parts():
+        for at in lanes(rows.channels):
+            gap = at.load(origin) - at.load(mean)
+            around_mean = at.load(squared) + gap * (2 * at.load(plain) + gap * count)
+            at.add(variance, clamp(around_mean, 0) * share)
+
+
+def moments(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Each channel's mean and biased variance."""
+    rows = _Rows.of(x)
+    sums = x.new_empty(rows.tasks, 2, rows.channels)
+    mean, variance = x.new_empty(rows.channels), x.new_empty(rows.channels)
+    _sum_deviations(rows.tasks, x, sums, rows)
+    _join_deviations(1, x, sums, rows, rows.tasks, mean, variance)
+    return mean, variance
+
+
+class Affine(NamedTuple):
+    """(x − mean)·scale + shift, by channel. Folding the mean in would cost digits."""
+
+    mean: Any
+    scale: Any
+    shift: Any
+
+
+@Kernel
+def _normalize(
+    task: Int,
+    x: Pointer,
+    by: Affine,
+    residual: Pointer | None,
+    y: Pointer,
+    rows: _Rows,
+    *,
+    activation: str | None,
+) -> None:
+    for position in rows.positions(task):
+        for at in lanes(rows.channels):
+            inner = (at.load(x + position) - at.load(by.mean)) * at.load(by.scale)
+            inner += at.load(by.shift)
+            if residual is not None:
+                inner += at.load(residual + position)
+            at.store(y + position, ACTIVATIONS[activation].forward(inner))
+
+
+def normalize(x: Tensor, by: Affine, residual: Tensor | None, activation: str | None) -> Tensor:
+    rows, y = _Rows.of(x), torch.empty_like(x)
+    _normalize(rows.tasks, x, by, residual, y, rows, activation=activation)
+    return y
+
+
+@Kernel
+def _sum_gradients(
+    task: Int,
+    dy: Pointer,
+    x: Pointer | None,
+    by: Affine | None,
+    kept: Pointer | None,
+    inner: Pointer | None,
+    sums: Pointer,
+    rows: _Rows,
+    *,
+    activation: str | None,
+) -> None:
+    totals = rows.cleared(sums, task, 1 if x is None else 2)
+    for position in rows.positions(task):
+        for at in lanes(rows.channels):
+            gradient = at.load(dy + position)
+            if kept is not None and inner is not None:
+                gradient = ACTIVATIONS[activation].backward(at.load(kept + position), gradient)
+                at.store(inner + position, gradient)
+            if x is not None and by is not None:
+                centred = at.load(x + position) - at.load(by.mean)
+                if kept is None:
+                    given = centred * at.load(by.scale) + at.load(by.shift)
+                    gradient = through(activation, given, gradient)
+                at.add(totals[1], gradient * centred)
+            at.add(totals[0], gradient)
+
+
+def sum_gradients(
+    dy: Tensor,
+    activation: str | None,
+    kept: Tensor | None,
+    x: Tensor | None = None,
+    by: Affine | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Sums by channel of the gradient before an activation and, given `x`, of that times x − mean.
+
+    The activation's slope comes from what was `kept` of it, and then that gradient is returned
+    too. Otherwise it comes from normalising `x` again, and `dy` is returned.
+    """
+    rows = _Rows.of(dy)
+    inner = None if kept is None else torch.empty_like(dy)
+    sums = dy.new_empty(rows.tasks, 1 if x is None else 2, rows.channels)
+    _sum_gradients(rows.tasks, dy, x, by, kept, inner, sums, rows, activation=activation)
+    return dy if inner is None else inner, sums.sum(0) if rows.tasks > 1 else sums[0]
+
+
+@Kernel
+def _unnormalize(
+    task: Int,
+    dy: Pointer,
+    x: Pointer,
+    by: Affine,
+    offset: Pointer,
+    slope: Pointer,
+    dx: Pointer,
+    rows: _Rows,
+    *,
+    activation: str | None,
+) -> None:
+    for position in rows.positions(task):
+        for at in lanes(rows.channels):
+            centred, scale = at.load(x + position) - at.load(by.mean), at.load(by.scale)
+            given = centred * scale + at.load(by.shift)
+            gradient = through(activation, given, at.load(dy + position))
+            at.store(dx + position, (gradient - at.load(offset) - centred * at.load(slope)) * scale)
+
+
+def unnormalize(
+    dy: Tensor, x: Tensor, by: Affine, offset: Tensor, slope: Tensor, activation: str | None
+) -> Tensor:
+    """Batch norm's input gradient: scale·(g − offset − slope·(x − mean)), g as `sum_gradients`'."""
+    rows, dx = _Rows.of(x), torch.empty_like(x)
+    _unnormalize(rows.tasks, dy, x, by, offset, slope, dx, rows, activation=activation)
+    return dx
+
+
+@Kernel
+def _gate(
+    task: Int,
+    x: Pointer,
+    gate: Pointer | None,
+    y: Pointer | None,
+    weights: Pointer | None,
+    sums: Pointer | None,
+    rows: _Rows,
+) -> None:
+    example = rows.span(task)[0] * rows.channels
+    totals = [] if sums is None else rows.cleared(sums, task, 1)
+    for position in rows.positions(task):
+        for at in lanes(rows.channels):
+            value = at.load(x + position)
+            if gate is not None and y is not None:
+                at.store(y + position, value * at.load(gate + example))
+            for total in totals:
+                at.add(total, value if weights is None else value * at.load(weights + position))
+
+
+def spatial_sums(x: Tensor) -> Tensor:
+    """[examples, channels]."""
+    rows = _Rows.of(x, by_example=True)
+    sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
+    _gate(rows.tasks, x, None, None, None, sums, rows)
+    return sums.sum(1)
+
+
+def gated(x: Tensor, gate: Tensor) -> Tensor:
+    """`x` times a factor for each example and channel."""
+    rows, y = _Rows.of(x, by_example=True), torch.empty_like(x)
+    _gate(rows.tasks, x, gate, y, None, None, rows)
+    return y
+
+
+def gate_gradients(dy: Tensor, x: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
+    rows, dx = _Rows.of(x, by_example=True), torch.empty_like(x)
+    sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
+    _gate(rows.tasks, dy, gate, dx, x, sums, rows)
+    return dx, sums.sum(1).view_as(gate)

@@ -1,0 +1,197 @@
+"""Turns a kernel's Python function into machine code, keeps that on disk, and launches it."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dl4py.files import replacing
+from dl4py.kernels.language import LISTING, Int, Listing, Pointer, Symbol
+from dl4py.kernels.machine import LANES, parallel_entry
+
+_PASSES_LOCK = threading.Lock()
+_DIGEST_BYTES = 32
+
+# The arguments lie in 8-byte cells. Every thread takes the next task until none is left.
+_MODULE = """
+define internal void @task(i64 %task, ptr noalias %cells) #0 {{
+{body}
+ret void
+}}
+define internal void @work(ptr %shared) #0 {{
+  %cells = load ptr, ptr %shared
+  %tasks = load i64, ptr %cells
+  %next = getelementptr i64, ptr %shared, i64 8
+  br label %take
+take:
+  %task = atomicrmw add ptr %next, i64 1 monotonic
+  %is_left = icmp slt i64 %task, %tasks
+  br i1 %is_left, label %run, label %done
+run:
+  call void @task(i64 %task, ptr %cells) noinline
+  br label %take
+done:
+  ret void
+}}
+define void @{name}(ptr %cells, i32 %threads, ptr %parallel) #0 {{
+  %shared = alloca [16 x i64], align 64
+  store [16 x i64] zeroinitializer, ptr %shared
+  store ptr %cells, ptr %shared
+  %is_alone = icmp eq i32 %threads, 1
+  br i1 %is_alone, label %alone, label %together
+alone:
+  call void @work(ptr %shared)
+  ret void
+together:
+  call void %parallel(ptr @work, ptr %shared, i32 %threads, i32 0)
+  ret void
+}}
+{declarations}
+attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+"""
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
+
+
+class Kernel:
+    """Decorates a function of a task's number, the operands, and keyword-only options.
+
+    Calling it with the number of tasks in the first place runs them all, on PyTorch's threads.
+    Tensors arrive as `Pointer`s, ints as `Int`s and floats as `Vec`s, also in a named tuple. It
+    is compiled for each choice of options and of operands that are None, and never for a size.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+        self._compiled: dict[tuple[Any, ...], tuple[Callable[..., bytes], Callable[..., None]]] = {}
+
+    def __call__(self, tasks: int, *operands: Any, **options: Any) -> None:
+        cells = [tasks]
+        key = [*options.values()]
+        _flatten(operands, cells, key)
+        if (compiled := self._compiled.get(signature := tuple(key))) is None:
+            layout = "".join("f4x" if type(cell) is float else "q" for cell in cells)
+            entry = _load(self._function, operands, options, repr(signature))
+            compiled = self._compiled[signature] = struct.Struct(layout).pack, entry
+        pack, entry = compiled
+        entry(pack(*cells), torch.get_num_threads() if tasks > 1 else 1, parallel_entry())
+
+
+def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> None:
+    for operand in operands:
+        kinds.append(kind := type(operand))
+        if kind is int or kind is float:
+            cells.append(operand)
+        elif kind is Tensor:
+            cells.append(operand.data_ptr())
+        elif operand is not None:
+            _flatten(operand, cells, kinds)
+
+
+def _symbol(operand: Any, positions: Iterator[int]) -> Any:
+    if isinstance(operand, tuple):
+        return type(operand)(*(_symbol(part, positions) for part in operand))
+    if operand is None:
+        return None
+    cell = Pointer("%cells") + 2 * next(positions)
+    kind: type[Symbol] = Int if isinstance(operand, int) else Pointer
+    return cell.broadcast() if isinstance(operand, float) else cell.read(kind)
+
+
+def _source(
+    name: str, function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
+) -> str:
+    token, positions = LISTING.set(listing := Listing()), count(1)
+    try:
+        function(Int("%task"), *(_symbol(operand, positions) for operand in operands), **options)
+    finally:
+        LISTING.reset(token)
+    body = "\n".join(listing.allocations + listing.lines)
+    declarations = "\n".join(sorted(listing.declarations))
+    return _MODULE.format(name=name, body=body, declarations=declarations, bits=32 * LANES)
+
+
+def _load(
+    function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any], variant: str
+) -> Callable[..., None]:
+    digest = hashlib.sha256(f"{function.__module__} {options} {variant}".encode()).hexdigest()
+    name = f"{function.__name__}_{digest[:24]}"
+    with _PASSES_LOCK:  # LLVM's context is shared
+        compiler = _compiler()
+        if not (address := compiler.find(name)):
+            path = compiler.folder / f"{name}.o"
+            if not (code := _stored(path)):
+                code = compiler.compile(_source(name, function, operands, options))
+                _store(path, code)
+            address = compiler.link(name, code)
+    return _ENTRY(address)
+
+
+def _stored(path: Path) -> bytes | None:
+    with suppress(OSError):
+        content = path.read_bytes()
+        digest, code = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
+        return code if digest == hashlib.sha256(code).digest() else None
+    return None
+
+
+def _store(path: Path, code: bytes) -> None:
+    with suppress(OSError):  # without a cache, each process compiles for itself
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(path) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        processor, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        self._llvm = llvm
+        self._machine = llvm.Target.from_default_triple().create_target_machine(
+            processor, features, jit=True, reloc="pic", codemodel="small"
+        )
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
+        version = hashlib.sha256(
+            f"{processor} {features} {LANES} {llvm.llvm_version_info}".encode()
+        )
+        for module in sorted(Path(__file__).parent.glob("*.py")):
+            version.update(module.read_bytes())
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+        self.folder = caches / "dl4py" / "kernels" / version.hexdigest()[:16]
+
+    def compile(self, source: str) -> bytes:
+        module = self._llvm.parse_assembly(source)
+        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        module.verify()
+        # The code is already vectorised and unrolled, so it needs few passes.
+        passes = self._llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_simplify_cfg_pass()
+        tuning = self._llvm.create_pipeline_tuning_options(speed_level=2)
+        passes.run(module, self._llvm.create_pass_builder(self._machine, tuning))
+        return bytes(self._machine.emit_object(module))
+
+    def link(self, name: str, code: bytes) -> int:
+        self._engine.add_object_file(self._llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        return self.find(name)
+
+    def find(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+_compiler = functools.cache(_Compiler)

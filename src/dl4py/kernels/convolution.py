@@ -1,0 +1,109 @@
+"""Convolutions as matrix products over patches that are never copied out.
+
+Weights are [out, in, height, width], in any memory order.
+"""
+
+import torch
+from torch import Tensor
+
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.language import Int, Pointer, clear, lanes, least, loop, most, when
+from dl4py.kernels.products import Packed, Patches, multiply, multiply_transposed, pack
+
+
+@Kernel
+def _pad(
+    task: Int,
+    x: Pointer,
+    height: int,
+    length: int,
+    top: int,
+    lead: int,
+    out: Pointer,
+    out_height: int,
+    out_length: int,
+) -> None:
+    for y in loop(out_height):
+        clear(line := out + (task * out_height + y) * out_length, out_length)
+        with when((y - top).is_within(height)):
+            source = x + (task * height + y - top) * length
+            start = most(Int("0") + lead, 0)
+            for at in lanes(most(least(Int("0") + lead + length, out_length) - start, 0)):
+                at.store(line + start, at.load(source + start - lead))
+
+
+def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
+    """`x` with its padding, and where the patches lie in it, unless they are its pixels."""
+    (batch, channels, height, width), (top, left) = x.shape, sliding.before
+    if top or left or sliding.reach(0) > height or sliding.reach(1) > width:
+        padded = new_image(batch, channels, sliding.reach(0), sliding.reach(1))
+        length = sliding.reach(1) * channels
+        _pad(
+            batch,
+            x,
+            height,
+            width * channels,
+            top,
+            left * channels,
+            padded,
+            sliding.reach(0),
+            length,
+        )
+        x, (height, width) = padded, padded.shape[2:]
+    if sliding.size == (1, 1) and sliding.count == (height, width):
+        return x, None
+    (rows, columns), (down, across), line = sliding.count, sliding.stride, width * channels
+    return x, Patches(
+        columns, rows, across * channels, down * line, height * line, sliding.size[0], line
+    )
+
+
+def prepare(w: Tensor) -> Packed:
+    return pack(w.permute(2, 3, 1, 0)[None])
+
+
+def convolve(
+    x: Tensor, w: Packed, sliding: Sliding, epilogue: Epilogue, activation: str | None
+) -> None:
+    x, patches = _patches(x, sliding)
+    rows = x.shape[0] * sliding.count[0] * sliding.count[1]
+    multiply(x, rows, w, epilogue, activation, patches)
+
+
+def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
+    """A convolution of `dy` with the flipped weights, for each place within a stride."""
+    dx, (down, across) = new_image(*shape), sliding.stride
+    if down == across == 1:
+        return _spread(dy, w, sliding.before, dx)
+    for i in range(down):
+        for j in range(across):
+            (skip_y, y), (skip_x, x) = (
+                divmod(i - sliding.before[0], down),
+                divmod(j - sliding.before[1], across),
+            )
+            place, taps = dx[:, :, y::down, x::across], w[:, :, i::down, j::across]
+            if place.numel() and taps.numel():
+                place.copy_(_spread(dy, taps, (-skip_y, -skip_x), new_image(*place.shape)))
+            else:
+                place.zero_()
+    return dx
+
+
+def _spread(dy: Tensor, w: Tensor, padding: tuple[int, ...], dx: Tensor) -> Tensor:
+    size = w.shape[2], w.shape[3]
+    before = size[0] - 1 - padding[0], size[1] - 1 - padding[1]
+    flipped = pack(w.permute(2, 3, 0, 1)[None], flipped=True)
+    convolve(dy, flipped, Sliding(size, (1, 1), before, dx.shape[2:]), Epilogue(dx), None)
+    return dx
+
+
+def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
+    (x, patches), (height, width) = _patches(x, sliding), sliding.size
+    outputs, inputs = dy.shape[1], x.shape[1]
+    pixels = dy.numel() // outputs
+    if patches is None and 2 * inputs < outputs and inputs < 128:  # the wider fills tiles better
+        return multiply_transposed(x, dy, (1, pixels, inputs, outputs))[0].T[..., None, None]
+    rows = multiply_transposed(dy, x, (1, pixels, outputs, height * width * inputs), patches)
+    return rows.view(outputs, height, width, inputs).permute(0, 3, 1, 2)

@@ -1,0 +1,32 @@
+"""The geometry that the kernels for images share."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Sliding(NamedTuple):
+    """How a window moves. Each field is for (height, width)."""
+
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    before: tuple[int, ...]
+    """The padding at the start. That at the end is whatever `count` takes."""
+    count: tuple[int, ...]
+
+    def reach(self, axis: int) -> int:
+        return (self.count[axis] - 1) * self.stride[axis] + self.size[axis]
+
+
+def new_image(batch: int, channels: int, height: int, width: int) -> Tensor:
+    shape, steps = (
+        (batch, channels, height, width),
+        (height * width * channels, 1, width * channels, channels),
+    )
+    return torch.empty_strided(shape, steps, dtype=torch.float32, device="cpu")
+
+
+def in_rows(x: Tensor) -> Tensor:
+    """`x` with its channels last in memory, and no gaps. Mostly it already is."""
+    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x.contiguous()

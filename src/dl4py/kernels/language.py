@@ -1,0 +1,339 @@
+"""A small language for vector code. Running a kernel's Python function writes its LLVM IR.
+
+Python's own `for` and `if` act while the code is written, so they unroll and specialise it.
+`loop` and `when` are the ones that end up in the machine code.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
+
+from dl4py.kernels.machine import LANES
+
+_FLOATS, _BITS, _WORDS = (f"<{LANES} x {element}>" for element in ("float", "i1", "i32"))
+
+
+@dataclass
+class Listing:
+    """The function that is being written."""
+
+    allocations: list[str] = field(default_factory=list)
+    lines: list[str] = field(default_factory=list)
+    declarations: set[str] = field(default_factory=set)
+
+
+LISTING: ContextVar[Listing] = ContextVar("listing")
+
+
+def _write(*lines: str) -> None:
+    LISTING.get().lines.extend(lines)
+
+
+def _new_name() -> str:
+    listing = LISTING.get()
+    return f"v{len(listing.lines)}.{len(listing.allocations)}"
+
+
+def _call(result: str, name: str, *arguments: object) -> str:
+    """The text that calls an intrinsic. Each argument prints as its type and its name."""
+    types = ", ".join(str(argument).rpartition(" ")[0] for argument in arguments)
+    LISTING.get().declarations.add(f"declare {result} @llvm.{name}({types})")
+    return f"call {result} @llvm.{name}({', '.join(map(str, arguments))})"
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """A value that exists only when the kernel runs."""
+
+    name: str
+    type: ClassVar[str]
+
+    @classmethod
+    def of(cls, instruction: str) -> Self:
+        name = f"%{_new_name()}"
+        _write(f"{name} = {instruction}")
+        return cls(name)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("this value is not known until the kernel runs. Use `when` or `choose`")
+
+
+class Bit(Symbol):
+    type = "i1"
+
+    def __and__(self, other: Bit) -> Self:
+        return self.of(f"and {self}, {other.name}")
+
+    def __or__(self, other: Bit) -> Self:
+        return self.of(f"or {self}, {other.name}")
+
+
+class Mask(Bit):
+    type = _BITS
+
+
+def _operator(instruction: str, result: type[Symbol] | None = None, swap: bool = False) -> Any:
+    def apply(self: Symbol, other: Any) -> Symbol:
+        pair = self, _like(self, other)
+        a, b = pair[::-1] if swap else pair
+        return (result or type(self)).of(f"{instruction} {a}, {b.name}")
+
+    return apply
+
+
+class Int(Symbol):
+    """Division and remainder take operands from 0 to 2⁶³."""
+
+    type = "i64"
+    __add__: Callable[[Int, Index], Int] = _operator("add nsw")
+    __sub__: Callable[[Int, Index], Int] = _operator("sub nsw")
+    __mul__: Callable[[Int, Index], Int] = _operator("mul nsw")
+    __radd__: Callable[[Int, int], Int] = __add__
+    __rsub__: Callable[[Int, int], Int] = _operator("sub nsw", swap=True)
+    __rmul__: Callable[[Int, int], Int] = __mul__
+    __floordiv__: Callable[[Int, Index], Int] = _operator("udiv")
+    __mod__: Callable[[Int, Index], Int] = _operator("urem")
+    __lt__: Callable[[Int, Index], Bit] = _operator("icmp slt", Bit)
+    __ge__: Callable[[Int, Index], Bit] = _operator("icmp sge", Bit)
+    equals: Callable[[Int, Index], Bit] = _operator("icmp eq", Bit)
+
+    def split(self, size: Index) -> tuple[Int, Int]:
+        return self // size, self % size
+
+    def is_within(self, size: Index) -> Bit:
+        return Bit.of(f"icmp ult {self}, {_index(size).name}")
+
+    def to_floats(self) -> Vec:
+        return _splat(Vec, _Float.of(f"sitofp {self} to float"))
+
+
+class _Float(Symbol):
+    type = "float"
+
+
+class _Word(Symbol):
+    type = "i32"
+
+
+class _Words(Symbol):
+    type = _WORDS
+
+
+class Vec(Symbol):
+    """LANES floats. A product and a sum may merge, and nothing else is reordered."""
+
+    type = _FLOATS
+    __add__: Callable[[Vec, Floats], Vec] = _operator("fadd contract")
+    __sub__: Callable[[Vec, Floats], Vec] = _operator("fsub contract")
+    __mul__: Callable[[Vec, Floats], Vec] = _operator("fmul contract")
+    __truediv__: Callable[[Vec, Floats], Vec] = _operator("fdiv")
+    __radd__: Callable[[Vec, float], Vec] = __add__
+    __rsub__: Callable[[Vec, float], Vec] = _operator("fsub contract", swap=True)
+    __rmul__: Callable[[Vec, float], Vec] = __mul__
+    __rtruediv__: Callable[[Vec, float], Vec] = _operator("fdiv", swap=True)
+    __lt__: Callable[[Vec, Floats], Mask] = _operator("fcmp olt", Mask)
+    __le__: Callable[[Vec, Floats], Mask] = _operator("fcmp ole", Mask)
+    __gt__: Callable[[Vec, Floats], Mask] = _operator("fcmp ogt", Mask)
+    __ge__: Callable[[Vec, Floats], Mask] = _operator("fcmp oge", Mask)
+    equals: Callable[[Vec, Floats], Mask] = _operator("fcmp oeq", Mask)
+
+    def __neg__(self) -> Vec:
+        return self.of(f"fneg {self}")
+
+    def __abs__(self) -> Vec:
+        return self.of(_call(_FLOATS, f"fabs.v{LANES}f32", self))
+
+    def sqrt(self) -> Vec:
+        return self.of(_call(_FLOATS, f"sqrt.v{LANES}f32", self))
+
+    def is_nan(self) -> Mask:
+        return Mask.of(f"fcmp uno {self}, {self.name}")
+
+    def shift_bits(self, places: int) -> Vec:
+        words = _Words.of(f"bitcast {self} to {_WORDS}")
+        shifted = _Words.of(f"shl {words}, splat (i32 {places})")
+        return self.of(f"bitcast {shifted} to {_FLOATS}")
+
+    def total(self) -> Vec:
+        """The sum of the lanes, in every lane."""
+        call = _call("float", f"vector.reduce.fadd.v{LANES}f32", "float -0.0", self)
+        return _splat(Vec, _Float.of(call.replace("call", "call reassoc")))
+
+    def largest(self) -> Vec:
+        return _splat(Vec, _Float.of(_call("float", f"vector.reduce.fmax.v{LANES}f32", self)))
+
+
+Index: TypeAlias = Int | int
+Floats: TypeAlias = Vec | float
+_S = TypeVar("_S", bound=Symbol)
+
+
+def _index(value: Index) -> Int:
+    return value if isinstance(value, Int) else Int(str(int(value)))
+
+
+def floats(value: Floats) -> Vec:
+    if isinstance(value, Vec):
+        return value
+    [rounded] = struct.unpack("f", struct.pack("f", value))
+    return Vec(f"splat (float 0x{struct.pack('>d', rounded).hex()})")
+
+
+def _like(model: Symbol, value: Any) -> Symbol:
+    if isinstance(value, Symbol):
+        return value
+    return floats(value) if isinstance(model, Vec) else _index(value)
+
+
+def _splat(kind: type[_S], element: Symbol) -> _S:
+    first = kind.of(f"insertelement {kind.type} poison, {element}, i32 0")
+    return kind.of(f"shufflevector {first}, {kind.type} poison, {_WORDS} zeroinitializer")
+
+
+def choose(condition: Bit, a: _S | float, b: _S) -> _S:
+    return b.of(f"select {condition}, {_like(b, a)}, {b}")
+
+
+def least(a: Int, b: Index) -> Int:
+    return Int.of(_call("i64", "smin.i64", a, _index(b)))
+
+
+def most(a: Int, b: Index) -> Int:
+    return Int.of(_call("i64", "smax.i64", a, _index(b)))
+
+
+def clamp(x: Vec, low: float | None = None, high: float | None = None) -> Vec:
+    """NaN stays NaN."""
+    x = x if low is None else choose(x < low, low, x)
+    return x if high is None else choose(x > high, high, x)
+
+
+def first_lanes(count: Int) -> Mask:
+    limit = _splat(_Words, _Word.of(f"trunc {least(count, LANES)} to i32"))
+    numbers = ", ".join(f"i32 {lane}" for lane in range(LANES))
+    return Mask.of(f"icmp sgt {limit}, <{numbers}>")
+
+
+class Pointer(Symbol):
+    """The address of a float."""
+
+    type = "ptr"
+
+    def __add__(self, offset: Index) -> Pointer:
+        return self.of(f"getelementptr float, {self}, {_index(offset)}")
+
+    def read(self, kind: type[_S]) -> _S:
+        return kind.of(f"load {kind.type}, {self}, align 4")
+
+    def load(self, mask: Mask | None = None) -> Vec:
+        """Lanes outside the mask are not read, and hold zero."""
+        if mask is None:
+            return self.read(Vec)
+        name = f"masked.load.v{LANES}f32.p0"
+        return Vec.of(_call(_FLOATS, name, self, "i32 4", mask, f"{_FLOATS} zeroinitializer"))
+
+    def broadcast(self) -> Vec:
+        return _splat(Vec, self.read(_Float))
+
+    def store(self, value: Symbol, mask: Mask | None = None) -> None:
+        if mask is None:
+            _write(f"store {value}, {self}, align 4")
+        else:
+            _write(_call("void", f"masked.store.v{LANES}f32.p0", value, self, "i32 4", mask))
+
+    def prefetch(self) -> None:
+        _write(_call("void", "prefetch.p0", self, "i32 0", "i32 3", "i32 1"))
+
+
+def gather(addresses: Sequence[Pointer]) -> Vec:
+    result = Vec("poison")
+    for lane, address in enumerate(addresses):
+        result = Vec.of(f"insertelement {result}, {address.read(_Float)}, i32 {lane}")
+    return result
+
+
+def scratch(count: Index) -> Pointer:
+    """Floats on the thread's stack, until the task ends."""
+    if isinstance(count, Int):
+        return Pointer.of(f"alloca float, {count}, align 64")
+    name = f"%{_new_name()}"
+    LISTING.get().allocations.append(f"{name} = alloca [{count} x float], align 64")
+    return Pointer(name)
+
+
+class Register(Generic[_S]):
+    """A variable that a `loop` or a `when` can change."""
+
+    def __init__(self, initial: _S) -> None:
+        self._kind, self._cell = type(initial), scratch(LANES)
+        self.value = initial
+
+    @property
+    def value(self) -> _S:
+        return self._cell.read(self._kind)
+
+    @value.setter
+    def value(self, new: _S) -> None:
+        self._cell.store(new)
+
+
+def accumulator() -> Register[Vec]:
+    return Register(floats(0))
+
+
+def counter(start: Index = 0) -> Register[Int]:
+    return Register(_index(start))
+
+
+@contextmanager
+def when(condition: Bit, then_go_to: str | None = None) -> Iterator[None]:
+    label = _new_name()
+    _write(f"br {condition}, label %{label}.then, label %{label}.end", f"{label}.then:")
+    yield
+    _write(f"br label %{then_go_to or f'{label}.end'}", f"{label}.end:")
+
+
+def loop(stop: Index, *, start: Index = 0, step: Index = 1) -> Iterator[Int]:
+    position, head = counter(start), f"{_new_name()}.loop"
+    _write(f"br label %{head}", f"{head}:")
+    index = position.value
+    with when(index < stop, then_go_to=head):
+        yield index
+        position.value = index + step
+
+
+class Lanes(NamedTuple):
+    """One vector's place in a row."""
+
+    start: Int
+    mask: Mask | None
+
+    def load(self, row: Pointer) -> Vec:
+        return (row + self.start).load(self.mask)
+
+    def store(self, row: Pointer, value: Vec) -> None:
+        (row + self.start).store(value, self.mask)
+
+    def add(self, row: Pointer, value: Vec) -> None:
+        self.store(row, self.load(row) + value)
+
+
+def lanes(length: Index) -> Iterator[Lanes]:
+    """Goes along a row. The body is written twice: for whole vectors, and for what is left."""
+    whole = _index(length) // LANES * LANES
+    for start in loop(whole, step=LANES):
+        yield Lanes(start, None)
+    with when(whole < length):
+        yield Lanes(whole, first_lanes(_index(length) - whole))
+
+
+def clear(row: Pointer, length: Index) -> None:
+    _write(_call("void", "memset.p0.i64", row, "i8 0", _index(length) * 4, "i1 false"))

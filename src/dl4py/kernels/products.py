@@ -1,0 +1,272 @@
+"""Matrix products whose left rows may be the patches of an image, which makes them convolutions."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.language import (
+    Int,
+    Pointer,
+    first_lanes,
+    gather,
+    lanes,
+    least,
+    loop,
+    scratch,
+    when,
+)
+from dl4py.kernels.machine import LANES
+from dl4py.kernels.tiles import Tile, ceil_div, even_share, tasks_for, tile_for
+
+_BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
+_BLOCK_COLUMNS = 256
+_BLOCK_TILES = 40
+_DEPTH = 128  # rows that a transposed product packs at a time
+
+
+class Patches(NamedTuple):
+    """Where an image's patches lie, in floats. Each has `runs` pieces, `run_step` apart."""
+
+    width: int
+    height: int
+    column_step: int
+    row_step: int
+    image_step: int
+    runs: int
+    run_step: int
+
+
+def _row(matrix: Pointer, patches: Patches | None, row: Int, length: int) -> Pointer:
+    if patches is None:
+        return matrix + row * length
+    line, column = row.split(patches.width)
+    image, line = line.split(patches.height)
+    return matrix + (
+        image * patches.image_step + line * patches.row_step + column * patches.column_step
+    )
+
+
+def _runs(patches: Patches | None) -> Iterator[tuple[Any, Any]]:
+    """The number and the offset of each piece of a row."""
+    if patches is None:
+        yield 0, 0
+    else:
+        for run in loop(patches.runs):
+            yield run, run * patches.run_step
+
+
+class _Strided(NamedTuple):
+    """A right factor as [matrices, height, width, depth, columns], with the step along each."""
+
+    start: int
+    matrix_step: int
+    height: int
+    height_step: int
+    width: int
+    width_step: int
+    depth: int
+    depth_step: int
+    columns: int
+    column_step: int
+
+
+@Kernel
+def _pack(
+    task: Int, source: Pointer, at: _Strided, share: int, out: Pointer, *, tile: Tile, dense: bool
+) -> None:
+    count = (at.columns + tile.width - 1) // tile.width
+    matrix, part = task.split((count + share - 1) // share)
+    for panel in loop(least(part * share + share, count), start=part * share):
+        for cell in loop(at.height * at.width):
+            i, j = cell.split(at.width)
+            rows = source + at.start + matrix * at.matrix_step + i * at.height_step
+            rows += j * at.width_step
+            target = ((matrix * count + panel) * at.height * at.width + cell) * at.depth
+            for lane in loop(tile.width, step=LANES):
+                column = panel * tile.width + lane
+                mask = first_lanes(at.columns - column)
+                offsets = [least(column + n, at.columns - 1) * at.column_step for n in range(LANES)]
+                for k in loop(at.depth):
+                    row = rows + k * at.depth_step
+                    x = (row + column).load(mask) if dense else gather([row + n for n in offsets])
+                    (out + (target + k) * tile.width + lane).store(x)
+
+
+class Packed(NamedTuple):
+    """Right factors, cut into panels that the inner loop reads from start to end."""
+
+    panels: Tensor
+    """[matrices, panels, depth, the tile's width]."""
+    columns: int
+
+
+def pack(w: Tensor, *, flipped: bool = False) -> Packed:
+    """`w` is [matrices, height, width, depth, columns], and its middle three are summed over."""
+    (matrices, height, width, depth, columns), steps = w.shape, list(w.stride())
+    start = (height - 1) * steps[1] + (width - 1) * steps[2] if flipped else 0
+    if flipped:
+        steps[1:3] = -steps[1], -steps[2]
+    at = _Strided(
+        start, steps[0], height, steps[1], width, steps[2], depth, steps[3], columns, steps[4]
+    )
+    tile, rows = tile_for(columns), height * width * depth
+    count = ceil_div(columns, tile.width)
+    share = even_share(count, _BLOCK_FLOATS // (rows * tile.width))
+    panels = w.new_empty(matrices, count, rows, tile.width)
+    _pack(matrices * ceil_div(count, share), w, at, share, panels, tile=tile, dense=steps[4] == 1)
+    return Packed(panels, columns)
+
+
+class _Blocks(NamedTuple):
+    """A matrix of results, and the part of it that one task computes."""
+
+    rows: int
+    columns: int
+    block_rows: int
+    block_columns: int
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.rows, self.block_rows) * ceil_div(self.columns, self.block_columns)
+
+    def locate(self, task: Int) -> tuple[Int, Int, Int, Int, Int]:
+        """Which matrix, the first row and the one past the last, the first column and how many."""
+        task, column = task.split((self.columns + self.block_columns - 1) // self.block_columns)
+        matrix, row = task.split((self.rows + self.block_rows - 1) // self.block_rows)
+        row, column = row * self.block_rows, column * self.block_columns
+        end = least(row + self.block_rows, self.rows)
+        return matrix, row, end, column, least(self.columns - column, self.block_columns)
+
+
+@Kernel
+def _multiply(
+    task: Int,
+    left: Pointer,
+    patches: Patches | None,
+    right: Pointer,
+    depth: int,
+    blocks: _Blocks,
+    epilogue: Epilogue,
+    *,
+    tile: Tile,
+    activation: str | None,
+) -> None:
+    matrix, first, end, column, length = blocks.locate(task)
+    padded = (blocks.columns + tile.width - 1) // tile.width * tile.width
+    left += matrix * blocks.rows * depth
+    right += (matrix * padded + column) * depth
+    run_length = depth if patches is None else depth // patches.runs
+    strip = scratch(tile.rows * _BLOCK_COLUMNS)
+    for top in loop(end, start=first, step=tile.rows):
+        rows = [_row(left, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
+        for offset in loop(length, step=tile.width):
+            sums = tile.new_sums()
+            for run, run_start in _runs(patches):
+                pieces = [row + run_start for row in rows]
+                panel = right + offset * depth + run * run_length * tile.width
+                tile.accumulate(sums, lambda r, k: pieces[r] + k, panel, run_length)  # noqa: B023
+            for r, registers in enumerate(sums):
+                for v, register in enumerate(registers):
+                    (strip + offset + (r * _BLOCK_COLUMNS + v * LANES)).store(register.value)
+        for row in loop(least(end - top, tile.rows)):
+            position = (matrix * blocks.rows + top + row) * blocks.columns + column
+            epilogue.finish(strip + row * _BLOCK_COLUMNS, position, column, length, activation)
+
+
+def multiply(
+    left: Tensor,
+    rows: int,
+    right: Packed,
+    epilogue: Epilogue,
+    activation: str | None = None,
+    patches: Patches | None = None,
+) -> None:
+    """For each matrix of `right`, multiply so many rows of `left` with it."""
+    (matrices, panels, depth, width), tile = right.panels.shape, tile_for(right.columns)
+    tiles = ceil_div(rows, tile.rows)
+    wanted = ceil_div(tasks_for(matrices * max(rows, 16) * depth * right.columns), matrices)
+    most = min(_BLOCK_FLOATS // depth, _BLOCK_COLUMNS) // width
+    if rows < right.columns:  # then each thread reads only its part of the weights
+        most = min(most, ceil_div(panels, wanted))
+    block_panels = even_share(panels, most)
+    row_parts = ceil_div(wanted, ceil_div(panels, block_panels))
+    block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
+    blocks = _Blocks(rows, right.columns, block_tiles * tile.rows, block_panels * width)
+    operands = left, patches, right.panels, depth, blocks, epilogue
+    _multiply(matrices * blocks.count, *operands, tile=tile, activation=activation)
+
+
+@Kernel
+def _multiply_transposed(
+    task: Int,
+    left: Pointer,
+    right: Pointer,
+    patches: Patches | None,
+    depth: int,
+    share: int,
+    blocks: _Blocks,
+    out: Pointer,
+    *,
+    tile: Tile,
+) -> None:
+    part, first, end, column, length = blocks.locate(task)
+    runs = 1 if patches is None else patches.runs
+    part, run = part.split(runs)
+    matrix, start = part.split((depth + share - 1) // share)
+    start, stop = (
+        matrix * depth + start * share,
+        matrix * depth + least(start * share + share, depth),
+    )
+    right += column + (0 if patches is None else run * patches.run_step)
+    out += (part * blocks.rows * runs + run) * blocks.columns + column
+    panels, factors = scratch(_DEPTH * _BLOCK_COLUMNS), scratch(_DEPTH * LANES)
+    strip = scratch(tile.rows * _BLOCK_COLUMNS)
+    for top in loop(stop, start=start, step=_DEPTH):
+        count = least(stop - top, _DEPTH)
+        for k in loop(count):
+            source = _row(right, patches, top + k, blocks.columns)
+            for offset in loop(length, step=tile.width):
+                for lane in range(0, tile.width, LANES):
+                    x = (source + offset + lane).load(first_lanes(length - offset - lane))
+                    (panels + offset * count + k * tile.width + lane).store(x)
+        for row in loop(end, start=first, step=tile.rows):
+            mask = first_lanes(end - row)
+            for k in loop(count):
+                (factors + k * LANES).store((left + (top + k) * blocks.rows + row).load(mask))
+            for offset in loop(length, step=tile.width):
+                sums = tile.new_sums()
+                panel = panels + offset * count
+                tile.accumulate(sums, lambda r, k: factors + k * LANES + r, panel, count)
+                for r, registers in enumerate(sums):
+                    for v, register in enumerate(registers):
+                        (strip + offset + (r * _BLOCK_COLUMNS + v * LANES)).store(register.value)
+            for r in loop(least(end - row, tile.rows)):
+                target = out + (row + r) * runs * blocks.columns
+                with when(top.equals(start)):
+                    for at in lanes(length):
+                        at.store(target, at.load(strip + r * _BLOCK_COLUMNS))
+                with when(start < top):
+                    for at in lanes(length):
+                        at.add(target, at.load(strip + r * _BLOCK_COLUMNS))
+
+
+def multiply_transposed(
+    left: Tensor, right: Tensor, shape: tuple[int, int, int, int], patches: Patches | None = None
+) -> Tensor:
+    """leftᵀ·right, as a weight's gradient is. `shape` is (matrices, depth, rows, columns)."""
+    matrices, depth, rows, columns = shape
+    runs = patches.runs if patches else 1
+    tile = tile_for(length := columns // runs)
+    block_panels = even_share(ceil_div(length, tile.width), _BLOCK_COLUMNS // tile.width)
+    block_tiles = even_share(ceil_div(rows, tile.rows), 256 // tile.rows)
+    blocks = _Blocks(rows, length, block_tiles * tile.rows, block_panels * tile.width)
+    each = matrices * runs * blocks.count
+    parts = ceil_div(tasks_for(math.prod(shape)), each)
+    share = ceil_div(depth, parts * _DEPTH) * _DEPTH
+    out = left.new_empty(matrices, parts := ceil_div(depth, share), rows, columns)
+    _multiply_transposed(parts * each, left, right, patches, depth, share, blocks, out, tile=tile)
+    return out.sum(1) if parts > 1 else out[:, 0]

@@ -1,0 +1,72 @@
+"""The inner loop of every matrix product: a tile of results that stays in registers."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from dl4py.kernels.language import Index, Int, Pointer, Register, Vec, accumulator, loop
+from dl4py.kernels.machine import LANES, REGISTERS
+
+_UNROLL = 4
+_TASK_WORK = 1 << 18  # multiplications that make it worth waking a thread
+_MOST_ROWS = 8  # each row's address takes a general register
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts that are no larger than `most`."""
+    return ceil_div(total, ceil_div(total, max(most, 1)))
+
+
+def tasks_for(multiplications: int) -> int:
+    """Several for each thread, so that a slow one holds nobody up."""
+    return max(min(4 * torch.get_num_threads(), multiplications // _TASK_WORK), 1)
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return self.vectors * LANES
+
+    def new_sums(self) -> list[list[Register[Vec]]]:
+        return [[accumulator() for _ in range(self.vectors)] for _ in range(self.rows)]
+
+    def accumulate(
+        self,
+        sums: Sequence[Sequence[Register[Vec]]],
+        left: Callable[[int, Int], Pointer],
+        panel: Pointer,
+        depth: Index,
+    ) -> None:
+        """Add the product of `left(row, k)` and a [depth, width] panel."""
+
+        def step(k: Int) -> None:
+            right = [(panel + k * self.width + v * LANES).load() for v in range(self.vectors)]
+            for row, registers in enumerate(sums):
+                factor = left(row, k).broadcast()
+                for register, vector in zip(registers, right, strict=True):
+                    register.value += factor * vector
+
+        unrolled = depth // _UNROLL * _UNROLL
+        for k in loop(unrolled, step=_UNROLL):
+            for ahead in range(_UNROLL):
+                step(k + ahead)
+        for k in loop(depth, start=unrolled):
+            step(k)
+
+
+@functools.cache
+def tile_for(columns: int) -> Tile:
+    """The tile that wastes the fewest columns. Its sums take three quarters of the registers."""
+    budget = REGISTERS * 3 // 4
+    choices = [1] if columns <= LANES else [2, 3] if REGISTERS == 16 else [4, 3, 2]
+    vectors = min(choices, key=lambda count: -columns % (count * LANES))
+    return Tile(min(budget // vectors, _MOST_ROWS), vectors)
