@@ -79,7 +79,7 @@ ACTIVATIONS: dict[str | None, Activation] = {
     "sigmoid": Activation(sigmoid, lambda y, dy: dy * (y * (1 - y)), True),
     "tanh": Activation(tanh, lambda y, dy: dy * (1 - y * y), True),
     "swish": Activation(lambda x: x / (1 + exp(-x)), _through_swish),
-    "gelu": Activation(lambda x: x * _normal_cdf(x), _through_gelu),
+    "erf_gelu": Activation(lambda x: x * _normal_cdf(x), _through_gelu),
 }
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dl4py.kernels.activations import ACTIVATIONS, through
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.language import Int, Pointer, Vec, clamp, clear, lanes, least, loop
+from dl4py.kernels.language import Int, Pointer, Vec, choose, clamp, clear, lanes, least, loop
 from dl4py.kernels.tiles import ceil_div, even_share
 
 _TASK_FLOATS = 32 * 1024
@@ -27,8 +27,7 @@ class _Rows(NamedTuple):
     channels: int
 
     @classmethod
-    def of(cls, x: Tensor, *, by_example: bool = False) -> "_Rows":
-        groups, channels = x.shape[0] if by_example else 1, x.shape[1]
+    def of(cls, x: Tensor, channels: int, groups: int = 1) -> "_Rows":
         rows = x.numel() // (groups * channels)
         return cls(
             groups, rows, even_share(rows, min(max(_TASK_FLOATS // channels, 64), 512)), channels
@@ -58,9 +57,12 @@ class _Rows(NamedTuple):
 
 @Kernel
 def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: _Rows) -> None:
-    # Measured from the task's first row, a large mean cancels before anything is squared.
-    origin = x + rows.span(task)[1] * rows.channels
-    plain, squared = rows.cleared(sums, task, 2)
+    # Measured from a typical value, a large mean cancels before anything is squared.
+    origin, plain, squared = rows.cleared(sums, task, 3)
+    _, first, count = rows.span(task)
+    for at in lanes(rows.channels):
+        a, b, c = (at.load(x + (first + count * n // 7) * rows.channels) for n in (1, 3, 6))
+        at.store(origin, clamp(a, choose(b < c, b, c), choose(b < c, c, b)))  # their median
     for position in rows.positions(task):
         for at in lanes(rows.channels):
             deviation = at.load(x + position) - at.load(origin)
@@ -70,13 +72,12 @@ def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: _Rows) -> None:
 
 @Kernel
 def _join_deviations(
-    _: Int, x: Pointer, sums: Pointer, rows: _Rows, tasks: int, mean: Pointer, variance: Pointer
+    _: Int, sums: Pointer, rows: _Rows, tasks: int, mean: Pointer, variance: Pointer
 ) -> None:
     def parts() -> Iterator[tuple[Pointer, Vec, Pointer, Pointer]]:
         for task in loop(tasks):
-            _, first, count = rows.span(task)
-            plain = sums + task * 2 * rows.channels
-            yield x + first * rows.channels, count.to_floats(), plain, plain + rows.channels
+            origin, plain, squared = (sums + (task * 3 + n) * rows.channels for n in range(3))
+            yield origin, rows.span(task)[2].to_floats(), plain, squared
 
     total: Any = rows.rows
     share = 1 / total.to_floats()
@@ -84,9 +85,9 @@ def _join_deviations(
     clear(variance, rows.channels)
     for origin, count, plain, _squared in parts():
         for at in lanes(rows.channels):
-            at.add(mean, (at.load(origin) - at.load(x)) * count + at.load(plain))
+            at.add(mean, (at.load(origin) - at.load(sums)) * count + at.load(plain))
     for at in lanes(rows.channels):
-        at.store(mean, at.load(mean) * share + at.load(x))
+        at.store(mean, at.load(mean) * share + at.load(sums))
     for origin, count, plain, squared in parts():
         for at in lanes(rows.channels):
             gap = at.load(origin) - at.load(mean)
@@ -96,11 +97,11 @@ def _join_deviations(
 
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance."""
-    rows = _Rows.of(x)
-    sums = x.new_empty(rows.tasks, 2, rows.channels)
+    rows = _Rows.of(x, x.shape[1])
+    sums = x.new_empty(rows.tasks, 3, rows.channels)
     mean, variance = x.new_empty(rows.channels), x.new_empty(rows.channels)
     _sum_deviations(rows.tasks, x, sums, rows)
-    _join_deviations(1, x, sums, rows, rows.tasks, mean, variance)
+    _join_deviations(1, sums, rows, rows.tasks, mean, variance)
     return mean, variance
 
 
@@ -133,7 +134,7 @@ def _normalize(
 
 
 def normalize(x: Tensor, by: Affine, residual: Tensor | None, activation: str | None) -> Tensor:
-    rows, y = _Rows.of(x), torch.empty_like(x)
+    rows, y = _Rows.of(x, len(by.mean)), torch.empty_like(x)
     _normalize(rows.tasks, x, by, residual, y, rows, activation=activation)
     return y
 
@@ -169,6 +170,7 @@ def _sum_gradients(
 
 def sum_gradients(
     dy: Tensor,
+    axis: int,
     activation: str | None,
     kept: Tensor | None,
     x: Tensor | None = None,
@@ -179,7 +181,7 @@ def sum_gradients(
     The activation's slope comes from what was `kept` of it, and then that gradient is returned
     too. Otherwise it comes from normalising `x` again, and `dy` is returned.
     """
-    rows = _Rows.of(dy)
+    rows = _Rows.of(dy, dy.shape[axis])
     inner = None if kept is None else torch.empty_like(dy)
     sums = dy.new_empty(rows.tasks, 1 if x is None else 2, rows.channels)
     _sum_gradients(rows.tasks, dy, x, by, kept, inner, sums, rows, activation=activation)
@@ -211,7 +213,7 @@ def unnormalize(
     dy: Tensor, x: Tensor, by: Affine, offset: Tensor, slope: Tensor, activation: str | None
 ) -> Tensor:
     """Batch norm's input gradient: scale·(g − offset − slope·(x − mean)), g as `sum_gradients`'."""
-    rows, dx = _Rows.of(x), torch.empty_like(x)
+    rows, dx = _Rows.of(x, x.shape[1]), torch.empty_like(x)
     _unnormalize(rows.tasks, dy, x, by, offset, slope, dx, rows, activation=activation)
     return dx
 
@@ -239,7 +241,7 @@ def _gate(
 
 def spatial_sums(x: Tensor) -> Tensor:
     """[examples, channels]."""
-    rows = _Rows.of(x, by_example=True)
+    rows = _Rows.of(x, x.shape[1], len(x))
     sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
     _gate(rows.tasks, x, None, None, None, sums, rows)
     return sums.sum(1)
@@ -247,13 +249,13 @@ def spatial_sums(x: Tensor) -> Tensor:
 
 def gated(x: Tensor, gate: Tensor) -> Tensor:
     """`x` times a factor for each example and channel."""
-    rows, y = _Rows.of(x, by_example=True), torch.empty_like(x)
+    rows, y = _Rows.of(x, x.shape[1], len(x)), torch.empty_like(x)
     _gate(rows.tasks, x, gate, y, None, None, rows)
     return y
 
 
 def gate_gradients(dy: Tensor, x: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
-    rows, dx = _Rows.of(x, by_example=True), torch.empty_like(x)
+    rows, dx = _Rows.of(x, x.shape[1], len(x)), torch.empty_like(x)
     sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
     _gate(rows.tasks, dy, gate, dx, x, sums, rows)
     return dx, sums.sum(1).view_as(gate)

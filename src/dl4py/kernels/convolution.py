@@ -31,7 +31,7 @@ def _pad(
             source = x + (task * height + y - top) * length
             start = most(Int("0") + lead, 0)
             for at in lanes(most(least(Int("0") + lead + length, out_length) - start, 0)):
-                at.store(line + start, at.load(source + start - lead))
+                at.store(line + start, at.load(source + (start - lead)))
 
 
 def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
@@ -79,10 +79,8 @@ def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -
         return _spread(dy, w, sliding.before, dx)
     for i in range(down):
         for j in range(across):
-            (skip_y, y), (skip_x, x) = (
-                divmod(i - sliding.before[0], down),
-                divmod(j - sliding.before[1], across),
-            )
+            skip_y, y = divmod(i - sliding.before[0], down)
+            skip_x, x = divmod(j - sliding.before[1], across)
             place, taps = dx[:, :, y::down, x::across], w[:, :, i::down, j::across]
             if place.numel() and taps.numel():
                 place.copy_(_spread(dy, taps, (-skip_y, -skip_x), new_image(*place.shape)))

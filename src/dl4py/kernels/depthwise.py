@@ -1,7 +1,7 @@
 """Depthwise convolution, a strip of neighbouring pixels at a time, so that they share their loads.
 
 A table holds the address of each pixel that a strip reads, or of zeros where that is padding. The
-loop over the channels then has no edges to mind. Weights are [height, width, channels].
+loop over the channels then has no edges to mind. Weights are [height, width, channels, 1].
 """
 
 from collections.abc import Iterator
@@ -29,8 +29,12 @@ from dl4py.kernels.language import (
 )
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
-MOST_CHANNELS = 8192  # a strip of them lies on the stack
-WIDEST_WINDOW = 7
+_MOST_CHANNELS = 8192  # a strip of them lies on the stack
+
+
+def takes(sliding: Sliding, channels: int) -> bool:
+    """Whether a line of the window and a strip of sums fit the registers."""
+    return max(sliding.size) <= 7 and max(sliding.stride) <= 4 and channels <= _MOST_CHANNELS
 
 
 class _Images(NamedTuple):
@@ -171,13 +175,16 @@ def _layout(
 ) -> tuple[int, _Images, _Strip]:
     batch, channels, height, width = target.shape
     step = sliding.stride[1] if transposed else 1
-    length = min(
-        (n for n in (8, 7, 6) if n % step == 0), key=lambda n: ceil_div(width, n) * (n + 2)
-    )
+    lengths = (n for n in (8, 7, 6) if n % step == 0)
+    length = min(lengths, key=lambda n: ceil_div(width, n) * (n + 2))
     lines = batch * height
     share = ceil_div(lines, tasks_for(8 * target.numel() * sliding.size[0] * sliding.size[1]))
     at = _Images(channels, *source.shape[2:], height, width, *sliding.before, lines, share)
     return ceil_div(lines, share), at, _Strip(length, sliding.size, sliding.stride, transposed)
+
+
+def prepare(w: Tensor) -> Tensor:
+    return w.contiguous()
 
 
 def convolve(
@@ -190,12 +197,12 @@ def convolve(
 def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
     dx = new_image(*shape)
     tasks, at, strip = _layout(dy, dx, sliding, transposed=True)
-    _slide(tasks, dy, w, at, Epilogue(dx), strip=strip, activation=None)
+    _slide(tasks, dy, prepare(w), at, Epilogue(dx), strip=strip, activation=None)
     return dx
 
 
 def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
     tasks, at, strip = _layout(x, dy, sliding)
-    sums = x.new_empty(tasks, *sliding.size, at.channels)
+    sums = x.new_empty(tasks, *sliding.size, at.channels, 1)
     _correlate(tasks, x, dy, at, sums, strip=strip)
     return sums.sum(0)

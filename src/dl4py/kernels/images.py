@@ -18,12 +18,15 @@ class Sliding(NamedTuple):
     def reach(self, axis: int) -> int:
         return (self.count[axis] - 1) * self.stride[axis] + self.size[axis]
 
+    def always_touches(self, space: tuple[int, ...]) -> bool:
+        """Whether no window lies wholly in the padding."""
+        axes = zip(space, *self, strict=True)
+        return all(lead < k and (count - 1) * step - lead < n for n, k, step, lead, count in axes)
+
 
 def new_image(batch: int, channels: int, height: int, width: int) -> Tensor:
-    shape, steps = (
-        (batch, channels, height, width),
-        (height * width * channels, 1, width * channels, channels),
-    )
+    shape, line = (batch, channels, height, width), width * channels
+    steps = height * line, 1, line, channels
     return torch.empty_strided(shape, steps, dtype=torch.float32, device="cpu")
 
 

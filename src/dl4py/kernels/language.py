@@ -189,6 +189,7 @@ def floats(value: Floats) -> Vec:
 
 def _like(model: Symbol, value: Any) -> Symbol:
     if isinstance(value, Symbol):
+        assert type(value) is type(model), f"{value} does not go with {model}"
         return value
     return floats(value) if isinstance(model, Vec) else _index(value)
 
@@ -210,7 +211,7 @@ def most(a: Int, b: Index) -> Int:
     return Int.of(_call("i64", "smax.i64", a, _index(b)))
 
 
-def clamp(x: Vec, low: float | None = None, high: float | None = None) -> Vec:
+def clamp(x: Vec, low: Floats | None = None, high: Floats | None = None) -> Vec:
     """NaN stays NaN."""
     x = x if low is None else choose(x < low, low, x)
     return x if high is None else choose(x > high, high, x)

@@ -105,7 +105,7 @@ class Packed(NamedTuple):
 
 
 def pack(w: Tensor, *, flipped: bool = False) -> Packed:
-    """`w` is [matrices, height, width, depth, columns], and its middle three are summed over."""
+    """`w` is [matrices, height, width, depth, columns]. Products sum over the middle three."""
     (matrices, height, width, depth, columns), steps = w.shape, list(w.stride())
     start = (height - 1) * steps[1] + (width - 1) * steps[2] if flipped else 0
     if flipped:
@@ -119,6 +119,10 @@ def pack(w: Tensor, *, flipped: bool = False) -> Packed:
     panels = w.new_empty(matrices, count, rows, tile.width)
     _pack(matrices * ceil_div(count, share), w, at, share, panels, tile=tile, dense=steps[4] == 1)
     return Packed(panels, columns)
+
+
+def pack_matrix(w: Tensor) -> Packed:
+    return pack(w.as_strided((1, 1, 1, *w.shape), (0, 0, 0, *w.stride())))
 
 
 class _Blocks(NamedTuple):

@@ -12,7 +12,7 @@ from torch import Tensor
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import same_dtype, unify
-from dl4py.ops.elementwise import equal, rsqrt, swish, where
+from dl4py.ops.elementwise import equal, rsqrt, where
 from dl4py.ops.indexing import pad, slice_axis
 from dl4py.ops.passthrough import stop_gradient
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
@@ -120,40 +120,3 @@ class BatchNormTraining(Composite):
     def samples(cls) -> Samples:
         for shape in (2, 3, 4, 5), (4, 3), (1, 3):
             yield Sample(cls(1e-3), distinct(*shape) + 5, distinct(3), distinct(3) + 1)
-
-
-class _NormalizeThenSwish(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> tuple[Tensor, ...]:
-        y, mean, variance = _by_batch(x, gamma, beta, eps)
-        ctx.save_for_backward(x, gamma, beta, mean, variance)
-        ctx.mark_non_differentiable(mean, variance)
-        ctx.eps = eps
-        return torch.nn.functional.silu(y, inplace=True), mean, variance
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, gamma, beta, mean, variance = ctx.saved_tensors
-        inner = torch.batch_norm(x, gamma, beta, mean, variance, False, 0.0, ctx.eps, True)
-        torch.ops.aten.silu_backward(gradients[0], inner, grad_input=inner)
-        scale, wanted = torch.rsqrt(variance + ctx.eps), ctx.needs_input_grad[:3]
-        found = torch.ops.aten.native_batch_norm_backward(
-            inner, x, gamma, None, None, mean, scale, True, ctx.eps, wanted
-        )
-        return *found, None
-
-
-@dataclass(frozen=True)
-class BatchNormSwishTraining(BatchNormTraining):
-    """The same followed by a swish, whose input is computed again rather than kept for backward."""
-
-    def run(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
-        return _NormalizeThenSwish.apply(channels_last(x), gamma, beta, self.eps)
-
-    def decompose(self, x: Value, gamma: Value, beta: Value) -> tuple[Value, Value, Value]:
-        y, mean, variance = BatchNormTraining(self.eps).outputs(x, gamma, beta)
-        return swish(y), mean, variance
-
-    def reference(self, x: Array, gamma: Array, beta: Array) -> tuple[Array, Array, Array]:
-        y, mean, variance = super().reference(x, gamma, beta)
-        return y * scipy.special.expit(y), mean, variance

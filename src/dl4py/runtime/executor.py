@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dl4py.errors import UnsupportedError
 from dl4py.graph import Graph, Type, Variable
+from dl4py.kernels import machine
 from dl4py.ops.convolution import Conv
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.randomness import RandomStreams
@@ -17,11 +18,12 @@ from dl4py.ops.shape import Transpose
 from dl4py.ops.window import channels_last
 from dl4py.runtime import workspaces
 from dl4py.runtime.feeds import checked
+from dl4py.runtime.fusions import fuse
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.planner import plan
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
-from dl4py.runtime.tensors import Variables, to_tensor
+from dl4py.runtime.tensors import CPU, Variables, to_tensor
 
 CACHED_PLANS = 16
 
@@ -138,6 +140,8 @@ def _program(
         graph, dict(feeds), results, training=training, watched=watched, optimize=optimize
     )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
+    if optimize and variables.device == CPU and machine.is_supported():
+        fuse(function, variables)
     return Program(function, variables, observed)
 
 

@@ -1,26 +1,171 @@
-"""Merges a node into its producer, where nothing else needs the value between the two."""
+"""The last pass over a plan for the CPU: chains of float32 nodes become fused kernels."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from dl4py.graph import Node, Op, Value
-from dl4py.ops.elementwise import Unary
-from dl4py.ops.normalization import BatchNormSwishTraining, BatchNormTraining
-from dl4py.ops.passthrough import Identity
+from dl4py.graph import Function, Node, Op, Type, Value
+from dl4py.kernels.activations import ACTIVATIONS
+from dl4py.ops.elementwise import Binary, Clip, Unary
+from dl4py.ops.normalization import BatchNorm, BatchNormTraining
+from dl4py.ops.passthrough import Watch
+from dl4py.ops.pooling import MaxPool
+from dl4py.ops.reduction import Reduce
+from dl4py.runtime.fused.methods import Dense, Method, method_for, sliding
+from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize, Scaling
+from dl4py.runtime.fused.prepared import Prepared, recipes
+from dl4py.runtime.fused.product import FixedProduct, Folding, Product, Readying
+from dl4py.runtime.fused.spatial import Gate, Largest, SpatialMean
+from dl4py.runtime.planner import needed_nodes
+from dl4py.runtime.tensors import Variables
 
 
-def fuse(nodes: Sequence[Node], results: Sequence[Value]) -> None:
-    """Edit the nodes of a plan in place."""
-    uses = Counter([*results, *(value for node in nodes for value in node.inputs)])
-    for node in nodes:
-        match node.inputs:
-            case [Value(producer=producer) as x] if uses[x] == 1 and x is producer.outputs[0]:
-                if fused := _fused(producer.op, node.op, x.dtype):
-                    producer.op, node.op = fused, Identity()
+def fuse(function: Function, variables: Variables) -> None:
+    """Edit the plan in place. The nodes that a chain leaves behind are no longer needed."""
+    graph = function.graph
+    results = [graph[name] for name in function.results]
+    nodes = needed_nodes(graph, results)
+    fuser = _Fuser(nodes, results, variables)
+    graph.nodes = [new for node in nodes for new in fuser.in_place_of(node)]
 
 
-def _fused(first: Op, second: Op, dtype: str) -> Op | None:
-    match first, second:
-        case BatchNormTraining(eps), Unary("swish") if type(first) is BatchNormTraining:
-            return BatchNormSwishTraining(eps) if dtype in ("float32", "float64") else None
+def _is_plain(x: Value | None) -> bool:
+    """Whether kernels can take it: they trust the sizes, and have no case for empty tensors."""
+    return not x or (x.dtype == "float32" and x.type.is_static and all(x.type.sizes))
+
+
+@dataclass
+class _Chain:
+    """The nodes after a product or a norm that run inside it."""
+
+    end: Value
+    norm: Node | None = None
+    residual: Value | None = None
+    activation: str | None = None
+
+
+class _Fuser:
+    def __init__(
+        self, nodes: Sequence[Node], results: Sequence[Value], variables: Variables
+    ) -> None:
+        self._variables, self._recipes = variables, recipes(nodes)
+        self._users: dict[Value | None, list[Node | None]] = defaultdict(list)
+        self._learning: set[Value | None] = set()
+        """The values that a gradient may pass through."""
+        for node in nodes:
+            for value in node.inputs:
+                self._users[value].append(node)
+            if isinstance(node.op, Watch) or not self._learning.isdisjoint(node.inputs):
+                self._learning.update(node.outputs)
+        for value in results:
+            self._users[value].append(None)
+        self._replaced: dict[Node, list[Node]] = {}
+
+    def in_place_of(self, node: Node) -> list[Node]:
+        """A chain's kernel takes the place of its last node, where all its inputs are there."""
+        if node not in self._replaced and all(map(_is_plain, (*node.inputs, *node.outputs))):
+            self._fuse(node)
+        return self._replaced.get(node, [node])
+
+    def _fuse(self, node: Node) -> None:
+        inputs: Any = node.inputs
+        y = node.outputs[0]
+        if method := method_for(node):
+            self._fuse_product(node, method)
+        match node.op:
+            case BatchNorm() | BatchNormTraining() if y.rank in (2, 4):
+                self._fuse_norm(node, node.op.eps)
+            case MaxPool(window) if (moves := sliding(window, node)) and moves.always_touches(
+                inputs[0].type.sizes[2:]
+            ):
+                self._end(node, y, Largest(moves), *inputs)
+            case Reduce("mean", [2, 3]) if inputs[0].rank == 4:
+                self._end(node, y, SpatialMean(y.type.sizes), *inputs)
+            case Binary("mul") if y.rank == 4:
+                for x, gate in inputs, inputs[::-1]:
+                    if gate.shape == (*y.shape[:2], 1, 1) != x.shape == y.shape and y.shape[1] != 1:
+                        self._end(node, y, Gate(), x, gate)
+
+    def _fuse_product(self, node: Node, method: Method) -> None:
+        x, *parameters = node.inputs
+        y = node.outputs[0]
+        chain = self._chain(y, with_norm=y.rank == 2 or not isinstance(method, Dense))
+        folding = Folding(method, None)
+        if chain.norm and isinstance(chain.norm.op, BatchNorm):
+            folding = Folding(method, chain.norm.op.eps)
+            parameters += chain.norm.inputs[1:]
+        if ready := self._ready(chain, Readying(folding), parameters):
+            op: Op = FixedProduct(method, chain.activation, y.type.sizes)
+        else:
+            op = Product(folding, chain.activation, y.type.sizes)
+        self._end(node, chain.end, op, x, chain.residual, *(ready or parameters))
+
+    def _fuse_norm(self, node: Node, eps: float) -> None:
+        (x, *parameters), (y, *moments) = node.inputs, node.outputs
+        if not self._learning.isdisjoint(parameters[2:]):
+            return
+        chain = self._chain(y, keeps_inner=False)
+        op: Op = Normalize(eps, chain.activation, by_batch=bool(moments))
+        if moments:
+            self._replaced[node] = [Node(Moments(), (x,), node.origin, tuple(moments))]
+        elif ready := self._ready(chain, Scaling.of(eps, y.type.sizes), parameters):
+            op, parameters = FixedNormalize(chain.activation), [*ready]
+        self._end(node, chain.end, op, x, chain.residual, *parameters, *moments)
+
+    def _chain(self, start: Value, with_norm: bool = False, keeps_inner: bool = True) -> _Chain:
+        chain = _Chain(start)
+
+        def next_node() -> Iterator[Node]:
+            """The one user of the chain's end. Breaking out of the loop leaves it alone."""
+            match self._users[chain.end]:
+                case [Node() as node] if node not in self._replaced:
+                    if all(map(_is_plain, node.inputs)):
+                        yield node
+                        chain.end, self._replaced[node] = node.outputs[0], []
+
+        for node in next_node():
+            if not (with_norm and isinstance(node.op, BatchNorm) and node.inputs[0] is chain.end):
+                break
+            chain.norm = node
+        for node in next_node():
+            if node.op != Binary("add") or any(x and x.shape != start.shape for x in node.inputs):
+                break
+            [chain.residual] = [x for x in node.inputs if x is not chain.end]
+        for node in next_node():
+            name = _activation(node, learning=chain.end in self._learning)
+            if not name or not (
+                keeps_inner or not chain.residual or ACTIVATIONS[name].reads_output
+            ):
+                break
+            chain.activation = name
+        return chain
+
+    def _ready(
+        self, chain: _Chain, function: Callable[..., Any], parameters: Sequence[Value | None]
+    ) -> list[Value]:
+        """A value for `function` of the parameters, if no gradient passes and they are stored."""
+        if chain.end in self._learning or any(x and x not in self._recipes for x in parameters):
+            return []
+        inputs = [x and self._recipes[x] for x in parameters]
+        node = Node(
+            Prepared.shared(function, inputs, self._variables), (), chain.end.producer.origin
+        )
+        node.outputs = (Value("", Type("prepared", None), node, chain.end.graph),)
+        self._replaced.setdefault(chain.end.producer, []).append(node)
+        return [*node.outputs]
+
+    def _end(self, first: Node, result: Value, op: Op, *inputs: Value | None) -> None:
+        self._replaced.setdefault(result.producer, []).append(
+            Node(op, inputs, first.origin, (result,))
+        )
+        self._replaced.setdefault(first, [])
+
+
+def _activation(node: Node, learning: bool) -> str | None:
+    match node.op:
+        case Unary(name) if name in ACTIVATIONS:
+            return name
+        case Clip(0, 6) if not learning:  # the gradients differ at the bounds
+            return "relu6"
     return None

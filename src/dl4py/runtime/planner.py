@@ -28,7 +28,6 @@ from dl4py.ops.control import ByMode, ControlFlow, If
 from dl4py.ops.passthrough import Watch, identity
 from dl4py.ops.record import Composite
 from dl4py.ops.requiring import After
-from dl4py.runtime.fusions import fuse
 from dl4py.runtime.rewrites import rewrites_of
 from dl4py.runtime.tensors import to_numpy, to_tensor
 
@@ -86,8 +85,6 @@ def plan(
             if copy and original not in copies:
                 keep(original, copy)
     found = [copy for value in wanted if (copy := copies[value])]
-    if optimize:
-        fuse(needed_nodes(planned, found), found)
     return Function(planned, tuple(x.name for x in parameters), tuple(x.name for x in found))
 
 

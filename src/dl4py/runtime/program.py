@@ -134,7 +134,7 @@ class Program:
 
 def _check_types(op: Op, inputs: Sequence[Any]) -> None:
     """Raise the clash, if one that only the data could show is why a kernel failed."""
-    if not isinstance(op, Macro | ControlFlow | Random):
+    if isinstance(op, Primitive) and not isinstance(op, ControlFlow | Random):
         types = [
             type_of(x) if isinstance(x, Tensor) else None if x is None else Type.of(np.array(x))
             for x in inputs

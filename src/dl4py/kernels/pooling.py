@@ -1,0 +1,126 @@
+"""Max pooling. Among equals the first cell wins, and a NaN wins over all."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.language import (
+    Int,
+    Pointer,
+    Register,
+    choose,
+    clear,
+    floats,
+    lanes,
+    least,
+    loop,
+    most,
+)
+from dl4py.kernels.tiles import ceil_div, tasks_for
+
+
+class _Axis(NamedTuple):
+    length: int
+    size: int
+    stride: int
+    before: int
+    count: int
+
+    def cells(self, window: Int) -> tuple[Int, Int]:
+        """The first real cell of a window, and the one past its last."""
+        start = window * self.stride - self.before
+        return most(start, 0), least(start + self.size, self.length)
+
+
+def _axes(sliding: Sliding, shape: torch.Size) -> list[_Axis]:
+    return [*map(_Axis, shape[2:], *sliding)]
+
+
+class _Window:
+    def __init__(self, down: _Axis, across: _Axis, y: Int, x: Int) -> None:
+        self._width, self._lines, self._columns = across.length, down.cells(y), across.cells(x)
+
+    def cells(self) -> Iterator[tuple[Int, Int]]:
+        """Each real cell's number within the window, from 0, and its pixel within the image."""
+        (top, bottom), (left, right) = self._lines, self._columns
+        for i in loop(bottom, start=top):
+            for j in loop(right, start=left):
+                yield (i - top) * (right - left) + j - left, i * self._width + j
+
+
+@Kernel
+def _largest(
+    task: Int,
+    x: Pointer,
+    y: Pointer,
+    winners: Pointer | None,
+    down: _Axis,
+    across: _Axis,
+    channels: int,
+    lines: int,
+    share: int,
+) -> None:
+    for line in loop(least(task * share + share, lines), start=task * share):
+        image, row = line.split(down.count)
+        source = x + image * down.length * across.length * channels
+        for column in loop(across.count):
+            window, position = (
+                _Window(down, across, row, column),
+                (line * across.count + column) * channels,
+            )
+            for at in lanes(channels):
+                best, winner = Register(floats(-math.inf)), Register(floats(0))
+                for cell, pixel in window.cells():
+                    value = at.load(source + pixel * channels)
+                    wins = (value > best.value) | value.is_nan()
+                    best.value = choose(wins, value, best.value)
+                    winner.value = choose(wins, cell.to_floats(), winner.value)
+                at.store(y + position, best.value)
+                if winners is not None:
+                    at.store(winners + position, winner.value)
+
+
+def largest(x: Tensor, sliding: Sliding, *, with_winners: bool) -> tuple[Tensor, Tensor | None]:
+    y = new_image(x.shape[0], x.shape[1], *sliding.count)
+    winners, lines = torch.empty_like(y) if with_winners else None, x.shape[0] * sliding.count[0]
+    share = ceil_div(lines, tasks_for(8 * x.numel()))
+    _largest(
+        ceil_div(lines, share), x, y, winners, *_axes(sliding, x.shape), x.shape[1], lines, share
+    )
+    return y, winners
+
+
+@Kernel
+def _route(
+    image: Int,
+    dy: Pointer,
+    winners: Pointer,
+    dx: Pointer,
+    down: _Axis,
+    across: _Axis,
+    channels: int,
+) -> None:
+    size = down.length * across.length * channels
+    clear(target := dx + image * size, size)
+    for row in loop(down.count):
+        for column in loop(across.count):
+            position = ((image * down.count + row) * across.count + column) * channels
+            for cell, pixel in _Window(down, across, row, column).cells():
+                for at in lanes(channels):
+                    has_won = at.load(winners + position).equals(cell.to_floats())
+                    at.add(
+                        target + pixel * channels,
+                        choose(has_won, at.load(dy + position), floats(0)),
+                    )
+
+
+def route(dy: Tensor, winners: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
+    """The input's gradient."""
+    dx = new_image(*shape)
+    _route(shape[0], dy, winners, dx, *_axes(sliding, shape), shape[1])
+    return dx

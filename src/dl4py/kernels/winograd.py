@@ -1,0 +1,234 @@
+"""3 × 3 convolutions with a quarter of the multiplications: Winograd's F(4 × 4, 3 × 3).
+
+Each 6 × 6 piece of the input and each filter is transformed, the 36 cells are multiplied as 36
+independent matrix products over the channels, and the result is transformed back to 4 × 4 pixels.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.images import Sliding, in_rows, new_image
+from dl4py.kernels.language import (
+    Bit,
+    Index,
+    Int,
+    Pointer,
+    Vec,
+    choose,
+    clear,
+    lanes,
+    least,
+    loop,
+    scratch,
+    when,
+)
+from dl4py.kernels.machine import LANES
+from dl4py.kernels.products import Packed, multiply, multiply_transposed, pack
+from dl4py.kernels.tiles import ceil_div, even_share, tasks_for
+
+_OUT, _TAPS, _IN = 4, 3, 6
+_CELLS = _IN * _IN
+_GROUP_FLOATS = 1 << 20  # of transformed pieces at a time: they stay in the last-level cache
+_MOST_CHANNELS = 4096  # a piece of them lies on the stack
+
+# Interpolation at these points and infinity. They lose a fifth of what 0, ±1, ±2 would to rounding.
+_POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
+
+
+def _evaluation(terms: int) -> np.ndarray:
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+_SCALES = np.array([*(np.prod([a - b for b in _POINTS if a != b]) for a in _POINTS), 1])[:, None]
+_MATRICES = {
+    "input": (np.linalg.inv(_evaluation(_IN)).T * _SCALES).round(12),
+    "filter": _evaluation(_TAPS) / _SCALES,
+    "output": _evaluation(_OUT).T,
+}
+_MATRICES |= {f"{name} gradient": matrix.T for name, matrix in _MATRICES.items()}
+
+
+def pays(sliding: Sliding, batch: int, inputs: int, outputs: int) -> bool:
+    """The weights grow fourfold, which takes enough pieces and channels to earn back."""
+    pieces = batch * ceil_div(sliding.count[0], _OUT) * ceil_div(sliding.count[1], _OUT)
+    fits = sliding.size == (3, 3) and sliding.stride == (1, 1) and max(sliding.before) <= 2
+    is_wide = min(inputs, outputs) >= 32 and max(inputs, outputs) <= _MOST_CHANNELS
+    return fits and is_wide and pieces >= 16 and min(sliding.count) >= _OUT - 1
+
+
+def _combined(matrix: np.ndarray, values: Sequence[Vec]) -> Iterator[Vec]:
+    for row in matrix.tolist():
+        terms = sorted(
+            ((k, x) for k, x in zip(row, values, strict=True) if k), key=lambda t: t[0] != 1
+        )
+        first, *rest = (x if k == 1 else x * k for k, x in terms)
+        yield sum(rest, first)
+
+
+def _transform(
+    name: str,
+    channels: int,
+    source: Callable[[int, Int], Pointer],
+    target: Callable[[Int, int], Pointer],
+) -> None:
+    """M·X·Mᵀ for each channel, where the functions give the addresses of the cells."""
+    matrix = _MATRICES[name]
+    rows, columns = matrix.shape
+    half = scratch(rows * columns * LANES)
+    for at in lanes(channels):
+        for j in loop(columns):
+            column = [at.load(source(i, j)) for i in range(columns)]
+            for i, value in enumerate(_combined(matrix, column)):
+                (half + (j + i * columns) * LANES).store(value)
+        for i in loop(rows):
+            row = [(half + (i * columns + j) * LANES).load() for j in range(columns)]
+            for j, value in enumerate(_combined(matrix, row)):
+                at.store(target(i, j), value)
+
+
+class _Pieces(NamedTuple):
+    """A run of an image's pieces, which start every four pixels from (−top, −left)."""
+
+    channels: int
+    height: int
+    width: int
+    top: int
+    left: int
+    down: int
+    across: int
+    first: int
+    count: int
+    share: int
+
+    @property
+    def tasks(self) -> int:
+        return ceil_div(self.count, self.share)
+
+    def each(self, task: Int) -> Iterator[Int]:
+        return loop(least(task * self.share + self.share, self.count), start=task * self.share)
+
+    def pixels(self, piece: Int, side: int) -> Iterator[tuple[Int, Int, Bit]]:
+        """Each cell's number, its position in the image, and whether that is inside."""
+        line, across = (piece + self.first).split(self.across)
+        image, down = line.split(self.down)
+        for i in loop(side):
+            for j in loop(side):
+                y, x = down * _OUT - self.top + i, across * _OUT - self.left + j
+                position = ((image * self.height + y) * self.width + x) * self.channels
+                yield i * side + j, position, y.is_within(self.height) & x.is_within(self.width)
+
+
+@Kernel
+def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str) -> None:
+    side, step = _MATRICES[name].shape[1], at.count * at.channels
+    table, zeros = scratch(2 * side * side), scratch(at.channels)
+    clear(zeros, at.channels)
+    for piece in at.each(task):
+        for cell, position, is_inside in at.pixels(piece, side):
+            (table + 2 * cell).store(choose(is_inside, image + position, zeros))
+        own = out + piece * at.channels
+        _transform(
+            name,
+            at.channels,
+            lambda i, j: (table + 2 * (j + i * side)).read(Pointer),
+            lambda i, j: own + (i * _IN + j) * step,  # noqa: B023
+        )
+
+
+@Kernel
+def _join(
+    task: Int, cells: Pointer, at: _Pieces, epilogue: Epilogue, *, activation: str | None
+) -> None:
+    results, step = scratch(at.channels * _OUT * _OUT), at.count * at.channels
+    for piece in at.each(task):
+        own = cells + piece * at.channels
+        _transform(
+            "output",
+            at.channels,
+            lambda i, j: own + (j + i * _IN) * step,  # noqa: B023
+            lambda i, j: results + (i * _OUT + j) * at.channels,
+        )
+        for cell, position, is_inside in at.pixels(piece, _OUT):
+            with when(is_inside):
+                epilogue.finish(results + cell * at.channels, position, 0, at.channels, activation)
+
+
+@Kernel
+def _filters(
+    output: Int, w: Pointer, cells: Pointer, outputs: int, inputs: int, *, backward: bool
+) -> None:
+    """Between [out, 3, 3, in] and [36, out, in]."""
+
+    def tap(i: Index, j: Index) -> Pointer:
+        return w + ((output * _TAPS + i) * _TAPS + j) * inputs
+
+    def cell(i: Index, j: Index) -> Pointer:
+        return cells + (output + (i * _IN + j) * outputs) * inputs
+
+    if backward:
+        _transform("filter gradient", inputs, cell, tap)
+    else:
+        _transform("filter", inputs, tap, cell)
+
+
+def _transformed(w: Tensor) -> Tensor:
+    cells = w.new_empty(_CELLS, *w.shape[:2])
+    _filters(w.shape[0], in_rows(w), cells, *w.shape[:2], backward=False)
+    return cells
+
+
+def prepare(w: Tensor) -> Packed:
+    return pack(_transformed(w).mT[:, None, None])
+
+
+def _groups(
+    source: Tensor, target: Tensor, before: Sequence[int]
+) -> Iterator[tuple[_Pieces, _Pieces]]:
+    down, across = (ceil_div(n, _OUT) for n in target.shape[2:])
+    total, channels = len(target) * down * across, source.shape[1] + target.shape[1]
+    # Each group reads all of the weights, so it must be large beside them.
+    size = even_share(total, max(_GROUP_FLOATS // (_CELLS * channels), channels))
+    for first in range(0, total, size):
+        count = min(size, total - first)
+        run = down, across, first, count, ceil_div(count, tasks_for(count * channels * _CELLS * 16))
+        yield _Pieces(*source.shape[1:], *before, *run), _Pieces(*target.shape[1:], 0, 0, *run)
+
+
+def _cells(image: Tensor, at: _Pieces, name: str) -> Tensor:
+    cells = image.new_empty(_CELLS, at.count, at.channels)
+    _cut(at.tasks, image, at, cells, name=name)
+    return cells
+
+
+def convolve(
+    x: Tensor, w: Packed, sliding: Sliding, epilogue: Epilogue, activation: str | None
+) -> None:
+    for source, target in _groups(x, epilogue.out, sliding.before):
+        products = x.new_empty(_CELLS, target.count, target.channels)
+        multiply(_cells(x, source, "input"), source.count, w, Epilogue(products))
+        _join(target.tasks, products, target, epilogue, activation=activation)
+
+
+def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
+    dx, flipped = new_image(*shape), pack(_transformed(w.flip(2, 3))[:, None, None])
+    before = tuple(_TAPS - 1 - n for n in sliding.before)
+    convolve(dy, flipped, sliding._replace(before=before), Epilogue(dx), None)
+    return dx
+
+
+def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
+    outputs, inputs, total = dy.shape[1], x.shape[1], None
+    for source, target in _groups(x, dy, sliding.before):
+        factors = _cells(dy, target, "output gradient"), _cells(x, source, "input")
+        part = multiply_transposed(*factors, (_CELLS, source.count, outputs, inputs))
+        total = part if total is None else total.add_(part)
+    dw = new_image(outputs, inputs, _TAPS, _TAPS)
+    _filters(outputs, dw, total, outputs, inputs, backward=True)
+    return dw
