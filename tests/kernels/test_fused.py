@@ -143,9 +143,8 @@ def test_activations_at_the_ends_of_their_range(name):
         executor(lambda x, w: Unary(name)(Linear()(x, w, None)), arrays, dtype).run({}, ["y"])["y"]
         for dtype in ("float32", "float64")
     )
-    np.testing.assert_allclose(
-        found, expected, rtol=1e-6, atol=3e-7 if name == "erf_gelu" else 1e-30
-    )
+    floor = 3e-7 if name == "erf_gelu" else 1e-30  # 1 + erf cancels, in PyTorch too
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=floor)
 
 
 @pytest.mark.parametrize("shape", [(3, 19, 23, 17), (5, 3, 4, 7), (37, 70)])
@@ -181,6 +180,14 @@ def test_a_mean_that_dwarfs_the_spread():
     outputs = BatchNormTraining(0.0).outputs(graph.placeholder("x", Type.of(x)), *[normal(11)] * 2)
     found = Executor(graph, Variables()).run({"x": x}, [outputs[2].name])
     np.testing.assert_allclose(*found.values(), x.astype(float).var((0, 2, 3)), rtol=1e-4)
+
+
+def test_a_value_with_two_users_is_kept():
+    def build(x, w):
+        y = Linear()(x, w, None)
+        return ops.swish(y + y) * y
+
+    check(build, x=normal(3, 5), w=normal(5, 7))
 
 
 def test_squeeze_and_excite(ran):

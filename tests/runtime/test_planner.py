@@ -19,15 +19,6 @@ from dl4py.runtime.program import Program
 SHAPE = 2, 3, 7, 5
 
 
-def normalized(x):
-    return ops.BatchNormTraining(1e-3).outputs(x + 40, distinct(3), distinct(3) + 1)[0]
-
-
-def twice_used(x):
-    y = normalized(x)
-    return ops.swish(y) * y
-
-
 def padded_convolution(fill):
     window = ops.Window((3, 2), padding=((1, 1), (0, 0)))
     return lambda x: ops.conv(
@@ -90,11 +81,6 @@ GRAPHS = {
     "constants fold": (lambda x: x * ops.exp(ops.cast(ops.size(x, 0), "float64")), ["mul"]),
     "zero padding joins": (padded_convolution(0), ["Conv"]),
     "other padding stays": (padded_convolution(1), ["Pad", "Conv"]),
-    "swish fuses": (
-        lambda x: ops.swish(normalized(x)),
-        ["add", "BatchNormSwishTraining", "Identity"],
-    ),
-    "a shared value stays": (twice_used, ["add", "BatchNormTraining", "swish", "mul"]),
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -23,7 +23,7 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
     return result
 
 
-def _fitted(function: Callable[..., object], degree: int, low: float, high: float) -> list[float]:
+def _fitted(function: Callable[..., Any], degree: int, low: float, high: float) -> list[float]:
     fit = Chebyshev.interpolate(function, degree, (low, high))
     return [*map(float, fit.convert(kind=Polynomial).coef)]
 

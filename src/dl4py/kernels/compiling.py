@@ -19,7 +19,7 @@ from dl4py.files import replacing
 from dl4py.kernels.language import LISTING, Int, Listing, Pointer, Symbol
 from dl4py.kernels.machine import LANES, parallel_entry
 
-_PASSES_LOCK = threading.Lock()
+_LOCK = threading.Lock()  # LLVM's context is shared
 _DIGEST_BYTES = 32
 
 # The arguments lie in 8-byte cells. Every thread takes the next task until none is left.
@@ -43,7 +43,7 @@ run:
 done:
   ret void
 }}
-define void @{name}(ptr %cells, i32 %threads, ptr %parallel) #0 {{
+define void @entry(ptr %cells, i32 %threads, ptr %parallel) #0 {{
   %shared = alloca [16 x i64], align 64
   store [16 x i64] zeroinitializer, ptr %shared
   store ptr %cells, ptr %shared
@@ -66,7 +66,7 @@ class Kernel:
     """Decorates a function of a task's number, the operands, and keyword-only options.
 
     Calling it with the number of tasks in the first place runs them all, on PyTorch's threads.
-    Tensors arrive as `Pointer`s, ints as `Int`s and floats as `Vec`s, also in a named tuple. It
+    Tensors arrive as `Pointer`s, ints as `Int`s and floats as `Vec`s, also within tuples. It
     is compiled for each choice of options and of operands that are None, and never for a size.
     """
 
@@ -80,7 +80,7 @@ class Kernel:
         _flatten(operands, cells, key)
         if (compiled := self._compiled.get(signature := tuple(key))) is None:
             layout = "".join("f4x" if type(cell) is float else "q" for cell in cells)
-            entry = _load(self._function, operands, options, repr(signature))
+            entry = _load(self._function.__name__, _source(self._function, operands, options))
             compiled = self._compiled[signature] = struct.Struct(layout).pack, entry
         pack, entry = compiled
         entry(pack(*cells), torch.get_num_threads() if tasks > 1 else 1, parallel_entry())
@@ -95,11 +95,12 @@ def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> Non
             cells.append(operand.data_ptr())
         elif operand is not None:
             _flatten(operand, cells, kinds)
+            kinds.append(None)
 
 
 def _symbol(operand: Any, positions: Iterator[int]) -> Any:
     if isinstance(operand, tuple):
-        return type(operand)(*(_symbol(part, positions) for part in operand))
+        return tuple.__new__(type(operand), [_symbol(part, positions) for part in operand])
     if operand is None:
         return None
     cell = Pointer("%cells") + 2 * next(positions)
@@ -108,7 +109,7 @@ def _symbol(operand: Any, positions: Iterator[int]) -> Any:
 
 
 def _source(
-    name: str, function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
+    function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
 ) -> str:
     token, positions = LISTING.set(listing := Listing()), count(1)
     try:
@@ -117,23 +118,23 @@ def _source(
         LISTING.reset(token)
     body = "\n".join(listing.allocations + listing.lines)
     declarations = "\n".join(sorted(listing.declarations))
-    return _MODULE.format(name=name, body=body, declarations=declarations, bits=32 * LANES)
+    return _MODULE.format(body=body, declarations=declarations, bits=32 * LANES)
 
 
-def _load(
-    function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any], variant: str
-) -> Callable[..., None]:
-    digest = hashlib.sha256(f"{function.__module__} {options} {variant}".encode()).hexdigest()
-    name = f"{function.__name__}_{digest[:24]}"
-    with _PASSES_LOCK:  # LLVM's context is shared
+def _load(label: str, source: str) -> Callable[..., None]:
+    with _LOCK:
         compiler = _compiler()
+        name = f"{label}_{hashlib.sha256((compiler.target + source).encode()).hexdigest()[:32]}"
         if not (address := compiler.find(name)):
-            path = compiler.folder / f"{name}.o"
-            if not (code := _stored(path)):
-                code = compiler.compile(_source(name, function, operands, options))
-                _store(path, code)
+            if not (code := _stored(path := _cache_folder() / f"{name}.o")):
+                _store(path, code := compiler.compile(source.replace("@entry", f"@{name}")))
             address = compiler.link(name, code)
     return _ENTRY(address)
+
+
+def _cache_folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return Path(caches, "dl4py", "kernels")
 
 
 def _stored(path: Path) -> bytes | None:
@@ -160,16 +161,10 @@ class _Compiler:
         processor, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
         self._llvm = llvm
         self._machine = llvm.Target.from_default_triple().create_target_machine(
-            processor, features, jit=True, reloc="pic", codemodel="small"
+            processor, features, jit=True, reloc="static"
         )
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
-        version = hashlib.sha256(
-            f"{processor} {features} {LANES} {llvm.llvm_version_info}".encode()
-        )
-        for module in sorted(Path(__file__).parent.glob("*.py")):
-            version.update(module.read_bytes())
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-        self.folder = caches / "dl4py" / "kernels" / version.hexdigest()[:16]
+        self.target = f"{processor} {features} {llvm.llvm_version_info}"
 
     def compile(self, source: str) -> bytes:
         module = self._llvm.parse_assembly(source)

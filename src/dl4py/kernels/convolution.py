@@ -52,9 +52,9 @@ def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
             length,
         )
         x, (height, width) = padded, padded.shape[2:]
-    if sliding.size == (1, 1) and sliding.count == (height, width):
+    if sliding.size == (1, 1) and sliding.windows == (height, width):
         return x, None
-    (rows, columns), (down, across), line = sliding.count, sliding.stride, width * channels
+    (rows, columns), (down, across), line = sliding.windows, sliding.stride, width * channels
     return x, Patches(
         columns, rows, across * channels, down * line, height * line, sliding.size[0], line
     )
@@ -68,7 +68,7 @@ def convolve(
     x: Tensor, w: Packed, sliding: Sliding, epilogue: Epilogue, activation: str | None
 ) -> None:
     x, patches = _patches(x, sliding)
-    rows = x.shape[0] * sliding.count[0] * sliding.count[1]
+    rows = x.shape[0] * sliding.windows[0] * sliding.windows[1]
     multiply(x, rows, w, epilogue, activation, patches)
 
 

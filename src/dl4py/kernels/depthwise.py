@@ -173,13 +173,13 @@ def _correlate(
 def _layout(
     source: Tensor, target: Tensor, sliding: Sliding, transposed: bool = False
 ) -> tuple[int, _Images, _Strip]:
-    batch, channels, height, width = target.shape
+    batch, _, height, width = target.shape
     step = sliding.stride[1] if transposed else 1
     lengths = (n for n in (8, 7, 6) if n % step == 0)
     length = min(lengths, key=lambda n: ceil_div(width, n) * (n + 2))
     lines = batch * height
     share = ceil_div(lines, tasks_for(8 * target.numel() * sliding.size[0] * sliding.size[1]))
-    at = _Images(channels, *source.shape[2:], height, width, *sliding.before, lines, share)
+    at = _Images._make((*source.shape[1:], height, width, *sliding.before, lines, share))
     return ceil_div(lines, share), at, _Strip(length, sliding.size, sliding.stride, transposed)
 
 

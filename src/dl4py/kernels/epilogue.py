@@ -15,6 +15,11 @@ class Epilogue(NamedTuple):
     before: Any = None
     """Where to keep what the activation was given, for its gradient."""
 
+    def prefetch(self, position: Int) -> None:
+        for tensor in self.out, self.residual:
+            if tensor is not None:
+                (tensor + position).prefetch()
+
     def finish(
         self, results: Pointer, position: Int, column: Index, length: Index, activation: str | None
     ) -> None:

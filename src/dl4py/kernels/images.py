@@ -12,11 +12,11 @@ class Sliding(NamedTuple):
     size: tuple[int, ...]
     stride: tuple[int, ...]
     before: tuple[int, ...]
-    """The padding at the start. That at the end is whatever `count` takes."""
-    count: tuple[int, ...]
+    """The padding at the start. That at the end is whatever `windows` take."""
+    windows: tuple[int, ...]
 
     def reach(self, axis: int) -> int:
-        return (self.count[axis] - 1) * self.stride[axis] + self.size[axis]
+        return (self.windows[axis] - 1) * self.stride[axis] + self.size[axis]
 
     def always_touches(self, space: tuple[int, ...]) -> bool:
         """Whether no window lies wholly in the padding."""

@@ -6,6 +6,7 @@ Python's own `for` and `if` act while the code is written, so they unroll and sp
 
 from __future__ import annotations
 
+import builtins
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -100,10 +101,11 @@ class Int(Symbol):
     __rsub__: Callable[[Int, int], Int] = _operator("sub nsw", swap=True)
     __rmul__: Callable[[Int, int], Int] = __mul__
     __floordiv__: Callable[[Int, Index], Int] = _operator("udiv")
+    __rfloordiv__: Callable[[Int, int], Int] = _operator("udiv", swap=True)
     __mod__: Callable[[Int, Index], Int] = _operator("urem")
     __lt__: Callable[[Int, Index], Bit] = _operator("icmp slt", Bit)
     __ge__: Callable[[Int, Index], Bit] = _operator("icmp sge", Bit)
-    equals: Callable[[Int, Index], Bit] = _operator("icmp eq", Bit)
+    equals: ClassVar[Callable[[Int, Index], Bit]] = _operator("icmp eq", Bit)
 
     def split(self, size: Index) -> tuple[Int, Int]:
         return self // size, self % size
@@ -143,7 +145,7 @@ class Vec(Symbol):
     __le__: Callable[[Vec, Floats], Mask] = _operator("fcmp ole", Mask)
     __gt__: Callable[[Vec, Floats], Mask] = _operator("fcmp ogt", Mask)
     __ge__: Callable[[Vec, Floats], Mask] = _operator("fcmp oge", Mask)
-    equals: Callable[[Vec, Floats], Mask] = _operator("fcmp oeq", Mask)
+    equals: ClassVar[Callable[[Vec, Floats], Mask]] = _operator("fcmp oeq", Mask)
 
     def __neg__(self) -> Vec:
         return self.of(f"fneg {self}")
@@ -231,7 +233,7 @@ class Pointer(Symbol):
     def __add__(self, offset: Index) -> Pointer:
         return self.of(f"getelementptr float, {self}, {_index(offset)}")
 
-    def read(self, kind: type[_S]) -> _S:
+    def read(self, kind: builtins.type[_S]) -> _S:
         return kind.of(f"load {kind.type}, {self}, align 4")
 
     def load(self, mask: Mask | None = None) -> Vec:
@@ -251,7 +253,8 @@ class Pointer(Symbol):
             _write(_call("void", f"masked.store.v{LANES}f32.p0", value, self, "i32 4", mask))
 
     def prefetch(self) -> None:
-        _write(_call("void", "prefetch.p0", self, "i32 0", "i32 3", "i32 1"))
+        """Any address will do: one that is not mapped is passed over."""
+        _write(_call("void", "prefetch.p0", self, "i32 0", "i32 2", "i32 1"))
 
 
 def gather(addresses: Sequence[Pointer]) -> Vec:

@@ -10,6 +10,8 @@ _CAPABILITY = torch.backends.cpu.get_cpu_capability()
 
 LANES, REGISTERS = (16, 32) if _CAPABILITY == "AVX512" else (8, 16)
 """The floats in a vector, and how many vectors a core can hold."""
+LINE = 16
+"""The floats in a cache line."""
 
 
 @functools.cache

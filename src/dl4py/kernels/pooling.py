@@ -29,7 +29,7 @@ class _Axis(NamedTuple):
     size: int
     stride: int
     before: int
-    count: int
+    windows: int
 
     def cells(self, window: Int) -> tuple[Int, Int]:
         """The first real cell of a window, and the one past its last."""
@@ -66,12 +66,12 @@ def _largest(
     share: int,
 ) -> None:
     for line in loop(least(task * share + share, lines), start=task * share):
-        image, row = line.split(down.count)
+        image, row = line.split(down.windows)
         source = x + image * down.length * across.length * channels
-        for column in loop(across.count):
+        for column in loop(across.windows):
             window, position = (
                 _Window(down, across, row, column),
-                (line * across.count + column) * channels,
+                (line * across.windows + column) * channels,
             )
             for at in lanes(channels):
                 best, winner = Register(floats(-math.inf)), Register(floats(0))
@@ -86,8 +86,8 @@ def _largest(
 
 
 def largest(x: Tensor, sliding: Sliding, *, with_winners: bool) -> tuple[Tensor, Tensor | None]:
-    y = new_image(x.shape[0], x.shape[1], *sliding.count)
-    winners, lines = torch.empty_like(y) if with_winners else None, x.shape[0] * sliding.count[0]
+    y = new_image(x.shape[0], x.shape[1], *sliding.windows)
+    winners, lines = torch.empty_like(y) if with_winners else None, x.shape[0] * sliding.windows[0]
     share = ceil_div(lines, tasks_for(8 * x.numel()))
     _largest(
         ceil_div(lines, share), x, y, winners, *_axes(sliding, x.shape), x.shape[1], lines, share
@@ -107,9 +107,9 @@ def _route(
 ) -> None:
     size = down.length * across.length * channels
     clear(target := dx + image * size, size)
-    for row in loop(down.count):
-        for column in loop(across.count):
-            position = ((image * down.count + row) * across.count + column) * channels
+    for row in loop(down.windows):
+        for column in loop(across.windows):
+            position = ((image * down.windows + row) * across.windows + column) * channels
             for cell, pixel in _Window(down, across, row, column).cells():
                 for at in lanes(channels):
                     has_won = at.load(winners + position).equals(cell.to_floats())

@@ -11,6 +11,7 @@ from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.language import (
     Int,
     Pointer,
+    counter,
     first_lanes,
     gather,
     lanes,
@@ -19,7 +20,7 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
-from dl4py.kernels.machine import LANES
+from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import Tile, ceil_div, even_share, tasks_for, tile_for
 
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
@@ -134,7 +135,7 @@ class _Blocks(NamedTuple):
     block_columns: int
 
     @property
-    def count(self) -> int:
+    def tasks(self) -> int:
         return ceil_div(self.rows, self.block_rows) * ceil_div(self.columns, self.block_columns)
 
     def locate(self, task: Int) -> tuple[Int, Int, Int, Int, Int]:
@@ -167,15 +168,20 @@ def _multiply(
     strip = scratch(tile.rows * _BLOCK_COLUMNS)
     for top in loop(end, start=first, step=tile.rows):
         rows = [_row(left, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
+        following = _row(left, patches, top + tile.rows, depth)
         for offset in loop(length, step=tile.width):
+            for row in loop(tile.rows):
+                for line in range(0, tile.width, LINE):
+                    position = (matrix * blocks.rows + top + row) * blocks.columns + column
+                    epilogue.prefetch(position + offset + line)
             sums = tile.new_sums()
             for run, run_start in _runs(patches):
                 pieces = [row + run_start for row in rows]
                 panel = right + offset * depth + run * run_length * tile.width
-                tile.accumulate(sums, lambda r, k: pieces[r] + k, panel, run_length)  # noqa: B023
-            for r, registers in enumerate(sums):
-                for v, register in enumerate(registers):
-                    (strip + offset + (r * _BLOCK_COLUMNS + v * LANES)).store(register.value)
+                tile.accumulate(
+                    sums, lambda r, k: pieces[r] + k, panel, run_length, following + run_start
+                )
+            tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
         for row in loop(least(end - top, tile.rows)):
             position = (matrix * blocks.rows + top + row) * blocks.columns + column
             epilogue.finish(strip + row * _BLOCK_COLUMNS, position, column, length, activation)
@@ -201,7 +207,12 @@ def multiply(
     block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
     blocks = _Blocks(rows, right.columns, block_tiles * tile.rows, block_panels * width)
     operands = left, patches, right.panels, depth, blocks, epilogue
-    _multiply(matrices * blocks.count, *operands, tile=tile, activation=activation)
+    _multiply(matrices * blocks.tasks, *operands, tile=tile, activation=activation)
+
+
+def _prefetch(row: Pointer, length: Int) -> None:
+    for line in loop(length, step=LINE):
+        (row + line).prefetch()
 
 
 @Kernel
@@ -229,8 +240,10 @@ def _multiply_transposed(
     out += (part * blocks.rows * runs + run) * blocks.columns + column
     panels, factors = scratch(_DEPTH * _BLOCK_COLUMNS), scratch(_DEPTH * LANES)
     strip = scratch(tile.rows * _BLOCK_COLUMNS)
+    # While tiles are multiplied, each fetches a few of the rows that are to be packed next.
+    pace = 1 + _DEPTH * tile.rows * tile.width // ((end - first) * length)
     for top in loop(stop, start=start, step=_DEPTH):
-        count = least(stop - top, _DEPTH)
+        count, fetched = least(stop - top, _DEPTH), counter(top + _DEPTH)
         for k in loop(count):
             source = _row(right, patches, top + k, blocks.columns)
             for offset in loop(length, step=tile.width):
@@ -242,12 +255,15 @@ def _multiply_transposed(
             for k in loop(count):
                 (factors + k * LANES).store((left + (top + k) * blocks.rows + row).load(mask))
             for offset in loop(length, step=tile.width):
-                sums = tile.new_sums()
-                panel = panels + offset * count
+                for k in loop(
+                    least(least(fetched.value + pace, top + 2 * _DEPTH), stop), start=fetched.value
+                ):
+                    _prefetch(left + k * blocks.rows + first, end - first)
+                    _prefetch(_row(right, patches, k, blocks.columns), length)
+                fetched.value = least(fetched.value + pace, top + 2 * _DEPTH)
+                sums, panel = tile.new_sums(), panels + offset * count
                 tile.accumulate(sums, lambda r, k: factors + k * LANES + r, panel, count)
-                for r, registers in enumerate(sums):
-                    for v, register in enumerate(registers):
-                        (strip + offset + (r * _BLOCK_COLUMNS + v * LANES)).store(register.value)
+                tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
             for r in loop(least(end - row, tile.rows)):
                 target = out + (row + r) * runs * blocks.columns
                 with when(top.equals(start)):
@@ -268,7 +284,7 @@ def multiply_transposed(
     block_panels = even_share(ceil_div(length, tile.width), _BLOCK_COLUMNS // tile.width)
     block_tiles = even_share(ceil_div(rows, tile.rows), 256 // tile.rows)
     blocks = _Blocks(rows, length, block_tiles * tile.rows, block_panels * tile.width)
-    each = matrices * runs * blocks.count
+    each = matrices * runs * blocks.tasks
     parts = ceil_div(tasks_for(math.prod(shape)), each)
     share = ceil_div(depth, parts * _DEPTH) * _DEPTH
     out = left.new_empty(matrices, parts := ceil_div(depth, share), rows, columns)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from dl4py.kernels.language import Index, Int, Pointer, Register, Vec, accumulator, loop
-from dl4py.kernels.machine import LANES, REGISTERS
+from dl4py.kernels.machine import LANES, LINE, REGISTERS
 
 _UNROLL = 4
 _TASK_WORK = 1 << 18  # multiplications that make it worth waking a thread
@@ -39,14 +39,23 @@ class Tile(NamedTuple):
     def new_sums(self) -> list[list[Register[Vec]]]:
         return [[accumulator() for _ in range(self.vectors)] for _ in range(self.rows)]
 
+    def spill(self, sums: Sequence[Sequence[Register[Vec]]], to: Pointer, row_step: int) -> None:
+        for row, registers in enumerate(sums):
+            for v, register in enumerate(registers):
+                (to + (row * row_step + v * LANES)).store(register.value)
+
     def accumulate(
         self,
         sums: Sequence[Sequence[Register[Vec]]],
         left: Callable[[int, Int], Pointer],
         panel: Pointer,
         depth: Index,
+        upcoming: Pointer | None = None,
     ) -> None:
-        """Add the product of `left(row, k)` and a [depth, width] panel."""
+        """Add the product of `left(row, k)` and a [depth, width] panel.
+
+        Meanwhile as many floats as `left` has, from `upcoming` on, make their way into the cache.
+        """
 
         def step(k: Int) -> None:
             right = [(panel + k * self.width + v * LANES).load() for v in range(self.vectors)]
@@ -57,6 +66,9 @@ class Tile(NamedTuple):
 
         unrolled = depth // _UNROLL * _UNROLL
         for k in loop(unrolled, step=_UNROLL):
+            if upcoming is not None:
+                for line in range(0, _UNROLL * self.rows, LINE):
+                    (upcoming + k * self.rows + line).prefetch()
             for ahead in range(_UNROLL):
                 step(k + ahead)
         for k in loop(depth, start=unrolled):

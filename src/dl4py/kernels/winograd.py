@@ -5,6 +5,8 @@ independent matrix products over the channels, and the result is transformed bac
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
 """
 
+import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -57,10 +59,10 @@ _MATRICES |= {f"{name} gradient": matrix.T for name, matrix in _MATRICES.items()
 
 def pays(sliding: Sliding, batch: int, inputs: int, outputs: int) -> bool:
     """The weights grow fourfold, which takes enough pieces and channels to earn back."""
-    pieces = batch * ceil_div(sliding.count[0], _OUT) * ceil_div(sliding.count[1], _OUT)
+    pieces = batch * ceil_div(sliding.windows[0], _OUT) * ceil_div(sliding.windows[1], _OUT)
     fits = sliding.size == (3, 3) and sliding.stride == (1, 1) and max(sliding.before) <= 2
     is_wide = min(inputs, outputs) >= 32 and max(inputs, outputs) <= _MOST_CHANNELS
-    return fits and is_wide and pieces >= 16 and min(sliding.count) >= _OUT - 1
+    return fits and is_wide and pieces >= 16 and min(sliding.windows) >= _OUT - 1
 
 
 def _combined(matrix: np.ndarray, values: Sequence[Vec]) -> Iterator[Vec]:
@@ -69,7 +71,7 @@ def _combined(matrix: np.ndarray, values: Sequence[Vec]) -> Iterator[Vec]:
             ((k, x) for k, x in zip(row, values, strict=True) if k), key=lambda t: t[0] != 1
         )
         first, *rest = (x if k == 1 else x * k for k, x in terms)
-        yield sum(rest, first)
+        yield functools.reduce(operator.add, rest, first)
 
 
 def _transform(
@@ -87,10 +89,10 @@ def _transform(
             column = [at.load(source(i, j)) for i in range(columns)]
             for i, value in enumerate(_combined(matrix, column)):
                 (half + (j + i * columns) * LANES).store(value)
-        for i in loop(rows):
-            row = [(half + (i * columns + j) * LANES).load() for j in range(columns)]
-            for j, value in enumerate(_combined(matrix, row)):
-                at.store(target(i, j), value)
+        for line in loop(rows):
+            row = [(half + (line * columns + n) * LANES).load() for n in range(columns)]
+            for n, value in enumerate(_combined(matrix, row)):
+                at.store(target(line, n), value)
 
 
 class _Pieces(NamedTuple):
@@ -104,15 +106,15 @@ class _Pieces(NamedTuple):
     down: int
     across: int
     first: int
-    count: int
+    pieces: int
     share: int
 
     @property
     def tasks(self) -> int:
-        return ceil_div(self.count, self.share)
+        return ceil_div(self.pieces, self.share)
 
     def each(self, task: Int) -> Iterator[Int]:
-        return loop(least(task * self.share + self.share, self.count), start=task * self.share)
+        return loop(least(task * self.share + self.share, self.pieces), start=task * self.share)
 
     def pixels(self, piece: Int, side: int) -> Iterator[tuple[Int, Int, Bit]]:
         """Each cell's number, its position in the image, and whether that is inside."""
@@ -127,7 +129,7 @@ class _Pieces(NamedTuple):
 
 @Kernel
 def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str) -> None:
-    side, step = _MATRICES[name].shape[1], at.count * at.channels
+    side, step = _MATRICES[name].shape[1], at.pieces * at.channels
     table, zeros = scratch(2 * side * side), scratch(at.channels)
     clear(zeros, at.channels)
     for piece in at.each(task):
@@ -138,7 +140,7 @@ def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str) -> 
             name,
             at.channels,
             lambda i, j: (table + 2 * (j + i * side)).read(Pointer),
-            lambda i, j: own + (i * _IN + j) * step,  # noqa: B023
+            lambda i, j: own + (i * _IN + j) * step,
         )
 
 
@@ -146,13 +148,13 @@ def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str) -> 
 def _join(
     task: Int, cells: Pointer, at: _Pieces, epilogue: Epilogue, *, activation: str | None
 ) -> None:
-    results, step = scratch(at.channels * _OUT * _OUT), at.count * at.channels
+    results, step = scratch(at.channels * _OUT * _OUT), at.pieces * at.channels
     for piece in at.each(task):
         own = cells + piece * at.channels
         _transform(
             "output",
             at.channels,
-            lambda i, j: own + (j + i * _IN) * step,  # noqa: B023
+            lambda i, j: own + (j + i * _IN) * step,
             lambda i, j: results + (i * _OUT + j) * at.channels,
         )
         for cell, position, is_inside in at.pixels(piece, _OUT):
@@ -198,11 +200,14 @@ def _groups(
     for first in range(0, total, size):
         count = min(size, total - first)
         run = down, across, first, count, ceil_div(count, tasks_for(count * channels * _CELLS * 16))
-        yield _Pieces(*source.shape[1:], *before, *run), _Pieces(*target.shape[1:], 0, 0, *run)
+        yield (
+            _Pieces._make((*source.shape[1:], *before, *run)),
+            _Pieces._make((*target.shape[1:], 0, 0, *run)),
+        )
 
 
 def _cells(image: Tensor, at: _Pieces, name: str) -> Tensor:
-    cells = image.new_empty(_CELLS, at.count, at.channels)
+    cells = image.new_empty(_CELLS, at.pieces, at.channels)
     _cut(at.tasks, image, at, cells, name=name)
     return cells
 
@@ -211,8 +216,8 @@ def convolve(
     x: Tensor, w: Packed, sliding: Sliding, epilogue: Epilogue, activation: str | None
 ) -> None:
     for source, target in _groups(x, epilogue.out, sliding.before):
-        products = x.new_empty(_CELLS, target.count, target.channels)
-        multiply(_cells(x, source, "input"), source.count, w, Epilogue(products))
+        products = x.new_empty(_CELLS, target.pieces, target.channels)
+        multiply(_cells(x, source, "input"), source.pieces, w, Epilogue(products))
         _join(target.tasks, products, target, epilogue, activation=activation)
 
 
@@ -227,7 +232,7 @@ def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
     outputs, inputs, total = dy.shape[1], x.shape[1], None
     for source, target in _groups(x, dy, sliding.before):
         factors = _cells(dy, target, "output gradient"), _cells(x, source, "input")
-        part = multiply_transposed(*factors, (_CELLS, source.count, outputs, inputs))
+        part = multiply_transposed(*factors, (_CELLS, source.pieces, outputs, inputs))
         total = part if total is None else total.add_(part)
     dw = new_image(outputs, inputs, _TAPS, _TAPS)
     _filters(outputs, dw, total, outputs, inputs, backward=True)

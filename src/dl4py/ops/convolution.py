@@ -50,7 +50,7 @@ class Conv(Primitive):
         if _overruns_workspace(window, w, self.groups):
             x = F.pad(x, np.repeat(pads[::-1], 2).tolist()) if any(pads) else x
             window, steps = Window(window.size), (slice(None, None, n) for n in window.stride)
-            x, pads = window.prepare(x[..., *steps])
+            x, pads = window.prepare(x[(slice(None), slice(None), *steps)])
         return torch.convolution(
             x, w, b, window.stride, pads, window.dilation, False, [0] * len(pads), self.groups
         )

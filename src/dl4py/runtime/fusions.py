@@ -147,7 +147,7 @@ class _Fuser:
         """A value for `function` of the parameters, if no gradient passes and they are stored."""
         if chain.end in self._learning or any(x and x not in self._recipes for x in parameters):
             return []
-        inputs = [x and self._recipes[x] for x in parameters]
+        inputs = [self._recipes[x] if x else None for x in parameters]
         node = Node(
             Prepared.shared(function, inputs, self._variables), (), chain.end.producer.origin
         )

@@ -99,11 +99,11 @@ class Direct:
 
 
 class Winograd(Direct):
-    kernels = winograd
+    kernels: ClassVar[Any] = winograd
 
 
 class Depthwise(Direct):
-    kernels = depthwise
+    kernels: ClassVar[Any] = depthwise
 
     def scaled(self, w: Tensor, factors: Tensor) -> Tensor:
         return w * factors.view(-1, 1)

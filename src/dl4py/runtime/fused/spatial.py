@@ -31,7 +31,8 @@ class _Mean(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
-        return (gradients[0] / (ctx.shape[2] * ctx.shape[3]))[..., None, None].expand(ctx.shape)
+        shares: Tensor = gradients[0] / (ctx.shape[2] * ctx.shape[3])
+        return shares[..., None, None].expand(ctx.shape)
 
 
 @dataclass(frozen=True)
