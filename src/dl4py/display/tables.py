@@ -42,9 +42,10 @@ class Summary(str):
         return self._html
 
 
+_NO_MATH = "tex2jax_ignore mathjax_ignore"  # notebooks typeset what stands between dollars
 _SHEET = """<style>
-.dl4py-summary table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-.dl4py-summary :is(th, td) { padding: .2em .8em; border-bottom: 1px solid #8883 }
+.dl4py-summary table { border-collapse: collapse; font: inherit; font-variant-numeric: tabular-nums }
+.dl4py-summary :is(th, td) { padding: .2em .8em; border-bottom: 1px solid #8883; white-space: nowrap }
 .dl4py-summary th { position: sticky; top: 0; background: #e8edf3; color: #1c2733 }
 .dl4py-summary p { margin: .3em .8em }
 </style>"""
@@ -59,7 +60,7 @@ def summary_table(
     rule = "-" * max(map(len, [header, *body]))
     summary = Summary("\n".join([header, rule, *body, rule, *map(printable, notes)]))
     summary._html = (
-        f'{_SHEET}<div class="dl4py-summary" style="font:13px system-ui,sans-serif">'
+        f'{_SHEET}<div class="dl4py-summary {_NO_MATH}" style="font:13px system-ui,sans-serif">'
         f'<div style="max-height:36em;overflow:auto">{table.html()}</div>'
         f"{''.join(f'<p>{as_html(note)}</p>' for note in notes)}</div>"
     )

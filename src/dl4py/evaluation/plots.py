@@ -84,7 +84,7 @@ def _beside_f1(
         return panels(1, size)
     figure, axes = panels(2, (size[0] * 0.8, size[1]), width_ratios=(5, 3))
     scores = evaluation._columns()["F1"][evaluation._occurring()]
-    axes[1].hist(scores, 20, (0, 1), color=BLUE, rwidth=0.9)
+    axes[1].hist(scores, 20, range=(0, 1), color=BLUE, rwidth=0.9)
     axes[1].set(title=f"All {len(scores):,}", xlabel="F1", ylabel="classes")
     axes[1].yaxis.set_major_locator(MaxNLocator("auto", **_WHOLE))
     return figure, axes
