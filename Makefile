@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop test-all lint docs bench constraints
+.PHONY: demo test sweeps interop test-all lint docs site bench constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
@@ -26,11 +26,14 @@ interop: .venv/installed-dev $(INTEROP)/target/classpath.txt
 test-all: test sweeps interop
 	$(BIN)/pytest -q -m whole_model
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev site
 	$(BIN)/ruff check src tests benchmarks
 	$(BIN)/ruff format --check src tests benchmarks
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+site: .venv/installed-dev
+	$(BIN)/mkdocs build --strict --quiet
 
 docs: .venv/installed
 	$(BIN)/python tests/support/manual.py

@@ -59,10 +59,9 @@ def test_predicted_objects(jvm, nms_threshold):
     expected = jvm.evaluate(
         f"""var found = {YOLO_UTILS}.getPredictedObjects(arrays[0], arrays[1], 0.45, 0);
         for (var o : found) {{
-            var p = o.getClassPredictions().toDoubleVector();
-            int best = 0;
-            for (int i = 1; i < p.length; i++) if (p[i] > p[best]) best = i;
-            o.setPredictedClass(best);
+            int x = (int) o.getCenterX(), y = (int) o.getCenterY();
+            int box = arrays[1].getDouble(0, 4, y, x) == o.getConfidence() ? 0 : 1;
+            o.setPredictedClass(arrays[2].getInt(box, y, x));
         }}
         if ({nms_threshold} > 0) {YOLO_UTILS}.nms(found, {nms_threshold});
         return Nd4j.create(found.stream()
@@ -71,6 +70,7 @@ def test_predicted_objects(jvm, nms_threshold):
         .toArray(double[][]::new));""",
         priors,
         output,
+        output.reshape(2, 8, 6, 7)[:, 5:].argmax(axis=1),
     )
     found = layer.get_predicted_objects(output, threshold=0.45, nms_threshold=nms_threshold)
     rows = [(*x.top_left_xy, *x.bottom_right_xy, x.confidence, x.predicted_class) for x in found]
