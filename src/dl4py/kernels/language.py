@@ -156,6 +156,9 @@ class Vec(Symbol):
     def sqrt(self) -> Vec:
         return self.of(_call(_FLOATS, f"sqrt.v{LANES}f32", self))
 
+    def maximum(self, other: Vec) -> Vec:
+        return clamp(self, other)
+
     def is_nan(self) -> Mask:
         return Mask.of(f"fcmp uno {self}, {self.name}")
 

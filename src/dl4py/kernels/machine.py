@@ -21,5 +21,6 @@ def parallel_entry() -> int | None:
     return entry and ctypes.cast(entry, ctypes.c_void_p).value
 
 
+@functools.cache
 def is_supported() -> bool:
     return sys.platform == "linux" and _CAPABILITY in ("AVX2", "AVX512") and bool(parallel_entry())

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeAlias
 
-import torch
 from torch import Tensor
 
+from dl4py.kernels.mapping import rewrite
 from dl4py.train.schedules import Clock, Rate, check_range, current
+
+Tensors: TypeAlias = tuple[Tensor, ...]
 
 _SHARES = {"beta1", "beta2", "rho", "rms_decay"}
 
@@ -30,17 +33,27 @@ class Updater:
         """What each of the state's arrays starts at, in DL4J's order."""
         return ()
 
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        """What `_formula` needs at this iteration. These are worked out in float64."""
+        return ()
+
+    @staticmethod
+    def _formula(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """From the gradient, the state and the numbers to the step and the new state."""
+        raise NotImplementedError
+
     def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
         """Overwrite the gradient with the step, and advance the state. All are flat vectors."""
-        raise NotImplementedError
+        rewrite(self._formula, (gradient, *state), self._numbers(clock))
 
 
 @dataclass(frozen=True)
 class NoOp(Updater):
     """Steps by the gradient itself. It does not freeze."""
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        pass
+    @staticmethod
+    def _formula(gradient: Tensor) -> Tensors:
+        return (gradient,)
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,12 @@ class RateUpdater(Updater):
 
 @dataclass(frozen=True)
 class Sgd(RateUpdater):
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        gradient.mul_(current(self.learning_rate, clock))
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return (current(self.learning_rate, clock),)
+
+    @staticmethod
+    def _formula(gradient: Tensor, rate: float) -> Tensors:
+        return (gradient * rate,)
 
 
 @dataclass(frozen=True)
@@ -69,22 +86,23 @@ class Nesterovs(RateUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return (0.0,)
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        [velocity], momentum = state, current(self.momentum, clock)
-        gradient.mul_(current(self.learning_rate, clock))
-        velocity.mul_(momentum).sub_(gradient)
-        gradient.sub_(velocity, alpha=momentum)
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return current(self.learning_rate, clock), current(self.momentum, clock)
+
+    @staticmethod
+    def _formula(gradient: Tensor, velocity: Tensor, rate: float, momentum: float) -> Tensors:
+        velocity = velocity * momentum - gradient * rate
+        return gradient * rate - velocity * momentum, velocity
 
 
 @dataclass(frozen=True)
 class Momentum(Nesterovs):
     """Steps by the velocity without looking ahead, as Keras's SGD does. DL4J has no such class."""
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        [velocity] = state
-        gradient.mul_(current(self.learning_rate, clock))
-        velocity.mul_(current(self.momentum, clock)).sub_(gradient)
-        gradient.copy_(velocity).neg_()
+    @staticmethod
+    def _formula(gradient: Tensor, velocity: Tensor, rate: float, momentum: float) -> Tensors:
+        velocity = velocity * momentum - gradient * rate
+        return -velocity, velocity
 
 
 @dataclass(frozen=True)
@@ -98,10 +116,13 @@ class AdaGrad(RateUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return (1e-6,)  # whatever epsilon is, as in DL4J
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        [squares] = state
-        squares.addcmul_(gradient, gradient)
-        gradient.div_(squares.sqrt().add_(self.epsilon)).mul_(current(self.learning_rate, clock))
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return current(self.learning_rate, clock), self.epsilon
+
+    @staticmethod
+    def _formula(gradient: Tensor, squares: Tensor, rate: float, eps: float) -> Tensors:
+        squares = squares + gradient * gradient
+        return gradient / (squares.sqrt() + eps) * rate, squares
 
 
 @dataclass(frozen=True)
@@ -116,11 +137,13 @@ class RmsProp(RateUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return (self.epsilon,)
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        [mean_square] = state
-        _average_squares(mean_square, gradient, self.rms_decay)
-        gradient.div_(mean_square.sqrt().add_(self.epsilon))
-        gradient.mul_(current(self.learning_rate, clock))
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return current(self.learning_rate, clock), self.epsilon, 1 - self.rms_decay
+
+    @staticmethod
+    def _formula(gradient: Tensor, square: Tensor, rate: float, eps: float, pace: float) -> Tensors:
+        square = _toward(square, gradient * gradient, pace)
+        return gradient / (square.sqrt() + eps) * rate, square
 
 
 @dataclass(frozen=True)
@@ -134,11 +157,16 @@ class AdaDelta(Updater):
     def _initial_state(self) -> tuple[float, ...]:
         return 0.0, 0.0
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        gradient_squares, step_squares = state
-        _average_squares(gradient_squares, gradient, self.rho)
-        gradient.mul_((step_squares + self.epsilon).div_(gradient_squares + self.epsilon).sqrt_())
-        _average_squares(step_squares, gradient, self.rho)
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return self.epsilon, 1 - self.rho
+
+    @staticmethod
+    def _formula(
+        gradient: Tensor, square: Tensor, step_square: Tensor, eps: float, pace: float
+    ) -> Tensors:
+        square = _toward(square, gradient * gradient, pace)
+        step = gradient * ((step_square + eps) / (square + eps)).sqrt()
+        return step, square, _toward(step_square, step * step, pace)
 
 
 @dataclass(frozen=True)
@@ -153,25 +181,28 @@ class MomentUpdater(RateUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return 0.0, 0.0
 
-    def _corrected_rate(self, clock: Clock) -> float:
-        """The learning rate, allowing for a mean that started at zero."""
-        return current(self.learning_rate, clock) / (1 - self.beta1 ** (clock.iteration + 1))
+    _corrects_size: ClassVar[bool] = True
 
-    def _adam_step(self, mean: Tensor, mean_square: Tensor, clock: Clock, out: Tensor) -> None:
-        rate = self._corrected_rate(clock) * math.sqrt(1 - self.beta2 ** (clock.iteration + 1))
-        spread = torch.sqrt(mean_square, out=out).add_(self.epsilon)
-        torch.div(mean, spread, out=out).mul_(rate)
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        """The rate allows for estimates that started at zero."""
+        steps = clock.iteration + 1
+        rate = current(self.learning_rate, clock) / (1 - self.beta1**steps)
+        rate *= math.sqrt(1 - self.beta2**steps) if self._corrects_size else 1
+        return rate, self.epsilon, 1 - self.beta1, 1 - self.beta2
 
 
 @dataclass(frozen=True)
 class Adam(MomentUpdater):
     """Unlike PyTorch's, it adds epsilon before the bias correction."""
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        mean, mean_square = state
-        mean.lerp_(gradient, 1 - self.beta1)
-        _average_squares(mean_square, gradient, self.beta2)
-        self._adam_step(mean, mean_square, clock, out=gradient)
+    @staticmethod
+    def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
+        rate, eps, pace, size_pace = numbers
+        mean, square = (
+            _toward(mean, gradient, pace),
+            _toward(square, gradient * gradient, size_pace),
+        )
+        return mean / (square.sqrt() + eps) * rate, mean, square
 
 
 @dataclass(frozen=True)
@@ -182,11 +213,17 @@ class AMSGrad(MomentUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return 0.0, 0.0, 0.0
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        mean, mean_square, largest = state
-        mean.lerp_(gradient, 1 - self.beta1)
-        _average_squares(mean_square, gradient, self.beta2)
-        self._adam_step(mean, largest.clamp_(min=mean_square), clock, out=gradient)
+    @staticmethod
+    def _formula(
+        gradient: Tensor, mean: Tensor, square: Tensor, peak: Tensor, *numbers: float
+    ) -> Tensors:
+        rate, eps, pace, size_pace = numbers
+        mean, square = (
+            _toward(mean, gradient, pace),
+            _toward(square, gradient * gradient, size_pace),
+        )
+        peak = peak.maximum(square)
+        return mean / (peak.sqrt() + eps) * rate, mean, square, peak
 
 
 @dataclass(frozen=True)
@@ -195,35 +232,43 @@ class AdaBelief(MomentUpdater):
 
     epsilon: float = 1e-14
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        mean, variance = state
-        mean.lerp_(gradient, 1 - self.beta1)
-        _average_squares(variance, gradient.sub_(mean), self.beta2)
-        self._adam_step(mean, variance.add_(self.epsilon), clock, out=gradient)
+    @staticmethod
+    def _formula(gradient: Tensor, mean: Tensor, variance: Tensor, *numbers: float) -> Tensors:
+        rate, eps, pace, size_pace = numbers
+        mean = _toward(mean, gradient, pace)
+        variance = _toward(variance, (gradient - mean) * (gradient - mean), size_pace) + eps
+        return mean / (variance.sqrt() + eps) * rate, mean, variance
 
 
 @dataclass(frozen=True)
 class AdaMax(MomentUpdater):
     """Adam with a decaying maximum of |gradient| as the divisor. As in DL4J, epsilon is unused."""
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        mean, peak = state
-        mean.lerp_(gradient, 1 - self.beta1)
-        peak.mul_(self.beta2).clamp_(min=gradient.abs_()).add_(1e-32)
-        torch.div(mean, peak, out=gradient).mul_(self._corrected_rate(clock))
+    _corrects_size = False
+
+    @staticmethod
+    def _formula(gradient: Tensor, mean: Tensor, peak: Tensor, *numbers: float) -> Tensors:
+        rate, _, pace, size_pace = numbers
+        mean = _toward(mean, gradient, pace)
+        peak = (peak - peak * size_pace).maximum(abs(gradient)) + 1e-32
+        return mean / peak * rate, mean, peak
 
 
 @dataclass(frozen=True)
 class Nadam(MomentUpdater):
     """Adam that looks one step ahead. Unlike PyTorch's, it leaves the mean square uncorrected."""
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        mean, mean_square = state
-        mean.lerp_(gradient, 1 - self.beta1)
-        _average_squares(mean_square, gradient, self.beta2)
-        gradient.lerp_(mean, self.beta1).div_(mean_square.sqrt().add_(self.epsilon))
-        gradient.mul_(self._corrected_rate(clock))
+    _corrects_size = False
+
+    @staticmethod
+    def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
+        rate, eps, pace, size_pace = numbers
+        mean, square = (
+            _toward(mean, gradient, pace),
+            _toward(square, gradient * gradient, size_pace),
+        )
+        return _toward(mean, gradient, pace) / (square.sqrt() + eps) * rate, mean, square
 
 
-def _average_squares(average: Tensor, values: Tensor, decay: float) -> None:
-    average.mul_(decay).addcmul_(values, values, value=1 - decay)
+def _toward(average: Tensor, value: Tensor, pace: float) -> Tensor:
+    return average - average * pace + value * pace
