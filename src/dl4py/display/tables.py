@@ -44,8 +44,8 @@ class Summary(str):
 
 _NO_MATH = "tex2jax_ignore mathjax_ignore"  # notebooks typeset what stands between dollars
 _SHEET = """<style>
-.dl4py-summary table { border-collapse: collapse; font: inherit; font-variant-numeric: tabular-nums }
-.dl4py-summary :is(th, td) { padding: .2em .8em; border-bottom: 1px solid #8883; white-space: nowrap }
+.dl4py-summary table { border-collapse: collapse; font: inherit; white-space: nowrap }
+.dl4py-summary :is(th, td) { padding: .2em .8em; border-bottom: 1px solid #8883 }
 .dl4py-summary th { position: sticky; top: 0; background: #e8edf3; color: #1c2733 }
 .dl4py-summary p { margin: .3em .8em }
 </style>"""
