@@ -1,13 +1,10 @@
 """The three ways in which Keras saves a model: `.keras`, `.h5`, and JSON beside the weights."""
 
-import io
 import json
 import re
 import zipfile
 from pathlib import Path
 from typing import IO
-
-import h5py
 
 from dl4py.errors import FormatError, UnsupportedError, located
 from dl4py.formats.keras import hdf5, weights_by_name, weights_by_path
@@ -31,27 +28,29 @@ def read_archive(archive: zipfile.ZipFile, device: str, custom: CustomLayers) ->
         origin = Origin(_version(read_json(archive, _METADATA)["keras_version"]))
     if "model.weights.npz" in archive.namelist():
         raise UnsupportedError('weights in an .npz are not supported. Save them in the format "h5"')
-    with reading(_WEIGHTS), hdf5.opened(io.BytesIO(archive.read(_WEIGHTS))) as root:
+    with reading(_WEIGHTS), hdf5.unpacked(archive, _WEIGHTS) as root:
         weights_by_path.attach(model, root, origin)
     with reading(CONFIGURATION):
         return convert(model, origin, custom, device)
 
 
 def read_h5(file: IO[bytes], device: str, custom: CustomLayers) -> Network:
-    with hdf5.opened(file) as root:
-        if "model_config" not in root.attrs:
-            if "layer_names" in root.attrs or weights_by_path.holds_a_model(root):
+    with hdf5.opened(Path(file.name)) as root:
+        if "model_config" not in root.attributes:
+            if "layer_names" in root.attributes or weights_by_path.holds_a_model(root):
                 raise FormatError(
                     "it holds a Keras model's weights, but not its layers. Save those with "
                     f"model.to_json(), and load both: {_HOW_TO_JOIN}"
                 )
-            raise FormatError(f"expected a Keras model, found HDF5 data with {list(root)[:5]}")
+            raise FormatError(
+                f"expected a Keras model, found HDF5 data with {list(root.members)[:5]}"
+            )
         with reading("model_config"):
-            model = prepared(json.loads(root.attrs["model_config"]))
+            model = prepared(json.loads(root.attributes["model_config"]))
         with reading("training_config"):
-            model["compile_config"] = json.loads(root.attrs.get("training_config", "null"))
+            model["compile_config"] = json.loads(root.attributes.get("training_config", "null"))
         with reading("model_weights"):
-            origin = _attach(model, root, hdf5.text(root.attrs["keras_version"]))
+            origin = _attach(model, root, root.attributes["keras_version"])
     with reading("model_config"):
         return convert(model, origin, custom, device)
 
@@ -69,12 +68,14 @@ def read_json_model(
         raise FormatError(f"it holds a Keras model's layers, but no weights. Use {_HOW_TO_JOIN}")
     with located(str(weights)):
         try:
-            source = weights.open("rb")
+            weights.open("rb").close()
         except OSError as error:
             raise FormatError(f"cannot read it: {error.strerror or error}") from None
-        with source, hdf5.opened(source) as root, reading("weights"):
-            version = model.get("keras_version") or root.attrs.get("keras_version", _SOME_KERAS_3)
-            origin = _attach(model, root, hdf5.text(version))
+        with hdf5.opened(weights) as root, reading("weights"):
+            version = model.get("keras_version") or root.attributes.get(
+                "keras_version", _SOME_KERAS_3
+            )
+            origin = _attach(model, root, version)
     with reading("JSON"):
         return convert(model, origin, custom, device)
 
@@ -84,18 +85,18 @@ def written_by(path: Path) -> tuple[int, int]:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive, reading(_METADATA):
             return _version(read_json(archive, _METADATA)["keras_version"])
-    with path.open("rb") as file, hdf5.opened(file) as root, reading("keras_version"):
-        return _version(hdf5.text(root.attrs["keras_version"]))
+    with hdf5.opened(path) as root, reading("keras_version"):
+        return _version(root.attributes["keras_version"])
 
 
-def _attach(model: Json, root: h5py.Group, written_by: str) -> Origin:
+def _attach(model: Json, root: hdf5.Group, written_by: str) -> Origin:
     version = _version(written_by)
     if weights_by_path.holds_a_model(root):
         weights_by_path.attach(model, root, Origin(version))
         return Origin(version)
-    group = hdf5.member(root, "model_weights") or root
+    group = root.group("model_weights") or root
     weights_by_name.attach(model, group)
-    says_which = version < (2, 0) or "backend" in group.attrs
+    says_which = version < (2, 0) or "backend" in group.attributes
     return Origin(version, says_which and weights_by_name.written_by_theano(group))
 
 

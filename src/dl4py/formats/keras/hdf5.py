@@ -1,60 +1,114 @@
-"""HDF5 files, read so that nothing outside the file is ever touched."""
+"""HDF5 files as trees of plain data, read so that nothing outside the file is ever touched."""
 
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeAlias
 
-import h5py
+import numpy as np
 
+from dl4py import limits
 from dl4py.errors import FormatError
+from dl4py.formats.keras.hdf5_process import Process, borrowed
 from dl4py.formats.keras.rule import Array
+
+_ENTRIES_PER_LAYER = 10  # its groups, its weights, and the optimiser's arrays for those
+
+Dataset: TypeAlias = Callable[[], Array]
+
+
+@dataclass(eq=False)
+class Group:
+    path: str
+    attributes: dict[str, Any]
+    """Those that are text, or lists of it."""
+    members: dict[str, "Group | Dataset | None"] = field(default_factory=dict)
+    """None stands for a link."""
+
+    def _find(self, path: str) -> "Group | Dataset | None":
+        found: Group | Dataset | None = self
+        for name in filter(None, path.split("/")):
+            if not isinstance(found, Group) or name not in found.members:
+                return None
+            if (found := found.members[name]) is None:
+                raise FormatError(f"expected data at {path}, found a link, which is not followed")
+        return found
+
+    def group(self, path: str) -> "Group | None":
+        return found if isinstance(found := self._find(path), Group) else None
+
+    def array(self, path: str) -> Array:
+        if not callable(read := self._find(path)):
+            raise FormatError(f"expected an array at {self.path}/{path}, found none")
+        return read()
+
+    def names(self, attribute: str) -> list[str]:
+        """Keras cuts a list that is too long for one attribute into numbered pieces."""
+        pieces = [attribute] if attribute in self.attributes else []
+        while (piece := f"{attribute}{len(pieces)}") in self.attributes:
+            pieces.append(piece)
+        return [name for piece in pieces for name in self.attributes[piece]]
+
+    def leaves(self) -> Iterator[str]:
+        """The paths of all arrays and links."""
+        for name, member in self.members.items():
+            if isinstance(member, Group):
+                yield from (f"{name}/{path}" for path in member.leaves())
+            else:
+                yield name
 
 
 @contextmanager
-def opened(file: IO[bytes]) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(file, "r") as root:
-            yield root
-    except (OSError, RuntimeError) as error:
-        raise FormatError(f"the HDF5 data is cut short or damaged ({error})") from None
+def opened(path: Path) -> Iterator[Group]:
+    with _opened(None, str(path.absolute()), path.stat().st_size) as root:
+        yield root
 
 
-def member(group: h5py.Group, path: str) -> Any:
-    """The group or dataset at `path`, or None."""
-    for name in filter(None, path.split("/")):
-        link = group.get(name, getlink=True) if isinstance(group, h5py.Group) else None
-        if link is None:
-            return None
-        if not isinstance(link, h5py.HardLink):
-            raise FormatError(f"expected data at {path}, found a link, which is not followed")
-        group = group[name]
-    return group
+@contextmanager
+def unpacked(archive: zipfile.ZipFile, entry: str) -> Iterator[Group]:
+    with archive.open(entry) as file, _opened(file, None, archive.getinfo(entry).file_size) as root:
+        yield root
 
 
-def array(group: h5py.Group, path: str) -> Array:
-    dataset = member(group, path)
-    if not isinstance(dataset, h5py.Dataset):
-        raise FormatError(f"expected an array at {group.name}/{path}, found none")
-    if dataset.external or dataset.is_virtual:
-        raise FormatError(f"the values of {dataset.name} lie in another file, which is not read")
-    values: Array = dataset[...]
-    return values
+@contextmanager
+def _opened(content: IO[bytes] | None, path: str | None, size: int) -> Iterator[Group]:
+    with borrowed() as process:
+        process.ask(content, open=path, size=size)
+        yield _Reader(process, size).root()
+        process.ask(close=True)
 
 
-def text(value: str | bytes) -> str:
-    return value.decode() if isinstance(value, bytes) else str(value)
+@dataclass
+class _Reader:
+    process: Process
+    unread: int
+    """Of the file's bytes. Arrays come to more if they are compressed, or are read twice."""
 
+    def root(self) -> Group:
+        most = float(limits.in_force().nodes) * _ENTRIES_PER_LAYER
+        top, *entries = self.process.ask(outline=most)
+        if len(entries) >= most:
+            raise limits.exceeded("nodes", f"the HDF5 data has over {most:,.0f} groups and arrays")
+        groups = {0: Group("", top["attributes"])}
+        for number, entry in enumerate(entries, 1):
+            parent, name = groups[entry["parent"]], entry["name"]
+            path = f"{parent.path}/{name}"
+            limits.check("nesting", path.count("/"), "the depth of HDF5 groups")
+            if "attributes" in entry:
+                parent.members[name] = groups[number] = Group(path, entry["attributes"])
+            else:
+                parent.members[name] = partial(self._array, path) if "array" in entry else None
+        return groups[0]
 
-def names(group: h5py.Group, attribute: str) -> list[str]:
-    """Keras cuts a list that is too long for one attribute into numbered pieces."""
-    pieces = [attribute] if attribute in group.attrs else []
-    while (piece := f"{attribute}{len(pieces)}") in group.attrs:
-        pieces.append(piece)
-    return [text(name) for piece in pieces for name in group.attrs[piece]]
-
-
-def datasets(root: h5py.Group) -> list[str]:
-    """The paths of all arrays. The walk passes links by."""
-    paths: list[str] = []
-    root.visititems(lambda path, x: paths.append(path) if isinstance(x, h5py.Dataset) else None)
-    return paths
+    def _array(self, path: str) -> Array:
+        found = self.process.ask(read=path, most=self.unread)
+        if (size := found["size"]) > self.unread:
+            limits.spend("extra_bytes", size - self.unread, f"the array {path}")
+            found = self.process.ask(read=path, most=size)
+        self.unread = max(self.unread - size, 0)
+        content = np.empty(size, "uint8")
+        self.process.fill(content.data)
+        return content.view(found["dtype"]).reshape(found["shape"])

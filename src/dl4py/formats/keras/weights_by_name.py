@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-import h5py
-
 from dl4py.errors import FormatError
-from dl4py.formats.keras import hdf5
+from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import WEIGHTS, Json, is_model, leaves, name_of, parts
 
@@ -16,13 +14,13 @@ _MATRICES = {
 }
 
 
-def attach(model: Json, root: h5py.Group) -> None:
+def attach(model: Json, root: Group) -> None:
     """A file of weights alone may come from a twin with other names. Then the order counts."""
-    groups = {name: hdf5.member(root, name) for name in hdf5.names(root, "layer_names")}
+    groups = {name: root.group(name) for name in root.names("layer_names")}
     filled = {
-        name: [(key, hdf5.array(group, key)) for key in keys]
+        name: [(key, group.array(key)) for key in keys]
         for name, group in groups.items()
-        if group is not None and (keys := hdf5.names(group, "weight_names"))
+        if group is not None and (keys := group.names("weight_names"))
     }
     layers = {name_of(layer): layer for layer in _outermost(model, groups)}
     weighted = [
@@ -38,15 +36,15 @@ def attach(model: Json, root: h5py.Group) -> None:
         _share_out(layers[name], arrays)
 
 
-def written_by_theano(root: h5py.Group) -> bool:
+def written_by_theano(root: Group) -> bool:
     """Keras 1 does not say, but only TensorFlow ends the names of its variables in ":0"."""
-    if "backend" in root.attrs:
-        return hdf5.text(root.attrs["backend"]) == "theano"
-    groups = (hdf5.member(root, name) for name in hdf5.names(root, "layer_names"))
-    return not any(":" in key for x in groups if x for key in hdf5.names(x, "weight_names"))
+    if "backend" in root.attributes:
+        return bool(root.attributes["backend"] == "theano")
+    groups = (root.group(name) for name in root.names("layer_names"))
+    return not any(":" in key for x in groups if x for key in x.names("weight_names"))
 
 
-def _outermost(model: Json, stored: dict[str, h5py.Group]) -> Iterator[Json]:
+def _outermost(model: Json, stored: dict[str, Group | None]) -> Iterator[Json]:
     """Keras 1 lists the layers of a Sequential's branches and inner Sequentials as its own."""
     for layer in parts(model):
         is_spread = layer["class_name"] == "Merge" or (

@@ -5,10 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import h5py
-
 from dl4py.errors import FormatError
-from dl4py.formats.keras import hdf5
+from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, parts
 
@@ -19,19 +17,19 @@ _PROJECTIONS = ("query_dense", "key_dense", "gate_dense", "value_dense")
 _ORDER = ("vars", "forward_layer", "backward_layer", *_PROJECTIONS)
 
 
-def holds_a_model(root: h5py.Group) -> bool:
-    return any(name.startswith(_LISTS_OF_LAYERS) for name in root)
+def holds_a_model(root: Group) -> bool:
+    return any(name.startswith(_LISTS_OF_LAYERS) for name in root.members)
 
 
-def attach(model: Json, root: h5py.Group, origin: Origin) -> None:
+def attach(model: Json, root: Group, origin: Origin) -> None:
     tree: _Tree = {}
-    for path in hdf5.datasets(root):
+    for path in root.leaves():
         *folders, name = re.split(r"[/\\]", path)  # some versions join paths as Windows does
         if folders[:1] != ["optimizer"]:
             branch = tree
             for folder in folders:
                 branch = branch.setdefault(folder, {})
-            branch[name] = hdf5.array(root, path)
+            branch[name] = root.array(path)
     _attach(model, tree, origin, set())
 
 

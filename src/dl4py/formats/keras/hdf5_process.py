@@ -1,0 +1,109 @@
+"""The process that runs the HDF5 library. One that has met no fault waits for the next file."""
+
+import atexit
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, cast
+
+from dl4py import limits
+from dl4py.errors import Dl4pyError, FormatError
+
+_SCRIPT = Path(__file__).with_name("hdf5_server.py")
+_SETTINGS = {
+    "HDF5_PLUGIN_PRELOAD": "::",  # a file may name a filter, for which no library is to be loaded
+    "HDF5_USE_FILE_LOCKING": "FALSE",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_CRASHED = "the HDF5 data is damaged: the HDF5 library crashed on it"
+
+
+class Process:
+    def __init__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", str(_SCRIPT)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | _SETTINGS | {"PYTHONPATH": _search_path()},
+            start_new_session=True,  # Ctrl-C is for its parent to handle
+        )
+        self._requests = cast("IO[bytes]", self._child.stdin)
+        self._answers = cast("IO[bytes]", self._child.stdout)
+        if b"ready" not in map(bytes.strip, self._answers):  # a sitecustomize may print first
+            self.end()
+            raise Dl4pyError(
+                "cannot start the process that reads HDF5 files. "
+                f"To see why, run {sys.executable} -P {_SCRIPT}"
+            )
+
+    @property
+    def is_alive(self) -> bool:
+        return self._child.poll() is None
+
+    def ask(self, content: IO[bytes] | None = None, **request: Any) -> Any:
+        seconds, start = limits.in_force().hdf5_seconds, time.monotonic()
+        with suppress(BrokenPipeError):  # then no answer comes
+            line = json.dumps(request | {"seconds": max(float(seconds), 1e-6)})
+            self._requests.write(f"{line}\n".encode())
+            if content:
+                shutil.copyfileobj(content, self._requests)
+                if (sent := content.tell()) != request["size"]:
+                    raise FormatError(f"expected {request['size']:,} bytes, found {sent:,}")
+            self._requests.flush()
+        if not (answer := self._answers.readline()).endswith(b"\n"):
+            if time.monotonic() - start >= seconds:
+                raise limits.exceeded(
+                    "hdf5_seconds", "the HDF5 library stalled, as on damaged data"
+                )
+            raise FormatError(_CRASHED)
+        if "error" in (reply := json.loads(answer)):
+            raise FormatError(reply["error"])
+        return reply["result"]
+
+    def fill(self, buffer: memoryview) -> None:
+        """With the bytes that follow an answer."""
+        if self._answers.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
+            raise FormatError(_CRASHED)
+
+    def end(self) -> None:
+        self._child.kill()
+        with suppress(BrokenPipeError), self._child:  # which closes the pipes, and waits
+            pass
+
+
+def _search_path() -> str:
+    """This process's, for it may have been changed to find h5py. Not the working directory."""
+    return os.pathsep.join(x for x in map(str, sys.path) if Path(x).is_absolute())
+
+
+_waiting: dict[int, Process] = {}
+"""By the id of the process that started it, since a fork must not share its parent's."""
+
+
+@contextmanager
+def borrowed() -> Iterator[Process]:
+    """For one thread alone. After an error it is ended, as its memory may be corrupt."""
+    process = _waiting.pop(os.getpid(), None)
+    if process and not process.is_alive:
+        process.end()
+    process = process if process and process.is_alive else Process()
+    try:
+        yield process
+    except BaseException:
+        process.end()
+        raise
+    if _waiting.setdefault(os.getpid(), process) is not process:
+        process.end()
+
+
+@atexit.register
+def _end_waiting() -> None:
+    if process := _waiting.pop(os.getpid(), None):
+        process.end()
