@@ -26,7 +26,7 @@ class Importer:
     def __init__(self, framework: str, device: str) -> None:
         self.framework, self.rules = framework, rules_of(framework)
         self._sd = SameDiff(device=device)
-        self._refusals: dict[str, list[str]] = defaultdict(list)
+        self._refusals: dict[str, dict[str, None]] = defaultdict(dict)
 
     @property
     def graph(self) -> Graph:
@@ -40,8 +40,7 @@ class Importer:
             yield
 
     def refuse(self, what: str, node_name: str) -> Refused:
-        if node_name not in self._refusals[what]:  # a loop's body may be read several times
-            self._refusals[what].append(node_name)
+        self._refusals[what][node_name] = None  # once, though a loop's body may be read again
         return REFUSED
 
     def node(
@@ -79,7 +78,8 @@ class Importer:
     def finish(self, outputs: Sequence[str] | None = None) -> SameDiff:
         """The model, or one error that lists everything unsupported."""
         if self._refusals:
-            lines = (f"\n  {x} ({len(y)}×, as in {y[0]!r})" for x, y in self._refusals.items())
+            found = self._refusals.items()
+            lines = (f"\n  {x} ({len(y)}×, as in {next(iter(y))!r})" for x, y in found)
             raise UnsupportedError(
                 f"these {self.rules.title} ops are not supported:{''.join(lines)}\n"
                 "dl4py.register_import_rule adds a rule for an op"

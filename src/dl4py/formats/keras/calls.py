@@ -3,6 +3,7 @@
 A layer of a nested model is named "model/layer", and a layer's second call "layer#2".
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -60,11 +61,11 @@ class Calls:
             x = [self._open(model._replace(layer=branch)) for branch in branches]
         else:
             x = self._first_input(model.layer)
-        used: list[str] = []
+        used = Counter[str]()
         for layer in layers:
             if layer["class_name"] != "InputLayer":
-                used.append(name := name_of(layer))
-                x = self._call(model, layer, used.count(name) - 1, [x], {})[0]
+                x = self._call(model, layer, used[name_of(layer)], [x], {})[0]
+                used[name_of(layer)] += 1
         result: Tensor = x
         return result
 
@@ -190,7 +191,7 @@ class Calls:
 
 def takes_masks_away(layer: Json, origin: Origin) -> bool:
     """Whether running it takes the masks off its inputs, for every layer that runs later."""
-    return layer["class_name"] == "MultiHeadAttention" and origin.version >= (3, 7)
+    return layer["class_name"] == "MultiHeadAttention" and origin.version >= (3, 8)
 
 
 def keyed(structure: Any, key: str | None = None) -> list[tuple[str | None, Tensor]]:

@@ -1,6 +1,5 @@
 """The three ways in which Keras saves a model: `.keras`, `.h5`, and JSON beside the weights."""
 
-import json
 import re
 import zipfile
 from pathlib import Path
@@ -11,7 +10,7 @@ from dl4py.formats.keras import hdf5, weights_by_name, weights_by_path
 from dl4py.formats.keras.custom import CustomLayers
 from dl4py.formats.keras.model import convert
 from dl4py.formats.keras.stored import Json, Origin, prepared
-from dl4py.formats.parsing import read_json, reading
+from dl4py.formats.parsing import parse_json, read_json, reading
 from dl4py.nn.network import Network
 
 CONFIGURATION = "config.json"
@@ -46,9 +45,9 @@ def read_h5(file: IO[bytes], device: str, custom: CustomLayers) -> Network:
                 f"expected a Keras model, found HDF5 data with {list(root.members)[:5]}"
             )
         with reading("model_config"):
-            model = prepared(json.loads(root.attributes["model_config"]))
+            model = prepared(parse_json(root.attributes["model_config"]))
         with reading("training_config"):
-            model["compile_config"] = json.loads(root.attributes.get("training_config", "null"))
+            model["compile_config"] = parse_json(root.attributes.get("training_config", "null"))
         with reading("model_weights"):
             origin = _attach(model, root, root.attributes["keras_version"])
     with reading("model_config"):
@@ -60,22 +59,15 @@ def read_json_model(
 ) -> Network:
     """From what `model.to_json()` gives, and the weights in any of Keras's HDF5 files."""
     with reading("expected Keras's JSON"):
-        stored = json.load(file)
+        stored = parse_json(file.read())
         if not stored.keys() >= {"class_name", "config"}:
             raise FormatError(f"expected a Keras model, found the keys {list(stored)[:5]}")
         model = prepared(stored)
     if weights is None:
         raise FormatError(f"it holds a Keras model's layers, but no weights. Use {_HOW_TO_JOIN}")
-    with located(str(weights)):
-        try:
-            weights.open("rb").close()
-        except OSError as error:
-            raise FormatError(f"cannot read it: {error.strerror or error}") from None
-        with hdf5.opened(weights) as root, reading("weights"):
-            version = model.get("keras_version") or root.attributes.get(
-                "keras_version", _SOME_KERAS_3
-            )
-            origin = _attach(model, root, version)
+    with located(str(weights)), hdf5.opened(weights) as root, reading("weights"):
+        version = model.get("keras_version") or root.attributes.get("keras_version")
+        origin = _attach(model, root, version or _SOME_KERAS_3)
     with reading("JSON"):
         return convert(model, origin, custom, device)
 

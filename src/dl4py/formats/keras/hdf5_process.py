@@ -21,6 +21,7 @@ _SETTINGS = {
     "HDF5_USE_FILE_LOCKING": "FALSE",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_STALLED = "the HDF5 library gave no answer, as it may not for a damaged file"
 _CRASHED = "the HDF5 data is damaged: the HDF5 library crashed on it"
 
 
@@ -59,9 +60,7 @@ class Process:
             self._requests.flush()
         if not (answer := self._answers.readline()).endswith(b"\n"):
             if time.monotonic() - start >= seconds:
-                raise limits.exceeded(
-                    "hdf5_seconds", "the HDF5 library stalled, as on damaged data"
-                )
+                raise limits.exceeded("hdf5_seconds", _STALLED)
             raise FormatError(_CRASHED)
         if "error" in (reply := json.loads(answer)):
             raise FormatError(reply["error"])

@@ -88,6 +88,7 @@ def _allow_memory(size: int) -> None:
 
 class _Server:
     file: _File
+    size: int
 
     def answer(self, request: dict[str, Any]) -> tuple[Any, Any]:
         """With the array whose bytes follow it."""
@@ -111,9 +112,8 @@ class _Server:
 
     def serve(self, request: dict[str, Any]) -> None:
         # This watchdog needs no GIL, and ends the process even when its parent is gone.
-        faulthandler.dump_traceback_later(
-            min(request["seconds"], threading.TIMEOUT_MAX / 2), exit=True
-        )
+        seconds = min(request["seconds"], threading.TIMEOUT_MAX / 2)
+        faulthandler.dump_traceback_later(seconds, exit=True)
         try:
             result, array = self.answer(request)
             reply = {"result": result}

@@ -33,7 +33,7 @@ def unordered_user(x: Tensor, call: Call, calls: Mapping[str, Call]) -> Call | N
         earlier |= sources[name] if name in earlier else set()
     for name in sources:
         later |= {name} if sources[name] & later else set()
-    others = (other for name, other in calls.items() if name not in earlier | later)
+    others = (x for name, x in calls.items() if name not in earlier and name not in later)
     return next(
         (c for c in others if c.layer["class_name"] in TAKE_MASKS and x in tensors(c.args)), None
     )

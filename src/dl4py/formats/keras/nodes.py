@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from dl4py.errors import FormatError
@@ -55,7 +55,10 @@ def tensors(structure: Any) -> list[Tensor]:
 
 def wiring(config: Json) -> tuple[Any, list[Node], Any]:
     """The inputs, the nodes in an order that they can run in, and the outputs."""
-    layers = {name_of(layer): layer for layer in config["layers"]}
+    layers: dict[str, Json] = {}
+    for layer in config["layers"]:
+        if layers.setdefault(name_of(layer), layer) is not layer:
+            raise FormatError(f"two layers are named {name_of(layer)!r}")
     nodes = {
         (name, call): Node(layer, call, *_arguments(node, layers))
         for name, layer in layers.items()
@@ -63,6 +66,9 @@ def wiring(config: Json) -> tuple[Any, list[Node], Any]:
     }
     inputs, outputs = (_parsed(config[side], layers) for side in ("input_layers", "output_layers"))
     inner = [tensor for node in nodes.values() for tensor in tensors([node.args, node.kwargs])]
+    for tensor in (*inner, *tensors([inputs, outputs])):
+        if tensor.source not in layers:
+            raise FormatError(f"expected a layer {tensor.source!r}, but its model has none")
     is_keras_3 = any(_is_keras_3(x) for y in layers.values() for x in y.get("inbound_nodes") or [])
     # Keras 3 numbers the calls in one way for the outputs, and in another between the layers.
     among = inner if is_keras_3 else inner + tensors(outputs)
@@ -73,7 +79,11 @@ def wiring(config: Json) -> tuple[Any, list[Node], Any]:
         args, kwargs = mapped([node.args, node.kwargs], renumbered)
         nodes[key] = node._replace(args=args, kwargs=kwargs)
         order.add(key, *((x.source, x.call) for x in tensors([args, kwargs])))
-    return inputs, [nodes[key] for key in order.static_order() if key in nodes], outputs
+    try:
+        return inputs, [nodes[key] for key in order.static_order() if key in nodes], outputs
+    except CycleError as error:
+        names = [name for name, _ in error.args[1][:-1]]
+        raise FormatError(f"the layers {names[:8]} form a cycle") from None
 
 
 def _renumbering(

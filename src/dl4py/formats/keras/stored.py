@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from dl4py.errors import UnsupportedError
+from dl4py.errors import FormatError, UnsupportedError
+from dl4py.formats.importing.sizes import Outline, check_inlined
 
 Json: TypeAlias = dict[str, Any]
 
@@ -27,7 +29,8 @@ def prepared(model: Json) -> Json:
             f"{model['class_name']} is a subclassed model, whose computation is code and not in "
             "the file. Rebuild it with Keras's functional API"
         )
-    _unify(model, {})
+    _unify(model, {}, ())
+    check_inlined(_Part(id(model["config"]), model), _outline, "nested models")
     return model
 
 
@@ -39,13 +42,35 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def _unify(layer: Json, shared: dict[int, Json]) -> None:
+def _unify(layer: Json, shared: dict[int, Json], around: tuple[int, ...]) -> None:
     if isinstance(layer["config"], list):  # a Sequential before Keras 2.2
         layer["config"] = {"name": layer.get("name", "sequential"), "layers": layer["config"]}
-    if "shared_object_id" in layer:
-        layer["config"] = shared.setdefault(layer["shared_object_id"], layer["config"])
+    if (number := layer.get("shared_object_id")) is not None:
+        if number in around:
+            raise FormatError(f"the model {name_of(layer)!r} holds itself")
+        if (first := shared.setdefault(number, layer["config"])) is not layer["config"]:
+            layer["config"] = first
+            return
+        around = (*around, number)
     for part in parts(layer):
-        _unify(part, shared)
+        _unify(part, shared, around)
+
+
+@dataclass(frozen=True)
+class _Part:
+    config_id: int
+    layer: Json = field(compare=False)
+
+
+def _outline(part: _Part) -> Outline[_Part]:
+    layer, config = part.layer, part.layer["config"]
+    if is_model(layer) or layer["class_name"] == "Merge":
+        inner = [(x, len(x.get("inbound_nodes") or [None])) for x in config.get("layers", [])]
+    elif layer["class_name"] in ("Bidirectional", "TimeDistributed"):
+        inner = [(config["layer"], 2 if layer["class_name"] == "Bidirectional" else 1)]
+    else:
+        inner = []
+    return Outline(1, ((_Part(id(x["config"]), x), times) for x, times in inner))
 
 
 def is_model(layer: Json) -> bool:

@@ -7,6 +7,7 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto
 from onnx.defs import OpSchema
 
+from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.onnx.element_types import CODES, DTYPES
 from dl4py.graph import Dim, Type
@@ -159,6 +160,8 @@ def _substitute(nodes: Iterable[NodeProto], given: Mapping[str, AttributeProto])
         for position, attribute in reversed(list(enumerate(node.attribute))):
             name, reference = attribute.name, attribute.ref_attr_name
             if reference in given:
+                size = given[reference].ByteSize()
+                limits.spend("extra_bytes", size, f"the copies of the attribute {reference}")
                 attribute.CopyFrom(given[reference])
                 attribute.name = name
             elif reference:

@@ -5,7 +5,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,7 +13,6 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import (
-    AttributeProto,
     FunctionProto,
     GraphProto,
     NodeProto,
@@ -23,15 +21,16 @@ from onnx import (
 )
 from onnx.defs import OpSchema
 
+from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.importing.importer import REFUSED, Importer, Refused
-from dl4py.formats.onnx import CLASS_NAMES, definitions
+from dl4py.formats.onnx import CLASS_NAMES, definitions, structure
 from dl4py.formats.onnx.control import CONTROL_FLOW
 from dl4py.formats.onnx.definitions import domain_of, opsets_of
 from dl4py.formats.onnx.element_types import DTYPES
 from dl4py.formats.onnx.optionals import OPTIONALS
 from dl4py.formats.onnx.scope import AlreadyRefused, Call, Item, Maybe, Scope, Unusable, values_of
-from dl4py.formats.onnx.tensors import array_of
+from dl4py.formats.onnx.tensors import Tensors
 from dl4py.formats.parsing import reading
 from dl4py.graph import Type, Value
 from dl4py.samediff import SameDiff
@@ -57,7 +56,7 @@ def read(path: Path, device: str) -> SameDiff:
 
 class _Reader:
     def __init__(self, importer: Importer, path: Path) -> None:
-        self._importer, self._path = importer, path
+        self._importer, self._tensors = importer, Tensors(path)
         self._model = onnx.ModelProto.FromString(path.read_bytes())
         self._functions = {(domain_of(x), x.name, x.overload): x for x in self._model.functions}
 
@@ -66,6 +65,7 @@ class _Reader:
         graph, scope = self._model.graph, Scope(opsets_of(self._model.opset_import))
         if not graph.output or not scope.opsets:
             raise FormatError("expected an ONNX model, found no outputs or no opset in it")
+        structure.check_size(graph, self._functions)
         self._add_initializers(graph, scope)
         for given in graph.input:
             if given.name not in scope.items:
@@ -73,7 +73,7 @@ class _Reader:
                 with self._at(given.name, "an input"):
                     type = definitions.type_of(given.type)
                     scope.items[given.name] = self._importer.graph.placeholder(given.name, type)
-        for node in graph.node:
+        for node in structure.in_order(graph):
             self._add_node(node, scope)
         for output in graph.output:
             with self._at(output.name, "an output"):
@@ -114,20 +114,22 @@ class _Reader:
     def _stored(self, tensor: TensorProto | SparseTensorProto) -> Item:
         code = (tensor.values if isinstance(tensor, SparseTensorProto) else tensor).data_type
         if code in DTYPES:
-            return self._importer.graph.constant(array_of(tensor, self._path))
+            return self._importer.graph.constant(self._tensors.array(tensor))
         if wide := _WIDENED.get(name := definitions.type_name(code)):
-            return Unusable(name, self._importer.graph.constant(array_of(tensor, self._path), wide))
+            return Unusable(name, self._importer.graph.constant(self._tensors.array(tensor), wide))
         return Unusable(name)
 
     def _add_node(self, node: NodeProto, scope: Scope) -> None:
-        name = scope.prefix + (node.name or next(filter(None, node.output), node.op_type))
+        name = scope.prefix + structure.name_of(node)
         op_type = f"{domain_of(node)}.{node.op_type}".removeprefix(".")
         outputs: Outputs = REFUSED
+        unread = structure.bodies(node)
         with self._at(name, op_type):
-            outputs = self._outputs(node, name, op_type, scope)
+            limits.spend("nodes", 1, "every reading of a loop's body")
+            outputs = self._outputs(node, name, op_type, scope, unread)
         if isinstance(outputs, Refused):
             outputs = [REFUSED] * len(node.output)
-            self._search_bodies(node, scope)
+            self._search_bodies(unread, scope)
         with self._at(name, op_type):
             if len(outputs) < definitions.output_count(node):
                 raise FormatError(f"expected {len(outputs)} outputs, found {len(node.output)}")
@@ -135,8 +137,18 @@ class _Reader:
                 if key:
                     self._bind(scope, key, item)
 
-    def _outputs(self, node: NodeProto, name: str, op_type: str, scope: Scope) -> Outputs:
-        """A user's rule comes first, then the file's function, then the standard's op."""
+    def _outputs(
+        self, node: NodeProto, name: str, op_type: str, scope: Scope, unread: list[GraphProto]
+    ) -> Outputs:
+        """A user's rule comes first, then the file's function, then the standard's op.
+
+        The node's subgraphs are taken off `unread` as they are read.
+        """
+
+        def subgraph(graph: GraphProto, inputs: Sequence[Item]) -> list[Item]:
+            unread[:] = [x for x in unread if x is not graph]
+            return self._subgraph(scope, graph, inputs)
+
         inputs = [scope[key] for key in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -149,7 +161,8 @@ class _Reader:
             return self._by_rule(node, name, op_type, schema, inputs, scope)
         if key in self._functions:
             if key in scope.callers:
-                raise FormatError("the function calls itself")
+                names = [x[1] for x in (*scope.callers[scope.callers.index(key) :], key)]
+                raise FormatError(f"the function calls itself: {' → '.join(names)}")
             inner = replace(scope, callers=(*scope.callers, key))
             return self._inlined(self._functions[key], node, name, inputs, inner)
         is_read_here = op_type in ("Constant", *_STRUCTURAL)
@@ -173,7 +186,7 @@ class _Reader:
         if REFUSED in inputs:
             return REFUSED
         if is_read_here:
-            call = Call(self._importer, partial(self._subgraph, scope))
+            call = Call(self._importer, subgraph)
             return _STRUCTURAL[op_type](call, *inputs, **self._attributes(node))
         types = _types(inputs)
         definitions.output_dtypes(schema, node, types)
@@ -213,7 +226,7 @@ class _Reader:
                 case list():
                     return tuple(map(plain, value))
                 case TensorProto() | SparseTensorProto():
-                    return array_of(value, self._path)
+                    return self._tensors.array(value)
             return value
 
         return {x.name: plain(onnx.helper.get_attribute_value(x)) for x in node.attribute}
@@ -243,9 +256,9 @@ class _Reader:
             self._add_node(node, scope)
         return [scope[output.name] for output in graph.output]
 
-    def _search_bodies(self, node: NodeProto, scope: Scope) -> None:
+    def _search_bodies(self, graphs: list[GraphProto], scope: Scope) -> None:
         """A refused node's subgraphs may hold more that belongs on the list."""
-        for graph in (x.g for x in node.attribute if x.type == AttributeProto.GRAPH):
+        for graph in graphs:
             stored = {x.name for x in graph.initializer}
             inputs = [REFUSED for x in graph.input if x.name not in stored]
             self._subgraph(scope, graph, inputs, keeps_names=False)

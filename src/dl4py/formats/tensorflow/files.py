@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.graph_pb2 import GraphDef
 from tensorboard.compat.proto.types_pb2 import DT_RESOURCE
 
+from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.tensorflow import SAVED_MODEL_START, decoded, is_text
 
@@ -49,6 +50,8 @@ def graph_def(path: Path) -> Any:
         raise FormatError(f"the TensorFlow graph is cut short or damaged ({detail})") from None
     if not graph.node:
         raise FormatError("expected a TensorFlow graph, found no nodes")
+    count = len(graph.node) + sum(len(x.node_def) for x in graph.library.function)
+    limits.check("nodes", count, "the number of nodes")
     if variables := [node.name for node in graph.node if _is_variable(node)]:
         raise UnsupportedError(_FREEZE_CHECKPOINT.format(count=len(variables), name=variables[0]))
     return graph

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto import types_pb2
 
+from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.ops.record import Array
 
@@ -58,10 +59,14 @@ def array(tensor: Any) -> Array | str:
     (kind, field), sizes = _DTYPES[name], [dim.size for dim in tensor.tensor_shape.dim]
     if min(sizes, default=0) < 0:
         raise FormatError(f"a tensor cannot have the shape {sizes}")
+    size = math.prod(sizes) * np.dtype(kind).itemsize
     if content := tensor.tensor_content:
+        if len(content) != size:
+            raise FormatError(f"expected {size} bytes for {kind}{sizes}, found {len(content)}")
         return np.frombuffer(content, kind).reshape(sizes)
     wide = np.array(getattr(tensor, field) or [0], "uint64" if kind == "uint64" else None)
     listed = wide.astype("uint16" if field == "half_val" else kind)
+    limits.spend("extra_bytes", size - listed.nbytes, f"a filled tensor {sizes}")
     if len(listed) == 1:
         return np.broadcast_to(listed.view(kind)[0], sizes)
     if len(listed) > math.prod(sizes):

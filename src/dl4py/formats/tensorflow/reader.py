@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dl4py import limits
 from dl4py.errors import Dl4pyError, FormatError
 from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode
 from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.importing.rules import Imported
+from dl4py.formats.importing.sizes import check_inlined
 from dl4py.formats.tensorflow import files, nodes, protos
 from dl4py.formats.tensorflow.dataflow import KINDS
 from dl4py.formats.tensorflow.functions import CALL
@@ -32,10 +34,13 @@ def read(path: Path, device: str) -> SameDiff:
     top, library = nodes.parse(files.graph_def(path), importer.rules)
     survey = Survey(importer, library)
     try:
+        check_inlined(top, survey.outline, "functions")
         survey.visit(top)
         _Scope(importer, survey, top, "").build([])
     except RecursionError:
         raise FormatError("its functions, loops or branches are nested too deeply") from None
+    except limits.LimitExceeded:
+        raise
     except Dl4pyError:
         if not survey.refused:  # or else it may only follow from a refusal
             raise
@@ -126,6 +131,7 @@ class _Scope:
     def _add(self, node: Node, positions: list[int], graph: Graph, *values: Value) -> list[Value]:
         """The outputs that other nodes take. The rest are named here."""
         inputs, checks = values[: len(node.inputs)], values[len(node.inputs) :]
+        limits.spend("nodes", 1, "every reading of a loop's body")
         outputs: Sequence[Value] | None = None
         if node not in self.survey.refused and all(x.type != _REFUSED for x in values):
             with self.importer.at(name := self._name(node.name), node.op):

@@ -3,14 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from dl4py.errors import FormatError
 from dl4py.formats.importing.importer import Importer
+from dl4py.formats.importing.sizes import LOOP_READS, Outline
 from dl4py.formats.tensorflow import dataflow
 from dl4py.formats.tensorflow.functions import CALL, FUNCTIONAL, Functional
 from dl4py.formats.tensorflow.nodes import ARGUMENT, Body, Node
 
 WITHOUT_RESULT = ("NoOp", "PrintV2", "TensorArrayCloseV3")
 
+_OUTPUT_COUNTS = ("num", "num_split", "num_partitions", "num_outs")
 _OWN = {  # the ops that the reader builds itself, with their attributes
     "Const": ("dtype", "value"),
     "Placeholder": ("dtype", "shape"),
@@ -31,6 +35,18 @@ class Survey:
         self.checks: set[Node] = set()
         """The nodes that stand for an Assert, so that waiting for one of them matters."""
 
+    def outline(self, body: Body) -> Outline[Body]:
+        nodes = body.nodes.values()
+        values = [pair for node in nodes for pair in node.attributes.items()]
+        outputs = sum(abs(x) for key, x in values if key in _OUTPUT_COUNTS and isinstance(x, int))
+        calls = (
+            (function, LOOP_READS if node.op.endswith("While") else 1)
+            for node in nodes
+            for function in self._functions(node)
+        )
+        size = sum(x.nbytes for _, x in values if isinstance(x, np.ndarray))
+        return Outline(len(nodes) + outputs, calls, size)
+
     def visit(self, body: Body) -> None:
         dataflow.normalize(body)
         self._open.append(body)
@@ -45,21 +61,23 @@ class Survey:
         self._importer.refuse(f"{node.op} {problem}".strip(), name)
         self.refused.add(node)
 
-    def _follow(self, node: Node) -> Iterator[str]:
-        """Visit the functions that a node takes."""
+    def _functions(self, node: Node) -> list[Body]:
         if node.op in self._library:
-            functional, names = CALL, [node.op]
-        elif node.op in FUNCTIONAL:
-            functional, names = FUNCTIONAL[node.op], []
-            for key in functional.functions:
-                value = node.attributes.get(key) or f"<{key}>"
-                names += value if key == "branches" and isinstance(value, tuple) else [value]
-        else:
-            return
+            return [self._library[node.op]]
+        names: list[str] = []
+        for key in FUNCTIONAL.get(node.op, CALL).functions:
+            value = node.attributes.get(key)
+            given = value if key == "branches" and isinstance(value, tuple) and value else [value]
+            names += [x if isinstance(x, str) else f"<{key}>" for x in given]
         if missing := [name for name in names if name not in self._library]:
             raise FormatError(f"node {node.name!r} takes {missing[0]!r}, which the library lacks")
-        self.calls[node] = functional, [self._library[name] for name in names]
-        for function in self.calls[node][1]:
+        return [self._library[name] for name in names]
+
+    def _follow(self, node: Node) -> Iterator[str]:
+        """Visit the functions that a node takes."""
+        if functions := self._functions(node):
+            self.calls[node] = CALL if node.op in self._library else FUNCTIONAL[node.op], functions
+        for function in functions:
             if function in self._open:
                 yield "of a function that calls itself"
             elif function not in self._done:

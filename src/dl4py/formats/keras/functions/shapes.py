@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import UnsupportedError
+from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.keras.functions.reductions import axes_of
 from dl4py.formats.keras.functions.table import (
     alike,
@@ -124,6 +125,7 @@ def tile(x: Value, repeats: Any) -> Value:
 def repeat(x: Value, repeats: Any, axis: int | None = None) -> Value:
     x, axis = (ops.reshape(x, [-1]), 0) if axis is None else (x, axis % x.rank)
     if not isinstance(repeats, int | Value):
+        reserve_table(known_size(x, axis), np.max(repeats, initial=1))
         return ops.gather(x, np.arange(known_size(x, axis)).repeat(repeats), axis)
     times = [repeats if i == axis + 1 else 1 for i in range(x.rank + 1)]
     sizes = ops.sizes(x)
@@ -166,6 +168,7 @@ def split_at(x: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
 @function(tf="split")
 def split(x: Value, num_or_size_splits: Any, axis: int = 0, num: int | None = None) -> list[Value]:
     if isinstance(num_or_size_splits, int):
+        limits.spend("nodes", num_or_size_splits, "the parts of a split")
         return [*outputs("Split", axis, x, num_split=num_or_size_splits)]
     sizes = listed(num_or_size_splits)
     return [*outputs("SplitV", x, sizes, axis, num_split=len(sizes))]

@@ -72,6 +72,8 @@ def split(
     if not (sizes := listed(given, split)):
         if num_outputs is None:
             return ops.split(x, output_count, axis)
+        if num_outputs != output_count:
+            raise ShapeError(f"num_outputs is {num_outputs}, but it has {output_count} outputs")
         length = known_size(x, axis)
         most = -(-length // max(num_outputs, 1))
         sizes = [max(0, min(most, length - i * most)) for i in range(num_outputs)]
