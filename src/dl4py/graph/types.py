@@ -17,6 +17,7 @@ Dim: TypeAlias = int | str | None
 Shape: TypeAlias = tuple[Dim, ...]
 
 MAX_TRACKED_VALUES = 16  # enough for any shape, or for two pads on each of its axes
+_MAX_LISTED = 1 << 12  # a file may declare a vector of any length
 LIST_OF = "list of "
 """Starts the dtype of a list of tensors, whose shape is its length and then its items' sizes."""
 
@@ -76,7 +77,7 @@ class Type:
         """The values of an integer scalar or vector, each None where it is unknown."""
         if self.values is not None:
             return self.values
-        if not isinstance(count := product(self.shape), int):
+        if not isinstance(count := product(self.shape), int) or count > _MAX_LISTED:
             raise UnknownRank
         return (None,) * count
 

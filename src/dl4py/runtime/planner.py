@@ -23,7 +23,7 @@ from dl4py.graph import (
     UnknownRank,
     Value,
 )
-from dl4py.graph.types import RANDOM_STATE
+from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
 from dl4py.ops.control import ByMode, ControlFlow, If
 from dl4py.ops.passthrough import Watch, identity
 from dl4py.ops.record import Composite
@@ -33,6 +33,7 @@ from dl4py.runtime.tensors import to_numpy, to_tensor
 
 _NEW = "~"  # starts the names of values that only a plan has
 _MAX_FOLDED_ELEMENTS = 1 << 20  # a larger constant would cost every cached plan its memory
+_MAX_FOLDED_IN_ALL = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +139,7 @@ class _RewritingGraph(Graph):
         super().__init__()
         self._exporting = exporting
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
+        self._folded_elements = 0
 
     def apply(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
         inputs = self.as_values(operands)
@@ -193,6 +195,12 @@ class _RewritingGraph(Graph):
             return planned(types)
         return planned(x if x == RANDOM_STATE else Type(x.dtype, None) for x in types)
 
+    @property
+    def _room_to_fold(self) -> int:
+        """What is not folded is computed in each run, and freed there. Shapes always fit."""
+        is_full = self._folded_elements > _MAX_FOLDED_IN_ALL
+        return MAX_TRACKED_VALUES if is_full else _MAX_FOLDED_ELEMENTS
+
     def _folded(self, node: Node) -> list[NDArray[Any]] | None:
         """The node's outputs, if its types or its constant inputs settle them."""
         types = [value.type for value in node.outputs]
@@ -200,7 +208,7 @@ class _RewritingGraph(Graph):
             return None
         if all(type.values and all(isinstance(v, int) for v in type.values) for type in types):
             return [np.array(type.values, type.dtype).reshape(type.sizes) for type in types]
-        if sum(math.prod(type.sizes) for type in types) > _MAX_FOLDED_ELEMENTS:
+        if (size := sum(math.prod(type.sizes) for type in types)) > self._room_to_fold:
             return None
         arguments: list[Any] = []
         for position, value in enumerate(node.inputs):
@@ -214,6 +222,7 @@ class _RewritingGraph(Graph):
                     )
                 case _:
                     return None
+        self._folded_elements += size
         try:
             result = node.op.run(*arguments)
         except DataError:
