@@ -42,6 +42,7 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/load_memory.py
+	$(BIN)/python benchmarks/load_scaling.py
 	$(BIN)/python benchmarks/op_overhead.py
 	$(BIN)/python benchmarks/onnx_export.py
 	$(BIN)/python benchmarks/image_folder.py
