@@ -80,7 +80,7 @@ def test_a_stall_of_the_hdf5_library_ends_and_the_next_file_opens(tmp_path):
     first = content.index(b"GCOL") + 16
     content[first : first + 16] = bytes(16)
     (stalling := tmp_path / "stalling.h5").write_bytes(content)
-    with pytest.raises(FormatError, match=r"stalling\.h5: .*damaged"):
+    with pytest.raises(FormatError, match=r"stalling\.h5: .*gave no answer.*hdf5_seconds"):
         dl4py.load(stalling, limits=dl4py.Limits(hdf5_seconds=0.3))
     assert_right(path)
 

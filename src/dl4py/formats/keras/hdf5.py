@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
-import numpy as np
-
 from dl4py import limits
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5_process import Process, borrowed
@@ -77,8 +75,11 @@ def unpacked(archive: zipfile.ZipFile, entry: str) -> Iterator[Group]:
 def _opened(content: IO[bytes] | None, path: str | None, size: int) -> Iterator[Group]:
     with borrowed() as process:
         process.ask(content, open=path, size=size)
-        yield _Reader(process, size).root()
-        process.ask(close=True)
+        try:
+            yield _Reader(process, size).root()
+        finally:
+            if process.is_sound:
+                process.ask(close=True)
 
 
 @dataclass
@@ -109,6 +110,5 @@ class _Reader:
             limits.spend("extra_bytes", size - self.unread, f"the array {path}")
             found = self.process.ask(read=path, most=size)
         self.unread = max(self.unread - size, 0)
-        content = np.empty(size, "uint8")
-        self.process.fill(content.data)
-        return content.view(found["dtype"]).reshape(found["shape"])
+        array: Array = found["array"]
+        return array

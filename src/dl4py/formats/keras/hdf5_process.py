@@ -12,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
+import numpy as np
+
 from dl4py import limits
 from dl4py.errors import Dl4pyError, FormatError
 
@@ -37,6 +39,8 @@ class Process:
         )
         self._requests = cast("IO[bytes]", self._child.stdin)
         self._answers = cast("IO[bytes]", self._child.stdout)
+        self.is_sound = True
+        """False from a request until its whole answer, and for good if that is an error."""
         if b"ready" not in map(bytes.strip, self._answers):  # a sitecustomize may print first
             self.end()
             raise Dl4pyError(
@@ -50,6 +54,7 @@ class Process:
 
     def ask(self, content: IO[bytes] | None = None, **request: Any) -> Any:
         seconds, start = limits.in_force().hdf5_seconds, time.monotonic()
+        self.is_sound = False
         with suppress(BrokenPipeError):  # then no answer comes
             line = json.dumps(request | {"seconds": max(float(seconds), 1e-6)})
             self._requests.write(f"{line}\n".encode())
@@ -64,12 +69,13 @@ class Process:
             raise FormatError(_CRASHED)
         if "error" in (reply := json.loads(answer)):
             raise FormatError(reply["error"])
-        return reply["result"]
-
-    def fill(self, buffer: memoryview) -> None:
-        """With the bytes that follow an answer."""
-        if self._answers.readinto(buffer) != len(buffer):  # type: ignore[attr-defined]
-            raise FormatError(_CRASHED)
+        if (result := reply["result"]) and "dtype" in result:
+            data = np.empty(result["size"], "uint8")
+            if self._answers.readinto(data.data) != data.size:  # type: ignore[attr-defined]
+                raise FormatError(_CRASHED)
+            result["array"] = data.view(result["dtype"]).reshape(result["shape"])
+        self.is_sound = True
+        return result
 
     def end(self) -> None:
         self._child.kill()
@@ -88,18 +94,16 @@ _waiting: dict[int, Process] = {}
 
 @contextmanager
 def borrowed() -> Iterator[Process]:
-    """For one thread alone. After an error it is ended, as its memory may be corrupt."""
+    """For one thread alone. After a fault it is ended, as its memory may be corrupt."""
     process = _waiting.pop(os.getpid(), None)
     if process and not process.is_alive:
         process.end()
     process = process if process and process.is_alive else Process()
     try:
         yield process
-    except BaseException:
-        process.end()
-        raise
-    if _waiting.setdefault(os.getpid(), process) is not process:
-        process.end()
+    finally:
+        if not process.is_sound or _waiting.setdefault(os.getpid(), process) is not process:
+            process.end()
 
 
 @atexit.register

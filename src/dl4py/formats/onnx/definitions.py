@@ -1,6 +1,7 @@
 """What the `onnx` package knows of an op: its versions, its output types and its function body."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 import onnx
@@ -85,6 +86,15 @@ def _inferred(proto: TypeProto) -> str | None:
     return _dtype(code, "to the type") if (code := proto.tensor_type.elem_type) else None
 
 
+@contextmanager
+def _checking() -> Iterator[None]:
+    """Around a call in which the `onnx` package holds a node against the standard."""
+    try:
+        yield
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise FormatError(str(error).partition("\n")[0]) from None
+
+
 def output_dtypes(
     schema: OpSchema, node: NodeProto, inputs: Sequence[Type | None]
 ) -> tuple[str, ...]:
@@ -93,10 +103,8 @@ def output_dtypes(
     probe.input.extend(f"x{i}" if x else "" for i, x in enumerate(inputs))
     probe.output.extend(f"y{i}" for i in range(output_count(node)))
     types = {f"x{i}": _proto(Type(x.dtype, None)) for i, x in enumerate(inputs) if x}
-    try:
+    with _checking():
         found = onnx.shape_inference.infer_node_outputs(schema, probe, types)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
-        raise FormatError(str(error).partition("\n")[0]) from None
     return tuple(
         _inferred(found.get(name, TypeProto())) or _constrained(schema, position, inputs)
         for position, name in enumerate(probe.output)
@@ -135,9 +143,10 @@ def body_of(
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     else:
         types = [(_proto(x) if x else TypeProto()).SerializeToString() for x in inputs]
-        data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-            version, node.SerializeToString(), types
-        )
+        with _checking():
+            data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version, node.SerializeToString(), types
+            )
     if not data:
         raise UnsupportedError("with these inputs and attributes")
     body: FunctionProto = FunctionProto.FromString(data)

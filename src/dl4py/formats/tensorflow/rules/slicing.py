@@ -51,6 +51,8 @@ def parallel_concat(*parts: Value, shape: Shape | None) -> Value:
 
 @rule("Split", gives=lambda axis, x, *, num_split: [1] * num_split)
 def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
+    if num_split < 1:
+        raise ShapeError(f"expected a num_split from 1 up, found {num_split}")
     return [*ops.split(x, num_split, integer(axis, "the axis"))]
 
 
