@@ -17,12 +17,9 @@ LINEAR, FLAT = 1.25, 1.05  # limits: for the cost of one example, and for the pe
 
 
 def at_batch(net, batch):
-    """Seconds, and the bytes that the peak lies above that of a first call with one picture."""
-    model = Setup().load(net.file("zip"))
-    model.output(net.images(1, net.layout))
-    before = peak_bytes()
-    run = partial(model.output, net.images(batch, net.layout))
-    return min(timeit.repeat(run, number=1, repeat=3)), peak_bytes() - before
+    """Milliseconds, and the peak of the process in megabytes."""
+    run = partial(Setup().load(net.file("zip")).output, net.images(batch, net.layout))
+    return 1e3 * min(timeit.repeat(run, number=1, repeat=3)), peak_bytes() / 1e6
 
 
 def steps_of(name, count):
@@ -65,18 +62,17 @@ def peaks_over(use, count):
 
 
 def by_batch(batches):
-    print("| Inference | Batch | Time, ms | For each picture | Memory, MB | For each picture |")
+    print("| Inference | Batch | Time, ms | For each picture | Peak, MB | For each added picture |")
     print("|---" * 6 + "|")
     for net in images.EFFICIENTNET, images.RESNET:
         net.file("zip")
-        costs = []
-        for batch in batches:
-            ms, megabytes = np.multiply(apart(at_batch, net, batch), (1e3, 1e-6))
-            costs.append(np.array([ms, megabytes]) / batch)
-            figures = f"{ms:,.0f} | {ms / batch:.1f} | {megabytes:,.0f} | {megabytes / batch:.1f}"
-            print(f"| {net.title} | {batch} | {figures} |", flush=True)
-        # Loading leaves free blocks that can hide a small batch, so memory goes by the last two.
-        if costs[-1][0] > LINEAR * costs[0][0] or costs[-1][1] > LINEAR * costs[-2][1]:
+        times, peaks = np.transpose([apart(at_batch, net, batch) for batch in batches])
+        each, added = times / batches, np.diff(peaks) / np.diff(batches)
+        for row in zip(batches, times, each, peaks, ["", *added.round(1)], strict=True):
+            print("| {} | {} | {:,.0f} | {:.1f} | {:,.0f} | {} |".format(net.title, *row))
+        # What loading has freed can hide the first pictures, so the slope may rise to their size.
+        usual = max([*added[:-1], 2 * net.images(1, net.layout).nbytes / 1e6])
+        if each[-1] > LINEAR * each[0] or added[-1] > LINEAR * usual:
             yield net.title
 
 
@@ -94,7 +90,7 @@ def by_use(count):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batches", type=int, nargs="+", default=BATCHES, help="two or more")
+    parser.add_argument("--batches", type=int, nargs="+", default=BATCHES, help="three or more")
     parser.add_argument("--count", type=int, default=1000, help="of steps and of lengths")
     options = parser.parse_args()
     if growing := [*by_batch(options.batches), *by_use(options.count)]:
