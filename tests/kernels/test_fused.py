@@ -8,6 +8,7 @@ from dl4py import ops
 from dl4py.graph import Graph, Type
 from dl4py.kernels import machine
 from dl4py.kernels.activations import ACTIVATIONS
+from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.elementwise import Unary
 from dl4py.ops.linalg import Linear
@@ -204,6 +205,29 @@ def test_max_pooling_gives_ties_to_the_first(seed):
     window = random_window(rng, 3)
     pool = MaxPool(Window(window.size, window.stride, padding="same" if seed % 2 else ()))
     check(lambda x: pool(x), x=normal(2, 13, 9, 11).round())
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "key_size", "size"), [(1, 1, 1, 1), (7, 37, 5, 19), (300, 64, 33, 72)]
+)
+@pytest.mark.parametrize("mean", [0, 30])
+def test_attention(queries, keys, key_size, size, mean, ran):
+    def build(q, k, v, bias=None):
+        return Attention(0.3)(
+            ops.transpose(q, (0, 2, 1, 3)), k, ops.transpose(v, (0, 1, 3, 2)), bias
+        )
+
+    q, k = normal(2, queries, 3, key_size), normal(2, 3, keys, key_size) + mean
+    arrays = {"q": q, "k": k, "v": normal(2, 3, size, keys)}
+    hidden = np.where(normal(2, 1, queries, keys) > 0, 0, -np.inf)
+    hidden[1, 0, 0] = -np.inf
+    for bias in {}, {"bias": normal(3, 1, keys)}, {"bias": hidden}:
+        found, expected = (
+            executor(build, arrays | bias, dtype).run({}, ["y"])["y"]
+            for dtype in ("float32", "float64")
+        )
+        assert_close(found, expected, "attention", 1e-5 * (1 + mean / 5))
+    assert "FixedAttention" in ran
 
 
 def test_prepared_weights_are_shared_and_follow_their_variables():

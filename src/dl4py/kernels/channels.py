@@ -39,7 +39,7 @@ class _Rows(NamedTuple):
 
     def span(self, task: Int) -> tuple[Int, Int, Int]:
         """A task's group, its first row and how many it has."""
-        group, part = task.split((self.rows + self.share - 1) // self.share)
+        group, part = task.split(ceil_div(self.rows, self.share))
         first = part * self.share
         return group, group * self.rows + first, least(self.rows - first, self.share)
 

@@ -10,7 +10,8 @@ from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding, new_image
 from dl4py.kernels.language import Int, Pointer, clear, lanes, least, loop, most, when
-from dl4py.kernels.products import Packed, Patches, multiply, multiply_transposed, pack
+from dl4py.kernels.products import Packed, Patches, multiply, pack
+from dl4py.kernels.transposed import multiply_transposed
 
 
 @Kernel
@@ -98,10 +99,7 @@ def _spread(dy: Tensor, w: Tensor, padding: tuple[int, ...], dx: Tensor) -> Tens
 
 
 def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
-    (x, patches), (height, width) = _patches(x, sliding), sliding.size
-    outputs, inputs = dy.shape[1], x.shape[1]
-    pixels = dy.numel() // outputs
-    if patches is None and 2 * inputs < outputs and inputs < 128:  # the wider fills tiles better
-        return multiply_transposed(x, dy, (1, pixels, inputs, outputs))[0].T[..., None, None]
-    rows = multiply_transposed(dy, x, (1, pixels, outputs, height * width * inputs), patches)
-    return rows.view(outputs, height, width, inputs).permute(0, 3, 1, 2)
+    x, patches = _patches(x, sliding)
+    outputs, inputs, width = dy.shape[1], x.shape[1], sliding.size[1]
+    rows = multiply_transposed(dy, x, (1, dy.numel() // outputs, outputs, width * inputs), patches)
+    return rows[0].unflatten(2, (width, inputs)).permute(0, 3, 1, 2)

@@ -1,6 +1,5 @@
 """Matrix products whose left rows may be the patches of an image, which makes them convolutions."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,22 +10,18 @@ from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.language import (
     Int,
     Pointer,
-    counter,
     first_lanes,
     gather,
-    lanes,
     least,
     loop,
     scratch,
-    when,
 )
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.tiles import Tile, ceil_div, even_share, tasks_for, tile_for
+from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tasks_for, tile_for
 
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
 _BLOCK_COLUMNS = 256
 _BLOCK_TILES = 40
-_DEPTH = 128  # rows that a transposed product packs at a time
 
 
 class Patches(NamedTuple):
@@ -41,7 +36,7 @@ class Patches(NamedTuple):
     run_step: int
 
 
-def _row(matrix: Pointer, patches: Patches | None, row: Int, length: int) -> Pointer:
+def row_of(matrix: Pointer, patches: Patches | None, row: Int, length: int) -> Pointer:
     if patches is None:
         return matrix + row * length
     line, column = row.split(patches.width)
@@ -79,8 +74,8 @@ class _Strided(NamedTuple):
 def _pack(
     task: Int, source: Pointer, at: _Strided, share: int, out: Pointer, *, tile: Tile, dense: bool
 ) -> None:
-    count = (at.columns + tile.width - 1) // tile.width
-    matrix, part = task.split((count + share - 1) // share)
+    count = ceil_div(at.columns, tile.width)
+    matrix, part = task.split(ceil_div(count, share))
     for panel in loop(least(part * share + share, count), start=part * share):
         for cell in loop(at.height * at.width):
             i, j = cell.split(at.width)
@@ -126,7 +121,7 @@ def pack_matrix(w: Tensor) -> Packed:
     return pack(w.as_strided((1, 1, 1, *w.shape), (0, 0, 0, *w.stride())))
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
     """A matrix of results, and the part of it that one task computes."""
 
     rows: int
@@ -140,8 +135,8 @@ class _Blocks(NamedTuple):
 
     def locate(self, task: Int) -> tuple[Int, Int, Int, Int, Int]:
         """Which matrix, the first row and the one past the last, the first column and how many."""
-        task, column = task.split((self.columns + self.block_columns - 1) // self.block_columns)
-        matrix, row = task.split((self.rows + self.block_rows - 1) // self.block_rows)
+        task, column = task.split(ceil_div(self.columns, self.block_columns))
+        matrix, row = task.split(ceil_div(self.rows, self.block_rows))
         row, column = row * self.block_rows, column * self.block_columns
         end = least(row + self.block_rows, self.rows)
         return matrix, row, end, column, least(self.columns - column, self.block_columns)
@@ -154,21 +149,20 @@ def _multiply(
     patches: Patches | None,
     right: Pointer,
     depth: int,
-    blocks: _Blocks,
+    blocks: Blocks,
     epilogue: Epilogue,
     *,
     tile: Tile,
     activation: str | None,
 ) -> None:
     matrix, first, end, column, length = blocks.locate(task)
-    padded = (blocks.columns + tile.width - 1) // tile.width * tile.width
     left += matrix * blocks.rows * depth
-    right += (matrix * padded + column) * depth
+    right += (matrix * padded(blocks.columns, tile.width) + column) * depth
     run_length = depth if patches is None else depth // patches.runs
     strip = scratch(tile.rows * _BLOCK_COLUMNS)
     for top in loop(end, start=first, step=tile.rows):
-        rows = [_row(left, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
-        following = _row(left, patches, top + tile.rows, depth)
+        rows = [row_of(left, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
+        following = row_of(left, patches, top + tile.rows, depth)
         for offset in loop(length, step=tile.width):
             for row in loop(tile.rows):
                 for line in range(0, tile.width, LINE):
@@ -205,88 +199,6 @@ def multiply(
     block_panels = even_share(panels, most)
     row_parts = ceil_div(wanted, ceil_div(panels, block_panels))
     block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
-    blocks = _Blocks(rows, right.columns, block_tiles * tile.rows, block_panels * width)
+    blocks = Blocks(rows, right.columns, block_tiles * tile.rows, block_panels * width)
     operands = left, patches, right.panels, depth, blocks, epilogue
     _multiply(matrices * blocks.tasks, *operands, tile=tile, activation=activation)
-
-
-def _prefetch(row: Pointer, length: Int) -> None:
-    for line in loop(length, step=LINE):
-        (row + line).prefetch()
-
-
-@Kernel
-def _multiply_transposed(
-    task: Int,
-    left: Pointer,
-    right: Pointer,
-    patches: Patches | None,
-    depth: int,
-    share: int,
-    blocks: _Blocks,
-    out: Pointer,
-    *,
-    tile: Tile,
-) -> None:
-    part, first, end, column, length = blocks.locate(task)
-    runs = 1 if patches is None else patches.runs
-    part, run = part.split(runs)
-    matrix, start = part.split((depth + share - 1) // share)
-    start, stop = (
-        matrix * depth + start * share,
-        matrix * depth + least(start * share + share, depth),
-    )
-    right += column + (0 if patches is None else run * patches.run_step)
-    out += (part * blocks.rows * runs + run) * blocks.columns + column
-    panels, factors = scratch(_DEPTH * _BLOCK_COLUMNS), scratch(_DEPTH * LANES)
-    strip = scratch(tile.rows * _BLOCK_COLUMNS)
-    # While tiles are multiplied, each fetches a few of the rows that are to be packed next.
-    pace = 1 + _DEPTH * tile.rows * tile.width // ((end - first) * length)
-    for top in loop(stop, start=start, step=_DEPTH):
-        count, fetched = least(stop - top, _DEPTH), counter(top + _DEPTH)
-        for k in loop(count):
-            source = _row(right, patches, top + k, blocks.columns)
-            for offset in loop(length, step=tile.width):
-                for lane in range(0, tile.width, LANES):
-                    x = (source + offset + lane).load(first_lanes(length - offset - lane))
-                    (panels + offset * count + k * tile.width + lane).store(x)
-        for row in loop(end, start=first, step=tile.rows):
-            mask = first_lanes(end - row)
-            for k in loop(count):
-                (factors + k * LANES).store((left + (top + k) * blocks.rows + row).load(mask))
-            for offset in loop(length, step=tile.width):
-                for k in loop(
-                    least(least(fetched.value + pace, top + 2 * _DEPTH), stop), start=fetched.value
-                ):
-                    _prefetch(left + k * blocks.rows + first, end - first)
-                    _prefetch(_row(right, patches, k, blocks.columns), length)
-                fetched.value = least(fetched.value + pace, top + 2 * _DEPTH)
-                sums, panel = tile.new_sums(), panels + offset * count
-                tile.accumulate(sums, lambda r, k: factors + k * LANES + r, panel, count)
-                tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
-            for r in loop(least(end - row, tile.rows)):
-                target = out + (row + r) * runs * blocks.columns
-                with when(top.equals(start)):
-                    for at in lanes(length):
-                        at.store(target, at.load(strip + r * _BLOCK_COLUMNS))
-                with when(start < top):
-                    for at in lanes(length):
-                        at.add(target, at.load(strip + r * _BLOCK_COLUMNS))
-
-
-def multiply_transposed(
-    left: Tensor, right: Tensor, shape: tuple[int, int, int, int], patches: Patches | None = None
-) -> Tensor:
-    """leftᵀ·right, as a weight's gradient is. `shape` is (matrices, depth, rows, columns)."""
-    matrices, depth, rows, columns = shape
-    runs = patches.runs if patches else 1
-    tile = tile_for(length := columns // runs)
-    block_panels = even_share(ceil_div(length, tile.width), _BLOCK_COLUMNS // tile.width)
-    block_tiles = even_share(ceil_div(rows, tile.rows), 256 // tile.rows)
-    blocks = _Blocks(rows, length, block_tiles * tile.rows, block_panels * tile.width)
-    each = matrices * runs * blocks.tasks
-    parts = ceil_div(tasks_for(math.prod(shape)), each)
-    share = ceil_div(depth, parts * _DEPTH) * _DEPTH
-    out = left.new_empty(matrices, parts := ceil_div(depth, share), rows, columns)
-    _multiply_transposed(parts * each, left, right, patches, depth, share, blocks, out, tile=tile)
-    return out.sum(1) if parts > 1 else out[:, 0]

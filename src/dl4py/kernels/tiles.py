@@ -15,7 +15,12 @@ _MOST_ROWS = 8  # each row's address takes a general register
 
 
 def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+    """Like `padded`, it also works on a kernel's `Int`s."""
+    return (a + b - 1) // b
+
+
+def padded(length: int, step: int) -> int:
+    return ceil_div(length, step) * step
 
 
 def even_share(total: int, most: int) -> int:
@@ -39,7 +44,7 @@ class Tile(NamedTuple):
     def new_sums(self) -> list[list[Register[Vec]]]:
         return [[accumulator() for _ in range(self.vectors)] for _ in range(self.rows)]
 
-    def spill(self, sums: Sequence[Sequence[Register[Vec]]], to: Pointer, row_step: int) -> None:
+    def spill(self, sums: Sequence[Sequence[Register[Vec]]], to: Pointer, row_step: Index) -> None:
         for row, registers in enumerate(sums):
             for v, register in enumerate(registers):
                 (to + (row * row_step + v * LANES)).store(register.value)

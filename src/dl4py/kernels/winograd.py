@@ -32,8 +32,9 @@ from dl4py.kernels.language import (
     when,
 )
 from dl4py.kernels.machine import LANES
-from dl4py.kernels.products import Packed, multiply, multiply_transposed, pack
+from dl4py.kernels.products import Packed, multiply, pack
 from dl4py.kernels.tiles import ceil_div, even_share, tasks_for
+from dl4py.kernels.transposed import multiply_transposed
 
 _OUT, _TAPS, _IN = 4, 3, 6
 _CELLS = _IN * _IN
@@ -164,7 +165,14 @@ def _join(
 
 @Kernel
 def _filters(
-    output: Int, w: Pointer, cells: Pointer, outputs: int, inputs: int, *, backward: bool
+    output: Int,
+    w: Pointer,
+    cells: Pointer,
+    cell_step: int,
+    row_step: int,
+    inputs: int,
+    *,
+    backward: bool,
 ) -> None:
     """Between [out, 3, 3, in] and [36, out, in]."""
 
@@ -172,7 +180,7 @@ def _filters(
         return w + ((output * _TAPS + i) * _TAPS + j) * inputs
 
     def cell(i: Index, j: Index) -> Pointer:
-        return cells + (output + (i * _IN + j) * outputs) * inputs
+        return cells + output * row_step + (i * _IN + j) * cell_step
 
     if backward:
         _transform("filter gradient", inputs, cell, tap)
@@ -182,7 +190,7 @@ def _filters(
 
 def _transformed(w: Tensor) -> Tensor:
     cells = w.new_empty(_CELLS, *w.shape[:2])
-    _filters(w.shape[0], in_rows(w), cells, *w.shape[:2], backward=False)
+    _filters(w.shape[0], in_rows(w), cells, *cells.stride()[:2], w.shape[1], backward=False)
     return cells
 
 
@@ -235,5 +243,6 @@ def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
         part = multiply_transposed(*factors, (_CELLS, source.pieces, outputs, inputs))
         total = part if total is None else total.add_(part)
     dw = new_image(outputs, inputs, _TAPS, _TAPS)
-    _filters(outputs, dw, total, outputs, inputs, backward=True)
+    assert total is not None
+    _filters(outputs, dw, total, *total.stride()[:2], inputs, backward=True)
     return dw

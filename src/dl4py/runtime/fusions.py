@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from dl4py.graph import Function, Node, Op, Type, Value
+from dl4py.kernels import attention
 from dl4py.kernels.activations import ACTIVATIONS
+from dl4py.ops.attention import Attention
 from dl4py.ops.elementwise import Binary, Clip, Unary
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.pooling import MaxPool
 from dl4py.ops.reduction import Reduce
+from dl4py.runtime.fused.attention import FixedAttention
 from dl4py.runtime.fused.methods import Dense, Method, method_for, sliding
 from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize, Scaling
 from dl4py.runtime.fused.prepared import Prepared, recipes
@@ -80,6 +83,10 @@ class _Fuser:
                 inputs[0].type.sizes[2:]
             ):
                 self._end(node, y, Largest(moves), *inputs)
+            case Attention(scale) if y not in self._learning and attention.takes(
+                *inputs[1].shape[2:], inputs[2].shape[3]
+            ):
+                self._end(node, y, FixedAttention(scale), *inputs)
             case Reduce("mean", [2, 3]) if inputs[0].rank == 4:
                 self._end(node, y, SpatialMean(y.type.sizes), *inputs)
             case Binary("mul") if y.rank == 4:

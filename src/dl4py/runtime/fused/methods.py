@@ -10,6 +10,7 @@ from dl4py.graph import Node
 from dl4py.kernels import convolution, depthwise, products, winograd
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding, in_rows, new_image
+from dl4py.kernels.transposed import multiply_transposed
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.linalg import Linear
 from dl4py.ops.window import Window
@@ -60,7 +61,7 @@ class Dense:
 
     def weight_gradient(self, dy: Tensor, x: Tensor) -> Tensor:
         shape = 1, x.numel() // x.shape[-1], x.shape[-1], dy.shape[-1]
-        return products.multiply_transposed(x, dy, shape)[0]
+        return multiply_transposed(x, dy, shape)[0, :, 0]
 
 
 @dataclass(frozen=True, eq=False)

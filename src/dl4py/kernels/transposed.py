@@ -1,0 +1,129 @@
+"""leftᵀ·right, which a weight's gradient is: few results, each a sum over all of a batch's rows."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.language import (
+    Index,
+    Int,
+    Pointer,
+    choose,
+    counter,
+    first_lanes,
+    least,
+    loop,
+    scratch,
+)
+from dl4py.kernels.machine import LANES, LINE
+from dl4py.kernels.products import Blocks, Patches, row_of
+from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tasks_for, tile_for
+
+_DEPTH = 128  # rows that are packed at a time
+_SIDE = 256  # of a task's block of results
+_SLOTS = _DEPTH + 3  # for a packed panel. A power of two would map them all to one cache set
+
+
+class _Factors(NamedTuple):
+    """Both have `depth` rows, of which a task takes its `share`."""
+
+    depth: int
+    share: int
+    left_length: int
+    right_length: int
+    """Of each run, if the rows are patches. Among the results each is padded to whole vectors."""
+
+
+def _prefetch(row: Pointer, length: Index) -> None:
+    for line in loop(length, step=LINE):
+        (row + line).prefetch()
+
+
+@Kernel
+def _multiply_transposed(
+    task: Int,
+    left: Pointer,
+    right: Pointer,
+    patches: Patches | None,
+    n: _Factors,
+    blocks: Blocks,
+    out: Pointer,
+    *,
+    tile: Tile,
+) -> None:
+    part, first, end, column, length = blocks.locate(task)
+    matrix, start = part.split(ceil_div(n.depth, n.share))
+    stop = matrix * n.depth + least(start * n.share + n.share, n.depth)
+    start = matrix * n.depth + start * n.share
+    out += part * blocks.rows * blocks.columns + column
+    lefts, rights = scratch(_SLOTS * (_SIDE + 1)), scratch(_SLOTS * _SIDE)
+
+    # Where each vector of the block's columns lies in a row, and how many of its lanes are real.
+    table, runs = scratch(4 * _SIDE // LANES), 1 if patches is None else patches.runs
+    for lane in loop(length, step=LANES):
+        run, offset = (column + lane).split(padded(n.right_length, LANES))
+        (cell := table + lane // LANES * 4).store(
+            offset + (0 if patches is None else run * patches.run_step)
+        )
+        (cell + 2).store(choose(run >= runs, 0, n.right_length - offset))
+
+    def pack(k: Int, row: Int) -> None:
+        source = row_of(right, patches, row, n.right_length)
+        for offset in loop(length, step=tile.width):
+            for lane in range(0, tile.width, LANES):
+                cell = table + (offset // LANES + lane // LANES) * 4
+                x = (source + cell.read(Int)).load(first_lanes((cell + 2).read(Int)))
+                (rights + offset * _SLOTS + k * tile.width + lane).store(x)
+        for i in loop(end, start=first, step=tile.rows):
+            x = (left + row * n.left_length + i).load(first_lanes(n.left_length - i))
+            (lefts + (i - first) * _SLOTS + k * tile.rows).store(x)  # the next k covers the rest
+
+    # While tiles are multiplied, each fetches a few of the rows that are to be packed next.
+    pace = 1 + _DEPTH * tile.rows * tile.width // ((end - first) * length)
+    for top in loop(stop, start=start, step=_DEPTH):
+        count, fetched = least(stop - top, _DEPTH), counter(top + _DEPTH)
+        for k in loop(count):
+            pack(k, top + k)
+        for i in loop(end, start=first, step=tile.rows):
+            for offset in loop(length, step=tile.width):
+                limit = least(fetched.value + pace, least(top + 2 * _DEPTH, stop))
+                for row in loop(limit, start=fetched.value):
+                    _prefetch(left + row * n.left_length + first, end - first)
+                    if patches is None:
+                        _prefetch(right + row * n.right_length + column, length)
+                    fetched.value = row + 1
+                targets = [out + (i + r) * blocks.columns + offset for r in range(tile.rows)]
+                for target in targets:
+                    for line in range(0, tile.width, LINE):
+                        (target + line).prefetch()
+                sums, factors = tile.new_sums(), lefts + (i - first) * _SLOTS
+                panel = rights + offset * _SLOTS
+                tile.accumulate(sums, lambda r, k: factors + k * tile.rows + r, panel, count)
+                for target, registers in zip(targets, sums, strict=True):
+                    for v, register in enumerate(registers):
+                        earlier = choose(top.equals(start), 0, (target + v * LANES).load())
+                        (target + v * LANES).store(earlier + register.value)
+
+
+def multiply_transposed(
+    left: Tensor, right: Tensor, shape: tuple[int, int, int, int], patches: Patches | None = None
+) -> Tensor:
+    """[matrices, rows, runs, columns] for a `shape` of (matrices, depth, rows, columns a run)."""
+    (matrices, depth, rows, length), runs = shape, patches.runs if patches else 1
+    tile = tile_for(columns := runs * padded(length, LANES))
+    tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.width)
+    blocks = Blocks(
+        tiles * tile.rows,
+        panels * tile.width,
+        even_share(tiles, _SIDE // tile.rows) * tile.rows,
+        even_share(panels, _SIDE // tile.width) * tile.width,
+    )
+    parts = ceil_div(tasks_for(matrices * depth * rows * columns), matrices * blocks.tasks)
+    share = max(ceil_div(depth, parts), min(depth, _DEPTH))
+    out = left.new_empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
+    operands = left, right, patches, _Factors(depth, share, rows, length), blocks, out
+    _multiply_transposed(matrices * parts * blocks.tasks, *operands, tile=tile)
+    total = out.sum(1) if parts > 1 else out
+    steps = blocks.rows * blocks.columns, blocks.columns, columns // runs, 1
+    return total.as_strided((matrices, rows, runs, length), steps)
