@@ -147,6 +147,25 @@ _FILLED = """node { name: "c" op: "Const" attr { key: "value" value { tensor { d
 _UNPACK = 'node { name: "y" op: "Unpack" input: "x" attr { key: "num" value { i: 1000000000 } } }'
 
 
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('op: "Pack"', "no inputs"),
+        ('op: "ConcatV2" input: "c"', "only the axis"),
+        ('op: "Split" input: ["c", "x"] attr { key: "num_split" value { i: 0 } }', "from 1 up"),
+        ('op: "Sum" input: ["x", "c"]', "at most 1,048,576 numbers"),
+    ],
+)
+def test_tensorflow_nodes_with_too_few_or_too_many_operands(node, message, tmp_path):
+    axes = """node { name: "c" op: "Const" attr { key: "value" value { tensor { dtype: DT_INT32
+        tensor_shape { dim { size: 200000000 } } int_val: 0 } } } }"""
+    (path := tmp_path / "graph.pbtxt").write_text(
+        f'{_PLACEHOLDER} {axes} node {{ name: "y" {node} }}'
+    )
+    with pytest.raises(Dl4pyError, match=message):
+        dl4py.load(path)
+
+
 def greedy_files(folder):
     """Each file is made when its turn comes, and goes with the limit that it passes."""
     yield "nodes", saved(onnx_functions(40, 2), folder)

@@ -6,9 +6,13 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value, known
 
+_MOST = 1 << 20  # a small file can declare a filled constant of any length
+
 
 def integers(x: Value, what: str) -> list[int]:
     """The elements of an input, in one list. Like ND4J, this takes whole floats too."""
+    if known(x).size > _MOST:
+        raise ShapeError(f"expected at most {_MOST:,} numbers for {what}, found {x.type}")
     elements = known(x).ravel()
     if x.type.is_float and (elements % 1).any():
         raise ShapeError(f"{what} must be whole numbers, found {elements.tolist()}")

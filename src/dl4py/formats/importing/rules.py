@@ -64,6 +64,8 @@ class Rule:
         return defaults | filled | node.arguments
 
     def check_call(self, node: "Imported", inputs: Sequence[object]) -> None:
+        if not inputs:
+            raise FormatError("it has no inputs")
         try:
             bound = self.signature.bind(*inputs, **self.arguments(node))
         except TypeError as error:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dl4py import ops
 from dl4py.errors import FormatError
 from dl4py.graph import Constant, Value, known
+from dl4py.nd4j.integers import integers
 from dl4py.ops.shape import Reshape
 
 
 def listed(given: Value | None, attribute: Sequence[int] | None) -> list[int] | None:
     """Integers that are an attribute in older opsets, and an input in newer ones."""
     if given is not None:
-        return [*map(int, known(given).ravel())]
+        return integers(given, "its sizes or axes")
     return None if attribute is None else list(attribute)
 
 

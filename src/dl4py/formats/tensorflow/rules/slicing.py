@@ -36,6 +36,8 @@ def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
 
 @rule("Concat", gives=1)
 def concat(axis: Value, *parts: Value) -> Value:
+    if not parts:
+        raise ShapeError("expected values to join, found only the axis")
     return ops.concat(parts, integer(axis, "the axis"))
 
 
