@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop test-all lint docs site bench constraints
+.PHONY: demo test sweeps interop test-all lint fuzz docs site bench constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
@@ -34,6 +34,13 @@ lint: .venv/installed-dev site
 
 site: .venv/installed-dev
 	$(BIN)/mkdocs build --strict --quiet
+
+FUZZ_SECONDS ?= 180
+fuzz: .venv/installed-dev
+	$(INSTALL) atheris
+	for parser in arrays normalizers configuration flatbuffers; do \
+		$(BIN)/python tests/fuzz.py $$parser -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 docs: .venv/installed
 	$(BIN)/python tests/support/manual.py

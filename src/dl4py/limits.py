@@ -1,5 +1,6 @@
 """How much a model file may ask of the machine that loads it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -91,6 +92,11 @@ def spend(limit: str, amount: int, what: str) -> None:
     if load := _load.get():
         load.spent[limit] += max(amount, 0)
         check(limit, load.spent[limit], f"with {what}, the total")
+
+
+def spend_on_table(what: str, *sizes: int) -> None:
+    """Before a layer or an op computes a constant of these sizes, in 64 bits."""
+    spend("folding_bytes", 8 * math.prod(map(int, sizes)), what)
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from contextlib import suppress
 import numpy as np
 
 import dl4py
-from dl4py import SameDiff
+from dl4py import SameDiff, data
 from dl4py.formats.flatbuffers import tables
-from support import archives
+from support import archives, flat_graphs
 from support.cases import all_cases, variants
 from support.named_ops import CASES
 
@@ -92,15 +92,15 @@ def _replaced(tree, place, value):
 
 def zipped(entries):
     with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        for name, data in entries.items():
-            if data is not None:
-                archive.writestr(name, data)
+        for name, content in entries.items():
+            if content is not None:
+                archive.writestr(name, content)
     return stream.getvalue()
 
 
-def load_or_refuse(path, data, load=dl4py.load):
+def load_or_refuse(path, content, load=dl4py.load):
     """Whether it loads. Only dl4py's own errors may say no, and not for lack of memory."""
-    path.write_bytes(data)
+    path.write_bytes(content)
     try:
         with warnings.catch_warnings(action="ignore"):
             load(path)
@@ -137,3 +137,25 @@ def every_named_op(folder):
         sd._apply(name, inputs, sample.arguments, None)
         paths.append(saved(sd, folder / f"{name}.fb"))
     return paths
+
+
+def graphs(folder):
+    """`.fb` files with control flow, with a training configuration and its state, and of layers."""
+    models = [build() for build in flat_graphs.CONTROL_FLOW.values()]
+    models += [flat_graphs.fit(flat_graphs.mlp(), 1), flat_graphs.cnn(), flat_graphs.lstm()]
+    return [saved(model, folder / f"graph{index}.fb") for index, model in enumerate(models)]
+
+
+def normalizers():
+    """One of each kind. The multi ones are for the inputs "a" and "b" and the output "y"."""
+    x = np.arange(12.0).reshape(4, 3)
+    several = dl4py.DataSet({"a": x, "b": x[:, :2]}, {"y": x})
+    hybrid = {"inputs": {"b": data.NormalizerMinMaxScaler()}}
+    return [
+        data.NormalizerStandardize(fit_label=True).fit(x, x),
+        data.NormalizerMinMaxScaler().fit(x),
+        data.ImagePreProcessingScaler(),
+        data.MultiNormalizerStandardize().fit(several),
+        data.MultiNormalizerMinMaxScaler(fit_label=True).fit(several),
+        data.MultiNormalizerHybrid(**hybrid, all_outputs=data.NormalizerStandardize()).fit(several),
+    ]

@@ -1,6 +1,6 @@
 """A network's structure and settings: the source of truth, from which its graph is built."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -134,11 +134,16 @@ def guess_input_type(name: str, vertices: Mapping[str, Vertex]) -> InputType:
     """What the layers downstream of an input tell of it. DL4J's files do not store its type."""
     size, frontier = None, deque([(name, True)])
     fallback = None  # a layer for any rank says "NHWC" even of sequences, so it is asked last
+    consumers, seen = defaultdict(list), set()
+    for consumer, vertex in vertices.items():
+        for source in dict.fromkeys(vertex.inputs):
+            consumers[source].append((consumer, vertex))
     while frontier:
-        source, same_size = frontier.popleft()
-        for consumer, vertex in vertices.items():
-            if source not in vertex.inputs:
-                continue
+        if (step := frontier.popleft()) in seen:
+            continue  # or branches that join again would double the work each time
+        seen.add(step)
+        source, same_size = step
+        for consumer, vertex in consumers[source]:
             layer, told = receiver(vertex.layer), None
             keeps_features = isinstance(
                 vertex.preprocessor,

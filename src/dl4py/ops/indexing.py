@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dl4py import limits
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Dim, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, same_dtype, total, unify
@@ -59,6 +60,9 @@ class Split(Primitive):
 
     axis: int
     parts: int
+
+    def __post_init__(self) -> None:
+        limits.spend("nodes", self.parts, "the parts of a split")
 
     def infer(self, x: Type) -> tuple[Type, ...]:
         dims = list(x.shape)

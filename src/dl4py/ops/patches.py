@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dl4py import limits
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known_size
 from dl4py.ops.indexing import gather, pad
@@ -27,6 +28,7 @@ def patches(x: Value, window: Window, fill: float = 0.0, counts: Sequence[int] =
     margins = window.margins(space, counts)
     x = pad(x, [(max(before, 0), max(after, 0)) for before, after in margins], fill)
     for axis in reversed(range(len(space))):
+        limits.spend_on_table("the indices of its patches", counts[axis], window.size[axis])
         starts = np.arange(counts[axis]) * window.stride[axis] + max(-margins[axis][0], 0)
         offsets = np.arange(window.size[axis]) * window.dilation[axis]
         x = gather(x, offsets[:, None] + starts, axis + 2)

@@ -86,7 +86,8 @@ def _read_network(archive: zipfile.ZipFile, stored: Json, extras: Extras, device
     with reading(CONFIGURATION):
         assembly = Assembly(read_configuration(stored, values.dtype.name, extras.input_types))
         clock = read_clock(stored.get("iterationCount", 0), stored.get("epochCount", 0))
-    if values.size != (count := sum(parameter.size for parameter in assembly.parameters)):
+        count = sum(parameter.size for parameter in assembly.parameters)
+    if values.size != count:
         raise FormatError(
             f"{CONFIGURATION} describes {count} parameters, but {_PARAMETERS} holds {values.size}"
         )

@@ -13,7 +13,7 @@ from json import dumps, loads
 from typing import Any, NamedTuple, TypeAlias
 
 from dl4py.errors import FormatError, UnsupportedError
-from dl4py.formats.dl4j import custom
+from dl4py.formats.dl4j import custom, kinds
 
 Json: TypeAlias = dict[str, Any]
 
@@ -181,9 +181,10 @@ def encode(value: Any) -> Any:
     if substitute := SUBSTITUTES.get(type(value)):
         value = substitute(value)
     record = _BY_CLASS.get(type(value)) or _record_of_users(value)
-    json = {"@class": record.name, **record.required}
+    json, is_ours = {"@class": record.name, **record.required}, record.cls in _BY_CLASS
     for name, field in record.fields.items():
-        field.write(getattr(value, name), json)
+        setting = getattr(value, name)
+        field.write(kinds.as_written(record.cls, name, setting) if is_ours else setting, json)
     json |= record.extra(value) if record.extra else {}
     if record.stand_in:
         remark(record.difference)
@@ -210,7 +211,8 @@ def decode(json: Any) -> Any:
     for key, value in record.required.items():
         if json.get(key) not in (None, value):
             raise UnsupportedError(f"{key} = {json[key]} is not supported in {record.cls.__name__}")
-    return record.cls(**_read_fields(record.fields, json))
+    settings = _read_fields(record.fields, json)
+    return record.cls(**{key: kinds.as_read(record.cls, key, x) for key, x in settings.items()})
 
 
 def _read_fields(layout: Mapping[str, Field], json: Json) -> dict[str, Any]:

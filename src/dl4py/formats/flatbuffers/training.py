@@ -72,7 +72,7 @@ def write_state(sd: SameDiff, config: TrainingConfig) -> list[Table]:
     state, tables = sd._trainer.state, []
     if not any(state.values()):
         return []
-    for name in dict.fromkeys([*sd._trainable(), *state]):
+    for name in dict.fromkeys([*sd._trainable(), *(x for x in state if x in sd._variables)]):
         parts = state.get(name) or [
             torch.full_like(sd._variables[name], x) for x in config.updater._initial_state
         ]

@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
@@ -47,6 +47,7 @@ def _grid(images: Value, boxes: Value, axis: int, count: int) -> tuple[Value, Va
     if count == 1:
         positions = 0.5 * (start + end) * last
     else:
+        limits.spend_on_table("the positions in a crop", count)
         step = (end - start) * last / (count - 1)
         positions = start * last + step * np.arange(count, dtype=boxes.dtype)
     positions = ops.unsqueeze(positions, 3 - axis)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known, known_size
@@ -22,7 +22,8 @@ _completed = MatrixFunction("complete_basis")
 
 
 def _identity_like(a: Value) -> Array:
-    return np.eye(known_size(a, -1), dtype=a.dtype)
+    limits.spend_on_table("an identity matrix", size := known_size(a, -1), size)
+    return np.eye(size, dtype=a.dtype)
 
 
 @named("cholesky")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known, known_shape, known_size
@@ -75,6 +75,7 @@ def col2im(
     sliding = window(found[:2], stride, padding, dilation, "valid")
     # One filter for each cell of the window, which puts its input there and nowhere else.
     cells = math.prod(sliding.size)
+    limits.spend_on_table("its filters", cells, cells)
     one_hot = columns.graph.active.constant(np.eye(cells).reshape(cells, 1, *sliding.size))
     images = conv_transpose(
         ops.reshape(floats(columns), [-1, cells, *found[2:]]),

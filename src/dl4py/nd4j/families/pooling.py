@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
@@ -206,6 +206,7 @@ def max_pool_with_argmax(
     x = channels_first(x, data_format)
     sliding = window(kernel, stride, padding, dilation, mode, centre=False)
     values, cells = MaxPoolWithPositions(sliding).outputs(x)
+    limits.spend_on_table("the indices of its channels", known_size(x, 1))
     channel = x.graph.active.constant(np.arange(known_size(x, 1))[:, None, None], "int64")
     if data_format == "NHWC":
         indices = cells * ops.size(x, 1) + channel

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value, known_size
 from dl4py.graph.types import broadcast, format_shape
@@ -125,6 +125,7 @@ def repeat(x: Value, counts: Value | None = None, *, repeats_then_axis: tuple[in
         return ops.reshape(copies, sizes)
     if len(times) != (size := known_size(x, axis)):
         raise ShapeError(f"expected 1 or {size} repeats, found {times}")
+    limits.spend_on_table("the indices of its repeats", sum(times))
     return ops.gather(x, np.arange(size).repeat(times), axis)
 
 
@@ -134,6 +135,7 @@ def _mirrored(x: Value, padding: Value, mode: Literal["reflect", "symmetric"]) -
             size = known_size(x, axis)
             if max(sides) > (most := size - (mode == "reflect")):
                 raise ShapeError(f"axis {axis} can be padded by at most {most}, found {sides}")
+            limits.spend_on_table("the indices of its padding", size + sum(sides))
             x = ops.gather(x, np.pad(np.arange(size), sides, mode), axis)
     return x
 

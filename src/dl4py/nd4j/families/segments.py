@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.nd4j.indices import check_leading, count_needed, flat, number, tally, whole
@@ -50,9 +50,9 @@ def _extreme(reduction: Reduction, *, zero_if_empty: bool = False) -> Combine:
     def combine(x: Value, ids: Value, count: int | Value) -> Value:
         if x.dtype == "bool":
             raise ShapeError(f"expected numbers, found {x.type}")
-        limits = (torch.finfo if x.type.is_float else torch.iinfo)(getattr(torch, x.dtype))
-        low, high = (-math.inf, math.inf) if x.type.is_float else (limits.min, limits.max)
-        start, empty = (low, max(low, -limits.max)) if reduction == "max" else (high, limits.max)
+        bounds = (torch.finfo if x.type.is_float else torch.iinfo)(getattr(torch, x.dtype))
+        low, high = (-math.inf, math.inf) if x.type.is_float else (bounds.min, bounds.max)
+        start, empty = (low, max(low, -bounds.max)) if reduction == "max" else (high, bounds.max)
         best = _folded(reduction, start)(x, ids, count)
         if x.type.is_float:
             # In ND4J, rows that tie each get the whole gradient.
@@ -156,6 +156,7 @@ def _places(x: Value, partitions: Value, count: int) -> list[Value]:
     """For each partition, the coordinates of its slices."""
     if count < 1:
         raise ConfigurationError(f"expected at least one partition, found {count}")
+    limits.spend("folding_steps", count, "its partitions")
     check_leading(x, partitions, "the partitions")
     ids = within_range(whole(partitions, "partitions"), count, "partitions")
     return [nonzero(ops.equal(ids, partition)) for partition in range(count)]

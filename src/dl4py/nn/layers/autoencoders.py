@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
@@ -139,6 +139,7 @@ class VariationalAutoencoder(PretrainedLayer):
         decode = self._hidden_layers(pretraining, "d", self.n_out, decoder)
         describe = _dense(pretraining, "pXZ", decoder[-1], distribution.logits_size(x.size))
 
+        limits.spend("folding_steps", self.num_samples, "its samples")
         first, *rest = (
             distribution.cost(x.value, describe(decode(sample_normal(mean, log_variance))))
             for _ in range(self.num_samples)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.nn.initializers import Fans
@@ -115,6 +115,7 @@ class CapsuleLayer(SameDiffDefinedLayer):
             return _squash(total + ops.reshape(b, output) if b else total)
 
         y, agreement = capsules_from(votes / self.capsules), None
+        limits.spend("folding_steps", self.routings, "its routings")
         for _ in range(self.routings - 1):
             gain = ops.reduce("sum", votes * y, [3], keep_dims=True)
             agreement = agreement + gain if agreement else gain

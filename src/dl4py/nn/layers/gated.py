@@ -114,7 +114,7 @@ class ConvLSTM(AbstractLSTM):
         recurrent = replace(self, weight_init=self.weight_init_recurrent or self.weight_init)
         fans = Fans(n * math.prod(size), n * math.prod(size))
         r = replace(scope, layer=recurrent).weight("RW", (*size, n, 4 * n), fans)
-        biases = np.repeat([0, self.forget_gate_bias_init, 0, 0], n)
+        biases = lambda _: np.repeat([0, self.forget_gate_bias_init, 0, 0], n)  # noqa: E731
         b = scope.parameter("b", (4 * n,), biases, "bias") if self.has_bias else None
         w, r = (ops.transpose(k, (k.rank - 1, k.rank - 2, *range(k.rank - 2))) for k in (w, r))
 

@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
@@ -134,6 +134,7 @@ class MultiHeadAttention(_Attending, WeightedLayer):
         gates = self._heads(scope, "g", q, heads, width) if self.has_gate else None
         values = self._heads(scope, "v", v, shared, width)
         if shared != heads:
+            limits.spend_on_table("the indices of its heads", heads)
             sources = np.arange(heads) // (heads // shared)
             keys, values = (ops.gather(x, sources, axis=1) for x in (keys, values))
         if self.causal:

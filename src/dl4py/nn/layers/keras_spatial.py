@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
 from dl4py.nd4j.families.resizing import Method, image_resize
@@ -149,6 +149,7 @@ class AdaptivePooling(Layer):
     def build(self, scope: Scope, x: Signal) -> Signal:
         y = x.value
         for axis, count in enumerate(self.output_size, 2):
+            limits.spend_on_table("the indices of its windows", known_size(y, axis) + 2 * count)
             edges = np.arange(count + 1)[:, None] * known_size(y, axis)
             starts, ends = edges[:-1] // count, -(-edges[1:] // count)
             cells = starts + np.arange(np.max(ends - starts))

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError, unknown_name
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.input_type import InputType, is_channels_last
@@ -106,6 +106,7 @@ def patch_cells(
     window: Window, channels: int, padded: Sequence[int], output: Sequence[int], order: Order
 ) -> NDArray[np.intp]:
     """[positions, channels · window cells]: where each patch lies in one flattened example."""
+    limits.spend_on_table("the indices of its patches", *output, channels, *window.size)
     corners = np.indices(output).reshape(len(output), -1, order=order).T * window.stride
     offsets = np.indices((channels, *window.size)).reshape(len(output) + 1, -1)
     starts = np.ravel_multi_index(tuple(corners.T), padded)

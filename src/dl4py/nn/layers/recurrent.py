@@ -59,7 +59,7 @@ class AbstractLSTM(RecurrentLayer):
         n, fans = self.n_out, Fans(self.n_out, x.size + self.n_out)
         w = scope.weight(f"W{suffix}", (x.size, 4 * n), fans, order="F")
         r = self.recurrent_weight(scope, f"RW{suffix}", 4 * n + 3 * peepholes, fans)
-        biases = np.repeat([0, self.forget_gate_bias_init, 0, 0], n)
+        biases = lambda _: np.repeat([0, self.forget_gate_bias_init, 0, 0], n)  # noqa: E731
         b = scope.parameter(f"b{suffix}", (4 * n,), biases, "bias")
         peeps = None
         if peepholes:

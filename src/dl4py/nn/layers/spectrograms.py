@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.graph import Value
 from dl4py.nn.initializers import Fans
 from dl4py.nn.layer import Layer, WeightedLayer
@@ -89,6 +89,7 @@ class MelSpectrogram(Layer):
     def build(self, scope: Scope, x: Signal) -> Signal:
         constant, dtype = scope.graph.constant, x.value.dtype
         half = self.fft_length // 2
+        limits.spend_on_table("its filters", half + 1, 2 * self.fft_length + self.num_mel_bins)
         before, after = (
             ops.slice_axis(x.value, 1, 1, half + 1),
             ops.slice_axis(x.value, 1, -half - 1, -1),
