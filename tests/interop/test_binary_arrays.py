@@ -31,3 +31,11 @@ def test_both_ways(dtype, jvm, tmp_path):
     for number, array in enumerate(arrays):
         for found in read[number], nd4j.read_binary(tmp_path / f"theirs{number}"):
             np.testing.assert_array_equal(found, array, strict=True)
+
+
+def test_an_empty_array_has_no_data_buffer(jvm, tmp_path):
+    jvm.evaluate(
+        f'Nd4j.saveBinary(Nd4j.empty(DataType.UBYTE), new File("{tmp_path}/a")); return 0;'
+    )
+    found = nd4j.read_binary(tmp_path / "a")
+    np.testing.assert_array_equal(found, np.empty(0, "uint8"), strict=True)

@@ -1,0 +1,66 @@
+"""A save that is killed, or runs out of disk, leaves the earlier file whole."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import interrupted
+from support.interrupted import NAMES, model, write
+
+import dl4py
+from dl4py import FormatError, nd4j
+
+X = np.ones((1, 64), "float32")
+
+
+def holds(path, seed):
+    if path.suffix == ".bin":
+        return np.array_equal(nd4j.read_binary(path), model(seed).params())
+    return np.allclose(dl4py.load(path).output(X), model(seed).output(X), atol=1e-6)
+
+
+@pytest.mark.sweep
+def test_kills_and_full_disks(tmp_path):
+    command = [sys.executable, interrupted.__file__, tmp_path]
+    lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    outcomes = dict(map(json.loads, lines))
+    for name in NAMES:
+        assert outcomes[f"full/{name}"] == errno.EFBIG
+        assert outcomes[f"killed/{name}"] == -signal.SIGKILL
+        assert holds(tmp_path / "full" / name, 1)
+        assert holds(tmp_path / "killed" / name, 1)
+    assert not [*tmp_path.glob("full/.*")]
+    assert len([*tmp_path.glob("killed/.*.partial")]) >= len(NAMES)
+    # Killed before each rename in turn: the earlier model twice, and then the new one.
+    for step, seed in enumerate([1, 1, 2, 2]):
+        assert outcomes[f"rename{step}/apart.onnx"] == -signal.SIGKILL
+        assert holds(tmp_path / f"rename{step}" / "apart.onnx", seed)
+
+
+def test_replacing_a_model_with_external_data_leaves_two_files(tmp_path):
+    for seed in 1, 2:
+        write(model(seed), tmp_path / "apart.onnx")
+    assert sorted(x.name for x in tmp_path.iterdir()) == ["apart.onnx", "apart.onnx.data"]
+    assert holds(tmp_path / "apart.onnx", 2)
+
+
+def test_a_link_and_its_targets_permissions_stay(tmp_path):
+    (target := Path(tmp_path, "n" * 250)).touch(0o600)
+    (link := tmp_path / "latest.zip").symlink_to(target)
+    dl4py.save(model(1), link)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o600
+    assert holds(target, 1)
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(FormatError, match="a device or a pipe"):
+        nd4j.write_binary([1], pipe)
+    assert pipe.is_fifo()
