@@ -1,14 +1,21 @@
-"""Holds Ctrl-C back while it would leave a model between two steps."""
+"""Holds Ctrl-C back while it would leave a model between two steps.
 
-import signal
+It calls the C module under `signal`, whose conversions to enums would slow every short `fit`.
+"""
+
+import _signal as signal  # type: ignore[import-not-found]
+import math
 import threading
 from typing import Any, Self
 
 
 class Interrupts:
     def __init__(self) -> None:
-        self.patience = 0.0
-        """How many presses wait for `deliver`. One more gets through at once."""
+        self.patience = math.inf
+        """How many presses wait for `deliver`. One more gets through at once.
+
+        It must be infinite on the way in and out, or a press could leave the handler in place.
+        """
         self.waiting = 0
         self._handler: Any = None
 
@@ -26,7 +33,7 @@ class Interrupts:
 
     def deliver(self) -> None:
         """Do what Ctrl-C would have done, which is usually to raise KeyboardInterrupt."""
-        self.waiting = 0
+        self.waiting, self.patience = 0, max(self.patience, 1)
         (self._handler or signal.default_int_handler)(signal.SIGINT, None)
 
     def _pressed(self, *details: object) -> None:

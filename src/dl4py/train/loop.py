@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
@@ -40,9 +41,11 @@ class Loop:
         model, interrupts = self._model, self._interrupts
         # An object of another class needs only the calls for epochs and iterations.
         attentive = [x for x in self._listeners if isinstance(x, TrainingListener)]
+        tracks_gradients = torch.is_grad_enabled()
         self._begin()
         with interrupts:
             try:
+                interrupts.patience = 1
                 for listener in attentive:
                     listener.on_fit_start(model)
                 while not self._halts() and model.epoch_count < self._last_epoch:
@@ -50,13 +53,14 @@ class Loop:
                         self._end_epoch()
             except KeyboardInterrupt:
                 interrupts.patience = 1
+                torch.set_grad_enabled(tracks_gradients)  # it may have cut a `no_grad` short
                 for listener in attentive:
                     listener.on_interrupt(model)
                 raise
             finally:
+                interrupts.patience = math.inf
                 if not self._training.is_repeatable:
                     model._bookmark.rewind()  # an iterator keeps its own place
-            interrupts.patience = math.inf
             model._bookmark.best = None
             for listener in attentive:
                 listener.on_fit_end(model, self._history)
