@@ -4,7 +4,9 @@ A table holds the address of each pixel that a strip reads, or of zeros where th
 loop over the channels then has no edges to mind. Weights are [height, width, channels, 1].
 """
 
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import NamedTuple
 
 import torch
@@ -24,9 +26,11 @@ from dl4py.kernels.language import (
     lanes,
     least,
     loop,
+    most,
     scratch,
     when,
 )
+from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
 _MOST_CHANNELS = 8192  # a strip of them lies on the stack
@@ -59,6 +63,11 @@ class _Strip(NamedTuple):
     """The strip is the convolution's input, and what it reads is the output."""
 
     @property
+    def rate(self) -> Fraction:
+        """The pixels of the source for each of the strip."""
+        return Fraction(math.prod(self.stride)) ** (-1 if self.transposed else 1)
+
+    @property
     def links(self) -> dict[int, list[tuple[int, int]]]:
         """For each column that is read, which pixel of the strip takes it with which weight."""
         links: dict[int, list[tuple[int, int]]] = {}
@@ -84,6 +93,10 @@ class _Table:
         strip, at = self._strip, self._at
         (image, y), (down, across) = line.split(at.height), strip.stride
         first = (column + at.left) // across if strip.transposed else column * across - at.left
+        below = (y + at.top) // down + 1 if strip.transposed else y * down - at.top + strip.size[0]
+        pixel = (image * at.source_height + below) * at.source_width
+        pixel += most(column, 0) * strip.rate.numerator // strip.rate.denominator
+        self._upcoming = source + pixel * at.channels
         self._count.value = Int("0")
         for i in loop(strip.size[0]):
             source_y, gap = y * down - at.top + i, Int("0")
@@ -94,9 +107,19 @@ class _Table:
                 cells = self._cells + self._count.value * self._width
                 cells.store(weights + i * strip.size[1] * at.channels)
                 for n, x in enumerate((first + offset for offset in strip.links), 1):
-                    pixel = choose(x.is_within(at.source_width), row + x * at.channels, self.zeros)
-                    (cells + 2 * n).store(pixel)
+                    is_real = x.is_within(at.source_width)
+                    (cells + 2 * n).store(choose(is_real, row + x * at.channels, self.zeros))
                 self._count.value += 1
+
+    def fetch(self, strips: Pointer, start: Int) -> None:
+        """Prefetch as much as one vector of channels uses up, in the order of memory.
+
+        The processor cannot guess what is next from loads that hop from pixel to pixel.
+        """
+        length, rate = self._strip.length, self._strip.rate
+        for tensor, share in (strips, Fraction(1)), (self._upcoming, rate):
+            for offset in range(0, math.ceil(length * LANES * share), LINE):
+                (tensor + start * length * share.numerator // share.denominator + offset).prefetch()
 
     def lines(self) -> Iterator[tuple[list[Pointer], Iterator[Pointer]]]:
         """Where each tap's weights lie, and where the pixels do."""
@@ -130,6 +153,7 @@ def _slide(
     for line, column in _strips(task, at, strip):
         table.fill(source, weights, line, column)
         for here in lanes(at.channels):
+            table.fetch(epilogue.out + (line * at.width + column) * at.channels, here.start)
             sums = [accumulator() for _ in range(strip.length)]
             for taps, pixels in table.lines():
                 factors = [here.load(tap) for tap in taps]
@@ -159,6 +183,7 @@ def _correlate(
             for n in range(strip.length)
         ]
         for here in lanes(at.channels):
+            table.fetch(first + strip.length * at.channels, here.start)
             gradients = [here.load(address) for address in outputs]
             for taps, pixels in table.lines():
                 totals = [Register(here.load(tap)) for tap in taps]
