@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop test-all lint fuzz docs site bench constraints
+.PHONY: demo test sweeps interop test-all lint fuzz docs site bench snapshots constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
@@ -53,6 +53,9 @@ bench: .venv/installed-dev
 	$(BIN)/python benchmarks/op_overhead.py
 	$(BIN)/python benchmarks/onnx_export.py
 	$(BIN)/python benchmarks/image_folder.py
+
+snapshots: .venv/installed
+	$(BIN)/python tests/support/promises.py
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
