@@ -14,7 +14,7 @@ from dl4py.ops.requiring import require
 
 def exact_limit(dtype: str) -> int:
     """From here on, one float stands for several whole numbers."""
-    return int(2 ** (ml_dtypes.finfo(dtype).nmant + 1))
+    return int(2 ** (ml_dtypes.finfo(dtype).nmant + 1))  # type: ignore[no-untyped-call]
 
 
 def as_declared(name: str, x: Value, dtype: str) -> Value:
