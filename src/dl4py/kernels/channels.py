@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from dl4py.kernels.activations import ACTIVATIONS, through
-from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import Int, Pointer, Vec, choose, clamp, clear, lanes, least, loop
 from dl4py.kernels.tiles import ceil_div, even_share
 
 _TASK_FLOATS = 32 * 1024
 
 
+@all_ints
 class _Rows(NamedTuple):
     """`groups` of so many rows each. A task takes a `share` of one group."""
 

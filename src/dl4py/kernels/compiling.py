@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -62,6 +62,16 @@ attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-wid
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
 
 
+_ALL_INTS: set[type] = set()
+_T = TypeVar("_T", bound=type)
+
+
+def all_ints(kind: _T) -> _T:
+    """Marks a named tuple whose fields a launch need not look at one by one."""
+    _ALL_INTS.add(kind)
+    return kind
+
+
 class Kernel:
     """Decorates a function of a task's number, the operands, and keyword-only options.
 
@@ -93,6 +103,8 @@ def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> Non
             cells.append(operand)
         elif kind is Tensor:
             cells.append(operand.data_ptr())
+        elif kind in _ALL_INTS:
+            cells += operand
         elif operand is not None:
             _flatten(operand, cells, kinds)
             kinds.append(None)

@@ -13,6 +13,8 @@ from dl4py.kernels.language import Int, Pointer, clear, lanes, least, loop, most
 from dl4py.kernels.products import Packed, Patches, multiply, pack
 from dl4py.kernels.transposed import multiply_transposed
 
+_ONES = 1, 1
+
 
 @Kernel
 def _pad(
@@ -37,6 +39,8 @@ def _pad(
 
 def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
     """`x` with its padding, and where the patches lie in it, unless they are its pixels."""
+    if sliding == (_ONES, _ONES, (0, 0), x.shape[2:]):
+        return x, None
     (batch, channels, height, width), (top, left) = x.shape, sliding.before
     if top or left or sliding.reach(0) > height or sliding.reach(1) > width:
         padded = new_image(batch, channels, sliding.reach(0), sliding.reach(1))
@@ -53,8 +57,6 @@ def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
             length,
         )
         x, (height, width) = padded, padded.shape[2:]
-    if sliding.size == (1, 1) and sliding.windows == (height, width):
-        return x, None
     (rows, columns), (down, across), line = sliding.windows, sliding.stride, width * channels
     return x, Patches(
         columns, rows, across * channels, down * line, height * line, sliding.size[0], line

@@ -4,6 +4,7 @@ A table holds the address of each pixel that a strip reads, or of zeros where th
 loop over the channels then has no edges to mind. Weights are [height, width, channels, 1].
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding, new_image
 from dl4py.kernels.language import (
@@ -41,6 +42,7 @@ def takes(sliding: Sliding, channels: int) -> bool:
     return max(sliding.size) <= 7 and max(sliding.stride) <= 4 and channels <= _MOST_CHANNELS
 
 
+@all_ints
 class _Images(NamedTuple):
     """The images that are read and those that strips are cut from, and a task's share of lines."""
 
@@ -195,16 +197,19 @@ def _correlate(
                     here.store(address, total.value)
 
 
+@functools.lru_cache(1024)
 def _layout(
-    source: Tensor, target: Tensor, sliding: Sliding, transposed: bool = False
+    source: torch.Size, target: torch.Size, sliding: Sliding, threads: int, transposed: bool = False
 ) -> tuple[int, _Images, _Strip]:
-    batch, _, height, width = target.shape
+    batch, _, height, width = target
     step = sliding.stride[1] if transposed else 1
     lengths = (n for n in (8, 7, 6) if n % step == 0)
     length = min(lengths, key=lambda n: ceil_div(width, n) * (n + 2))
     lines = batch * height
-    share = ceil_div(lines, tasks_for(8 * target.numel() * sliding.size[0] * sliding.size[1]))
-    at = _Images._make((*source.shape[1:], height, width, *sliding.before, lines, share))
+    share = ceil_div(
+        lines, tasks_for(8 * target.numel() * sliding.size[0] * sliding.size[1], threads)
+    )
+    at = _Images._make((*source[1:], height, width, *sliding.before, lines, share))
     return ceil_div(lines, share), at, _Strip(length, sliding.size, sliding.stride, transposed)
 
 
@@ -215,19 +220,19 @@ def prepare(w: Tensor) -> Tensor:
 def convolve(
     x: Tensor, w: Tensor, sliding: Sliding, epilogue: Epilogue, activation: str | None
 ) -> None:
-    tasks, at, strip = _layout(x, epilogue.out, sliding)
+    tasks, at, strip = _layout(x.shape, epilogue.out.shape, sliding, torch.get_num_threads())
     _slide(tasks, x, w, at, epilogue, strip=strip, activation=activation)
 
 
 def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
     dx = new_image(*shape)
-    tasks, at, strip = _layout(dy, dx, sliding, transposed=True)
+    tasks, at, strip = _layout(dy.shape, shape, sliding, torch.get_num_threads(), transposed=True)
     _slide(tasks, dy, prepare(w), at, Epilogue(dx), strip=strip, activation=None)
     return dx
 
 
 def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
-    tasks, at, strip = _layout(x, dy, sliding)
+    tasks, at, strip = _layout(x.shape, dy.shape, sliding, torch.get_num_threads())
     sums = x.new_empty(tasks, *sliding.size, at.channels, 1)
     _correlate(tasks, x, dy, at, sums, strip=strip)
     return sums.sum(0)

@@ -1,15 +1,19 @@
 """Matrix products whose left rows may be the patches of an image, which makes them convolutions."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.language import (
     Int,
     Pointer,
+    Register,
+    choose,
     first_lanes,
     gather,
     least,
@@ -24,6 +28,7 @@ _BLOCK_COLUMNS = 256
 _BLOCK_TILES = 40
 
 
+@all_ints
 class Patches(NamedTuple):
     """Where an image's patches lie, in floats. Each has `runs` pieces, `run_step` apart."""
 
@@ -55,6 +60,7 @@ def _runs(patches: Patches | None) -> Iterator[tuple[Any, Any]]:
             yield run, run * patches.run_step
 
 
+@all_ints
 class _Strided(NamedTuple):
     """A right factor as [matrices, height, width, depth, columns], with the step along each."""
 
@@ -121,6 +127,7 @@ def pack_matrix(w: Tensor) -> Packed:
     return pack(w.as_strided((1, 1, 1, *w.shape), (0, 0, 0, *w.stride())))
 
 
+@all_ints
 class Blocks(NamedTuple):
     """A matrix of results, and the part of it that one task computes."""
 
@@ -142,43 +149,77 @@ class Blocks(NamedTuple):
         return matrix, row, end, column, least(self.columns - column, self.block_columns)
 
 
+@all_ints
+class _Work(NamedTuple):
+    depth: int
+    blocks: int
+    share: int
+    """The blocks in a task."""
+    weights_pace: int
+    """Few rows soon use up a block of weights, so then the next is fetched: so much for each k."""
+
+
 @Kernel
 def _multiply(
     task: Int,
     left: Pointer,
     patches: Patches | None,
     right: Pointer,
-    depth: int,
     blocks: Blocks,
+    work: _Work,
     epilogue: Epilogue,
     *,
     tile: Tile,
     activation: str | None,
 ) -> None:
-    matrix, first, end, column, length = blocks.locate(task)
-    left += matrix * blocks.rows * depth
-    right += (matrix * padded(blocks.columns, tile.width) + column) * depth
+    depth, strip = work.depth, scratch(tile.rows * _BLOCK_COLUMNS)
     run_length = depth if patches is None else depth // patches.runs
-    strip = scratch(tile.rows * _BLOCK_COLUMNS)
-    for top in loop(end, start=first, step=tile.rows):
-        rows = [row_of(left, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
-        following = row_of(left, patches, top + tile.rows, depth)
-        for offset in loop(length, step=tile.width):
-            for row in loop(tile.rows):
-                for line in range(0, tile.width, LINE):
-                    position = (matrix * blocks.rows + top + row) * blocks.columns + column
-                    epilogue.prefetch(position + offset + line)
-            sums = tile.new_sums()
-            for run, run_start in _runs(patches):
-                pieces = [row + run_start for row in rows]
-                panel = right + offset * depth + run * run_length * tile.width
-                tile.accumulate(
-                    sums, lambda r, k: pieces[r] + k, panel, run_length, following + run_start
-                )
-            tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
-        for row in loop(least(end - top, tile.rows)):
-            position = (matrix * blocks.rows + top + row) * blocks.columns + column
-            epilogue.finish(strip + row * _BLOCK_COLUMNS, position, column, length, activation)
+    wants_weights = Int("0") < work.weights_pace
+    pace = choose(wants_weights, work.weights_pace, Int(str(tile.rows)))
+    for block in loop(least(task * work.share + work.share, work.blocks), start=task * work.share):
+        matrix, first, end, column, length = blocks.locate(block)
+        own = left + matrix * blocks.rows * depth
+        panels = right + (matrix * padded(blocks.columns, tile.width) + column) * depth
+        later = Register(panels + ceil_div(length, tile.width) * tile.width * depth)
+        for top in loop(end, start=first, step=tile.rows):
+            rows = [row_of(own, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
+            following = row_of(own, patches, top + tile.rows, depth)
+            corner = (matrix * blocks.rows + top) * blocks.columns + column
+            for offset in loop(length, step=tile.width):
+                for row in loop(tile.rows):
+                    for line in range(0, tile.width, LINE):
+                        epilogue.prefetch(corner + row * blocks.columns + offset + line)
+                sums = tile.new_sums()
+                for run, run_start in _runs(patches):
+                    pieces = [row + run_start for row in rows]
+                    panel = panels + offset * depth + run * run_length * tile.width
+                    upcoming = choose(wants_weights, later.value, following + run_start), pace
+                    tile.accumulate(sums, lambda r, k: pieces[r] + k, panel, run_length, upcoming)
+                    later.value += pace * run_length
+                tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
+            for row in loop(least(end - top, tile.rows)):
+                position = corner + row * blocks.columns
+                epilogue.finish(strip + row * _BLOCK_COLUMNS, position, column, length, activation)
+
+
+@functools.lru_cache(1024)
+def _divided(
+    rows: int, columns: int, shape: torch.Size, threads: int
+) -> tuple[int, Blocks, _Work, Tile]:
+    (matrices, panels, depth, width), tile = shape, tile_for(columns)
+    tiles = ceil_div(rows, tile.rows)
+    wanted = tasks_for(matrices * max(rows, 16) * depth * columns, threads)
+    most = min(_BLOCK_FLOATS // depth, _BLOCK_COLUMNS) // width
+    if is_short := tiles <= _BLOCK_TILES:  # then each thread reads only its part of the weights
+        most = min(most // 2, ceil_div(matrices * panels, 2 * wanted))
+    block_panels = even_share(panels, most)
+    row_parts = ceil_div(wanted, matrices * ceil_div(panels, block_panels))
+    block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
+    blocks = Blocks(rows, columns, block_tiles * tile.rows, block_panels * width)
+    count = matrices * blocks.tasks
+    share = ceil_div(count, wanted) if is_short else 1
+    work = _Work(depth, count, share, ceil_div(width, tiles) if is_short else 0)
+    return ceil_div(count, share), blocks, work, tile
 
 
 def multiply(
@@ -190,15 +231,8 @@ def multiply(
     patches: Patches | None = None,
 ) -> None:
     """For each matrix of `right`, multiply so many rows of `left` with it."""
-    (matrices, panels, depth, width), tile = right.panels.shape, tile_for(right.columns)
-    tiles = ceil_div(rows, tile.rows)
-    wanted = ceil_div(tasks_for(matrices * max(rows, 16) * depth * right.columns), matrices)
-    most = min(_BLOCK_FLOATS // depth, _BLOCK_COLUMNS) // width
-    if rows < right.columns:  # then each thread reads only its part of the weights
-        most = min(most, ceil_div(panels, wanted))
-    block_panels = even_share(panels, most)
-    row_parts = ceil_div(wanted, ceil_div(panels, block_panels))
-    block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
-    blocks = Blocks(rows, right.columns, block_tiles * tile.rows, block_panels * width)
-    operands = left, patches, right.panels, depth, blocks, epilogue
-    _multiply(matrices * blocks.tasks, *operands, tile=tile, activation=activation)
+    panels, columns = right
+    tasks, blocks, work, tile = _divided(rows, columns, panels.shape, torch.get_num_threads())
+    _multiply(
+        tasks, left, patches, panels, blocks, work, epilogue, tile=tile, activation=activation
+    )

@@ -28,9 +28,9 @@ def even_share(total: int, most: int) -> int:
     return ceil_div(total, ceil_div(total, max(most, 1)))
 
 
-def tasks_for(multiplications: int) -> int:
+def tasks_for(multiplications: int, threads: int = 0) -> int:
     """Several for each thread, so that a slow one holds nobody up."""
-    return max(min(4 * torch.get_num_threads(), multiplications // _TASK_WORK), 1)
+    return max(min(4 * (threads or torch.get_num_threads()), multiplications // _TASK_WORK), 1)
 
 
 class Tile(NamedTuple):
@@ -55,11 +55,11 @@ class Tile(NamedTuple):
         left: Callable[[int, Int], Pointer],
         panel: Pointer,
         depth: Index,
-        upcoming: Pointer | None = None,
+        upcoming: tuple[Pointer, Int] | None = None,
     ) -> None:
         """Add the product of `left(row, k)` and a [depth, width] panel.
 
-        Meanwhile as many floats as `left` has, from `upcoming` on, make their way into the cache.
+        Meanwhile what is `upcoming` is fetched: from where, and how many floats for each k.
         """
 
         def step(k: Int) -> None:
@@ -71,10 +71,9 @@ class Tile(NamedTuple):
 
         unrolled = depth // _UNROLL * _UNROLL
         for k in loop(unrolled, step=_UNROLL):
-            if upcoming is not None:
-                for line in range(0, _UNROLL * self.rows, LINE):
-                    (upcoming + k * self.rows + line).prefetch()
             for ahead in range(_UNROLL):
+                if upcoming is not None and (ahead % 2 == 0 or self.width > 2 * LINE):
+                    (upcoming[0] + (k + ahead) * upcoming[1]).prefetch()
                 step(k + ahead)
         for k in loop(depth, start=unrolled):
             step(k)

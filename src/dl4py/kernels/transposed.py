@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import (
     Index,
     Int,
@@ -25,6 +25,7 @@ _SIDE = 256  # of a task's block of results
 _SLOTS = _DEPTH + 3  # for a packed panel. A power of two would map them all to one cache set
 
 
+@all_ints
 class _Factors(NamedTuple):
     """Both have `depth` rows, of which a task takes its `share`."""
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding, in_rows, new_image
 from dl4py.kernels.language import (
@@ -96,6 +96,7 @@ def _transform(
                 at.store(target(line, n), value)
 
 
+@all_ints
 class _Pieces(NamedTuple):
     """A run of an image's pieces, which start every four pixels from (−top, −left)."""
 

@@ -1,7 +1,7 @@
 """The border between the caller's NumPy arrays and the engine's tensors."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import ml_dtypes
@@ -67,6 +67,9 @@ class Variables(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._tensors)
+
+    def several(self, names: Iterable[str]) -> list[Tensor]:
+        return [*map(self._tensors.__getitem__, names)]
 
     def assign(self, name: str, array: ArrayLike, dtype: str) -> None:
         """Store a copy. A variable that exists keeps its memory, and so its order."""

@@ -1,5 +1,6 @@
 """What a kernel needs of weights that are not learning: made once, and again when they change."""
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -17,6 +18,7 @@ from dl4py.runtime.tensors import Variables, to_tensor
 _PLAIN = {Binary, Cast, Clip, Concat, Identity, Reshape, StopGradient, Transpose, Unary}
 _MOST_OPS = 32  # in one recipe, counted along every path
 _SMALL = 4096
+_VERSION = operator.attrgetter("_version")  # counts the writes to a tensor
 
 
 @dataclass(frozen=True)
@@ -97,8 +99,8 @@ class Prepared(Op):
         return cls._alive.setdefault(key, cls(function, inputs, variables))
 
     def run(self) -> Any:
-        tensors = [self._variables[name] for name in self._names]
-        stamp = [(id(x), x._version) for x in tensors]
+        tensors = self._variables.several(self._names)
+        stamp = [*map(id, tensors), *map(_VERSION, tensors)]
         seen, _, result = self._latest
         if stamp != seen:
             result = self._function(*(x and x.make(self._variables) for x in self._inputs))
