@@ -191,6 +191,19 @@ def test_a_value_with_two_users_is_kept():
     check(build, x=normal(3, 5), w=normal(5, 7))
 
 
+def test_frozen_layers_run_as_in_inference(ran):
+    def build(x, w, head):
+        y = ops.swish(ops.stop_gradient(Linear()(ops.stop_gradient(x), w, None)))
+        return Linear()(y, head, None) + ops.stop_gradient(ops.reduce("sum", head))
+
+    check(build, ["x", "w"], x=normal(3, 5), w=normal(5, 7), head=normal(7, 2))
+    ran.clear()
+    arrays = {"x": normal(3, 5), "w": normal(5, 7), "head": normal(7, 2)}
+    executor(build, arrays, "float32").gradients({}, "loss", ["head"])
+    assert "FixedProduct" in ran
+    assert "swish" not in ran
+
+
 def test_squeeze_and_excite(ran):
     def build(x):
         return ops.sigmoid(ops.reduce("mean", x, (2, 3), keep_dims=True)) * x

@@ -25,7 +25,7 @@ from dl4py.graph import (
 )
 from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
 from dl4py.ops.control import ByMode, ControlFlow, If
-from dl4py.ops.passthrough import Watch, identity
+from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
 from dl4py.ops.requiring import After
 from dl4py.runtime.rewrites import rewrites_of
@@ -53,6 +53,7 @@ def plan(
     optimize: bool = True,
     keep_sources: bool = False,
     exporting: bool = False,
+    is_body: bool = False,
 ) -> Function:
     """A function from the feeds to the results, with only the nodes that those need.
 
@@ -78,10 +79,12 @@ def plan(
     wanted = [graph[name] for name in results]
     nodes = needed_nodes(graph, wanted, given=copies, training=training)
     _check_fed(nodes)
+    idle = _idle_stops(nodes, watched) if optimize and not (is_body or exporting) else set()
     for node in nodes:
         inputs = [copies[value] for value in _live_inputs(node, training)]
         with planned.scope("", node.origin):
-            outputs = inputs if isinstance(node.op, ByMode) else planned.apply(node.op, *inputs)
+            is_skipped = isinstance(node.op, ByMode) or node in idle
+            outputs = inputs if is_skipped else planned.apply(node.op, *inputs)
         for original, copy in zip(node.outputs, outputs, strict=True):
             if copy and original not in copies:
                 keep(original, copy)
@@ -100,6 +103,19 @@ def expansion(macro: Macro, inputs: Sequence[Type | NDArray[Any] | None]) -> Fun
         operands.append(parameters[-1] if isinstance(x, Type) else x)
     results = macro.expand(*graph.as_values(operands))
     return Function(graph, tuple(x.name for x in parameters), tuple(x.name for x in results))
+
+
+def _idle_stops(nodes: Sequence[Node], watched: Collection[str]) -> set[Node]:
+    """The StopGradients with no watched value before them. They would keep frozen layers apart."""
+    learning: set[Value | None] = set()
+    idle = set()
+    for node in nodes:
+        is_reached = any(x and (x in learning or x.name in watched) for x in node.inputs)
+        if not isinstance(node.op, StopGradient):
+            learning.update(node.outputs if is_reached else ())
+        elif not is_reached:
+            idle.add(node)
+    return idle
 
 
 def _check_fed(nodes: Sequence[Node]) -> None:
@@ -188,6 +204,7 @@ class _RewritingGraph(Graph):
                 optimize=self._optimize,
                 keep_sources=self._keep_sources,
                 exporting=self._exporting,
+                is_body=True,
             )
 
         # A body that does not fit these operands may be one that they never enter.
