@@ -10,6 +10,8 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
+
 from dl4py.errors import FormatError
 
 _INFINITIES = {
@@ -37,7 +39,7 @@ def _leaves(hint: Any) -> set[Any]:
 
 
 def as_read(cls: type, name: str, value: Any) -> Any:
-    if not (kind := _kinds(cls).get(name)) or value is None:
+    if not (kind := _kinds(cls).get(name)) or isinstance(value, np.ndarray | None):
         return value
     if isinstance(value, tuple | list):
         return type(value)(as_read(cls, name, item) for item in value)
