@@ -1,8 +1,7 @@
 """What dl4py raises and warns of. A message says where, what was expected and what came."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 
 class Dl4pyError(Exception):
@@ -37,15 +36,18 @@ class PortabilityWarning(UserWarning):
     """A file was saved whole, but another framework will not understand all of it."""
 
 
-@contextmanager
-def located(place: str) -> Iterator[None]:
+class located:  # a generator would cost each training step several times as much
     """Put `place` in front of the message of any Dl4pyError raised inside."""
-    try:
-        yield
-    except Dl4pyError as error:
-        if place and not str(error).startswith(place):
-            error.args = (f"{place}: {error}",)
-        raise
+
+    def __init__(self, place: str) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Dl4pyError) and not str(error).startswith(self._place):
+            error.args = (f"{self._place}: {error}",)
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> ConfigurationError:

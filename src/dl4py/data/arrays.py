@@ -55,6 +55,8 @@ def _frame_numbers(frame: Any) -> Array:
 
 
 def as_array(what: str, given: Any) -> Array:
+    if type(given) is np.ndarray and given.ndim:
+        return given
     given = unwrapped(given)
     try:
         array: Array = np.asanyarray(given)
@@ -93,6 +95,8 @@ def check_each(labels: Array, is_valid: Any, expected: str) -> None:
 
 def check_class_numbers(labels: Array, classes: int, what: str = "class numbers") -> None:
     check_numeric(labels)
+    if labels.dtype.kind != "f" and labels.size and 0 <= labels.min() <= labels.max() < classes:
+        return
     check_each(
         labels,
         lambda block: (block >= 0) & (block < classes) & (block == np.floor(block)),

@@ -190,8 +190,9 @@ class Batches:
         if shard[1] > 1 and is_torch(getattr(self._source, "sampler", None), "DistributedSampler"):
             raise DataError("fit gives each process its share. Remove the DistributedSampler")
         for batch in islice(self._given(shuffler), skip, None):
-            part = share_of(len(batch), shard)
-            yield Share(batch[part] if part.start < part.stop else None, len(batch))
+            part = share_of(total := len(batch), shard)
+            count = part.stop - part.start
+            yield Share(batch if count == total else batch[part] if count else None, total)
 
     @property
     def _is_indexed(self) -> bool:

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from dl4py.data.arrays import check_class_numbers, check_each, check_numeric
 from dl4py.errors import DataError, ShapeError
 from dl4py.evaluation.outcomes import Reading
-from dl4py.graph import Type
-from dl4py.graph.types import format_shape
+from dl4py.graph.types import clash, format_shape
 from dl4py.nn.input_type import InputType
 from dl4py.nn.keras_losses import AdjustedLoss
 from dl4py.nn.losses import LossBinaryXENT, LossMCXENT, LossSparseMCXENT, loss_function
@@ -77,13 +76,14 @@ def encode_labels(labels: Array, objective: Objective) -> Array:
     if not check_labels(labels, objective):
         return labels
     output = objective.loss.labels_type(objective.logits.type)
-    axis = class_axis(output)
-    column = labels if labels.ndim == output.rank else np.expand_dims(labels, axis)
+    column = labels
+    if labels.ndim < output.rank:
+        column = labels[..., None] if output.channels_last else labels[:, None]
     if output.size == 1:
         return column
-    classes = np.arange(objective.logits.size)
-    one_hot: Array = np.moveaxis(column, axis, -1) == classes
-    return np.moveaxis(one_hot, -1, axis)
+    later_axes = 0 if output.channels_last else output.rank - 2
+    one_hot: Array = column == np.arange(objective.logits.size).reshape(-1, *[1] * later_axes)
+    return one_hot
 
 
 def weighted_mask(
@@ -110,4 +110,4 @@ def weighted_mask(
 
 
 def _fits(labels: Array, example: tuple[int | None, ...]) -> bool:
-    return Type("", (None, *example)).admits(labels.shape)
+    return labels.ndim == len(example) + 1 and not any(map(clash, example, labels.shape[1:]))

@@ -1,6 +1,5 @@
 """Loss functions, with DL4J's definitions."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,6 +11,7 @@ from dl4py.errors import ConfigurationError, ShapeError, unknown_name
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
 from dl4py.nn.input_type import InputType
+from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 
 _EPS = 1e-5  # ND4J's floor under logarithms and norms
 
@@ -87,14 +87,8 @@ class LossMCXENT(WeightedLoss):
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         if activation != "softmax":
             return self._weighted(-labels * ops.log(activate(activation, logits)))
-        log_a = clipped = ops.log_softmax(logits, axis=1)
-        if eps := self.softmax_clip_eps:
-            clipped = ops.clip(log_a, math.log(eps), math.log1p(-eps))
-        surrogate = -labels * log_a  # the clip bounds the score alone
-        if self.weights is None:  # DL4J's gradient is a − y even where y does not sum to 1
-            log_sum = ops.reduce("logsumexp", logits, [1], keep_dims=True)
-            surrogate += (1 - over_outputs(labels)) * log_sum / _width(logits)
-        return self._weighted(ops.with_gradient_of(-labels * clipped, surrogate))
+        entropy = SoftmaxCrossEntropy(self.softmax_clip_eps, as_if_normalized=self.weights is None)
+        return self._weighted(entropy(labels, logits))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -123,6 +123,8 @@ def _as_rows(x: Array, type: InputType) -> Array:
     """The other forms that DL4J takes for rows, each of which can mean only one thing."""
     if type.image and x.shape[1:] == (type.image[2], *type.image[:2]):
         return x.reshape(len(x), -1)
+    if x.ndim == type.rank:
+        return x
     if type == InputType(None) and x.ndim == 3 and x.shape[1] == 1:  # an embedding's indices
         return x[:, 0]
     return x[:, None] if type == InputType(1) and x.ndim == 1 else x

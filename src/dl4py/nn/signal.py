@@ -1,6 +1,7 @@
 """What flows between layers: a value that knows its axes, and its mask."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from dl4py import ops
 from dl4py.errors import ShapeError
@@ -67,7 +68,7 @@ class Signal:
             raise ShapeError("the size of its input is unknown. Give the input type, or n_in")
         return size
 
-    @property
+    @cached_property
     def type(self) -> InputType:
         dims = self.value.shape[1:] or (None,)  # an operation may give a shape, or one number
         size, *space = (dim if isinstance(dim, int) else None for dim in dims)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known_size
-from dl4py.graph.types import same_dtype, unify
+from dl4py.graph.types import broadcast, same_dtype, unify
 from dl4py.ops.elementwise import equal, rsqrt, where
 from dl4py.ops.indexing import pad, slice_axis
 from dl4py.ops.passthrough import stop_gradient
@@ -120,3 +120,26 @@ class BatchNormTraining(Composite):
     def samples(cls) -> Samples:
         for shape in (2, 3, 4, 5), (4, 3), (1, 3):
             yield Sample(cls(1e-3), distinct(*shape) + 5, distinct(3), distinct(3) + 1)
+
+
+@dataclass(frozen=True)
+class MovingAverage(Composite):
+    """decay·running + (1 − decay)·latest"""
+
+    decay: float
+
+    def infer(self, running: Type, latest: Type) -> Type:
+        return Type(same_dtype(running, latest), broadcast(running.shape, latest.shape))
+
+    def run(self, running: Tensor, latest: Tensor) -> Tensor:
+        return running.lerp(latest, 1 - self.decay)
+
+    def decompose(self, running: Value, latest: Value) -> Value:
+        return running * self.decay + latest * (1 - self.decay)
+
+    def reference(self, running: Array, latest: Array) -> Any:
+        return np.average([running, latest], 0, [self.decay, 1 - self.decay])
+
+    @classmethod
+    def samples(cls) -> Samples:
+        yield Sample(cls(0.9), distinct(3), distinct(3) + 1)

@@ -17,7 +17,7 @@ from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.shape import Transpose
 from dl4py.ops.window import channels_last
 from dl4py.runtime import workspaces
-from dl4py.runtime.feeds import checked
+from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.fusions import fuse
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.planner import plan
@@ -86,7 +86,7 @@ class Executor:
             if replica:
                 total = replica.total([results[x] for x in losses], {x: results[x] for x in of})
             else:
-                total = functools.reduce(torch.add, (results[name].sum() for name in losses))
+                total = functools.reduce(torch.add, (_summed(results[name]) for name in losses))
         found: Sequence[Tensor | None] = [None] * len(of)
         if total.requires_grad:
             found = torch.autograd.grad(total, [results[name] for name in of], allow_unused=True)
@@ -106,15 +106,15 @@ class Executor:
         seed: int,
         step: int,
     ) -> dict[str, Tensor]:
-        arrays = checked(self.graph, feeds)
-        types = tuple((name, Type(x.dtype.name, x.shape)) for name, x in arrays.items())
+        arrays = as_arrays(self.graph, feeds)
+        shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
         program = self._program(
-            types, tuple(results), frozenset(watched), training, bool(listeners)
+            shapes, tuple(results), frozenset(watched), training, bool(listeners)
         )
         workspaces.activate()
         device = self.variables.device
-        tensors = [to_tensor(array, array.dtype.name, device) for array in arrays.values()]
+        tensors = [to_tensor(array, array.dtype, device) for array in arrays.values()]
         try:
             values = program(*tensors, random=RandomStreams(seed, step, device))
         finally:
@@ -123,22 +123,26 @@ class Executor:
         return dict(zip(results, values, strict=True))
 
 
+def _summed(x: Tensor) -> Tensor:
+    return x.sum() if x.ndim else x
+
+
 def _program(
     graph: Graph,
     variables: Variables,
     optimize: bool,
-    feeds: tuple[tuple[str, Type], ...],
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
     results: tuple[str, ...],
     watched: frozenset[str],
     training: bool,
     observed: bool,
 ) -> Program:
-    if lists := [name for name in (*dict(feeds), *results) if graph[name].type.is_list]:
+    feeds = {name: Type(graph[name].dtype, shape) for name, shape in shapes}
+    check_shapes(graph, feeds)
+    if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")
     optimize = optimize and not observed
-    function = plan(
-        graph, dict(feeds), results, training=training, watched=watched, optimize=optimize
-    )
+    function = plan(graph, feeds, results, training=training, watched=watched, optimize=optimize)
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
     if optimize and variables.device == CPU and machine.is_supported():
         fuse(function, variables)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Graph, Placeholder, Type
-from dl4py.graph.types import format_shape
+from dl4py.graph import Graph, Placeholder, Shape, Type
+from dl4py.graph.types import Dim, format_shape
 
 CHANNELS_FIRST = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
 CHANNELS_LAST = {3: "NWC", 4: "NHWC", 5: "NDHWC"}
@@ -16,10 +16,13 @@ _TRIAL_SIDE = 64
 
 
 def checked(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-    """The feeds as arrays of their values' element types."""
-    arrays = {name: converted(f"input {name!r}", x, graph[name].dtype) for name, x in feeds.items()}
-    check_shapes(graph, arrays)
+    check_shapes(graph, arrays := as_arrays(graph, feeds))
     return arrays
+
+
+def as_arrays(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    """The feeds as arrays of their values' element types."""
+    return {name: converted(f"input {name!r}", x, graph[name].dtype) for name, x in feeds.items()}
 
 
 def trial_array(type: Type, rng: np.random.Generator) -> NDArray[Any]:
@@ -29,8 +32,8 @@ def trial_array(type: Type, rng: np.random.Generator) -> NDArray[Any]:
     return np.asarray(rng.random(shape) if type.is_float else rng.random(shape) < 0.8, type.dtype)
 
 
-def check_shapes(graph: Graph, arrays: Mapping[str, NDArray[Any]]) -> None:
-    symbols: dict[str, tuple[int, str]] = {}
+def check_shapes(graph: Graph, arrays: Mapping[str, NDArray[Any] | Type]) -> None:
+    symbols: dict[str, tuple[Dim, str]] = {}
     for name, array in arrays.items():
         expected, op = graph[name].type, graph[name].producer.op
         if isinstance(op, Placeholder) and op.is_hint:
@@ -65,7 +68,7 @@ def converted(what: str, feed: ArrayLike, dtype: str) -> NDArray[Any]:
     return result
 
 
-def _likely_cause(expected: Type, shape: tuple[int, ...]) -> str:
+def _likely_cause(expected: Type, shape: Shape) -> str:
     if expected.admits((1, *shape)):
         return "\nThe batch axis seems to be missing. Pass x[None] for one example."
     if shape and Type("", expected.dims and (None, *expected.dims[1:])).admits(shape):

@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 from torch import Tensor
 
 from dl4py.errors import ConfigurationError, UnsupportedError
@@ -30,12 +30,12 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def to_tensor(array: ArrayLike, dtype: str, device: torch.device = CPU) -> Tensor:
+def to_tensor(array: ArrayLike, dtype: DTypeLike, device: torch.device = CPU) -> Tensor:
     """A tensor that shares the array's memory where it can, so nothing may write to it."""
     result = np.asarray(array, dtype)
     if not result.flags.writeable or any(s < 0 or s % result.itemsize for s in result.strides):
         result = result.copy()
-    if result.dtype == ml_dtypes.bfloat16:
+    if result.dtype.type is ml_dtypes.bfloat16:
         return torch.from_numpy(result.view("int16")).view(torch.bfloat16).to(device)
     return torch.from_numpy(result).to(device)
 

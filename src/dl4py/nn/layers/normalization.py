@@ -9,7 +9,7 @@ from dl4py.graph import Value
 from dl4py.nn.layer import Layer, TrainedLayer
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
-from dl4py.ops.normalization import local_response_norm
+from dl4py.ops.normalization import MovingAverage, local_response_norm
 
 _LN_100 = math.log(100)  # variance = 100^log10(standard deviation)
 
@@ -59,8 +59,9 @@ class BatchNormalization(TrainedLayer):
             by_batch = ops.BatchNorm(self.eps)(x.value, gamma, beta, batch_mean, batch_variance)
         batch_mean = ops.named(batch_mean, f"{scope.vertex}/batch_mean")
         batch_variance = ops.named(batch_variance, f"{scope.vertex}/batch_variance")
-        scope.update(mean, mean * self.decay + batch_mean * (1 - self.decay))
-        next_variance = variance * self.decay + batch_variance * (1 - self.decay)
+        average = MovingAverage(self.decay)
+        scope.update(mean, average(mean, batch_mean))
+        next_variance = average(variance, batch_variance)
         scope.update(
             spread, ops.log(next_variance) / _LN_100 if self.use_log_std else next_variance
         )
