@@ -42,7 +42,9 @@ def _new_name() -> str:
 
 def _call(result: str, name: str, *arguments: object) -> str:
     """The text that calls an intrinsic. Each argument prints as its type and its name."""
-    types = ", ".join(str(argument).rpartition(" ")[0] for argument in arguments)
+    types = ", ".join(
+        x.type if isinstance(x, Symbol) else str(x).rpartition(" ")[0] for x in arguments
+    )
     LISTING.get().declarations.add(f"declare {result} @llvm.{name}({types})")
     return f"call {result} @llvm.{name}({', '.join(map(str, arguments))})"
 
