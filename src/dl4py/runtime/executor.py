@@ -142,9 +142,12 @@ def _program(
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")
     optimize = optimize and not observed
-    function = plan(graph, feeds, results, training=training, watched=watched, optimize=optimize)
+    fusing = optimize and variables.device == CPU and machine.is_supported()
+    function = plan(
+        graph, feeds, results, training=training, watched=watched, optimize=optimize, fusing=fusing
+    )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
-    if optimize and variables.device == CPU and machine.is_supported():
+    if fusing:
         fuse(function, variables)
     return Program(function, variables, observed)
 

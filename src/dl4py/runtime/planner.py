@@ -28,6 +28,7 @@ from dl4py.ops.control import ByMode, ControlFlow, If
 from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
 from dl4py.ops.requiring import After
+from dl4py.runtime.fused.recurrent import recurrence_for
 from dl4py.runtime.rewrites import rewrites_of
 from dl4py.runtime.tensors import to_numpy, to_tensor
 
@@ -54,6 +55,7 @@ def plan(
     keep_sources: bool = False,
     exporting: bool = False,
     is_body: bool = False,
+    fusing: bool = False,
 ) -> Function:
     """A function from the feeds to the results, with only the nodes that those need.
 
@@ -61,8 +63,9 @@ def plan(
     before any arithmetic. Gradients can be taken for the `watched` values. Unless the plan is
     to be optimised, its values keep their names. With `keep_sources`, what is folded is `Folded`.
     With that or `exporting`, the rewrites that only serve our kernels are left out.
+    With `fusing`, an LSTM that the CPU's kernels can run is not taken apart, also inside a body.
     """
-    planned = _RewritingGraph(training, optimize, keep_sources, exporting or keep_sources)
+    planned = _RewritingGraph(training, optimize, keep_sources, exporting or keep_sources, fusing)
     copies: dict[Value | None, Value | None] = {None: None}
 
     def keep(original: Value, copy: Value) -> Value:
@@ -151,14 +154,23 @@ def _live_inputs(node: Node, training: bool) -> Sequence[Value | None]:
 class _RewritingGraph(Graph):
     """Simplifies each node as it is added, those that a rewrite adds included."""
 
-    def __init__(self, training: bool, optimize: bool, keep_sources: bool, exporting: bool) -> None:
+    def __init__(
+        self,
+        training: bool,
+        optimize: bool,
+        keep_sources: bool,
+        exporting: bool,
+        fusing: bool = False,
+    ) -> None:
         super().__init__()
-        self._exporting = exporting
+        self._exporting, self._fusing = exporting, fusing
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
         self._folded_elements = 0
 
     def apply(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
         inputs = self.as_values(operands)
+        if self._fusing:
+            op = recurrence_for(op, inputs) or op
         if isinstance(op, Composite) and not op.has_kernel(
             *(x.type if x else None for x in inputs)
         ):
@@ -205,6 +217,7 @@ class _RewritingGraph(Graph):
                 keep_sources=self._keep_sources,
                 exporting=self._exporting,
                 is_body=True,
+                fusing=self._fusing,
             )
 
         # A body that does not fit these operands may be one that they never enter.
