@@ -10,7 +10,6 @@ from numpy.polynomial import Chebyshev, Polynomial
 from dl4py.kernels.language import Vec, choose, clamp, floats
 
 _LN_2 = math.log(2)
-_LN_2_HEAD = 355 / 512  # short, so that its multiples are exact
 _ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer, biased, in the lowest bits
 _ERFC = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
 """Abramowitz and Stegun's formula 7.1.26."""
@@ -33,7 +32,7 @@ def exp(x: Vec) -> Vec:
     x = clamp(x, -87.3, 88.7)
     biased = x * (1 / _LN_2) + _ROUNDER
     n = biased - _ROUNDER
-    r = x - n * _LN_2_HEAD - n * (_LN_2 - _LN_2_HEAD)
+    r = x - n * _LN_2  # one rounding, since the two are fused
     series = _fitted(lambda r: np.expm1(r) / r, 4, -_LN_2 / 2, _LN_2 / 2 + 1e-6)
     return _polynomial(r, [1, *series]) * biased.shift_bits(23)
 
@@ -81,6 +80,10 @@ ACTIVATIONS: dict[str | None, Activation] = {
     "swish": Activation(lambda x: x / (1 + exp(-x)), _through_swish),
     "erf_gelu": Activation(lambda x: x * _normal_cdf(x), _through_gelu),
 }
+
+
+def is_costly(activation: str | None) -> bool:
+    return activation not in (None, "relu", "relu6")
 
 
 def through(activation: str | None, x: Vec, dy: Vec) -> Vec:

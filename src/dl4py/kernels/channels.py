@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dl4py.kernels.activations import ACTIVATIONS, through
+from dl4py.kernels.activations import ACTIVATIONS, is_costly, through
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import Int, Pointer, Vec, choose, clamp, clear, lanes, least, loop
 from dl4py.kernels.tiles import ceil_div, even_share
@@ -126,7 +126,7 @@ def _normalize(
     activation: str | None,
 ) -> None:
     for position in rows.positions(task):
-        for at in lanes(rows.channels):
+        for at in lanes(rows.channels, interleaved=is_costly(activation)):
             inner = (at.load(x + position) - at.load(by.mean)) * at.load(by.scale)
             inner += at.load(by.shift)
             if residual is not None:

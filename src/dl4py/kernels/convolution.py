@@ -104,4 +104,4 @@ def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
     x, patches = _patches(x, sliding)
     outputs, inputs, width = dy.shape[1], x.shape[1], sliding.size[1]
     rows = multiply_transposed(dy, x, (1, dy.numel() // outputs, outputs, width * inputs), patches)
-    return rows[0].unflatten(2, (width, inputs)).permute(0, 3, 1, 2)
+    return torch.unflatten(rows[0], 2, (width, inputs)).permute(0, 3, 1, 2)

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from dl4py.kernels.machine import LANES
 
+_TOGETHER = 4
 _FLOATS, _BITS, _WORDS = (f"<{LANES} x {element}>" for element in ("float", "i1", "i32"))
 
 
@@ -335,10 +336,22 @@ class Lanes(NamedTuple):
         self.store(row, self.load(row) + value)
 
 
-def lanes(length: Index) -> Iterator[Lanes]:
-    """Goes along a row. The body is written twice: for whole vectors, and for what is left."""
-    whole = _index(length) // LANES * LANES
-    for start in loop(whole, step=LANES):
+def lanes(length: Index, *, interleaved: bool = False) -> Iterator[Lanes]:
+    """Goes along a row. The body is written twice: for whole vectors, and for what is left.
+
+    A long chain of dependent instructions leaves a core waiting. If its body has no branch and
+    no `Register`, `interleaved` writes it for several vectors, an instruction of each in turn.
+    """
+    whole, done = _index(length) // LANES * LANES, Int("0")
+    if interleaved:
+        done, lines = whole - whole % (_TOGETHER * LANES), LISTING.get().lines
+        for start in loop(done, step=_TOGETHER * LANES):
+            first = len(lines)
+            for n in range(_TOGETHER):
+                yield Lanes(start + n * LANES, None)
+            each = (len(lines) - first) // _TOGETHER
+            lines[first:] = [line for n in range(each) for line in lines[first + n :: each]]
+    for start in loop(whole, start=done, step=LANES):
         yield Lanes(start, None)
     with when(whole < length):
         yield Lanes(whole, first_lanes(_index(length) - whole))

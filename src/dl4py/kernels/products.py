@@ -180,7 +180,7 @@ def _multiply(
         matrix, first, end, column, length = blocks.locate(block)
         own = left + matrix * blocks.rows * depth
         panels = right + (matrix * padded(blocks.columns, tile.width) + column) * depth
-        later = Register(panels + ceil_div(length, tile.width) * tile.width * depth)
+        later = Register(panels + blocks.block_columns * depth)
         for top in loop(end, start=first, step=tile.rows):
             rows = [row_of(own, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
             following = row_of(own, patches, top + tile.rows, depth)

@@ -84,7 +84,7 @@ class _Fuser:
             ):
                 self._end(node, y, Largest(moves), *inputs)
             case Attention(scale) if y not in self._learning and attention.takes(
-                *inputs[1].shape[2:], inputs[2].shape[3]
+                inputs[1].shape[2], inputs[1].shape[3], inputs[2].shape[3]
             ):
                 self._end(node, y, FixedAttention(scale), *inputs)
             case Reduce("mean", [2, 3]) if inputs[0].rank == 4:
