@@ -101,16 +101,23 @@ def test_depthwise_convolutions(seed, ran):
     ("shape", "outputs", "padding"),
     [
         ((2, 37, 13, 10), 43, "same"),
-        ((3, 32, 9, 18), 50, ((0, 2), (2, 1))),
+        ((3, 32, 9, 18), 50, ((0, 2), (5, 1))),
         ((5, 45, 47, 33), 33, ()),  # more pieces than are transformed at a time
     ],
 )
-@pytest.mark.parametrize("mean", [0, 100])
-def test_winograd(shape, outputs, padding, mean, ran):
-    conv = Conv(Window((3, 3), padding=padding))
-    x, w = normal(*shape) + mean, normal(outputs, shape[1], 3, 3)
+@pytest.mark.parametrize(("taps", "mean"), [(3, 0), (3, 100), (5, 100)])
+def test_winograd(shape, outputs, padding, taps, mean, ran):
+    conv = Conv(Window((taps, taps), padding=padding))
+    x, w = normal(*shape) + mean, normal(outputs, shape[1], taps, taps)
     check(lambda x, w, b: conv(x, w, b), x=x, w=w, b=normal(outputs))
     assert "Winograd" in ran
+
+
+def test_a_relu_passes_no_gradient_where_the_image_is_blank():
+    x = normal(2, 33, 19, 17)
+    x[:, :, 5:14, 3:13] = 0
+    conv = Conv(Window((3, 3)))
+    check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=normal(35, 33, 3, 3), b=np.zeros(35))
 
 
 @pytest.mark.parametrize(

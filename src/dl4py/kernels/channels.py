@@ -12,7 +12,18 @@ from torch import Tensor
 
 from dl4py.kernels.activations import ACTIVATIONS, is_costly, through
 from dl4py.kernels.compiling import Kernel, all_ints
-from dl4py.kernels.language import Int, Pointer, Vec, choose, clamp, clear, lanes, least, loop
+from dl4py.kernels.language import (
+    Int,
+    Pointer,
+    Vec,
+    choose,
+    clamp,
+    clear,
+    lanes,
+    least,
+    loop,
+    overlapping_lanes,
+)
 from dl4py.kernels.tiles import ceil_div, even_share
 
 _TASK_FLOATS = 32 * 1024
@@ -126,7 +137,7 @@ def _normalize(
     activation: str | None,
 ) -> None:
     for position in rows.positions(task):
-        for at in lanes(rows.channels, interleaved=is_costly(activation)):
+        for at in overlapping_lanes(rows.channels, interleaved=is_costly(activation)):
             inner = (at.load(x + position) - at.load(by.mean)) * at.load(by.scale)
             inner += at.load(by.shift)
             if residual is not None:
@@ -203,7 +214,7 @@ def _unnormalize(
     activation: str | None,
 ) -> None:
     for position in rows.positions(task):
-        for at in lanes(rows.channels):
+        for at in overlapping_lanes(rows.channels):
             centred, scale = at.load(x + position) - at.load(by.mean), at.load(by.scale)
             given = centred * scale + at.load(by.shift)
             gradient = through(activation, given, at.load(dy + position))

@@ -9,7 +9,16 @@ from torch import Tensor
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding, new_image
-from dl4py.kernels.language import Int, Pointer, clear, lanes, least, loop, most, when
+from dl4py.kernels.language import (
+    Int,
+    Pointer,
+    clear,
+    least,
+    loop,
+    most,
+    overlapping_lanes,
+    when,
+)
 from dl4py.kernels.products import Packed, Patches, multiply, pack
 from dl4py.kernels.transposed import multiply_transposed
 
@@ -33,7 +42,9 @@ def _pad(
         with when((y - top).is_within(height)):
             source = x + (task * height + y - top) * length
             start = most(Int("0") + lead, 0)
-            for at in lanes(most(least(Int("0") + lead + length, out_length) - start, 0)):
+            for at in overlapping_lanes(
+                most(least(Int("0") + lead + length, out_length) - start, 0)
+            ):
                 at.store(line + start, at.load(source + (start - lead)))
 
 

@@ -28,6 +28,7 @@ from dl4py.kernels.language import (
     least,
     loop,
     most,
+    overlapping_lanes,
     scratch,
     when,
 )
@@ -154,7 +155,7 @@ def _slide(
     table, results = _Table(strip, at), scratch(strip.length * at.channels)
     for line, column in _strips(task, at, strip):
         table.fill(source, weights, line, column)
-        for here in lanes(at.channels):
+        for here in overlapping_lanes(at.channels):
             table.fetch(epilogue.out + (line * at.width + column) * at.channels, here.start)
             sums = [accumulator() for _ in range(strip.length)]
             for taps, pixels in table.lines():

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from dl4py.kernels.activations import ACTIVATIONS, is_costly
-from dl4py.kernels.language import Index, Int, Pointer, lanes
+from dl4py.kernels.language import Index, Int, Pointer, overlapping_lanes
 
 
 class Epilogue(NamedTuple):
@@ -24,7 +24,7 @@ class Epilogue(NamedTuple):
         self, results: Pointer, position: Int, column: Index, length: Index, activation: str | None
     ) -> None:
         """Write part of one row, from `column` on, to `position` in the output."""
-        for at in lanes(length, interleaved=is_costly(activation)):
+        for at in overlapping_lanes(length, interleaved=is_costly(activation)):
             x = at.load(results)
             if self.bias is not None:
                 x += at.load(self.bias + column)

@@ -336,25 +336,34 @@ class Lanes(NamedTuple):
         self.store(row, self.load(row) + value)
 
 
-def lanes(length: Index, *, interleaved: bool = False) -> Iterator[Lanes]:
-    """Goes along a row. The body is written twice: for whole vectors, and for what is left.
+def lanes(length: Index) -> Iterator[Lanes]:
+    """Goes along a row. The body is written twice: for whole vectors, and for what is left."""
+    whole = _index(length) // LANES * LANES
+    for start in loop(whole, step=LANES):
+        yield Lanes(start, None)
+    with when(whole < length):
+        yield Lanes(whole, first_lanes(_index(length) - whole))
 
-    A long chain of dependent instructions leaves a core waiting. If its body has no branch and
+
+def overlapping_lanes(length: Index, *, interleaved: bool = False) -> Iterator[Lanes]:
+    """For a body that may run twice on a lane. It spares the masked store, which can be slow.
+
+    A long chain of dependent instructions leaves a core waiting. If the body has no branch and
     no `Register`, `interleaved` writes it for several vectors, an instruction of each in turn.
     """
-    whole, done = _index(length) // LANES * LANES, Int("0")
+    size, done = _index(length), Int("0")
     if interleaved:
-        done, lines = whole - whole % (_TOGETHER * LANES), LISTING.get().lines
+        done, lines = size - size % (_TOGETHER * LANES), LISTING.get().lines
         for start in loop(done, step=_TOGETHER * LANES):
             first = len(lines)
             for n in range(_TOGETHER):
                 yield Lanes(start + n * LANES, None)
             each = (len(lines) - first) // _TOGETHER
             lines[first:] = [line for n in range(each) for line in lines[first + n :: each]]
-    for start in loop(whole, start=done, step=LANES):
-        yield Lanes(start, None)
-    with when(whole < length):
-        yield Lanes(whole, first_lanes(_index(length) - whole))
+    for start in loop(choose(size < LANES, 0, size), start=done, step=LANES):
+        yield Lanes(least(start, size - LANES), None)
+    with when(size < LANES):
+        yield Lanes(Int("0"), first_lanes(size))
 
 
 def clear(row: Pointer, length: Index) -> None:

@@ -20,6 +20,7 @@ from dl4py.kernels.language import (
     least,
     loop,
     most,
+    overlapping_lanes,
 )
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
@@ -73,7 +74,7 @@ def _largest(
                 _Window(down, across, row, column),
                 (line * across.windows + column) * channels,
             )
-            for at in lanes(channels):
+            for at in overlapping_lanes(channels):
                 best, winner = Register(floats(-math.inf)), Register(floats(0))
                 for cell, pixel in window.cells():
                     value = at.load(source + pixel * channels)

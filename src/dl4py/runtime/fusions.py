@@ -15,7 +15,7 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.pooling import MaxPool
 from dl4py.ops.reduction import Reduce
 from dl4py.runtime.fused.attention import FixedAttention
-from dl4py.runtime.fused.methods import Dense, Method, method_for, sliding
+from dl4py.runtime.fused.methods import Dense, Direct, Method, Winograd, method_for, sliding
 from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize, Scaling
 from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.fused.product import FixedProduct, Folding, Product, Readying
@@ -105,8 +105,14 @@ class _Fuser:
         if ready := self._ready(chain, Readying(folding), parameters):
             op: Op = FixedProduct(method, chain.activation, y.type.sizes)
         else:
-            op = Product(folding, chain.activation, y.type.sizes)
+            if isinstance(method, Winograd) and not chain.norm and not self._is_normalized(y):
+                # On a blank input, a ReLU's slope would hang on the sign of a rounding error.
+                folding = Folding(Direct(method.sliding), None)
+            op = Product(folding, chain.activation, y.type.sizes, method)
         self._end(node, chain.end, op, x, chain.residual, *(ready or parameters))
+
+    def _is_normalized(self, y: Value) -> bool:
+        return all(user and isinstance(user.op, BatchNormTraining) for user in self._users[y])
 
     def _fuse_norm(self, node: Node, eps: float) -> None:
         (x, *parameters), (y, *moments) = node.inputs, node.outputs

@@ -68,6 +68,7 @@ class Product(Op):
     folding: Folding
     activation: str | None
     shape: tuple[int, ...]
+    backward: Method
 
     def run(self, x: Tensor, residual: Tensor | None, *parameters: Any) -> Any:
         return _Product.apply(self, x, residual, *self.folding(*parameters))
@@ -92,7 +93,7 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        method, (x, w, kept) = ctx.op.folding.method, ctx.saved_tensors
+        method, (x, w, kept) = ctx.op.backward, ctx.saved_tensors
         _, for_x, for_residual, for_w, for_b = ctx.needs_input_grad
         dy, db = method.arranged(gradients[0]), None
         if for_b or kept is not None:
