@@ -137,6 +137,12 @@ def _store(at: Lanes, rows: list[Pointer], values: Vecs) -> None:
         at.store(row, value)
 
 
+def _prefetch(at: Lanes, rows: list[Pointer]) -> None:
+    """For the next example. Its rows lie too far off for the processor to foresee."""
+    for row in rows:
+        (row + at.start).prefetch()
+
+
 @Kernel
 def _forward(
     task: Int,
@@ -159,6 +165,7 @@ def _forward(
             inputs = sizes.blocks(projected, position, 4)
             sums = sizes.blocks(recurrent.sums + example * recurrent.width, 0, 4)
             for at, step in _steps(cell, extras, sizes, position):
+                _prefetch(at, sizes.blocks(projected, position + sizes.time, 4))
                 z = [at.load(a) + at.load(b) for a, b in zip(inputs, sums, strict=True)]
                 after, gates = step.forward(z, before := _load(at, own))
                 _store(at, [*own, y + position * units], [*after, after[0]])
@@ -201,6 +208,8 @@ def _backward(
             totals = sizes.blocks(out.bias, example, 4) + sizes.blocks(out.peepholes, example, 3)
             through_weights, for_mask = recurrent.sums + example * recurrent.width, accumulator()
             for at, step in _steps(cell, extras, sizes, position):
+                _prefetch(at, sizes.blocks(trace.gates, position + sizes.time, 4))
+                _prefetch(at, [x + (position + sizes.time) * units for x in (trace.c, dy)])
                 dh, dc = _load(at, own)
                 dh += at.load(through_weights) + at.load(dy + position * units)
                 gates = _load(at, sizes.blocks(trace.gates, position, 4))
@@ -226,12 +235,13 @@ def backward(
     *,
     for_mask: bool,
 ) -> Gradients:
-    """From the `gradients` of the three results of `forward`."""
+    """From the `gradients` of the three results of `forward`. The gates' overwrite the trace."""
+    torch.autograd.graph.increment_version(trace.gates)  # so that a second pass is refused
     dy, sizes = gradients[0].contiguous(), _Sizes.of(trace.h)
     batch, _, units, tasks = sizes
     dh, dc = (x.clone(memory_format=torch.contiguous_format) for x in gradients[1:])
     out = Gradients(
-        torch.empty_like(trace.gates),
+        trace.gates,
         dh,
         dc,
         r.new_zeros(batch, 4 * units),
