@@ -13,7 +13,7 @@ from dl4py.formats.parsing import MissingCompanion
 from dl4py.limits import Limits, enforcing
 from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.network import Network
-from dl4py.runtime.tensors import find_device
+from dl4py.runtime.tensors import checked_precision, find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.input_shapes import set_input_shapes
 from dl4py.zoo.hub import HubFile
@@ -27,6 +27,7 @@ def load(
     source: str | os.PathLike[str],
     *,
     device: str = "cpu",
+    precision: str = "float32",
     weights: str | os.PathLike[str] | None = None,
     custom_layers: Mapping[str, Any] | None = None,
     input_shapes: Mapping[str, Sequence[int | None]] | None = None,
@@ -45,6 +46,8 @@ def load(
     camel case; an instance; or a function from the object's JSON to an instance. For a Keras
     file, the keys are names of layers or classes, and a Lambda takes a function of `ops` values.
 
+    `precision="bfloat16"` computes convolutions, products and attention in that type.
+
     `weights` is the HDF5 file that goes with a Keras model's JSON.
 
     `input_shapes` gives inputs other shapes, with None for a free size. That also frees a batch
@@ -53,6 +56,7 @@ def load(
     `limits` bounds the memory and the work that the file may ask for.
     """
     find_device(device)
+    checked_precision(precision)
     if input_shapes is not None and not isinstance(input_shapes, Mapping):
         raise ConfigurationError(f"input_shapes takes {{name: shape}}, found {input_shapes!r}")
     model: Network | SameDiff
@@ -62,11 +66,11 @@ def load(
         beside = local_path(weights) if weights else None
         read = partial(formats.read, device=device, custom_layers=custom_layers, weights=beside)
         model = _read(source, read, limits)
-    if not input_shapes:
-        return model
-    if isinstance(model, Network):
-        return with_input_shapes(model, input_shapes)
-    set_input_shapes(model, input_shapes)
+    if input_shapes and isinstance(model, Network):
+        model = with_input_shapes(model, input_shapes)
+    elif input_shapes and isinstance(model, SameDiff):
+        set_input_shapes(model, input_shapes)
+    model.precision = precision
     return model
 
 

@@ -37,6 +37,9 @@ ModelArgument = Annotated[
     ),
 ]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
+Precision = Annotated[
+    str, Option(help="float32, or bfloat16 for hardware that has instructions for it.")
+]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 PixelsOption = Annotated[
     Pixels | None,
@@ -110,6 +113,7 @@ def predict(
     decimal: DecimalOption = None,
     header: HeaderOption = None,
     device: Device = "cpu",
+    precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Run a model on pictures, tables or arrays."""
@@ -119,7 +123,8 @@ def predict(
         from dl4py.sources import load
 
         reading = Reading(label or (), pixels, decimal, header)
-        run(load(model, device=device), inputs, top=top, reading=reading, as_json=as_json)
+        loaded = load(model, device=device, precision=precision)
+        run(loaded, inputs, top=top, reading=reading, as_json=as_json)
 
 
 @app.command()
@@ -149,6 +154,7 @@ def finetune(
     header: HeaderOption = None,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Device = "cpu",
+    precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Give a model a new head for your classes, train it and save it."""
@@ -158,7 +164,7 @@ def finetune(
 
         reading = Reading([] if label is None else [label], pixels, decimal, header)
         recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
-        run(model, data, out, recipe, device, resume=resume)
+        run(model, data, out, recipe, device, precision, resume=resume)
 
 
 @app.command()
@@ -176,6 +182,7 @@ def evaluate(
     decimal: DecimalOption = None,
     header: HeaderOption = None,
     device: Device = "cpu",
+    precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Measure how well a model predicts labelled data."""
@@ -184,7 +191,7 @@ def evaluate(
         from dl4py.cli.evaluate import run
 
         reading = Reading(label or (), pixels, decimal, header)
-        run(model, data, reading, report=report, output=output, device=device)
+        run(model, data, reading, report=report, output=output, device=device, precision=precision)
 
 
 @app.command()

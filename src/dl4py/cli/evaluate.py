@@ -26,9 +26,10 @@ def run(
     report: Path | None,
     output: str | None,
     device: str,
+    precision: str,
 ) -> None:
     target = writable(report) if report else None
-    model = load(source, device=device)
+    model = load(source, device=device, precision=precision)
     outputs, size = model.outputs, _BATCH_SIZE
     if isinstance(model, SameDiff):
         outputs = graphs.predictions(model)

@@ -19,6 +19,7 @@ from dl4py.formats import checked_target, save
 from dl4py.nn.network import Network
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
+from dl4py.runtime.tensors import checked_precision
 from dl4py.samediff import SameDiff
 from dl4py.sources import load
 from dl4py.train import Adam, CosineSchedule, RampSchedule, Schedule, TrainingListener
@@ -40,8 +41,10 @@ class Recipe:
     reading: Reading
 
 
-def run(source: str, data: Path, out: Path, recipe: Recipe, device: str, *, resume: bool) -> None:
-    target = checked_target(out)
+def run(
+    source: str, data: Path, out: Path, recipe: Recipe, device: str, precision: str, *, resume: bool
+) -> None:
+    target, precision = checked_target(out), checked_precision(precision)
     model = load(source, device=device)
     if isinstance(model, SameDiff):
         if target.suffix.lower() == ".zip":
@@ -62,6 +65,7 @@ def run(source: str, data: Path, out: Path, recipe: Recipe, device: str, *, resu
     if not (tuned := resumed):
         tuned = _prepared(model, training, recipe, rate, statistics)
         folder.begin(tuned)
+    tuned.precision = precision
     with folder.kept_until_done():
         best = folder.best_keeper(tuned)
         if validation and not resumed:

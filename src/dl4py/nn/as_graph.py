@@ -18,6 +18,7 @@ def as_samediff(assembly: Assembly, trainer: Trainer, seed: int) -> SameDiff:
     configuration, source = assembly.configuration, assembly.graph
     losses = [SCORE] if assembly.objectives else []
     sd = SameDiff(seed=seed, device=str(trainer.variables.device))
+    sd.precision = trainer.variables.precision
     ends = [*configuration.inputs, *configuration.vertices, *trainer.variables, *losses]
     sd._graph = copied(
         source, nodes=ancestry(source, [*map(source.__getitem__, ends), *source.updates.values()])

@@ -36,6 +36,7 @@ class MultiLayerNetwork(Network):
         seed: int = 0,
         dtype: str = "float32",
         device: str = "cpu",
+        precision: str = "float32",
         tbptt_length: int | None = None,
         mini_batch: bool = True,
         **defaults: Unpack[LayerDefaults],
@@ -56,11 +57,13 @@ class MultiLayerNetwork(Network):
             tbptt_length=tbptt_length,
             mini_batch=mini_batch,
         )
-        self._initialize(Assembly(configuration), {}, device)
+        self._initialize(Assembly(configuration), {}, device, precision)
 
     def to_computation_graph(self) -> ComputationGraph:
         """A copy as a graph, with the same names, parameters, updater state and counters."""
-        graph = ComputationGraph._from(self._assembly, self.param_table(), self.device)
+        graph = ComputationGraph._from(
+            self._assembly, self.param_table(), self.device, self.precision
+        )
         graph.set_updater_state(self.updater_state())
         graph._trainer.clock, graph._file_entries = self._trainer.clock, dict(self._file_entries)
         graph.class_names, graph.preprocessor = self.class_names, self.preprocessor
@@ -120,12 +123,13 @@ class GraphBuilder:
         seed: int = 0,
         dtype: str = "float32",
         device: str = "cpu",
+        precision: str = "float32",
         tbptt_length: int | None = None,
         mini_batch: bool = True,
         **defaults: Unpack[LayerDefaults],
     ) -> None:
         """The settings are those of MultiLayerNetwork."""
-        self._device = device
+        self._device, self._precision = device, precision
         self._configure = partial(
             Configuration,
             seed=seed,
@@ -159,7 +163,7 @@ class GraphBuilder:
         return self
 
     def build(self) -> ComputationGraph:
-        return ComputationGraph._from(self._assemble(), {}, self._device)
+        return ComputationGraph._from(self._assemble(), {}, self._device, self._precision)
 
     def _assemble(self) -> Assembly:
         vertices = in_dl4j_order(list(self._inputs), self._vertices)

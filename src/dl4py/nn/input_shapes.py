@@ -21,7 +21,7 @@ def with_input_shapes(network: Network, shapes: Mapping[str, Sequence[int | None
         size = sizes.pop(-1 if type.channels_last else 0)
         inputs[name] = replace(type, size=size, space=tuple(sizes))
     assembly = Assembly(replace(network._configuration, inputs=inputs))
-    resized = network._from(assembly, network.param_table(), network.device)
+    resized = network._from(assembly, network.param_table(), network.device, network.precision)
     resized.set_updater_state(network.updater_state())
     resized._trainer.clock, resized._file_entries = network._trainer.clock, network._file_entries
     resized.class_names, resized.preprocessor = network.class_names, network.preprocessor

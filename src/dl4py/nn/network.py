@@ -42,10 +42,10 @@ class Network(Model):
     """What MultiLayerNetwork and ComputationGraph share, which is everything but construction."""
 
     def _initialize(
-        self, assembly: Assembly, weights: Mapping[str, ArrayLike], device: str
+        self, assembly: Assembly, weights: Mapping[str, ArrayLike], device: str, precision: str
     ) -> None:
         """Parameters that `weights` lacks are drawn, each from a generator of its own."""
-        self._variables = Variables(device)
+        self._variables = Variables(device, precision)
         self._rnn_state: dict[str, Array] = {}
         self._pretrainings: dict[str, Pretraining] = {}
         self._file_entries: dict[str, bytes] = {}
@@ -59,9 +59,15 @@ class Network(Model):
         self._runner = Runner(assembly, self._trainer, self._seed)
 
     @classmethod
-    def _from(cls, assembly: Assembly, weights: Mapping[str, ArrayLike], device: str) -> Self:
+    def _from(
+        cls,
+        assembly: Assembly,
+        weights: Mapping[str, ArrayLike],
+        device: str,
+        precision: str = "float32",
+    ) -> Self:
         network = cls.__new__(cls)
-        network._initialize(assembly, weights, device)
+        network._initialize(assembly, weights, device, precision)
         return network
 
     @property

@@ -252,7 +252,7 @@ class TransferLearning(Generic[Built]):
         weights = {p.name: old[p.name] for p in assembly.parameters if p.vertex not in fresh}
         is_chain = isinstance(source, MultiLayerNetwork) and assembly.configuration.is_chain
         kind = MultiLayerNetwork if is_chain else ComputationGraph
-        network = kind._from(assembly, weights, source.device)
+        network = kind._from(assembly, weights, source.device, source.precision)
         if self._inputs == source._configuration.inputs:
             network.preprocessor = source.preprocessor
         weighted = [p.vertex for p in assembly.parameters if p.role == "weight"]

@@ -61,7 +61,9 @@ def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
     heads = [x.name for x in outputs if x.name in graft.objectives]
     losses = [*_kept_losses(source, graph, outputs, bool(heads)), *map(graft.score, heads)]
 
-    sd = SameDiff(seed=settings.get("seed", source._seed), device=source.device)
+    sd = SameDiff(
+        seed=settings.get("seed", source._seed), device=source.device, precision=source.precision
+    )
     statistics = {*source._graph.updates, *(x.name for x in graft.parameters if x.role == "state")}
     frozen, fixed = _frozen(graph, source, graft.parameters, edits)
     sd._graph = _pruned(graph, [*outputs, *losses], fixed)

@@ -60,7 +60,7 @@ class BatchNorm(Composite):
         if mean.requires_grad or variance.requires_grad:  # torch's kernel has no such gradient
             shape = (-1,) + (1,) * (x.ndim - 2)
             scale = gamma * torch.rsqrt(variance + self.eps)
-            return (x - mean.view(shape)) * scale.view(shape) + beta.view(shape)
+            return ((x - mean.view(shape)) * scale.view(shape) + beta.view(shape)).to(x.dtype)
         return torch.batch_norm(
             channels_last(x), gamma, beta, mean, variance, False, 0.0, self.eps, True
         )

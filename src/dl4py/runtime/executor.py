@@ -21,6 +21,7 @@ from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.fusions import fuse
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.planner import plan
+from dl4py.runtime.precision import narrow
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
 from dl4py.runtime.tensors import CPU, Variables, to_tensor
@@ -110,7 +111,12 @@ class Executor:
         shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
         program = self._program(
-            shapes, tuple(results), frozenset(watched), training, bool(listeners)
+            shapes,
+            tuple(results),
+            frozenset(watched),
+            training,
+            bool(listeners),
+            self.variables.precision,
         )
         workspaces.activate()
         device = self.variables.device
@@ -136,6 +142,7 @@ def _program(
     watched: frozenset[str],
     training: bool,
     observed: bool,
+    precision: str,
 ) -> Program:
     feeds = {name: Type(graph[name].dtype, shape) for name, shape in shapes}
     check_shapes(graph, feeds)
@@ -147,6 +154,8 @@ def _program(
         graph, feeds, results, training=training, watched=watched, optimize=optimize, fusing=fusing
     )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
+    if optimize and precision == "bfloat16":
+        narrow(function, variables)
     if fusing:
         fuse(function, variables)
     return Program(function, variables, observed)

@@ -30,6 +30,12 @@ def find_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def checked_precision(name: str) -> str:
+    if name not in ("float32", "bfloat16"):
+        raise ConfigurationError(f"expected the precision 'float32' or 'bfloat16', found {name!r}")
+    return name
+
+
 def to_tensor(array: ArrayLike, dtype: DTypeLike, device: torch.device = CPU) -> Tensor:
     """A tensor that shares the array's memory where it can, so nothing may write to it."""
     result = np.asarray(array, dtype)
@@ -53,10 +59,10 @@ def type_of(tensor: Tensor) -> Type:
 
 
 class Variables(Mapping[str, Tensor]):
-    """A model's stored tensors by name, on one device."""
+    """A model's stored tensors by name, on one device, and the precision to multiply them in."""
 
-    def __init__(self, device: str = "cpu") -> None:
-        self.device = find_device(device)
+    def __init__(self, device: str = "cpu", precision: str = "float32") -> None:
+        self.device, self.precision = find_device(device), checked_precision(precision)
         self._tensors: dict[str, Tensor] = {}
 
     def __getitem__(self, name: str) -> Tensor:

@@ -1,6 +1,7 @@
 """Gives a graph's inputs other shapes, and frees a batch size that an export pinned."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 
 import numpy as np
 
@@ -56,7 +57,9 @@ def _check_examples_stay_apart(sd: SameDiff, original: Graph, freed: Sequence[st
     outputs = [name for name in sd.outputs if name not in sd.loss_variables]
     nodes = ancestry(graph, map(graph.__getitem__, outputs))
     last = [x.name for node in nodes[-_LAST_NODES:] for x in node.outputs if x.type.is_float]
-    pinned, free = Executor(original, sd._variables), Executor(graph, sd._variables)
+    stored = copy(sd._variables)
+    stored.precision = "float32"  # or rounding would pass for mixing
+    pinned, free = Executor(original, stored), Executor(graph, stored)
 
     def beside_first(half: Mapping[str, Array]) -> dict[str, Array]:
         feeds = first | {name: np.concatenate([first[name], half[name]]) for name in freed}

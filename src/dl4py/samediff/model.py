@@ -51,9 +51,9 @@ Key = SDVariable | str
 class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseIndexing):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
-    def __init__(self, *, seed: int = 0, device: str = "cpu") -> None:
+    def __init__(self, *, seed: int = 0, device: str = "cpu", precision: str = "float32") -> None:
         """`seed` decides shuffling, and what random ops draw."""
-        Builder.__init__(self, Variables(device))
+        Builder.__init__(self, Variables(device, precision))
         Model.__init__(self, Trainer(self._variables, {}), seed)
         self._losses: list[str] = []
         self._outputs: list[str] | None = None

@@ -9,6 +9,7 @@ from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
+from dl4py.runtime.tensors import checked_precision
 from dl4py.train.assessing import Assessment, Evaluations, evaluate, validate
 from dl4py.train.bookmark import Bookmark
 from dl4py.train.history import History
@@ -57,6 +58,18 @@ class Model(ABC):
     @property
     def device(self) -> str:
         return str(self._trainer.variables.device)
+
+    @property
+    def precision(self) -> str:
+        """Set it to "bfloat16" to compute float32 convolutions, products and attention in that.
+
+        Parameters, losses and results stay float32. Files do not store it.
+        """
+        return self._trainer.variables.precision
+
+    @precision.setter
+    def precision(self, name: str) -> None:
+        self._trainer.variables.precision = checked_precision(name)
 
     @property
     def listeners(self) -> tuple[Listener, ...]:

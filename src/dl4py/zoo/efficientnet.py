@@ -86,6 +86,7 @@ class _EfficientNet:
         input_shape: InputShape | None = None,
         seed: int = 0,
         device: str = "cpu",
+        precision: str = "float32",
         **defaults: Unpack[LayerDefaults],
     ) -> nn.ComputationGraph:
         check_classes(num_classes)
@@ -94,7 +95,9 @@ class _EfficientNet:
         pictures = picture_type(shape, "NHWC", any_size=False)
         if pretrained and pictures.size != 3:
             raise ConfigurationError(f"the trained weights take 3 channels, found {input_shape=}")
-        parts = _Parts(pictures, seed, device, LayerDefaults(updater=Adam(1e-3)) | defaults)
+        parts = _Parts(
+            pictures, seed, device, precision, LayerDefaults(updater=Adam(1e-3)) | defaults
+        )
         x = parts.dropout("top_dropout", parts.features(scale, pictures), scale.top_dropout)
         bound = 1 / math.sqrt(num_classes)
         x = parts.classify(

@@ -20,6 +20,7 @@ def LeNet(
     input_shape: InputShape = (1, 28, 28),
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.MultiLayerNetwork:
     """Takes NCHW pixels in 0…1, and ends in "ffn1" and the OutputLayer "output"."""
@@ -38,6 +39,7 @@ def LeNet(
         input_type=pictures,
         seed=seed,
         device=device,
+        precision=precision,
         **own | defaults,
     )
     network.preprocessor = preprocessor_for(pictures, scale=1 / 255)

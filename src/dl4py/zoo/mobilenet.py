@@ -29,6 +29,7 @@ def MobileNetV1(
     alpha: float = 1.0,
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Takes NHWC pixels in −1…1, and ends in "dropout" and the OutputLayer "predictions".
@@ -40,7 +41,7 @@ def MobileNetV1(
         raise ConfigurationError(f"alpha must be at least 1/{_STEM}, found {alpha}")
     pictures = picture_type(input_shape, "NHWC")
     own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = Parts(pictures, seed, device, own | defaults)
+    parts = Parts(pictures, seed, device, precision, own | defaults)
 
     def norm_relu(x: str) -> str:
         return parts.activate(f"{x}_relu", parts.keras_norm(f"{x}_bn", x), "relu6")

@@ -24,10 +24,15 @@ class Parts:
     """A graph with one input. Each method adds layers and returns the name of the last."""
 
     def __init__(
-        self, pictures: nn.InputType, seed: int, device: str, defaults: LayerDefaults
+        self,
+        pictures: nn.InputType,
+        seed: int,
+        device: str,
+        precision: str,
+        defaults: LayerDefaults,
     ) -> None:
-        self._device = device
-        self._graph = nn.GraphBuilder(seed=seed, device=device, **defaults)
+        self._device, self._precision = device, precision
+        self._graph = nn.GraphBuilder(seed=seed, **defaults)
         self._graph.add_input(INPUT, pictures)
 
     def add(self, name: str, layer: Layer, *inputs: str) -> str:
@@ -81,7 +86,7 @@ class Parts:
         """Only the parameters that `weights` leaves out are drawn."""
         assembly = self._graph.set_outputs(output)._assemble()
         given = weights(assembly) if weights else {}
-        return nn.ComputationGraph._from(assembly, given, self._device)
+        return nn.ComputationGraph._from(assembly, given, self._device, self._precision)
 
 
 def check_classes(num_classes: int) -> None:

@@ -24,6 +24,7 @@ def ResNet18(
     num_classes: int = IMAGENET_CLASSES,
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Ends in "global_pool" and the OutputLayer "fc". Takes pictures of any size.
@@ -31,7 +32,7 @@ def ResNet18(
     `pretrained` downloads timm/resnet18.a1_in1k. With other than 1000 classes, "fc" is untrained.
     """
     repository = "timm/resnet18.a1_in1k" if pretrained else None
-    return _resnet((2, 2, 2, 2), False, repository, num_classes, seed, device, defaults)
+    return _resnet((2, 2, 2, 2), False, repository, num_classes, seed, device, precision, defaults)
 
 
 def ResNet50(
@@ -40,11 +41,12 @@ def ResNet50(
     num_classes: int = IMAGENET_CLASSES,
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """As ResNet18, with the weights of timm/resnet50.a1_in1k."""
     repository = "timm/resnet50.a1_in1k" if pretrained else None
-    return _resnet((3, 4, 6, 3), True, repository, num_classes, seed, device, defaults)
+    return _resnet((3, 4, 6, 3), True, repository, num_classes, seed, device, precision, defaults)
 
 
 def _resnet(
@@ -54,11 +56,14 @@ def _resnet(
     num_classes: int,
     seed: int,
     device: str,
+    precision: str,
     defaults: LayerDefaults,
 ) -> nn.ComputationGraph:
     check_classes(num_classes)
     own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = _Parts(nn.InputType.convolutional(None, None, 3), seed, device, own | defaults)
+    parts = _Parts(
+        nn.InputType.convolutional(None, None, 3), seed, device, precision, own | defaults
+    )
     x = parts.activate("act1", parts.conv_norm("conv1", "bn1", INPUT, 64, 7, 2), "relu")
     x = parts.max_pool("maxpool", x, 3, padding=1)
     for stage, depth in enumerate(depths):

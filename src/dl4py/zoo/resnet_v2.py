@@ -25,13 +25,14 @@ def ResNet50V2(
     input_shape: InputShape = (224, 224, 3),
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Takes NHWC pixels in −1…1, and ends in "avg_pool" and the OutputLayer "predictions"."""
     check_untrained("ResNet50V2", pretrained, num_classes)
     pictures = picture_type(input_shape, "NHWC")
     own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = _Parts(pictures, seed, device, own | defaults)
+    parts = _Parts(pictures, seed, device, precision, own | defaults)
     x = parts.conv("conv1_conv", parts.pad("conv1_pad", INPUT, 3, 3, 3, 3), 64, 7, stride=2)
     x = parts.max_pool("pool1_pool", parts.pad("pool1_pad", x, 1, 1, 1, 1), 3)
     for stage, depth in enumerate(_DEPTHS):

@@ -16,6 +16,7 @@ def TextGenerationLSTM(
     num_classes: int = 47,
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.MultiLayerNetwork:
     """Takes one-hot characters as [batch, num_classes, time], and predicts each one's successor.
@@ -29,6 +30,7 @@ def TextGenerationLSTM(
         input_type=nn.InputType.recurrent(num_classes),
         seed=seed,
         device=device,
+        precision=precision,
         tbptt_length=50,
         **LayerDefaults(updater=RmsProp(0.01), weight_init="xavier", l2=1e-3) | defaults,
     )

@@ -27,6 +27,7 @@ def UNet(
     input_shape: InputShape = (3, 512, 512),
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Takes NCHW pixels in 0…1, and gives `num_classes` probabilities for each pixel.
@@ -41,7 +42,7 @@ def UNet(
             f"found input_shape={input_shape!r}"
         )
     own = LayerDefaults(updater=AdaDelta(), weight_init="relu", l2=5e-5)
-    parts = Parts(pictures, seed, device, own | defaults)
+    parts = Parts(pictures, seed, device, precision, own | defaults)
 
     def conv(name: str, x: str, width: int, kernel: int = 3) -> str:
         return parts.conv(name, x, width, kernel, convolution_mode="same", activation="relu")

@@ -26,6 +26,7 @@ def VGG16(
     input_shape: InputShape = (224, 224, 3),
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Takes NHWC pixels in BGR order, less ImageNet's mean. Ends in "fc2" and "predictions"."""
@@ -33,7 +34,7 @@ def VGG16(
     pictures = picture_type(input_shape, "NHWC", any_size=False)
     # With no batch norm, it needs a lower rate than the others.
     own = LayerDefaults(updater=Adam(1e-4), weight_init="xavier_uniform")
-    parts, x = Parts(pictures, seed, device, own | defaults), INPUT
+    parts, x = Parts(pictures, seed, device, precision, own | defaults), INPUT
     for block, (depth, channels) in enumerate(_BLOCKS, 1):
         for index in range(1, depth + 1):
             x = parts.conv(

@@ -29,6 +29,7 @@ def TinyYOLO(
     bounding_boxes: Sequence[Sequence[float]] = _PASCAL_VOC_BOXES,
     seed: int = 0,
     device: str = "cpu",
+    precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
     """Takes NCHW pixels in 0…1, and ends in the Yolo2OutputLayer "outputs".
@@ -45,7 +46,7 @@ def TinyYOLO(
         gradient_normalization="renormalize_l2_per_layer",
         convolution_mode="same",
     )
-    parts, x = Parts(pictures, seed, device, own | defaults), INPUT
+    parts, x = Parts(pictures, seed, device, precision, own | defaults), INPUT
     for i, (width, stride) in enumerate(zip(_WIDTHS, _POOL_STRIDES, strict=True), 1):
         x = parts.conv(f"convolution2d_{i}", x, width, 3, has_bias=False)
         x = parts.add(f"batchnormalization_{i}", nn.BatchNormalization(), x)

@@ -1,0 +1,141 @@
+"""Mixed precision, as a pass over a plan: its float32 products are computed in bfloat16.
+
+What lies between two products stays in bfloat16 if it comes to no harm there, so that no pair
+of casts is needed. Whatever leads anywhere else, as to a loss, a statistic or a result, is float32.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dl4py.graph import Function, Node, Op, Type, Value
+from dl4py.ops.attention import Attention
+from dl4py.ops.convolution import Conv, DepthwiseConv
+from dl4py.ops.deconvolution import ConvTranspose
+from dl4py.ops.einsum import Einsum
+from dl4py.ops.elementwise import Binary, Cast, Clip, Unary
+from dl4py.ops.indexing import Concat, Pad, Slice, Split
+from dl4py.ops.linalg import Linear, MatMul
+from dl4py.ops.normalization import BatchNorm, BatchNormTraining
+from dl4py.ops.passthrough import EnsureShape, Identity, StopGradient
+from dl4py.ops.pooling import AvgPool, MaxPool
+from dl4py.ops.reduction import Reduce
+from dl4py.ops.shape import Expand, Reshape, Transpose, Unsqueeze
+from dl4py.runtime.fused.prepared import Prepared, recipes
+from dl4py.runtime.planner import needed_nodes
+from dl4py.runtime.tensors import CPU, Variables
+
+_WIDE, _NARROW = "float32", "bfloat16"
+_PRODUCTS = {Attention, Conv, ConvTranspose, DepthwiseConv, Einsum, Linear, MatMul}
+_NORMS = {BatchNorm, BatchNormTraining}  # their parameters and statistics stay float32
+_HARMLESS = {
+    *(Concat, EnsureShape, Expand, Identity, Reshape, Slice, Split, StopGradient, Transpose),
+    *(Unsqueeze, AvgPool, MaxPool, *_NORMS),
+}
+_ACTIVATIONS = {
+    *("elu", "erf_gelu", "hard_swish", "mish", "relu", "relu6", "selu", "sigmoid", "swish"),
+    *("tanh", "tanh_gelu"),
+}
+
+
+def narrow(function: Function, variables: Variables) -> None:
+    """Edit the plan in place. It takes and gives what it did before."""
+    graph = function.graph
+    results = [graph[name] for name in function.results]
+    nodes = needed_nodes(graph, results)
+    between, twins = _leading_to_products(nodes, results), _Twins(nodes, variables)
+    graph.nodes = []
+    for node in nodes:
+        follows = node in between and any(node.inputs[i] in twins.made for i in _carried(node))
+        graph.nodes += twins.in_place_of(node) if follows or _is_product(node) else [node]
+
+
+class _Twins:
+    """The bfloat16 twins of float32 values. The casts that nobody needs are never run."""
+
+    def __init__(self, nodes: Sequence[Node], variables: Variables) -> None:
+        self._variables = variables
+        self._recipes = recipes(nodes) if variables.device == CPU else {}
+        self.made: dict[Value | None, Value] = {}
+        """Those that a node in bfloat16 gives."""
+        self._cast: dict[tuple[Op, Value], Value] = {}
+        self._added: list[Node] = []
+
+    def in_place_of(self, node: Node) -> list[Node]:
+        self._added, inputs, data = [], list(node.inputs), _data(node)
+        for position in _carried(node):
+            is_bias = isinstance(node.op, Attention) and position == 3
+            inputs[position] = self._twin(inputs[position], _SATURATE if is_bias else _DOWN, node)
+        twins = self._add(node.op, inputs, node, like=data)
+        self._added[-1].outputs += node.outputs[len(data) :]
+        self.made.update(zip(data, twins, strict=True))
+        pairs = zip(twins, data, strict=True)
+        return self._added + [Node(Cast(_WIDE), (twin,), node.origin, (x,)) for twin, x in pairs]
+
+    def _twin(self, x: Any, cast: Op, user: Node) -> Value:
+        if x in self.made:
+            return self.made[x]
+        if (key := (cast, x)) not in self._cast:
+            op, inputs = cast, [x]
+            if recipe := self._recipes.get(x):  # weights that are not learning are cast once
+                op, inputs = Prepared.shared(cast.run, [recipe], self._variables), []
+            [self._cast[key]] = self._add(op, inputs, user, like=[x])
+        return self._cast[key]
+
+    def _add(
+        self, op: Op, inputs: Sequence[Value | None], user: Node, like: Sequence[Value]
+    ) -> tuple[Value, ...]:
+        self._added.append(node := Node(op, tuple(inputs), user.origin))
+        node.outputs = tuple(Value("", Type(_NARROW, x.type.dims), node, x.graph) for x in like)
+        return node.outputs
+
+
+@dataclass(frozen=True)
+class Saturate(Op):
+    """A cast that keeps finite numbers finite. Masks use float32's least, which would not be."""
+
+    def run(self, x: Tensor) -> Tensor:
+        most = torch.finfo(torch.bfloat16).max
+        return torch.where(x.isinf(), x, x.clamp(-most, most)).bfloat16()
+
+
+_DOWN, _SATURATE = Cast(_NARROW), Saturate()
+
+
+def _is_product(node: Node) -> bool:
+    return type(node.op) in _PRODUCTS and node.outputs[0].dtype == _WIDE
+
+
+def _is_harmless(op: Op) -> bool:
+    match op:
+        case (
+            Binary("add" | "sub" | "mul" | "maximum") | Reduce("mean") | Clip(0, 1 | 6) | Pad(_, 0)
+        ):
+            return True
+        case Unary(name):
+            return name in _ACTIVATIONS
+    return type(op) in _HARMLESS
+
+
+def _carried(node: Node) -> list[int]:
+    """The positions of the inputs that are bfloat16 when the node is."""
+    inputs = node.inputs[:1] if type(node.op) in _NORMS else node.inputs
+    return [position for position, x in enumerate(inputs) if x and x.dtype == _WIDE]
+
+
+def _leading_to_products(nodes: Sequence[Node], results: Sequence[Value]) -> set[Node]:
+    """The harmless nodes whose outputs reach nothing but products, by way of others like them."""
+    found, needed_wide = set(), set[Value | None](results)
+    for node in reversed(nodes):
+        if _is_harmless(node.op) and needed_wide.isdisjoint(_data(node)):
+            found.add(node)
+        carried = _carried(node) if node in found or _is_product(node) else ()
+        needed_wide.update(x for position, x in enumerate(node.inputs) if position not in carried)
+    return found
+
+
+def _data(node: Node) -> tuple[Value, ...]:
+    return node.outputs[:1] if type(node.op) in _NORMS else node.outputs
