@@ -195,3 +195,21 @@ def test_transfer_learning_keeps_and_freezes_the_same_layers(jvm, to_python):
     np.testing.assert_array_equal(ours.params()[:30], theirs.params()[:30])
     ours.set_params(theirs.params())
     assert_same_training(ours, theirs, ROWS)
+
+
+@pytest.mark.parametrize("last", ["both", "sum", "c"])
+def test_dl4j_trains_a_graph_whose_frozen_part_has_vertices(last, to_java):
+    source = (
+        nn.GraphBuilder(updater=Adam(0.01), activation="tanh", dtype="float64", seed=1)
+        .add_input("in", nn.InputType.feed_forward(4))
+        .add_layer("a", nn.DenseLayer(n_out=2), "in")
+        .add_vertex("both", nn.MergeVertex(), "in", "a")
+        .add_layer("b", nn.DenseLayer(n_out=6), "both")
+        .add_vertex("sum", nn.ElementWiseVertex("add"), "both", "b")
+        .add_layer("c", nn.DenseLayer(n_out=7), "sum")
+        .add_layer("out", nn.OutputLayer(n_out=3, activation="softmax"), "c")
+        .set_outputs("out")
+        .build()
+    )
+    ours = TransferLearning(source).set_feature_extractor(last).build()
+    assert_same_training(ours, to_java(ours), ROWS)

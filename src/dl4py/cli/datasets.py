@@ -11,10 +11,12 @@ import numpy as np
 from dl4py.cli import graphs
 from dl4py.cli.feeds import graph_of, read_arrays
 from dl4py.cli.pictures import picture_preprocessor
-from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table, read_csv
+from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
 from dl4py.data.arrays import Array, check_class_numbers, check_numeric
 from dl4py.data.dataset import Batches
+from dl4py.data.sheets import Sheet
 from dl4py.data.splits import split_rows
+from dl4py.data.tables import table_of
 from dl4py.errors import DataError, located
 from dl4py.nn.network import Network
 from dl4py.samediff import SameDiff
@@ -34,6 +36,8 @@ class Reading:
     pixels: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    delimiter: str | None = None
+    encoding: str = "utf-8-sig"
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,9 @@ def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> L
         with located(str(path)):
             check_class_numbers(labels, len(known))
     names = [known[label] if known else str(label) for label in present]
-    renumbered = DataSet(data.features, numbers, data.features_mask, data.labels_mask)
+    renumbered = replace(data, labels=numbers)
+    if isinstance(renumbered, Table):
+        renumbered = replace(renumbered, class_names=names)
     return replace(labelled, data=renumbered, class_names=names)
 
 
@@ -163,15 +169,18 @@ def _table(
     if len(inputs := _inputs(model)) != 1:
         raise DataError(f"a CSV file feeds one input, and the model has {inputs}. Use a .npz")
     columns = [int(x) if x.removeprefix("-").isdecimal() else x for x in reading.label]
-    options: dict[str, Any] = {"decimal": reading.decimal, "header": reading.header}
-    if ignoring:
-        table = read_csv(path, ignore=columns, **options)
-    elif len(columns) == 1:
-        table = read_csv(
-            path, columns[0], regression=regression, class_names=class_names, **options
-        )
-    else:
-        table = read_csv(path, columns, **options)
+    known = model.feature_names
+    sheet = Sheet.read(
+        path,
+        [*columns, *(known or ())],
+        header=reading.header,
+        delimiter=reading.delimiter,
+        encoding=reading.encoding,
+    )
+    features = known if sheet.header else None
+    label, ignore = (None, columns) if ignoring else (columns if columns[1:] else columns[0], None)
+    class_names = None if columns[1:] else class_names
+    table = table_of(sheet, label, features, ignore, regression, class_names, reading.decimal)
     type, count = graph_of(model)[inputs[0]].type, len(table.feature_names)
     example: Any = (type.dims or (None, None))[1:]
     if not all(isinstance(size, int) for size in example):

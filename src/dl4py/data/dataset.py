@@ -1,7 +1,7 @@
 """Examples with their labels and masks, and the batches that are cut from them."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice, pairwise, tee
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from dl4py.data.arrays import Array, as_array, is_arrays, rows_of
 from dl4py.data.arrays import Arrays as Arrays
+from dl4py.data.columns import frame_in_order, frame_names, only_array, positions, with_only_array
 from dl4py.data.examples import Examples, Pick, TorchExamples, is_torch, torch_batches
 from dl4py.errors import DataError, located, unknown_name
 
@@ -26,8 +27,15 @@ class DataSet:
     labels: Arrays
     features_mask: Arrays | None = None
     labels_mask: Arrays | None = None
+    _: KW_ONLY
+    feature_names: list[str] = field(default_factory=list)
+    """The columns of a table or a frame, by which a model finds its features."""
+    _named_axis: int | None = field(default=1, repr=False)
+    """None where the names are only positions, as in a file without a header."""
 
     def __post_init__(self) -> None:
+        if names := frame_names(self.features):
+            object.__setattr__(self, "feature_names", names)
         counts: dict[str, int] = {}
         for part in _PARTS:
             if (given := getattr(self, part)) is None:
@@ -52,6 +60,25 @@ class DataSet:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         return replace(self, **{part: rows_of(getattr(self, part), rows) for part in _PARTS})
+
+
+def names_of(data: Any) -> list[str] | None:
+    """What the features of a DataSet or a frame are called."""
+    if not isinstance(data, DataSet):
+        return frame_names(data)
+    shape, axis = getattr(only_array(data.features), "shape", ()), data._named_axis
+    are_named = axis is not None and shape[1:] and shape[axis] == len(data.feature_names)
+    return data.feature_names if are_named else None
+
+
+def in_order(data: Any, names: list[str] | None) -> Any:
+    """A DataSet or a frame with just these features. One without names stays as it is."""
+    if not isinstance(data, DataSet):
+        return frame_in_order(data, names)
+    if not names or not (found := names_of(data)) or found == names:
+        return data
+    picked = np.take(only_array(data.features), positions(names, found), data._named_axis)
+    return replace(data, features=with_only_array(data.features, picked), feature_names=names)
 
 
 class MultiDataSet(DataSet):
@@ -108,13 +135,17 @@ class Batches:
         *,
         even: bool = False,
         needs_labels: bool = True,
+        feature_names: list[str] | None = None,
     ) -> None:
         """With `even`, the sizes differ by at most one, so that batch norm sees no tiny batch."""
         if batch_size < 1:
             raise DataError(f"batch_size must be at least 1, found {batch_size}")
         self._batch_size: int = x._batch_size if isinstance(x, Batches) else batch_size
         self._even: bool = x._even if isinstance(x, Batches) else even
-        self._source: Any = x._source if isinstance(x, Batches) else _source_of(x, y)
+        source = x._source if isinstance(x, Batches) else _source_of(in_order(x, feature_names), y)
+        self._source: Any = in_order(source, feature_names)
+        self.feature_names = feature_names or names_of(source)
+        """Named columns come in this order. In a stream, the first batch with names sets it."""
         self._needs_labels = needs_labels
 
     @property
@@ -148,13 +179,21 @@ class Batches:
 
     def check_numbering(self, class_names: Sequence[str] | None) -> None:
         """A file that lacks a class numbers the others differently."""
-        known = {name: number for number, name in enumerate(class_names or ())}
-        for number, name in enumerate(self.class_names or ()):
-            if known.get(name, number) != number and self.class_names != class_names:
-                raise DataError(
-                    f"the class {name!r} is number {known[name]} for the model and {number} in "
-                    "the data. Read it with the class_names of the model or of its training data"
-                )
+        if not class_names or not self.class_names or self.class_names == class_names:
+            return
+        known = {name: number for number, name in enumerate(class_names)}
+        is_related = not known.keys().isdisjoint(self.class_names)
+        for number, name in enumerate(self.class_names):
+            if known.get(name, number) != number:
+                found = f"the class {name!r} is number {known[name]} for the model and {number}"
+            elif name not in known and is_related and number < len(class_names):
+                found = f"class {number} is {class_names[number]!r} for the model and {name!r}"
+            else:
+                continue
+            raise DataError(
+                f"{found} in the data. Read it with the class_names of the model or of its "
+                "training data"
+            )
 
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
@@ -232,13 +271,11 @@ class Batches:
             raise DataError("the data holds no batches")
 
     def _as_data_set(self, batch: Any) -> DataSet:
-        if isinstance(batch, DataSet):
-            return batch
         parts = batch if isinstance(batch, tuple | list) else [batch]
-        if len(parts) == 2:
-            return DataSet(*parts)
-        if len(parts) == 1 and not self._needs_labels:
-            return DataSet(parts[0], {})
+        if isinstance(batch, DataSet) or len(parts) in (2, 2 if self._needs_labels else 1):
+            self.feature_names = self.feature_names or names_of(parts[0])
+            x, labels, *_ = in_order(parts[0], self.feature_names), *parts[1:], {}
+            return x if isinstance(x, DataSet) and len(parts) == 1 else DataSet(x, labels)
         found = (
             f"{type(batch).__name__} of {len(parts)}" if parts is batch else type(batch).__name__
         )

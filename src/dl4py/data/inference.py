@@ -1,25 +1,25 @@
 """Runs a model on a stream or a large input batch by batch, and joins the results."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dl4py.data.arrays import Array, Arrays, as_array, rows_of, unwrapped
-from dl4py.data.dataset import Batches, is_batched
-from dl4py.errors import DataError, Dl4pyError
+from dl4py.data.dataset import Batches, in_order, is_batched
+from dl4py.errors import DataError
 
 Run: TypeAlias = Callable[[Arrays, Arrays | None], dict[str, Array]]
 """From features and their mask to results by name."""
+MayCut: TypeAlias = Callable[[Arrays, Arrays | None], bool]
+"""Whether each row of those gives alone what it gives among the others."""
 
 _ROWS = 32
 _BATCH_BYTES = 2**18
 """Small examples go in batches of this size, which hides the cost of a call."""
 _LARGE = 8
 """An array in memory is cut if it makes more batches than this."""
-_PROBED_ROWS = 3
 
 
 class Results(NamedTuple):
@@ -28,23 +28,30 @@ class Results(NamedTuple):
 
 
 def in_batches(
-    run: Run, x: Any, mask: Arrays | None, batch_size: int | None, *, may_cut: bool
+    run: Run,
+    x: Any,
+    mask: Arrays | None,
+    batch_size: int | None,
+    may_cut: MayCut,
+    feature_names: list[str] | None,
 ) -> Results:
-    """Without a `batch_size`, arrays are cut only if `may_cut` and it changes no result."""
+    """Without a `batch_size`, arrays are cut only if they are large and `may_cut` agrees."""
     if batch_size is not None and batch_size < 1:
         raise DataError(f"batch_size must be at least 1, found {batch_size}")
     if is_batched(x):
         if mask is not None:
             raise DataError("features_mask goes with arrays. Put a batch's mask in its DataSet")
-        batches = iter(Batches(x, None, batch_size or _ROWS, needs_labels=False))
+        batches = iter(
+            Batches(x, None, batch_size or _ROWS, needs_labels=False, feature_names=feature_names)
+        )
         first = next(batches)
         parts = ((run(b.features, b.features_mask), len(b)) for b in chain([first], batches))
         return Results(_joined(parts), isinstance(first.features, Mapping))
-    x, mask = unwrapped(x), unwrapped(mask)
+    x, mask = unwrapped(in_order(x, feature_names)), unwrapped(mask)
     if batch_size:
         x, mask = _as_arrays(x), _as_arrays(mask)
     cut = _Cutter(run, x, mask)
-    size = batch_size or (cut.harmless_size() if may_cut else None)
+    size = batch_size or cut.harmless_size(may_cut)
     return Results(cut.results(size) if size else run(x, mask), isinstance(x, Mapping))
 
 
@@ -65,35 +72,19 @@ class _Cutter:
         starts = range(0, length or 1, size)
         return _joined((self._rows(at, at + size), min(size, length - at)) for at in starts)
 
-    def harmless_size(self) -> int | None:
-        """A batch size for a large input, if a few rows alone give what they give in a batch.
-
-        A graph may mix its rows, or have no batch axis at all.
-        """
+    def harmless_size(self, may_cut: MayCut) -> int | None:
+        """A batch size for a large input. A graph may mix its rows, or have no batch axis."""
         if len(self._lengths) != 1 or not self._has_only_arrays:
             return None
         size = max(_BATCH_BYTES // max(sum(array[:1].nbytes for array in self._arrays), 1), _ROWS)
         is_mapped = any(isinstance(array, np.memmap) for array in self._arrays)
         if self._lengths[0] <= size * (1 if is_mapped else _LARGE):
             return None
-        with suppress(Dl4pyError):  # the whole input either fits, or gives the apter message
-            batch, few = self._rows(0, size), self._rows(size - _PROBED_ROWS, size)
-            if all(_ends_with(batch[name], few[name], size) for name in batch):
-                return size
-        return None
+        return size if may_cut(self._x, self._mask) else None
 
     def _rows(self, start: int, stop: int) -> dict[str, Array]:
         rows = slice(start, stop)
         return self._run(rows_of(self._x, rows), rows_of(self._mask, rows))
-
-
-def _ends_with(batch: Array, few: Array, size: int) -> bool:
-    if not _has_rows(batch, size) or (tail := batch[-_PROBED_ROWS:]).shape != np.shape(few):
-        return False
-    if tail.dtype.kind != "f":
-        return np.array_equal(tail, few)
-    rounding = 1e-5 * np.abs(tail[np.isfinite(tail)]).max(initial=0)
-    return np.allclose(tail, few, rtol=1e-4, atol=rounding, equal_nan=True)
 
 
 def _has_rows(result: object, count: int) -> bool:

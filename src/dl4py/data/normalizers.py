@@ -9,7 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dl4py.data.arrays import blocks, rows_of, unwrapped
-from dl4py.data.dataset import Arrays, Batches, Data, DataSet, by_name, is_batched
+from dl4py.data.dataset import (
+    Arrays,
+    Batches,
+    Data,
+    DataSet,
+    by_name,
+    in_order,
+    is_batched,
+    names_of,
+)
 from dl4py.data.scaling import SMALLEST_SPREAD, Scaling, Summary
 from dl4py.errors import ConfigurationError, DataError
 
@@ -24,12 +33,16 @@ class Normalizer:
 
     fit_label = False
     """Whether it also scales the labels."""
+    _feature_names: list[str] | None = None
+    """Those that it was fitted to, or else its model's. It picks them from a table or a frame."""
 
     def fit(self, x: Data, y: Arrays | None = None) -> Self:
         """Gather statistics from features, a DataSet, or an iterable of DataSets or (x, y)."""
         features: dict[str | None, Summary] = defaultdict(Summary)
         labels: dict[str | None, Summary] = defaultdict(Summary)
-        for batch, batch_labels, mask, labels_mask in _batches(x, y):
+        names = None
+        for batch, batch_labels, mask, labels_mask, found in _batches(x, y):
+            names = names or found
             _summarize(features, batch, mask)
             if self.fit_label:
                 if batch_labels is None:
@@ -38,6 +51,7 @@ class Normalizer:
         if not features:
             raise DataError("the data holds no arrays")
         self._learn(features, labels)
+        self._feature_names = names or self._feature_names
         return self
 
     def transform(self, data: Arrays | DataSet, mask: Arrays | None = None) -> Any:
@@ -64,6 +78,7 @@ class Normalizer:
         raise NotImplementedError
 
     def _whole(self, data: Arrays | DataSet, mask: Arrays | None, backwards: bool) -> Any:
+        data = in_order(data, self._feature_names)
         if not isinstance(data, DataSet):
             return self._scaled(data, mask, False, backwards)
         features = self._scaled(data.features, data.features_mask, False, backwards)
@@ -80,18 +95,18 @@ class Normalizer:
         return scaled if isinstance(arrays, Mapping) else scaled[None]
 
 
-def _batches(x: Any, y: Arrays | None) -> Iterator[tuple[Any, Any, Any, Any]]:
-    """Features, labels and their masks."""
+def _batches(x: Any, y: Arrays | None) -> Iterator[tuple[Any, Any, Any, Any, Any]]:
+    """Features, labels, their masks and the features' names."""
     is_stream = all(map(_is_batch, x)) if isinstance(x, Sequence) else is_batched(x)
     if isinstance(x, DataSet):
-        yield x.features, x.labels, x.features_mask, x.labels_mask
+        yield x.features, x.labels, x.features_mask, x.labels_mask, names_of(x)
     elif is_stream and y is None:
         for batch in Batches(x, None, _BATCH_SIZE, needs_labels=False):
             has_labels = not isinstance(batch.labels, Mapping) or batch.labels
             labels = batch.labels if has_labels else None
-            yield batch.features, labels, batch.features_mask, batch.labels_mask
+            yield batch.features, labels, batch.features_mask, batch.labels_mask, names_of(batch)
     else:
-        yield x, y, None, None
+        yield x, y, None, None, names_of(x)
 
 
 def _is_batch(batch: Any) -> bool:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dl4py.data.arrays import Array
+from dl4py.data.columns import plain, positions
 from dl4py.errors import ConfigurationError, DataError
 
 Column: TypeAlias = str | int
@@ -66,7 +66,7 @@ class Sheet:
         if not delimiter and not _regularity(path, lines, chosen):
             chosen = "\t"  # there is one column, so a comma is part of its cell
         rows = list(_rows(path, lines, chosen, strict=True))
-        names = {_plain(name) for name in named if isinstance(name, str)}
+        names = {plain(name) for name in named if isinstance(name, str)}
         top, start = _layout(path, rows[:_SAMPLED_ROWS], names, header) if rows else (None, 0)
         if not top and header is None and not delimiter and chosen == ",":
             _check_not_one_column(path, rows[: start + 1])
@@ -81,10 +81,10 @@ class Sheet:
     @property
     def columns(self) -> list[int]:
         """Those that hold data: not an empty margin, nor the unnamed index that pandas writes."""
-        positions = range(self.cells.shape[1])
+        places = range(self.cells.shape[1])
         if self.header is None:
-            return [position for position in positions if self.cells[:, position].any()]
-        filled = [at for at in positions if self.header[at] or self.cells[:, at].any()]
+            return [at for at in places if self.cells[:, at].any()]
+        filled = [at for at in places if self.header[at] or self.cells[:, at].any()]
         return filled[1:] if self.header[filled[0]] in ("", "Unnamed: 0") else filled
 
     def find(self, column: Column) -> int:
@@ -97,14 +97,7 @@ class Sheet:
             raise DataError(
                 f"{self.path} has no header that names {column!r}. Give the column's position"
             )
-        found = [at for at, name in enumerate(self.header) if name == column]
-        found = found or [at for at, x in enumerate(self.header) if _plain(x) == _plain(column)]
-        if len(found) > 1:
-            raise DataError(f"{self.path} has {len(found)} columns named {column!r}. Rename one")
-        if not found:
-            more = " and more" if len(self.header) > 30 else ""
-            raise DataError(f"{self.path} has no column {column!r}, only {self.header[:30]}{more}")
-        return found[0]
+        return positions([column], self.header, str(self.path))[0]
 
     def name(self, position: int) -> str:
         return self.header[position] if self.header else str(position)
@@ -123,10 +116,6 @@ class Sheet:
 
 def looks_numeric(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).casefold().strip("# ")
 
 
 def _rows(path: Path, lines: Iterable[str], delimiter: str, *, strict: bool) -> Iterator[_Row]:
@@ -169,7 +158,7 @@ def _layout(
     wide = [at for at, row in enumerate(rows) if len(row.cells) >= width]
     if header is not False and names:
         for at in wide:
-            if names <= set(map(_plain, rows[at].cells)):
+            if names <= set(map(plain, rows[at].cells)):
                 return rows[at], at + 1
     if header:
         return rows[wide[0]], wide[0] + 1

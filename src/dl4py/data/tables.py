@@ -23,7 +23,6 @@ Columns: TypeAlias = Column | Sequence[Column] | None
 class Table(DataSet):
     """A DataSet that knows what its columns and classes are called."""
 
-    feature_names: list[str] = field(default_factory=list)
     label_names: list[str] = field(default_factory=list)
     class_names: list[str] | None = None
     """By class number. None if the labels are quantities."""
@@ -58,6 +57,18 @@ def read_csv(
     """
     named = [*_listed(label), *_listed(features), *_listed(ignore)]
     sheet = Sheet.read(Path(path), named, header=header, delimiter=delimiter, encoding=encoding)
+    return table_of(sheet, label, features, ignore, regression, class_names, decimal)
+
+
+def table_of(
+    sheet: Sheet,
+    label: Columns,
+    features: Columns,
+    ignore: Columns,
+    regression: bool,
+    class_names: Iterable[object] | None,
+    decimal: str | None,
+) -> Table:
     selection = _select(sheet, label, features, ignore, decimal)
     [labels], names = _labels([selection], label, regression, class_names)
     return Table(selection.features(), labels, **selection.names(), class_names=names)
@@ -114,7 +125,14 @@ def read_csv_sequences(
     y: Any = {} if not ys else _padded(ys, format) if per_step else np.stack(ys)
     labels_mask = mask if ys and per_step else None
     x = _padded(xs, format)
-    return Table(x, y, mask, labels_mask, **selections[0].names(), class_names=names)
+    return Table(
+        x,
+        y,
+        mask,
+        labels_mask,
+        **selections[0].names(1 if format == "NCW" else 2),
+        class_names=names,
+    )
 
 
 class _Selection(NamedTuple):
@@ -126,10 +144,11 @@ class _Selection(NamedTuple):
     def features(self) -> Array:
         return numbers(self.sheet, self.feature_columns, self.mark)
 
-    def names(self) -> dict[str, Any]:
+    def names(self, axis: int = 1) -> dict[str, Any]:
         return {
             "feature_names": [self.sheet.name(at) for at in self.feature_columns],
             "label_names": [self.sheet.name(at) for at in self.label_columns],
+            "_named_axis": axis if self.sheet.header else None,
         }
 
     def ordered_as(self, first: "_Selection") -> "_Selection":

@@ -66,7 +66,7 @@ class MultiLayerNetwork(Network):
         )
         graph.set_updater_state(self.updater_state())
         graph._trainer.clock, graph._file_entries = self._trainer.clock, dict(self._file_entries)
-        graph.class_names, graph.preprocessor = self.class_names, self.preprocessor
+        graph._describe_as(self)
         graph._bookmark = copy(self._bookmark)
         graph.add_listeners(*self.listeners)
         return graph

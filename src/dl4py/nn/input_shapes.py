@@ -24,5 +24,5 @@ def with_input_shapes(network: Network, shapes: Mapping[str, Sequence[int | None
     resized = network._from(assembly, network.param_table(), network.device, network.precision)
     resized.set_updater_state(network.updater_state())
     resized._trainer.clock, resized._file_entries = network._trainer.clock, network._file_entries
-    resized.class_names, resized.preprocessor = network.class_names, network.preprocessor
+    resized._describe_as(network)
     return resized

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet, Share
+from dl4py.data.dataset import Arrays, Data, DataSet, Share, in_order
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.evaluation.outcomes import Outcome
@@ -19,7 +19,7 @@ from dl4py.nn.configuration import Configuration, layer_name
 from dl4py.nn.labels import class_axis, reading
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, unlabelled
-from dl4py.nn.runner import Array, Runner
+from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
 from dl4py.runtime import Gradients, OpListener, Variables, observed_by, to_numpy
@@ -150,9 +150,15 @@ class Network(Model):
             tensors = self._runner.run(self._runner.unlabelled(features, mask), names, train=train)
             return {name: to_numpy(tensor) for name, tensor in tensors.items()}
 
-        may_cut = not train and not any(isinstance(one, OpListener) for one in everyone)
+        def may_cut(features: Arrays, mask: Arrays | None) -> bool:
+            if train or any(isinstance(one, OpListener) for one in everyone):
+                return False
+            return self._runner.keeps_rows_apart(self._runner.unlabelled(features, mask), names)
+
         with observed_by(everyone):
-            arrays, fed_by_name = in_batches(run, x, features_mask, batch_size, may_cut=may_cut)
+            arrays, fed_by_name = in_batches(
+                run, x, features_mask, batch_size, may_cut, self.feature_names
+            )
         return arrays if fed_by_name or outputs else _unnamed(arrays)
 
     def feed_forward(
@@ -160,7 +166,8 @@ class Network(Model):
     ) -> dict[str, Array]:
         """The value of every input and layer, by name."""
         names = [*self.inputs, *self.layers]
-        tensors = self._runner.run(self._runner.unlabelled(x, features_mask), names, train=train)
+        call = self._runner.unlabelled(in_order(x, self.feature_names), features_mask)
+        tensors = self._runner.run(call, names, train=train)
         return {name: to_numpy(tensor) for name, tensor in tensors.items()}
 
     def rnn_time_step(self, x: Arrays) -> Any:
@@ -168,7 +175,7 @@ class Network(Model):
 
         `x` is a piece of the sequences, or [batch, features] for one step.
         """
-        call = self._runner.unlabelled(x, None)
+        call = self._runner.unlabelled(in_order(x, self.feature_names), None)
         arrays, self._rnn_state = recurrence.time_step(self._runner, call, self._rnn_state)
         return arrays if isinstance(x, Mapping) else _unnamed(arrays)
 
@@ -191,11 +198,14 @@ class Network(Model):
         name = layer_name(layer, self.layers)
         if name not in self._pretrainings:
             self._pretrainings[name] = Pretraining(self._runner, name, self._variables, self._seed)
-        return self._pretrainings[name].fit(unlabelled(x), **options)
+        (pretraining := self._pretrainings[name]).feature_names = self.feature_names
+        history = pretraining.fit(unlabelled(x), **options)
+        self.feature_names = pretraining.feature_names
+        return history
 
     def score(self, x: Arrays | DataSet, y: Arrays | None = None, *, train: bool = False) -> float:
         """The loss for each example, on average, plus the regularisation penalties."""
-        results = self._runner.run(self._runner.labelled(_as_batch(x, y)), [SCORE], train=train)
+        results = self._runner.run(self._labelled(x, y), [SCORE], train=train)
         return float(results[SCORE] + self._trainer.penalty())
 
     def gradients(self, x: Arrays | DataSet, y: Arrays | None = None) -> dict[str, Array]:
@@ -203,7 +213,7 @@ class Network(Model):
 
         Penalties are left out. DL4J's `gradient()` holds these times the number of examples.
         """
-        found = self._runner.gradients(self._runner.labelled(_as_batch(x, y)), SCORE).gradients
+        found = self._runner.gradients(self._labelled(x, y), SCORE).gradients
         return {name: to_numpy(gradient) for name, gradient in found.items()}
 
     def num_params(self) -> int:
@@ -250,7 +260,7 @@ class Network(Model):
         state, only if all parameters learn alike; otherwise give it one.
         """
         sd = as_samediff(self._assembly, self._trainer, self._seed)
-        sd.class_names, sd.preprocessor = self.class_names, self.preprocessor
+        sd._describe_as(self)
         if sd.training_config:
             sd._bookmark = replace(self._bookmark)
         return sd
@@ -293,6 +303,18 @@ class Network(Model):
                 f"found {list(np.shape(value))}"
             )
         self._variables.assign(parameter.name, value, dtype)
+
+    def _labelled(self, x: Arrays | DataSet, y: Arrays | None) -> Call:
+        if y is None and not isinstance(x, DataSet):
+            raise DataError("the labels are missing. Pass x and y, or a DataSet")
+        data = in_order(x, self.feature_names)
+        return self._runner.labelled(
+            data if y is None or isinstance(x, DataSet) else DataSet(data, y)
+        )
+
+    def _class_count(self) -> int | None:
+        first, *others = self.outputs
+        return None if others else self._assembly.signal(first).type.size
 
     def _check(self, data: DataSet) -> None:
         if self._assembly.objectives:  # without a loss it can still be evaluated
@@ -353,11 +375,3 @@ def _rules(assembly: Assembly) -> dict[str, UpdateRule]:
     return {
         parameter.name: parameter.rule for parameter in assembly.parameters if parameter.trainable
     }
-
-
-def _as_batch(x: Arrays | DataSet, y: Arrays | None) -> DataSet:
-    if isinstance(x, DataSet):
-        return x
-    if y is None:
-        raise DataError("the labels are missing. Pass x and y, or a DataSet")
-    return DataSet(x, y)

@@ -16,6 +16,7 @@ from dl4py.nn.input_type import InputType
 from dl4py.nn.labels import check_finite, check_labels, encode_labels, weighted_mask
 from dl4py.runtime import Executor, Gradients
 from dl4py.runtime.feeds import check_shapes
+from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.train.trainer import Trainer
 
 Array = NDArray[Any]
@@ -69,6 +70,10 @@ class Runner:
         executor, feeds = self._prepare(call)
         step = self._trainer.clock.iteration
         return executor.run(feeds, names, training=train, seed=self._seed, step=step)
+
+    def keeps_rows_apart(self, call: Call, names: Sequence[str]) -> bool:
+        executor, feeds = self._prepare(call)
+        return keeps_rows_apart(executor.graph, feeds, names, shared=[CLOCK])
 
     def gradients(
         self, call: Call, loss: str, outputs: Sequence[str] = (), *, update_state: bool = True

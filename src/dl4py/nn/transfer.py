@@ -20,6 +20,7 @@ from dl4py.nn.layer import (
 )
 from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop, thawed
 from dl4py.nn.layers.normalization import BatchNormalization
+from dl4py.nn.layers.vertices import FrozenVertex
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer_graph import GraphEdits, edited
@@ -253,11 +254,13 @@ class TransferLearning(Generic[Built]):
         is_chain = isinstance(source, MultiLayerNetwork) and assembly.configuration.is_chain
         kind = MultiLayerNetwork if is_chain else ComputationGraph
         network = kind._from(assembly, weights, source.device, source.precision)
-        if self._inputs == source._configuration.inputs:
-            network.preprocessor = source.preprocessor
         weighted = [p.vertex for p in assembly.parameters if p.role == "weight"]
-        if network.outputs == source.outputs and fresh.isdisjoint(network.outputs + weighted[-1:]):
-            network.class_names = source.class_names and list(source.class_names)
+        head = network.outputs + weighted[-1:]
+        network._describe_as(
+            source,
+            inputs=self._inputs == source._configuration.inputs,
+            outputs=network.outputs == source.outputs and fresh.isdisjoint(head),
+        )
         return network
 
     def _name(self, layer: str | int) -> str:
@@ -324,13 +327,13 @@ class TransferLearning(Generic[Built]):
                     layers[name] = thawed(layers[name])
                 continue
             for name in configuration.ancestors(*map(self._name, names)):
-                if not isinstance(layers[name], GraphVertex):
-                    layers[name] = FrozenLayer(thawed(layers[name]))
+                is_vertex = isinstance(unwrapped(layers[name]), GraphVertex)
+                layers[name] = (FrozenVertex if is_vertex else FrozenLayer)(thawed(layers[name]))
         # A FrozenLayer stops the gradient, which must still reach whatever was unfrozen before it.
         learning = [name for name, layer in layers.items() if _learns(layer)]
         thawing = any(not freeze for freeze, _ in self._freezing)
         for name in configuration.descendants(*learning) if thawing else ():
-            if type(layers[name]) is FrozenLayer:
+            if isinstance(layers[name], FrozenLayer):
                 layers[name] = FrozenLayerWithBackprop(thawed(layers[name]))
         if self._freeze_batch_norm:
             for name in layers.keys() - self._added:

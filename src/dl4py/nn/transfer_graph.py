@@ -86,9 +86,8 @@ def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
         sd._rates |= {
             x.name: rate for x in added.values() if (rate := _own_rate(x, config)) is not None
         }
-    sd.preprocessor = source.preprocessor
-    if sd.outputs == source.outputs and edits.added.keys().isdisjoint(sd.outputs):
-        sd.class_names = source.class_names
+    is_head_kept = sd.outputs == source.outputs and edits.added.keys().isdisjoint(sd.outputs)
+    sd._describe_as(source, outputs=is_head_kept)
     return sd
 
 

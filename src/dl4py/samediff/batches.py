@@ -34,6 +34,15 @@ class Feeder:
             if config.predictions or target.reading.gives_classes
         }
 
+    @property
+    def class_count(self) -> int | None:
+        if len(self._targets) != 1:
+            return None
+        [(value, reading, _)] = self._targets.values()
+        dims = value.type.dims or ()
+        count = dims[reading.axis] if len(dims) > 1 else None
+        return count if isinstance(count, int) else None
+
     def check(self, data: DataSet) -> None:
         """Raise what a batch of `data` would raise about its names and class numbers."""
         self.feeds(data[:1])

@@ -15,6 +15,7 @@ from dl4py.graph import Placeholder, Variable
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, Gradients, OpListener, Variables, observed_by, to_numpy
 from dl4py.runtime.planner import needed_nodes
+from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import Feeder, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.joined_loss import JoinedLosses
@@ -202,17 +203,23 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         """
         everyone = [*self._listeners, *listeners]
 
-        def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
+        def call(features: Arrays, mask: Arrays | None) -> tuple[dict[str, ArrayLike], list[str]]:
             names = self._predicted(features) if outputs is None else self._names(outputs)
-            feeds = self._output_feeds(features, mask, names)
+            return self._output_feeds(features, mask, names), names
+
+        def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
+            feeds, names = call(features, mask)
             run = self._runs = self._runs + 1  # another thread may count on before this one starts
             found = self._executor.run(feeds, names, training=train, seed=self._seed, step=-run)
             pairs = zip(names if outputs is None else _listed(outputs), names, strict=True)
             return {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
 
-        may_cut = not train and not any(isinstance(one, OpListener) for one in everyone)
+        def may_cut(features: Arrays, mask: Arrays | None) -> bool:
+            is_plain = not train and not any(isinstance(one, OpListener) for one in everyone)
+            return is_plain and keeps_rows_apart(self._graph, *call(features, mask))
+
         with observed_by(everyone):
-            arrays, fed_by_name = in_batches(run, x, None, batch_size, may_cut=may_cut)
+            arrays, fed_by_name = in_batches(run, x, None, batch_size, may_cut, self.feature_names)
         if fed_by_name or outputs is not None:
             return arrays
         first, *others = arrays.values()
@@ -289,6 +296,9 @@ class SameDiff(Builder, Model, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         if y is None and is_arrays(x) and not self._required_config().labels:
             y = {}
         return super()._batches(x, y, batch_size)
+
+    def _class_count(self) -> int | None:
+        return self._feeder.class_count if self._config else None
 
     def _check(self, data: DataSet) -> None:
         if self._config:

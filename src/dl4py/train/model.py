@@ -12,6 +12,7 @@ from dl4py.runtime import Gradients, OpListener, observed_by
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train.assessing import Assessment, Evaluations, evaluate, validate
 from dl4py.train.bookmark import Bookmark
+from dl4py.train.description import Description
 from dl4py.train.history import History
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
@@ -23,7 +24,7 @@ from dl4py.train.trainer import Trainer
 Listener: TypeAlias = TrainingListener | OpListener
 
 
-class Model(ABC):
+class Model(Description, ABC):
     """A front end says how a batch becomes gradients. Fitting and evaluating are shared."""
 
     _is_replicated = False
@@ -34,18 +35,6 @@ class Model(ABC):
         self._seed = seed % 2**64  # Java's seeds are signed
         self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
-        self._class_names: list[str] | None = None
-        self.preprocessor: Callable[[Any], Any] | None = None
-        """Turns raw data into what `output` takes. The model never applies it by itself."""
-
-    @property
-    def class_names(self) -> list[str] | None:
-        """What the outputs stand for. They are saved with the model."""
-        return self._class_names
-
-    @class_names.setter
-    def class_names(self, names: Iterable[object] | None) -> None:
-        self._class_names = None if names is None else [str(name) for name in names]
 
     @property
     def iteration_count(self) -> int:
@@ -138,6 +127,7 @@ class Model(ABC):
         first = self.epoch_count
         last = until_epoch or first + epochs
         training = self._batches(x, y, batch_size)
+        self._adopt_names(training)
         validation = (
             None if validation_data is None else self._batches(validation_data, None, batch_size)
         )
@@ -158,7 +148,9 @@ class Model(ABC):
                 bar = ProgressBar(0 if until_epoch else first, last, training.count)
                 watchers.insert(0, stack.enter_context(bar))
             loop = TeamLoop if is_in_team() else Loop
-            return loop(self, training, validation, class_weights, watchers, last).run()
+            history = loop(self, training, validation, class_weights, watchers, last).run()
+        self._adopt_feature_names(training)  # a stream has shown them only now
+        return history
 
     def stop_training(self) -> None:
         """Have `fit` return after the current step. It is for listeners, and for other threads."""
@@ -188,7 +180,7 @@ class Model(ABC):
             and not isinstance(x[0], DataSet | tuple)
         ):
             x, y = x
-        batches = Batches(x, y, batch_size)
+        batches = Batches(x, y, batch_size, feature_names=self.feature_names)
         batches.check(self._check, self.class_names)
         return batches
 

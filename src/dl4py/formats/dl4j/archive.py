@@ -53,6 +53,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
         configuration = upgraded(stored)
     network = _read_network(archive, configuration, extras, device)
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
+    network.feature_names = extras.feature_names
     with reading(_EXTRAS):
         network._bookmark = Bookmark.from_json(extras.bookmark)
     # DL4J cannot open an archive that lists folders.

@@ -30,6 +30,7 @@ class Extras(NamedTuple):
     class_names: list[str] | None = None
     preprocessor: Any = None
     bookmark: Json | None = None
+    feature_names: list[str] | None = None
 
 
 def write_extras(network: Network) -> Json:
@@ -37,6 +38,7 @@ def write_extras(network: Network) -> Json:
         "version": FORMAT_VERSION,
         "input_types": {name: asdict(type) for name, type in network._configuration.inputs.items()},
         "class_names": network.class_names,
+        **({"feature_names": network.feature_names} if network.feature_names else {}),
         **write_preprocessor(network.preprocessor),
         **({"bookmark": bookmark} if (bookmark := network._bookmark.to_json()) else {}),
     }
@@ -45,13 +47,14 @@ def write_extras(network: Network) -> Json:
 def read_extras(json: Json) -> Extras:
     check_version(json)
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
-    names = read_class_names(json["class_names"])
-    return Extras(types, names, read_preprocessor(json), json.get("bookmark"))
+    names = read_names(json["class_names"], "class")
+    features = read_names(json.get("feature_names"), "feature")
+    return Extras(types, names, read_preprocessor(json), json.get("bookmark"), features)
 
 
-def read_class_names(json: Any) -> Any:
+def read_names(json: Any, kind: str) -> Any:
     if not isinstance(json, list | None) or any(isinstance(x, list | dict) for x in json or ()):
-        raise FormatError(f"expected a list of class names, found {reprlib.repr(json)}")
+        raise FormatError(f"expected a list of {kind} names, found {reprlib.repr(json)}")
     return json
 
 

@@ -13,7 +13,7 @@ from dl4py.formats.dl4j.extras import (
     FORMAT_VERSION,
     check_version,
     newer_preprocessor,
-    read_class_names,
+    read_names,
     read_preprocessor,
     write_preprocessor,
 )
@@ -49,6 +49,7 @@ class Extras:
     class_names: list[str] | None = None
     preprocessor: Json = field(default_factory=dict)
     bookmark: Json | None = None
+    feature_names: list[str] | None = None
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -58,13 +59,14 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        return json.dumps({k: v for k, v in asdict(self).items() if v or k != "bookmark"})
+        optional = "bookmark", "feature_names"
+        return json.dumps({k: v for k, v in asdict(self).items() if v or k not in optional})
 
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
         """Take over the model's settings."""
         config = sd.training_config
         self.outputs, self.seed, self.clock = outputs, sd._seed, sd._trainer.clock
-        self.bookmark = sd._bookmark.to_json()
+        self.bookmark, self.feature_names = sd._bookmark.to_json(), sd.feature_names
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
@@ -79,7 +81,8 @@ class Extras:
         sd._graph.updates = {name: sd._graph[value] for name, value in self.updates.items()}
         sd._bookmark = Bookmark.from_json(self.bookmark)
         sd._rates = {name: decode(rate) for name, rate in self.rates.items()}
-        sd._frozen, sd.class_names = set(self.frozen), read_class_names(self.class_names)
+        sd._frozen, sd.class_names = set(self.frozen), read_names(self.class_names, "class")
+        sd.feature_names = read_names(self.feature_names, "feature")
         if not sd.training_config:
             sd._trainer.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)

@@ -2,6 +2,7 @@
 
 from dl4py.formats.importing.rules import FRAMEWORKS
 
-CLASS_NAMES = "class_names"  # the metadata key of a JSON list
+NAMES = "class_names", "feature_names"
+"""Attributes of a model, and the metadata keys that hold them as JSON lists."""
 
 rule = FRAMEWORKS["onnx"]

@@ -24,7 +24,7 @@ from onnx.defs import OpSchema
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.importing.importer import REFUSED, Importer, Refused
-from dl4py.formats.onnx import CLASS_NAMES, definitions, structure
+from dl4py.formats.onnx import NAMES, definitions, structure
 from dl4py.formats.onnx.control import CONTROL_FLOW
 from dl4py.formats.onnx.definitions import domain_of, opsets_of
 from dl4py.formats.onnx.element_types import DTYPES
@@ -46,11 +46,12 @@ def read(path: Path, device: str) -> SameDiff:
     try:
         with reading(""):
             # The parsed file is dropped here, before weights are copied into variables.
-            outputs, class_names = _Reader(importer, path).add_model()
+            outputs, metadata = _Reader(importer, path).add_model()
     except (DecodeError, ArithmeticError, MemoryError) as error:
         raise FormatError(f"the ONNX model is cut short or damaged ({error})") from None
     sd = importer.finish(outputs)
-    sd.class_names = class_names
+    for key, names in metadata.items():
+        setattr(sd, key, names)
     return sd
 
 
@@ -60,8 +61,8 @@ class _Reader:
         self._model = onnx.ModelProto.FromString(path.read_bytes())
         self._functions = {(domain_of(x), x.name, x.overload): x for x in self._model.functions}
 
-    def add_model(self) -> tuple[list[str], list[Any] | None]:
-        """Returns the names of the outputs, and those of the classes."""
+    def add_model(self) -> tuple[list[str], dict[str, list[Any] | None]]:
+        """Returns the names of the outputs, and those of the classes and features."""
         graph, scope = self._model.graph, Scope(opsets_of(self._model.opset_import))
         if not graph.output or not scope.opsets:
             raise FormatError("expected an ONNX model, found no outputs or no opset in it")
@@ -79,11 +80,11 @@ class _Reader:
             with self._at(output.name, "an output"):
                 if any(x.type.is_list for x in values_of([scope[output.name]], "of the type")):
                     raise UnsupportedError("of the type sequence")
-        return [output.name for output in graph.output], self._class_names()
+        return [output.name for output in graph.output], {key: self._names(key) for key in NAMES}
 
-    def _class_names(self) -> list[Any] | None:
+    def _names(self, key: str) -> list[Any] | None:
         """Metadata is free text, so another program may keep anything under this key."""
-        text = next((x.value for x in self._model.metadata_props if x.key == CLASS_NAMES), "")
+        text = next((x.value for x in self._model.metadata_props if x.key == key), "")
         with suppress(ValueError, RecursionError):
             return names if isinstance(names := json.loads(text), list) else None
         return None

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from dl4py import ops
 from dl4py.errors import Dl4pyError, UnsupportedError, located
-from dl4py.formats.onnx import CLASS_NAMES
+from dl4py.formats.onnx import NAMES
 from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
 from dl4py.formats.onnx.writing.lowering import Lowering
@@ -56,8 +56,9 @@ def write(
         proto, arrays, remarks = export(model, keys, model.preprocessor if preprocessing else None)  # type: ignore[arg-type]
         if strict and remarks:
             raise UnsupportedError(f"{'; '.join(remarks)}. Save without strict to accept that")
-    if model.class_names is not None:
-        proto.metadata_props.add(key=CLASS_NAMES, value=json.dumps(model.class_names))
+    for key in NAMES:
+        if (names := getattr(model, key)) is not None:
+            proto.metadata_props.add(key=key, value=json.dumps(names))
     store(proto, arrays, path)
     return remarks
 
