@@ -100,8 +100,8 @@ def test_depthwise_convolutions(seed, ran):
 @pytest.mark.parametrize(
     ("shape", "outputs", "padding"),
     [
-        ((2, 37, 13, 10), 43, "same"),
-        ((3, 32, 9, 18), 50, ((0, 2), (5, 1))),
+        ((5, 37, 13, 10), 43, "same"),
+        ((4, 32, 9, 18), 50, ((0, 2), (5, 1))),
         ((5, 45, 47, 33), 33, ()),  # more pieces than are transformed at a time
     ],
 )
@@ -114,7 +114,7 @@ def test_winograd(shape, outputs, padding, taps, mean, ran):
 
 
 def test_a_relu_passes_no_gradient_where_the_image_is_blank():
-    x = normal(2, 33, 19, 17)
+    x = normal(3, 33, 19, 17)
     x[:, :, 5:14, 3:13] = 0
     conv = Conv(Window((3, 3)))
     check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=normal(35, 33, 3, 3), b=np.zeros(35))

@@ -8,6 +8,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib import resources
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,49 +18,22 @@ from torch import Tensor
 
 from dl4py.files import replacing
 from dl4py.kernels.language import LISTING, Int, Listing, Pointer, Symbol
-from dl4py.kernels.machine import LANES, parallel_entry
+from dl4py.kernels.machine import LANES, openmp
 
 _LOCK = threading.Lock()  # LLVM's context is shared
 _DIGEST_BYTES = 32
+_MEMSET = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
 
-# The arguments lie in 8-byte cells. Every thread takes the next task until none is left.
-_MODULE = """
+_LAUNCH = resources.files(__package__).joinpath("launch.ll").read_text("utf-8")
+_TASK = """
 define internal void @task(i64 %task, ptr noalias %cells) #0 {{
 {body}
 ret void
 }}
-define internal void @work(ptr %shared) #0 {{
-  %cells = load ptr, ptr %shared
-  %tasks = load i64, ptr %cells
-  %next = getelementptr i64, ptr %shared, i64 8
-  br label %take
-take:
-  %task = atomicrmw add ptr %next, i64 1 monotonic
-  %is_left = icmp slt i64 %task, %tasks
-  br i1 %is_left, label %run, label %done
-run:
-  call void @task(i64 %task, ptr %cells) noinline
-  br label %take
-done:
-  ret void
-}}
-define void @entry(ptr %cells, i32 %threads, ptr %parallel) #0 {{
-  %shared = alloca [16 x i64], align 64
-  store [16 x i64] zeroinitializer, ptr %shared
-  store ptr %cells, ptr %shared
-  %is_alone = icmp eq i32 %threads, 1
-  br i1 %is_alone, label %alone, label %together
-alone:
-  call void @work(ptr %shared)
-  ret void
-together:
-  call void %parallel(ptr @work, ptr %shared, i32 %threads, i32 0)
-  ret void
-}}
 {declarations}
 attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 """
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p)
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 
 
 _ALL_INTS: set[type] = set()
@@ -93,7 +67,7 @@ class Kernel:
             entry = _load(self._function.__name__, _source(self._function, operands, options))
             compiled = self._compiled[signature] = struct.Struct(layout).pack, entry
         pack, entry = compiled
-        entry(pack(*cells), torch.get_num_threads() if tasks > 1 else 1, parallel_entry())
+        entry(pack(*cells), torch.get_num_threads() if tasks > 1 else 1, *openmp())
 
 
 def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> None:
@@ -123,14 +97,14 @@ def _symbol(operand: Any, positions: Iterator[int]) -> Any:
 def _source(
     function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
 ) -> str:
-    token, positions = LISTING.set(listing := Listing()), count(1)
+    token, positions = LISTING.set(listing := Listing(declarations={_MEMSET})), count(1)
     try:
         function(Int("%task"), *(_symbol(operand, positions) for operand in operands), **options)
     finally:
         LISTING.reset(token)
     body = "\n".join(listing.allocations + listing.lines)
     declarations = "\n".join(sorted(listing.declarations))
-    return _MODULE.format(body=body, declarations=declarations, bits=32 * LANES)
+    return _LAUNCH + _TASK.format(body=body, declarations=declarations, bits=32 * LANES)
 
 
 def _load(label: str, source: str) -> Callable[..., None]:

@@ -15,12 +15,13 @@ LINE = 16
 
 
 @functools.cache
-def parallel_entry() -> int | None:
-    """The address of OpenMP's fork and join. A second pool would fight PyTorch's for the cores."""
-    entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-    return entry and ctypes.cast(entry, ctypes.c_void_p).value
+def openmp() -> tuple[int | None, ...]:
+    """Two addresses in PyTorch's OpenMP. A pool of our own would fight it for the cores."""
+    library = ctypes.CDLL(torch._C.__file__)
+    found = (getattr(library, name, 0) for name in ("GOMP_parallel", "omp_get_thread_num"))
+    return tuple(ctypes.cast(function, ctypes.c_void_p).value for function in found)
 
 
 @functools.cache
 def is_supported() -> bool:
-    return sys.platform == "linux" and _CAPABILITY in ("AVX2", "AVX512") and bool(parallel_entry())
+    return sys.platform == "linux" and _CAPABILITY in ("AVX2", "AVX512") and all(openmp())

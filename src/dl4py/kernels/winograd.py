@@ -31,7 +31,7 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
-from dl4py.kernels.machine import LANES
+from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.products import Packed, multiply, pack
 from dl4py.kernels.tiles import ceil_div, even_share, tasks_for
 from dl4py.kernels.transposed import multiply_transposed
@@ -64,14 +64,14 @@ def _matrix(name: str, taps: int) -> np.ndarray:
     return np.asarray(matrix.T if name.endswith(" gradient") else matrix)
 
 
-def pays(sliding: Sliding, batch: int, inputs: int, outputs: int) -> bool:
+def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, learning: bool) -> bool:
     """The transforms and the larger weights take enough pieces and channels to earn back."""
     if sliding.size not in ((3, 3), (5, 5)) or sliding.stride != (1, 1):
         return False
     side = _side(sliding.size[0])
     pieces = batch * ceil_div(sliding.windows[0], side) * ceil_div(sliding.windows[1], side)
     is_wide = min(inputs, outputs) >= 32 and max(inputs, outputs) <= _MOST_CHANNELS
-    return is_wide and pieces >= 16 and min(sliding.windows) >= 3
+    return is_wide and pieces >= (48 if learning else 16) and min(sliding.windows) >= 3
 
 
 def _combined(matrix: np.ndarray, values: Sequence[Vec]) -> Iterator[Vec]:
@@ -201,13 +201,14 @@ def _filters(
 
 
 def _transformed(w: Tensor) -> Tensor:
-    cells = w.new_empty(_CELLS, *w.shape[:2])
+    outputs, inputs = w.shape[:2]  # at a step of a power of two, the cells would share a cache set
+    cells = w.new_empty_strided((_CELLS, outputs, inputs), (outputs * inputs + LINE, inputs, 1))
     _filters(
-        w.shape[0],
+        outputs,
         in_rows(w),
         cells,
         *cells.stride()[:2],
-        w.shape[1],
+        inputs,
         taps=w.shape[2],
         backward=False,
     )
@@ -222,8 +223,8 @@ def _groups(source: Tensor, target: Tensor, sliding: Sliding) -> Iterator[tuple[
     side = _side(sliding.size[0])
     down, across = (ceil_div(n, side) for n in target.shape[2:])
     total, channels = len(target) * down * across, source.shape[1] + target.shape[1]
-    # Each group reads all of the weights, so it must be large beside them.
-    size = even_share(total, max(_GROUP_FLOATS // (_CELLS * channels), channels))
+    # Each group reads all of the weights, so it must be large. An odd size spreads over the cache.
+    size = even_share(total, max(_GROUP_FLOATS // (_CELLS * channels), channels)) | 1
     for first in range(0, total, size):
         count = min(size, total - first)
         share = ceil_div(count, tasks_for(count * channels * _CELLS * 16))

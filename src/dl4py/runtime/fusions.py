@@ -74,7 +74,7 @@ class _Fuser:
     def _fuse(self, node: Node) -> None:
         inputs: Any = node.inputs
         y = node.outputs[0]
-        if method := method_for(node):
+        if method := method_for(node, y in self._learning):
             self._fuse_product(node, method)
         match node.op:
             case BatchNorm() | BatchNormTraining() if y.rank in (2, 4):
