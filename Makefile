@@ -27,8 +27,8 @@ test-all: test sweeps interop
 	$(BIN)/pytest -q -m whole_model
 
 lint: .venv/installed-dev site
-	$(BIN)/ruff check src tests benchmarks
-	$(BIN)/ruff format --check src tests benchmarks
+	$(BIN)/ruff check src tests benchmarks examples
+	$(BIN)/ruff format --check src tests benchmarks examples
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
 
