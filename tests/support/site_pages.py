@@ -1,5 +1,6 @@
-"""A MkDocs hook: the README is the front page, and each public package has a reference page."""
+"""A MkDocs hook that adds the README as the front page, the examples and the API reference."""
 
+import dataclasses
 import re
 from pathlib import Path
 
@@ -8,15 +9,17 @@ from mkdocs.structure.files import File
 import dl4py
 
 ROOT = Path(__file__).parents[2]
+NAMESPACES = "math", "nn", "cnn", "rnn", "loss", "linalg", "image", "random", "bitwise"
 
 
 def on_files(files, config):
     packages = [name for name in dl4py.__all__ if (ROOT / "src" / "dl4py" / name).is_dir()]
-    others = [name for name in dl4py.__all__ if name not in packages]
     pages = {
         "index.md": _front_page(),
-        "reference/dl4py.md": f"# dl4py\n\n::: dl4py\n    options:\n      members: {others}\n",
-        **{f"reference/{name}.md": f"# dl4py.{name}\n\n::: dl4py.{name}\n" for name in packages},
+        **{f"examples/{path.stem}.md": _listing(path) for path in ROOT.glob("examples/*.py")},
+        "reference/dl4py.md": _reference(dl4py, without=packages),
+        **{f"reference/{name}.md": _reference(getattr(dl4py, name)) for name in packages},
+        "reference/namespaces.md": _namespaces(),
     }
     for path, content in pages.items():
         files.append(File.generated(config, path, content=content))
@@ -24,10 +27,41 @@ def on_files(files, config):
 
 
 def on_page_markdown(markdown, **_):
-    """Links that lead out of docs/, as to an example, have no page in the site."""
-    return re.sub(r"\[([^\]]+)\]\(\.\./[^)]*\)", r"\1", markdown)
+    """A link to an example leads to its listing."""
+    return re.sub(r"\]\(\.\./(examples/\w+)\.py\)", r"](\1.md)", markdown)
 
 
 def _front_page():
-    text = re.sub(r"\]\((?!\w+:|#)", "](../", (ROOT / "README.md").read_text("utf-8"))
-    return text.replace("](../docs/", "](")
+    return (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+
+
+def _listing(path):
+    return f"# {path.name}\n\n```python\n{path.read_text('utf-8')}```\n"
+
+
+def _entry(path, **options):
+    return f"::: {path}\n    options: {options}\n\n"
+
+
+def _reference(package, without=()):
+    page = f"# {package.__name__}\n\n{package.__doc__}\n\n"
+    for name in sorted(set(package.__all__) - set(without), key=str.lower):
+        # A dataclass's signature has all its fields, which would fill the page once more.
+        inherited = not dataclasses.is_dataclass(getattr(package, name))
+        page += _entry(f"{package.__name__}.{name}", inherited_members=inherited)
+    return page
+
+
+def _namespaces():
+    page = "# SameDiff's namespaces\n\n"
+    for name in NAMESPACES:
+        kind = type(getattr(dl4py.SameDiff(), name))
+        label = f"sd.{name}"
+        page += _entry(
+            f"{kind.__module__}.{kind.__name__}",
+            heading=label,
+            toc_label=label,
+            inherited_members=True,
+            merge_init_into_class=False,
+        )
+    return page
