@@ -150,6 +150,7 @@ class GraphBuilder:
     def add_layer(
         self, name: str, layer: Layer, *inputs: str, preprocessor: InputPreProcessor | None = None
     ) -> Self:
+        """Add a layer on the inputs, layers or vertices with these names."""
         for key, vertex in placed(name, layer, inputs, preprocessor).items():
             _check_free(key, self._inputs.keys() | self._vertices.keys())
             self._vertices[key] = vertex

@@ -37,6 +37,8 @@ class Distribution(WeightInit):
 
 @dataclass(frozen=True)
 class NormalDistribution(Distribution):
+    """Gaussian, with `mean` and the standard deviation `std`."""
+
     mean: float = 0.0
     std: float = 1.0
 
@@ -61,6 +63,8 @@ class TruncatedNormalDistribution(NormalDistribution):
 
 @dataclass(frozen=True)
 class UniformDistribution(Distribution):
+    """Uniform between `lower` and `upper`."""
+
     lower: float = 0.0
     upper: float = 1.0
 
@@ -88,6 +92,8 @@ class LogNormalDistribution(Distribution):
 
 @dataclass(frozen=True)
 class BinomialDistribution(Distribution):
+    """The number of successes in `number_of_trials`."""
+
     number_of_trials: int
     probability_of_success: float
 
@@ -101,6 +107,8 @@ class BinomialDistribution(Distribution):
 
 @dataclass(frozen=True)
 class ConstantDistribution(Distribution):
+    """Always `value`."""
+
     value: float = 0.0
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...], fans: Fans) -> Floats:
@@ -121,6 +129,8 @@ class OrthogonalDistribution(Distribution):
 
 @dataclass(frozen=True)
 class WeightInitConstant(WeightInit):
+    """Starts every weight at `value`."""
+
     value: float = 0.0
 
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...], fans: Fans) -> Floats:
@@ -188,31 +198,43 @@ class _VarScalingUniform(_VarScaling):
 
 @dataclass(frozen=True)
 class WeightInitVarScalingNormalFanIn(_VarScalingNormal):
+    """Normal, truncated, with the variance scale / fan_in."""
+
     fan = "fan_in"
 
 
 @dataclass(frozen=True)
 class WeightInitVarScalingNormalFanOut(_VarScalingNormal):
+    """Normal, truncated, with the variance scale / fan_out."""
+
     fan = "fan_out"
 
 
 @dataclass(frozen=True)
 class WeightInitVarScalingNormalFanAvg(_VarScalingNormal):
+    """Normal, truncated, with the variance scale / fan_avg."""
+
     fan = "fan_avg"
 
 
 @dataclass(frozen=True)
 class WeightInitVarScalingUniformFanIn(_VarScalingUniform):
+    """Uniform in ±3·scale / √fan_in, as in DL4J."""
+
     fan = "fan_in"
 
 
 @dataclass(frozen=True)
 class WeightInitVarScalingUniformFanOut(_VarScalingUniform):
+    """Uniform in ±3·scale / √fan_out, as in DL4J."""
+
     fan = "fan_out"
 
 
 @dataclass(frozen=True)
 class WeightInitVarScalingUniformFanAvg(_VarScalingUniform):
+    """Uniform in ±3·scale / √fan_avg, as in DL4J."""
+
     fan = "fan_avg"
 
 

@@ -35,18 +35,21 @@ class InputType:
 
     @staticmethod
     def feed_forward(size: int | None) -> "InputType":
+        """Rows, as [batch, size]."""
         return InputType(size)
 
     @staticmethod
     def recurrent(
         size: int | None, time_steps: int | None = None, *, format: str = "NCW"
     ) -> "InputType":
+        """Sequences, as [batch, size, time], or [batch, time, size] with "NWC"."""
         return InputType(size, (time_steps,), is_channels_last(format, 3))
 
     @staticmethod
     def convolutional(
         height: int | None, width: int | None, channels: int | None, *, format: str = "NCHW"
     ) -> "InputType":
+        """Images, as "NCHW" or "NHWC". None leaves a size free."""
         return InputType(channels, (height, width), is_channels_last(format, 4))
 
     @staticmethod

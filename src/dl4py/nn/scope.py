@@ -70,6 +70,8 @@ class Objective(NamedTuple):
 
 @dataclass(frozen=True)
 class Scope:
+    """Given to a layer's `build`, which declares its parameters and state through it."""
+
     graph: Graph
     dtype: str
     vertex: str

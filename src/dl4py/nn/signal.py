@@ -11,6 +11,8 @@ from dl4py.nn.input_type import InputType
 
 @dataclass(frozen=True)
 class Signal:
+    """What flows between layers: a value, with its layout and its mask."""
+
     value: Value
     """[batch, channels, *space] whatever the network's layout, so no layer can mix them up."""
     channels_last: bool | None = False

@@ -171,6 +171,7 @@ class TransferLearning(Generic[Built]):
         return self
 
     def remove_output_layer(self) -> Self:
+        """Remove the last layer, so that the one before it is the output."""
         return self.remove_layers_from_output(1)
 
     @overload

@@ -251,10 +251,12 @@ def backward(
 
 
 def by_mode(training: Value, inference: Value) -> Value:
+    """One value in training, and another in inference."""
     return inference if inference.graph.active.inference_only else ByMode()(training, inference)
 
 
 def if_else(condition: Value, then: Builder, otherwise: Builder) -> tuple[Value, ...]:
+    """The values that `then` or `otherwise` builds. Only the chosen branch runs."""
     bodies, captures = trace(condition.graph.active, [then, otherwise], [])
     return If(tuple(bodies)).outputs(condition, *captures)
 
@@ -262,6 +264,7 @@ def if_else(condition: Value, then: Builder, otherwise: Builder) -> tuple[Value,
 def while_loop(
     condition: Callable[..., Value], step: Builder, state: Sequence[Value]
 ) -> tuple[Value, ...]:
+    """The state, after `step` has been applied for as long as `condition` holds."""
     bodies, captures = _trace_loop([lambda *values: [condition(*values)], step], state, [])
     if (count := len(bodies[1].results)) > len(state):
         raise ShapeError(f"the loop has {len(state)} variables; its body gives {count}")

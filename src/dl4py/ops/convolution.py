@@ -115,8 +115,10 @@ class DepthwiseConv(Composite):
 
 
 def conv(x: Value, w: Value, b: Value | None, window: Window, groups: int = 1) -> Value:
+    """A convolution of [batch, in, *space] with weights [out, in / groups, *window]."""
     return Conv(window, groups)(x, w, b)
 
 
 def depthwise_conv(x: Value, w: Value, b: Value | None, window: Window) -> Value:
+    """A convolution of each channel alone, with weights [*window, in, multiplier]."""
     return DepthwiseConv(window)(x, w, b)

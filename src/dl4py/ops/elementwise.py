@@ -316,8 +316,10 @@ where = Where()
 
 
 def clip(x: Value, low: float | None = None, high: float | None = None) -> Value:
+    """x held between `low` and `high`. None leaves that side open."""
     return Clip(low, high)(x)
 
 
 def cast(x: Value, dtype: str) -> Value:
+    """x in another element type."""
     return x if x.dtype == dtype else Cast(dtype)(x)

@@ -196,22 +196,27 @@ class Pad(Primitive):
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
+    """The parts, joined along an axis that they have."""
     return Concat(axis)(*parts)
 
 
 def split(x: Value, parts: int, axis: int) -> tuple[Value, ...]:
+    """x, cut along an axis into `parts` equal pieces."""
     return Split(axis, parts).outputs(x)
 
 
 def slice_axis(x: Value, axis: int, start: int = 0, stop: int = END, step: int = 1) -> Value:
+    """x[start:stop:step] along one axis."""
     return Slice((axis,))(x, [start], [stop], [step])
 
 
 def flip(x: Value, axis: int) -> Value:
+    """x, reversed along an axis."""
     return slice_axis(x, axis, END, -END, -1)
 
 
 def gather(x: Value, indices: Value | int | Sequence[int] | Array, axis: int) -> Value:
+    """NumPy's `take`. A negative index counts from the end."""
     picks = indices if isinstance(indices, Value) else np.asarray(indices, "int64")
     return Gather(axis)(x, picks)
 

@@ -67,4 +67,5 @@ class Linear(Composite):
 
 
 def linear(x: Value, w: Value, b: Value | None = None) -> Value:
+    """x·w + b over the last axis, for w [in, out]."""
     return Linear()(x, w, b)

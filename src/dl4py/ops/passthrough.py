@@ -133,4 +133,5 @@ def named(x: Value, name: str) -> Value:
 
 
 def ensure_shape(x: Value, shape: Shape) -> Value:
+    """x, with sizes that inference cannot know. They are checked once they are known."""
     return EnsureShape(shape)(x)

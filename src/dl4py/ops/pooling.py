@@ -166,10 +166,12 @@ class PoolMask(Primitive):
 
 
 def max_pool(x: Value, window: Window) -> Value:
+    """The largest value in each window. Padding never wins."""
     return MaxPool(window)(x)
 
 
 def avg_pool(x: Value, window: Window, *, count_padding: bool = False) -> Value:
+    """The mean of each window, over its real cells or, with `count_padding`, over all."""
     return AvgPool(window, count_padding)(x)
 
 

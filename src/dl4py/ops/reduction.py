@@ -220,8 +220,10 @@ def cumsum(x: Value, axis: int) -> Value:
 
 
 def softmax(x: Value, axis: int) -> Value:
+    """exp(x), divided by its sum along an axis."""
     return Softmax(axis)(x)
 
 
 def log_softmax(x: Value, axis: int) -> Value:
+    """The logarithm of `softmax`, without its underflow."""
     return Softmax(axis, log=True)(x)

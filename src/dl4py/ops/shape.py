@@ -174,6 +174,7 @@ def size(x: Value, axis: int) -> int | Value:
 
 
 def sizes(x: Value) -> list[int | Value]:
+    """Each axis's size: a number where it is known, and otherwise a value."""
     return [size(x, axis) for axis in range(x.rank)]
 
 
@@ -189,6 +190,7 @@ def pack(dims: Sizes, beside: Value) -> Value:
 
 
 def reshape(x: Value, shape: Sizes) -> Value:
+    """x in another shape, row-major. One size may be -1."""
     return Reshape()(x, pack(shape, x))
 
 
@@ -199,6 +201,7 @@ def flatten(x: Value) -> Value:
 
 
 def expand(x: Value, shape: Sizes) -> Value:
+    """x, broadcast against a shape."""
     return Expand()(x, pack(shape, x))
 
 
@@ -208,6 +211,7 @@ def full(shape: Sizes, fill: float, like: Value) -> Value:
 
 
 def unsqueeze(x: Value, *axes: int) -> Value:
+    """x with new axes of size 1."""
     return Unsqueeze(axes)(x) if axes else x
 
 
@@ -223,10 +227,12 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 
 
 def transpose(x: Value, permutation: Sequence[int]) -> Value:
+    """x with its axes in the order of `permutation`."""
     return Transpose(tuple(permutation))(x)
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
+    """NumPy's `moveaxis`, for one axis."""
     source, destination = x.type.axis(source), x.type.axis(destination)
     order = [axis for axis in range(x.rank) if axis != source]
     order.insert(destination, source)

@@ -35,6 +35,8 @@ class Constraint:
 
 @dataclass(frozen=True)
 class NonNegativeConstraint(Constraint):
+    """After each update, sets negative values to 0."""
+
     def apply(self, parameter: Tensor) -> None:
         parameter.clamp_(min=0)
 
@@ -73,6 +75,8 @@ class NormConstraint(Constraint):
 
 @dataclass(frozen=True)
 class UnitNormConstraint(NormConstraint):
+    """After each update, scales to a norm of 1. Zeros stay as they are."""
+
     def apply(self, parameter: Tensor) -> None:
         norms = self._norms(parameter)
         parameter.div_(norms.masked_fill_(norms == 0, 1))
@@ -80,6 +84,8 @@ class UnitNormConstraint(NormConstraint):
 
 @dataclass(frozen=True)
 class MaxNormConstraint(NormConstraint):
+    """After each update, scales down whatever has a norm above `max_norm`."""
+
     max_norm: float
     _: KW_ONLY
     epsilon: float = 1e-6

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class History:
+    """The scores of one call of `fit`."""
+
     scores: list[float] = field(default_factory=list)
     """One for each iteration, from before its update."""
     epoch_scores: list[float] = field(default_factory=list)

@@ -49,6 +49,8 @@ def check_positive(name: str, value: float) -> None:
 
 @dataclass(frozen=True)
 class FixedSchedule(Schedule):
+    """Always `value`."""
+
     value: float
 
     def value_at(self, iteration: int, epoch: int) -> float:

@@ -13,6 +13,8 @@ from dl4py.nn.signal import Signal
 
 @dataclass(frozen=True)
 class ScaleVertex(AnyLayoutVertex):
+    """Multiplies its input by `scale_factor`."""
+
     scale_factor: float
 
     keeps_size = True
@@ -23,6 +25,8 @@ class ScaleVertex(AnyLayoutVertex):
 
 @dataclass(frozen=True)
 class ShiftVertex(AnyLayoutVertex):
+    """Adds `shift_factor` to its input."""
+
     shift_factor: float = 0.0
 
     keeps_size = True
