@@ -74,6 +74,12 @@ def test_classification():
     assert f"F1 (macro): {metrics.f1_score(CLASSES, said, average='macro'):.4f}" in found.stats()
 
 
+def test_stats_of_two_classes_name_the_one_that_they_are_for():
+    labels, scores = CLASSES % 2, SCORES[:, :1]
+    found = fed(Evaluation(["benign", "malignant"]), labels, scores)
+    assert f"F1 (class malignant): {metrics.f1_score(labels, scores > 0.5):.4f}" in found.stats()
+
+
 def test_a_choice_counts_whole_if_any_of_its_classes_is_unmasked():
     kept = TAGS.any(1)
     expected = metrics.accuracy_score(CLASSES[kept], SCORES[kept].argmax(1))

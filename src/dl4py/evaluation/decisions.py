@@ -85,7 +85,7 @@ class Decisions(Accumulator[Totals]):
 
     def _headline(self) -> dict[str, str]:
         positive = self._positive_class
-        of = "macro" if positive is None else f"class {positive}"
+        of = "macro" if positive is None else f"class {self._names[positive]}"
         figures = {"Precision": self.precision(), "Recall": self.recall(), "F1": self.f1()}
         return {f"{name} ({of})": formatted(value) for name, value in figures.items()}
 
