@@ -40,7 +40,7 @@ model.class_names, model.preprocessor = training.class_names, preprocessor
 model.fit(training, epochs=4, batch_size=16, validation_data=held_out)
 print(model.evaluate(held_out).stats())
 
-dl4py.save(model, out / "model.zip")  # for dl4py and DL4J, which can train it further
+dl4py.save(model, out / "model.zip")  # for dl4py and for DL4J
 dl4py.save(model, out / "model.onnx")
 
 session = onnxruntime.InferenceSession(out / "model.onnx")

@@ -56,12 +56,12 @@ def _namespaces():
     page = "# SameDiff's namespaces\n\n"
     for name in NAMESPACES:
         kind = type(getattr(dl4py.SameDiff(), name))
-        label = f"sd.{name}"
-        page += _entry(
+        page += f"## sd.{name}\n\n" + _entry(
             f"{kind.__module__}.{kind.__name__}",
-            heading=label,
-            toc_label=label,
+            heading_level=3,
             inherited_members=True,
-            merge_init_into_class=False,
+            show_bases=False,
+            show_root_heading=False,
+            show_root_toc_entry=False,
         )
     return page
