@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -43,8 +44,9 @@ def test_the_readmes_commands(photos):
         for line in lines
     )
     assert predicted.index("zero") < predicted.index("four")
-    unseen = dl4py.data.ImageFolder(photos, preprocessor := dl4py.load("tuned.zip").preprocessor)
-    feeds = {"input": preprocessor(unseen.paths)}
+    only_resize = replace(dl4py.load("tuned.zip").preprocessor, scale=1, mean=0, std=1)
+    unseen = dl4py.data.ImageFolder(photos, only_resize)
+    feeds = {"input": only_resize(unseen.paths)}
     assert runtime_accuracy("tuned.onnx", feeds, unseen.labels) >= 0.9
 
 
