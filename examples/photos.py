@@ -35,7 +35,7 @@ model = (
     .build()
 )
 model.set_learning_rate(3e-3, layer="probabilities")
-model.class_names, model.preprocessor = training.class_names, preprocessor
+model.preprocessor = preprocessor
 
 model.fit(training, epochs=4, batch_size=16, validation_data=held_out)
 print(model.evaluate(held_out).stats())

@@ -34,7 +34,7 @@ model = nn.MultiLayerNetwork(
     l2=1e-3,
     seed=1,
 )
-model.class_names, model.preprocessor = training.class_names, standardize
+model.preprocessor = standardize
 
 history = model.fit(
     standardize(training),
