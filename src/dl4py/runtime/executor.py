@@ -1,8 +1,9 @@
 """Runs a graph on a model's variables, planning once for each kind of call."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import torch
 from numpy.typing import ArrayLike
@@ -16,7 +17,7 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.shape import Transpose
 from dl4py.ops.window import channels_last
-from dl4py.runtime import workspaces
+from dl4py.runtime import replay, workspaces
 from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.fusions import fuse
 from dl4py.runtime.observing import LISTENERS
@@ -24,7 +25,9 @@ from dl4py.runtime.planner import plan
 from dl4py.runtime.precision import narrow
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
-from dl4py.runtime.tensors import CPU, Variables, to_tensor
+from dl4py.runtime.tensors import CPU, Variables, to_feed
+
+T = TypeVar("T")
 
 CACHED_PLANS = 16
 
@@ -49,6 +52,7 @@ class Executor:
         # Not a cached method: a cycle through self would keep a dropped model's weights alive.
         build = functools.partial(_program, graph, variables, optimize)
         self._program = functools.lru_cache(CACHED_PLANS)(build)
+        self._replayer = replay.Replayer()
         _arrange_filters(graph, variables)
 
     def run(
@@ -61,7 +65,8 @@ class Executor:
         step: int = 0,
     ) -> dict[str, Tensor]:
         with torch.no_grad():
-            return self._run(feeds, outputs, (), training, seed, step)
+            values = self._run(feeds, tuple(outputs), (), training, seed, step, list)
+        return dict(zip(outputs, values, strict=True))
 
     def gradients(
         self,
@@ -77,56 +82,74 @@ class Executor:
     ) -> Gradients:
         """The derivatives of the sum of all that is in `loss` for the values named in `of`."""
         pending = self.graph.updates if training and update_state else {}
-        updates = {name: new.name for name, new in pending.items()}
-        losses = [loss] if isinstance(loss, str) else loss
-        wanted = [*losses, *of, *outputs, *updates.values()]
-        replica = REPLICA.get()
+        losses = (loss,) if isinstance(loss, str) else tuple(loss)
+        backward = _Backward(losses, tuple(of), tuple(outputs), tuple(pending))
+        wanted = *losses, *of, *outputs, *[new.name for new in pending.values()]
+        if replica := REPLICA.get():
+            seed = replica.seed(seed)
         with torch.enable_grad():
-            seed = replica.seed(seed) if replica else seed
-            results = self._run(feeds, wanted, of, training, seed, step)
-            if replica:
-                total = replica.total([results[x] for x in losses], {x: results[x] for x in of})
-            else:
-                total = functools.reduce(torch.add, (_summed(results[name]) for name in losses))
-        found: Sequence[Tensor | None] = [None] * len(of)
-        if total.requires_grad:
-            found = torch.autograd.grad(total, [results[name] for name in of], allow_unused=True)
-        return Gradients(
-            total.detach(),
-            {name: g for name, g in zip(of, found, strict=True) if g is not None},
-            {name: results[new].detach() for name, new in updates.items()},
-            {name: results[name].detach() for name in outputs},
-        )
+            return self._run(feeds, wanted, backward.of, training, seed, step, backward)
 
     def _run(
         self,
         feeds: Mapping[str, ArrayLike],
-        results: Sequence[str],
-        watched: Sequence[str],
+        results: tuple[str, ...],
+        watched: tuple[str, ...],
         training: bool,
         seed: int,
         step: int,
-    ) -> dict[str, Tensor]:
-        arrays = as_arrays(self.graph, feeds)
+        finish: Callable[[list[Tensor]], T],
+    ) -> T:
+        arrays, device = as_arrays(self.graph, feeds), self.variables.device
         shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
-        program = self._program(
-            shapes,
-            tuple(results),
-            frozenset(watched),
-            training,
-            bool(listeners),
-            self.variables.precision,
-        )
+        may_replay = replay.replays_on(device) and not REPLICA.get()  # a replica hooks gradients
+        manner = _Manner(training, self.variables.precision, bool(listeners), may_replay)
+        program = self._program(shapes, results, watched, manner)
         workspaces.activate()
-        device = self.variables.device
-        tensors = [to_tensor(array, array.dtype, device) for array in arrays.values()]
+        tensors = [to_feed(array, device) for array in arrays.values()]
+        random = RandomStreams(seed, step, device)
+        if isinstance(program, replay.Recordable):
+            return self._replayer.run(program, finish, tensors, random)
         try:
-            values = program(*tensors, random=RandomStreams(seed, step, device))
+            values = program(*tensors, random=random)
         finally:
             for listener in listeners:
                 listener.after_run()
-        return dict(zip(results, values, strict=True))
+        return finish(values)
+
+
+class _Manner(NamedTuple):
+    training: bool
+    precision: str
+    observed: bool
+    may_replay: bool
+
+
+class _Backward(NamedTuple):
+    """Takes the values for its fields, one after another."""
+
+    losses: tuple[str, ...]
+    of: tuple[str, ...]
+    outputs: tuple[str, ...]
+    updates: tuple[str, ...]
+
+    def __call__(self, values: list[Tensor]) -> Gradients:
+        rest = iter(values)
+        losses, watched, outputs, updates = [[*islice(rest, len(names))] for names in self]
+        if replica := REPLICA.get():
+            total = replica.total(losses, dict(zip(self.of, watched, strict=True)))
+        else:
+            total = functools.reduce(torch.add, map(_summed, losses))
+        found: Sequence[Tensor | None] = [None] * len(watched)
+        if total.requires_grad:
+            found = torch.autograd.grad(total, watched, allow_unused=True)
+        return Gradients(
+            total.detach(),
+            {name: g for name, g in zip(self.of, found, strict=True) if g is not None},
+            {name: x.detach() for name, x in zip(self.updates, updates, strict=True)},
+            {name: x.detach() for name, x in zip(self.outputs, outputs, strict=True)},
+        )
 
 
 def _summed(x: Tensor) -> Tensor:
@@ -139,11 +162,10 @@ def _program(
     optimize: bool,
     shapes: tuple[tuple[str, tuple[int, ...]], ...],
     results: tuple[str, ...],
-    watched: frozenset[str],
-    training: bool,
-    observed: bool,
-    precision: str,
-) -> Program:
+    watched: tuple[str, ...],
+    manner: _Manner,
+) -> Program | replay.Recordable:
+    training, precision, observed, may_replay = manner
     feeds = {name: Type(graph[name].dtype, shape) for name, shape in shapes}
     check_shapes(graph, feeds)
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
@@ -151,13 +173,21 @@ def _program(
     optimize = optimize and not observed
     fusing = optimize and variables.device == CPU and machine.is_supported()
     function = plan(
-        graph, feeds, results, training=training, watched=watched, optimize=optimize, fusing=fusing
+        graph,
+        feeds,
+        results,
+        training=training,
+        watched={*watched},
+        optimize=optimize,
+        fusing=fusing,
     )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
     if optimize and precision == "bfloat16":
         narrow(function, variables)
     if fusing:
         fuse(function, variables)
+    if optimize and may_replay and replay.can_record(function):
+        return replay.Recordable(function, variables)
     return Program(function, variables, observed)
 
 

@@ -93,6 +93,10 @@ class Program:
                 raise
         return [slots[slot] for slot in self._results]
 
+    def stored(self) -> list[Tensor]:
+        """The variables that it reads, outside any body."""
+        return self._variables.several(name for _, name in self._loads)
+
     def _new_slot(self, content: Any = None) -> int:
         self._initial.append(content)
         return len(self._initial) - 1

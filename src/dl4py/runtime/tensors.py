@@ -46,6 +46,15 @@ def to_tensor(array: ArrayLike, dtype: DTypeLike, device: torch.device = CPU) ->
     return torch.from_numpy(result).to(device)
 
 
+def to_feed(array: NDArray[Any], device: torch.device) -> Tensor:
+    """Does not wait for a GPU. That reads a pinned copy, so the caller may reuse the array."""
+    tensor = to_tensor(array, array.dtype)
+    if device.type == "cpu":
+        return tensor
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
+    return pinned.copy_(tensor).to(device, non_blocking=True)
+
+
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """A row-major copy, which no later step can change."""
     copy = tensor.detach().to(CPU, memory_format=torch.contiguous_format, copy=True)

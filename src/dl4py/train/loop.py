@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
@@ -79,26 +80,31 @@ class Loop:
 
     def _train_epoch(self) -> bool:
         """Whether it reached the end."""
-        model, listeners, interrupts = self._model, self._listeners, self._interrupts
-        trainer, bookmark, scores = model._trainer, model._bookmark, self._history.scores
-        for listener in listeners:
-            listener.on_epoch_start(model)
+        for listener in self._listeners:
+            listener.on_epoch_start(self._model)
         for share in self._shares():
             for gradients in self._steps(share):
-                score = float(gradients.loss + trainer.penalty())
-                interrupts.patience = math.inf
-                if not (math.isfinite(score) and trainer.apply(gradients)):
-                    interrupts.patience = 0
-                    raise self._not_finite(score, share)
-                bookmark.advance(score, gradients.outputs, share.total)
+                self._take(gradients, share)
                 del gradients  # their memory serves the next step
-                scores.append(score)
-                interrupts.patience = 1
-                for listener in listeners:
-                    listener.iteration_done(model, score)
                 if self._halts():
-                    return bookmark.batches == self._training.count
+                    return self._model._bookmark.batches == self._training.count
         return True
+
+    def _take(self, gradients: Gradients, share: Share) -> None:
+        model, interrupts, trainer = self._model, self._interrupts, self._model._trainer
+        score = float(trainer.score(gradients))
+        interrupts.patience = math.inf
+        if not (math.isfinite(score) and trainer.apply(gradients)):
+            interrupts.patience = 0
+            raise self._not_finite(score, share)
+        self._note(score, gradients.outputs, share)
+        interrupts.patience = 1
+        for listener in self._listeners:
+            listener.iteration_done(model, score)
+
+    def _note(self, score: float, carried: dict[str, Tensor], share: Share) -> None:
+        self._model._bookmark.advance(score, carried, share.total)
+        self._history.scores.append(score)
 
     def _end_epoch(self) -> None:
         model, history, trainer = self._model, self._history, self._model._trainer

@@ -14,6 +14,7 @@ from dl4py.train.assessing import Assessment, Evaluations, evaluate, validate
 from dl4py.train.bookmark import Bookmark
 from dl4py.train.description import Description
 from dl4py.train.history import History
+from dl4py.train.late_loop import LateLoop, may_run_late
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
 from dl4py.train.progress import ProgressBar
@@ -147,7 +148,8 @@ class Model(Description, ABC):
             if progress and is_leader():
                 bar = ProgressBar(0 if until_epoch else first, last, training.count)
                 watchers.insert(0, stack.enter_context(bar))
-            loop = TeamLoop if is_in_team() else Loop
+            is_late = may_run_late(self._trainer.variables.device, watchers)
+            loop = TeamLoop if is_in_team() else LateLoop if is_late else Loop
             history = loop(self, training, validation, class_weights, watchers, last).run()
         self._adopt_feature_names(training)  # a stream has shown them only now
         return history

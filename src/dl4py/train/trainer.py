@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -71,16 +72,34 @@ class Trainer:
             for regularization, names in self._penalized.items()
         )
 
+    def score(self, found: Gradients) -> Tensor:
+        return found.loss + self.penalty() if self._penalized else found.loss
+
     def apply(self, found: Gradients) -> bool:
         """Take one step, or none if a gradient is not finite. Variables without one stay."""
+        step = self._step_for(found)
+        if not all(map(_is_finite, step.gather(found))):
+            return False
+        self._take(step, found, None)
+        return True
+
+    def apply_if(self, condition: Tensor, found: Gradients) -> Tensor:
+        """As `apply`, but the device decides, so nothing waits for it. The clock moves anyway."""
+        step = self._step_for(found)
+        for numbers in step.gather(found):
+            condition = condition & numbers.isfinite().all()
+        self._take(step, found, condition)
+        return condition
+
+    def _step_for(self, found: Gradients) -> "_Step":
         names = tuple(found.gradients), tuple(found.updates)
         if not self._step or self._step.names != names:  # only one step's blocks can own the state
             self._step = _Step(self, *names)
-        if not self._step.gather(found):
-            return False
-        self._step.take(found, self.variables, self.clock)
-        self.clock = self.clock._replace(iteration=self.clock.iteration + 1)
-        return True
+        return self._step
+
+    def _take(self, step: "_Step", found: Gradients, condition: Tensor | None) -> None:
+        step.take(found, self.variables, self.clock, condition)
+        self.clock = Clock(self.clock.iteration + 1, self.clock.epoch)
 
     def __getstate__(self) -> dict[str, Any]:
         # A pickled view would carry its whole block along, and come back detached from it.
@@ -116,23 +135,28 @@ class _Step:
         normalized = {name for group in alike.values() for layer in group for name in layer}
         self._normalized_statistics = [name for name in statistics if name in normalized]
 
-    def gather(self, found: Gradients) -> bool:
-        """Lay the gradients end to end, and tell whether they and the statistics are finite."""
+    def gather(self, found: Gradients) -> list[Tensor]:
+        """Lay the gradients end to end. It gives them and the statistics, in a few vectors."""
         if self._gradients:
             given = [found.gradients[name] for name in self._gradients]
             torch._foreach_copy_([*self._gradients.values()], given)
         statistics = [x.flatten() for x in found.updates.values()]
         flat = [block.gradient for block in self._blocks]
-        return all(map(_is_finite, [*flat, torch.cat(statistics)] if statistics else flat))
+        return [*flat, torch.cat(statistics)] if statistics else flat
 
-    def take(self, found: Gradients, variables: Variables, clock: Clock) -> None:
+    def take(
+        self, found: Gradients, variables: Variables, clock: Clock, condition: Tensor | None
+    ) -> None:
         updates = self._normalize(found.updates, variables) if self._normalizers else found.updates
         for block in self._blocks:
-            block.apply(variables, clock)
+            block.apply(variables, clock, condition)
+        if condition is not None:
+            updates = {name: x.where(condition, variables[name]) for name, x in updates.items()}
         if updates:
-            torch._foreach_copy_([variables[name] for name in updates], [*updates.values()])
+            torch._foreach_copy_(variables.several(updates), [*updates.values()])
         for name, constraint in self._constraints:
-            constraint.apply(variables[name])
+            with _undone_unless(condition, [variables[name]]):
+                constraint.apply(variables[name])
 
     def _normalize(self, updates: dict[str, Tensor], variables: Variables) -> dict[str, Tensor]:
         """To DL4J the change of a running statistic is one more gradient of its layer."""
@@ -144,6 +168,18 @@ class _Step:
 
 def _is_finite(x: Tensor) -> bool:
     return math.isfinite(x.sum()) or bool(x.isfinite().all())  # the sum alone may overflow
+
+
+def _undone_unless(condition: Tensor | None, tensors: list[Tensor]) -> AbstractContextManager[None]:
+    return nullcontext() if condition is None else _undoing(condition, tensors)
+
+
+@contextmanager
+def _undoing(condition: Tensor, tensors: list[Tensor]) -> Iterator[None]:
+    earlier = [x.clone() for x in tensors]
+    yield
+    for x, before in zip(tensors, earlier, strict=True):
+        torch.where(condition, x, before, out=x)
 
 
 class _Block:
@@ -168,12 +204,15 @@ class _Block:
                 part.copy_(earlier)
             trainer.state[name] = tuple(parts)
 
-    def apply(self, variables: Variables, clock: Clock) -> None:
+    def apply(self, variables: Variables, clock: Clock, condition: Tensor | None) -> None:
         updater, regularization = self._rule.updater, self._rule.regularization
-        parameters = [variables[name] for name in self.gradients]
+        parameters = variables.several(self.gradients)
         gradients = [*self.gradients.values()]
         regularization.add_to_gradients(gradients, parameters, clock)
-        updater._step(self.gradient, self._state, clock)
+        with _undone_unless(condition, self._state):
+            updater._step(self.gradient, self._state, clock)
         rate = current(updater.learning_rate, clock) if isinstance(updater, RateUpdater) else 1.0
         regularization.add_to_steps(gradients, parameters, clock, rate)
+        if condition is not None:
+            self.gradient.masked_fill_(~condition, 0)
         torch._foreach_add_(parameters, gradients, alpha=1 if self._rule.ascends else -1)

@@ -1,0 +1,78 @@
+"""The training loop for a GPU, which queues several steps before it waits for their scores."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dl4py.data.dataset import Share
+from dl4py.runtime import Gradients
+from dl4py.train.listener import TrainingListener
+from dl4py.train.loop import Loop
+from dl4py.train.progress import ProgressBar
+from dl4py.train.schedules import Clock
+
+STEPS_AHEAD = 8
+
+
+def may_run_late(device: torch.device, listeners: Iterable[Any]) -> bool:
+    """A listener to iterations must find the model at the step that it hears of."""
+    return device.type == "cuda" and all(map(_can_wait, listeners))
+
+
+def _can_wait(listener: Any) -> bool:
+    method = getattr(listener.iteration_done, "__func__", None)
+    return method in (TrainingListener.iteration_done, ProgressBar.iteration_done)
+
+
+class _Queued(NamedTuple):
+    report: Tensor
+    """The score, and whether the step was taken."""
+    clock: Clock
+    share: Share
+    carried: dict[str, Tensor]
+
+
+class LateLoop(Loop):
+    """From the first number that is not finite, the device itself skips every update.
+
+    So the model ends as `Loop` would leave it, with the same error, only a few batches later.
+    """
+
+    def _begin(self) -> None:
+        super()._begin()
+        self._queue: list[_Queued] = []
+        self._is_sound = torch.ones((), dtype=torch.bool, device=self._model.device)
+
+    def _train_epoch(self) -> bool:
+        try:
+            is_at_end = super()._train_epoch()
+        finally:
+            self._catch_up()
+        return is_at_end or self._model._bookmark.batches == self._training.count
+
+    def _take(self, gradients: Gradients, share: Share) -> None:
+        trainer = self._model._trainer
+        score, clock = trainer.score(gradients), trainer.clock
+        self._interrupts.patience = math.inf
+        self._is_sound = trainer.apply_if(self._is_sound & score.isfinite(), gradients)
+        report = torch.stack([score.double(), self._is_sound.double()])
+        self._queue.append(_Queued(report, clock, share, gradients.outputs))
+        is_piece = gradients.outputs or self._model._bookmark.carried  # of truncated BPTT
+        if is_piece or len(self._queue) == STEPS_AHEAD:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        self._interrupts.patience = math.inf
+        queue, self._queue = self._queue, []
+        reports = torch.stack([step.report for step in queue]).tolist() if queue else []
+        for step, (score, was_taken) in zip(queue, reports, strict=True):
+            if not was_taken:
+                self._model._trainer.clock, self._interrupts.patience = step.clock, 0
+                raise self._not_finite(score, step.share)
+            self._note(score, step.carried, step.share)
+            for listener in self._listeners:
+                listener.iteration_done(self._model, score)
+        self._interrupts.patience = 1
