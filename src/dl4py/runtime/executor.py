@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -126,7 +127,8 @@ class _Manner(NamedTuple):
     may_replay: bool
 
 
-class _Backward(NamedTuple):
+@dataclass(frozen=True)
+class _Backward:
     """Takes the values for its fields, one after another."""
 
     losses: tuple[str, ...]
@@ -135,8 +137,8 @@ class _Backward(NamedTuple):
     updates: tuple[str, ...]
 
     def __call__(self, values: list[Tensor]) -> Gradients:
-        rest = iter(values)
-        losses, watched, outputs, updates = [[*islice(rest, len(names))] for names in self]
+        rest, parts = iter(values), (self.losses, self.of, self.outputs, self.updates)
+        losses, watched, outputs, updates = [[*islice(rest, len(names))] for names in parts]
         if replica := REPLICA.get():
             total = replica.total(losses, dict(zip(self.of, watched, strict=True)))
         else:
