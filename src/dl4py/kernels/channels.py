@@ -16,6 +16,7 @@ from dl4py.kernels.language import (
     Int,
     Pointer,
     Vec,
+    accumulator,
     choose,
     clamp,
     clear,
@@ -251,12 +252,24 @@ def _gate(
                 at.add(total, value if weights is None else value * at.load(weights + position))
 
 
-def spatial_sums(x: Tensor) -> Tensor:
+@Kernel
+def _add_up(
+    example: Int, sums: Pointer, parts: int, channels: int, factor: Vec, out: Pointer
+) -> None:
+    for at in lanes(channels):
+        total = accumulator()
+        for part in loop(parts):
+            total.value += at.load(sums + (example * parts + part) * channels)
+        at.store(out + example * channels, total.value * factor)
+
+
+def spatial_mean(x: Tensor) -> Tensor:
     """[examples, channels]."""
-    rows = _Rows.of(x, x.shape[1], len(x))
-    sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
+    rows, mean = _Rows.of(x, x.shape[1], len(x)), x.new_empty(x.shape[:2])
+    sums = x.new_empty(rows.tasks, rows.channels)
     _gate(rows.tasks, x, None, None, None, sums, rows)
-    return sums.sum(1)
+    _add_up(rows.groups, sums, rows.tasks // rows.groups, rows.channels, 1 / rows.rows, mean)
+    return mean
 
 
 def gated(x: Tensor, gate: Tensor) -> Tensor:

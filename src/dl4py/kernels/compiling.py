@@ -8,10 +8,11 @@ import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from importlib import resources
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ ret void
 {declarations}
 attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 """
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 
 
 _ALL_INTS: set[type] = set()
@@ -44,6 +45,18 @@ def all_ints(kind: _T) -> _T:
     """Marks a named tuple whose fields a launch need not look at one by one."""
     _ALL_INTS.add(kind)
     return kind
+
+
+class Launch(NamedTuple):
+    entry: Callable[..., None]
+    cells: bytes
+    threads: int
+    pointers: list[int]
+    """Which of the cells are addresses."""
+
+
+LAUNCHES: ContextVar[list[Launch] | None] = ContextVar("launches", default=None)
+"""Where they are noted, while they are recorded."""
 
 
 class Kernel:
@@ -67,7 +80,17 @@ class Kernel:
             entry = _load(self._function.__name__, _source(self._function, operands, options))
             compiled = self._compiled[signature] = struct.Struct(layout).pack, entry
         pack, entry = compiled
-        entry(pack(*cells), torch.get_num_threads() if tasks > 1 else 1, *openmp())
+        packed, threads = pack(*cells), torch.get_num_threads() if tasks > 1 else 1
+        entry(packed, threads, *openmp())
+        if (launches := LAUNCHES.get()) is not None:
+            pointers = [n for n, x in enumerate(_leaves(operands), 1) if isinstance(x, Tensor)]
+            launches.append(Launch(entry, packed, threads, pointers))
+
+
+def _leaves(operands: Sequence[Any]) -> Iterator[Any]:
+    for operand in operands:
+        if operand is not None:
+            yield from _leaves(operand) if isinstance(operand, tuple) else [operand]
 
 
 def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> None:

@@ -19,6 +19,7 @@ from dl4py.runtime.fused.methods import Dense, Direct, Method, Winograd, method_
 from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize, Scaling
 from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.fused.product import FixedProduct, Folding, Product, Readying
+from dl4py.runtime.fused.replaying import joined
 from dl4py.runtime.fused.spatial import Gate, Largest, SpatialMean
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import Variables
@@ -31,6 +32,7 @@ def fuse(function: Function, variables: Variables) -> None:
     nodes = needed_nodes(graph, results)
     fuser = _Fuser(nodes, results, variables)
     graph.nodes = [new for node in nodes for new in fuser.in_place_of(node)]
+    graph.nodes = [*joined(needed_nodes(graph, results), results, fuser.learning, variables)]
 
 
 def _is_plain(x: Value | None) -> bool:
@@ -54,13 +56,13 @@ class _Fuser:
     ) -> None:
         self._variables, self._recipes = variables, recipes(nodes)
         self._users: dict[Value | None, list[Node | None]] = defaultdict(list)
-        self._learning: set[Value | None] = set()
+        self.learning: set[Value | None] = set()
         """The values that a gradient may pass through."""
         for node in nodes:
             for value in node.inputs:
                 self._users[value].append(node)
-            if isinstance(node.op, Watch) or not self._learning.isdisjoint(node.inputs):
-                self._learning.update(node.outputs)
+            if isinstance(node.op, Watch) or not self.learning.isdisjoint(node.inputs):
+                self.learning.update(node.outputs)
         for value in results:
             self._users[value].append(None)
         self._replaced: dict[Node, list[Node]] = {}
@@ -74,7 +76,7 @@ class _Fuser:
     def _fuse(self, node: Node) -> None:
         inputs: Any = node.inputs
         y = node.outputs[0]
-        if method := method_for(node, y in self._learning):
+        if method := method_for(node, y in self.learning):
             self._fuse_product(node, method)
         match node.op:
             case BatchNorm() | BatchNormTraining() if y.rank in (2, 4):
@@ -83,7 +85,7 @@ class _Fuser:
                 inputs[0].type.sizes[2:]
             ):
                 self._end(node, y, Largest(moves), *inputs)
-            case Attention(scale) if y not in self._learning and attention.takes(
+            case Attention(scale) if y not in self.learning and attention.takes(
                 inputs[1].shape[2], inputs[1].shape[3], inputs[2].shape[3]
             ):
                 self._end(node, y, FixedAttention(scale), *inputs)
@@ -116,7 +118,7 @@ class _Fuser:
 
     def _fuse_norm(self, node: Node, eps: float) -> None:
         (x, *parameters), (y, *moments) = node.inputs, node.outputs
-        if not self._learning.isdisjoint(parameters[2:]):
+        if not self.learning.isdisjoint(parameters[2:]):
             return
         chain = self._chain(y, keeps_inner=False)
         op: Op = Normalize(eps, chain.activation, by_batch=bool(moments))
@@ -146,7 +148,7 @@ class _Fuser:
                 break
             [chain.residual] = [x for x in node.inputs if x is not chain.end]
         for node in next_node():
-            name = _activation(node, learning=chain.end in self._learning)
+            name = _activation(node, learning=chain.end in self.learning)
             if not name or not (
                 keeps_inner or not chain.residual or ACTIVATIONS[name].reads_output
             ):
@@ -158,7 +160,7 @@ class _Fuser:
         self, chain: _Chain, function: Callable[..., Any], parameters: Sequence[Value | None]
     ) -> list[Value]:
         """A value for `function` of the parameters, if no gradient passes and they are stored."""
-        if chain.end in self._learning or any(x and x not in self._recipes for x in parameters):
+        if chain.end in self.learning or any(x and x not in self._recipes for x in parameters):
             return []
         inputs = [self._recipes[x] if x else None for x in parameters]
         node = Node(

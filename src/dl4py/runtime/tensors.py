@@ -70,6 +70,9 @@ def type_of(tensor: Tensor) -> Type:
 class Variables(Mapping[str, Tensor]):
     """A model's stored tensors by name, on one device, and the precision to multiply them in."""
 
+    replacements = 0
+    """How often a name has lost its tensor. Writes to a tensor are counted by PyTorch."""
+
     def __init__(self, device: str = "cpu", precision: str = "float32") -> None:
         self.device, self.precision = find_device(device), checked_precision(precision)
         self._tensors: dict[str, Tensor] = {}
@@ -90,15 +93,19 @@ class Variables(Mapping[str, Tensor]):
         """Store a copy. A variable that exists keeps its memory, and so its order."""
         source = to_tensor(array, dtype)
         if name not in self._tensors:
-            self._tensors[name] = torch.empty(source.shape, dtype=source.dtype, device=self.device)
+            with torch.inference_mode(False):  # or its writes would not be counted
+                empty = torch.empty(source.shape, dtype=source.dtype, device=self.device)
+            self._tensors[name] = empty
         self._tensors[name].copy_(source)
 
     def pop(self, name: str) -> Tensor:
+        self.replacements += 1
         return self._tensors.pop(name)
 
     def rename(self, old: str, new: str) -> None:
-        self._tensors[new] = self._tensors.pop(old)
+        self._tensors[new] = self.pop(old)
 
     def rearrange(self, name: str, tensor: Tensor) -> None:
         """Keep the same values in another memory order."""
         self._tensors[name] = tensor
+        self.replacements += 1

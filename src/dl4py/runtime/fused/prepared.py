@@ -1,6 +1,7 @@
 """What a kernel needs of weights that are not learning: made once, and again when they change."""
 
 import operator
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -79,6 +80,17 @@ def recipes(nodes: Sequence[Node]) -> dict[Value, Recipe]:
     return found
 
 
+class Stamp:
+    """Reads the same as before, unless one of these variables was written to or replaced."""
+
+    def __init__(self, names: Iterable[str], variables: Variables) -> None:
+        self._names, self._variables = list(names), variables
+
+    def read(self) -> list[int]:
+        tensors = self._variables.several(self._names)
+        return [self._variables.replacements, *map(_VERSION, tensors)]
+
+
 class Prepared(Op):
     """Gives `function` of the recipes' values. A model's plans share one, and so its memory."""
 
@@ -88,8 +100,9 @@ class Prepared(Op):
         self, function: Callable[..., Any], inputs: Sequence[Recipe | None], variables: Variables
     ) -> None:
         self._function, self._inputs, self._variables = function, inputs, variables
-        self._names = [*{name for x in inputs if x for name in x.variables()}]
-        self._latest: tuple[object, object, object] = None, None, None
+        self.names = {name for x in inputs if x for name in x.variables()}
+        self._stamp = Stamp(self.names, variables)
+        self._lock, self._seen, self._result = threading.Lock(), list[int](), None
 
     @classmethod
     def shared(
@@ -99,10 +112,8 @@ class Prepared(Op):
         return cls._alive.setdefault(key, cls(function, inputs, variables))
 
     def run(self) -> Any:
-        tensors = self._variables.several(self._names)
-        stamp = [*map(id, tensors), *map(_VERSION, tensors)]
-        seen, _, result = self._latest
-        if stamp != seen:
-            result = self._function(*(x and x.make(self._variables) for x in self._inputs))
-            self._latest = stamp, tensors, result  # while the tensors live, their ids are theirs
-        return result
+        with self._lock:  # a recording relies on there being one result for each stamp
+            if (stamp := self._stamp.read()) != self._seen:
+                inputs = (x and x.make(self._variables) for x in self._inputs)
+                self._result, self._seen = self._function(*inputs), stamp
+            return self._result

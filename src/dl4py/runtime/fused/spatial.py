@@ -16,18 +16,15 @@ class SpatialMean(Op):
     shape: tuple[int, ...]
 
     def run(self, x: Tensor) -> Any:
-        return (_Mean.apply(x) if x.requires_grad else _mean(x)).view(self.shape)
-
-
-def _mean(x: Tensor) -> Tensor:
-    return channels.spatial_sums(in_rows(x)).div_(x.shape[2] * x.shape[3])
+        x = in_rows(x)
+        return (_Mean.apply(x) if x.requires_grad else channels.spatial_mean(x)).view(self.shape)
 
 
 class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.shape = x.shape
-        return _mean(x)
+        return channels.spatial_mean(x)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:

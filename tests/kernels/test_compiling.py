@@ -1,0 +1,68 @@
+"""The cache of compiled kernels, and the vector width that this processor does not have."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from dl4py.kernels import compiling, machine
+from dl4py.kernels.language import lanes
+
+pytestmark = pytest.mark.skipif(not machine.is_supported(), reason="no kernels for this processor")
+
+
+def double(task, x, length):
+    for at in lanes(length):
+        at.store(x, at.load(x) * 2)
+
+
+@pytest.fixture
+def new_process(monkeypatch):
+    """Runs the kernel with nothing but the disk to remember it by. Tells whether it compiled."""
+    compilers = []
+
+    def run():
+        compilers.append(compiler := compiling._Compiler())
+        sources, compile = [], compiler.compile
+        compiler.compile = lambda source: sources.append(source) or compile(source)
+        monkeypatch.setattr(compiling, "_compiler", lambda: compiler)
+        kernel = compiling.Kernel(double)
+        for length in 3, 37:
+            kernel(1, x := torch.arange(40.0), length)
+            assert x.tolist() == [n * (2 if n < length else 1) for n in range(40)]
+        return len(sources)
+
+    return run
+
+
+def test_a_kernel_is_compiled_once_for_all_sizes_and_processes(new_process, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert (new_process(), new_process()) == (1, 0)
+    [stored] = tmp_path.rglob("*.o")
+    stored.write_bytes(stored.read_bytes()[:-100])
+    assert (new_process(), new_process()) == (1, 0)
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(new_process, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert (new_process(), new_process()) == (1, 1)
+
+
+@pytest.mark.sweep
+def test_the_other_vector_width():
+    """LLVM splits or leaves half empty the vectors that the processor lacks."""
+    other = (16, 32) if machine.LANES == 8 else (8, 16)
+    script = (
+        f"import sys, pytest, dl4py.kernels.machine as m; m.LANES, m.REGISTERS = {other};"
+        "sys.exit(pytest.main(sys.argv[1:]))"
+    )
+    arguments = "-q", "-x", "-p", "no:cacheprovider", "-m", "not sweep", Path(__file__).parent
+    environment = {key: x for key, x in os.environ.items() if not key.startswith("PYTEST")}
+    run = subprocess.run(
+        [sys.executable, "-c", script, *arguments], env=environment, text=True, capture_output=True
+    )
+    assert run.returncode == 0, run.stdout[-3000:]
