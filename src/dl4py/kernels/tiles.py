@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from dl4py.kernels.language import Index, Int, Pointer, Register, Vec, accumulator, loop
-from dl4py.kernels.machine import LANES, LINE, REGISTERS
+from dl4py.kernels.machine import LANES, REGISTERS
 
 _UNROLL = 4
 _TASK_WORK = 1 << 18  # multiplications that make it worth waking a thread
@@ -69,14 +69,17 @@ class Tile(NamedTuple):
                 for register, vector in zip(registers, right, strict=True):
                     register.value += factor * vector
 
-        unrolled = depth // _UNROLL * _UNROLL
-        for k in loop(unrolled, step=_UNROLL):
-            for ahead in range(_UNROLL):
-                if upcoming is not None and (ahead % 2 == 0 or self.width > 2 * LINE):
+        # Unrolled, a large tile's steps would be mingled by LLVM until its sums spill.
+        unroll = _UNROLL if self.rows * self.vectors <= 16 else 1
+        unrolled = depth // unroll * unroll
+        for k in loop(unrolled, step=unroll):
+            for ahead in range(unroll):
+                if upcoming is not None and ahead % 2 == 0:
                     (upcoming[0] + (k + ahead) * upcoming[1]).prefetch()
                 step(k + ahead)
-        for k in loop(depth, start=unrolled):
-            step(k)
+        if unroll > 1:
+            for k in loop(depth, start=unrolled):
+                step(k)
 
 
 @functools.cache
