@@ -12,6 +12,7 @@ from dl4py.nd4j.recurrence import expect, flagged, matrix_size, relayout, small,
 from dl4py.nd4j.samples import Sample, sample
 from dl4py.nd4j.table import named
 from dl4py.ops.elementwise import elu, softsign
+from dl4py.ops.formulas import hard_sigmoid
 from dl4py.ops.record import distinct
 from dl4py.ops.recurrent import StepsWithin
 from dl4py.ops.shape import squeeze, stack
@@ -41,7 +42,7 @@ _ACTIVATIONS: dict[Activation, tuple[int, Callable[..., Value]]] = {
     "leaky_relu": (1, lambda x, alpha: ops.where(ops.less(x, 0), alpha * x, x)),
     "thresholded_relu": (1, lambda x, alpha: ops.where(ops.greater(x, alpha), x, 0)),
     "scaled_tanh": (2, lambda x, alpha, beta: alpha * ops.tanh(beta * x)),
-    "hard_sigmoid": (0, lambda x: ops.clip(0.2 * x + 0.5, 0, 1)),
+    "hard_sigmoid": (0, hard_sigmoid),
     "elu": (1, lambda x, alpha: ops.where(ops.less(x, 0), alpha * elu(x), x)),
     "softsign": (0, softsign),
     "softplus": (0, ops.softplus),
