@@ -159,3 +159,10 @@ def test_any_number_of_threads(count, threads, fused):
     threads(count)
     check(ops.LSTM().outputs, operands(11, 35, 19, 37))
     assert fused
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_many_threads_leave_large_weights_to_pytorch_if_it_can_run_them(masked, threads, fused):
+    threads(3)
+    check(ops.LSTM().outputs, operands(2, 3, 5, 259, masked))
+    assert bool(fused) == masked

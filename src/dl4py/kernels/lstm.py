@@ -28,6 +28,14 @@ from dl4py.kernels.products import pack_matrix
 from dl4py.kernels.tiles import Tile, ceil_div, tasks_for, tile_for
 
 _MOST_EXAMPLES = 48  # in a task. More would push the weights out of the cache
+_FEW_EXAMPLES = 4  # with fewer, a task waits for its weights unless they are in the cache
+_CACHED_UNITS = 256  # their recurrent weights take a megabyte
+
+
+def pays(batch: int, units: int) -> bool:
+    """False where many threads had better share out large weights than a small batch."""
+    threads = torch.get_num_threads()
+    return threads <= 2 or units <= _CACHED_UNITS or batch >= _FEW_EXAMPLES * threads
 
 
 class Extras(NamedTuple):

@@ -35,11 +35,13 @@ class Recurrence(Op):
 
 
 def recurrence_for(op: Op, inputs: Sequence[Value | None]) -> Recurrence | None:
-    """What stands in for `op`, if that is an LSTM which the kernels can run."""
+    """What stands in for `op`, if that is an LSTM which the kernels run best."""
     if not isinstance(op, LSTM) or not _fit(inputs):
         return None
-    functions = op.gate_activation, op.activation, op.output_activation or op.activation
     state: Any = inputs[4]
+    if op.has_kernel(*(x and x.type for x in inputs)) and not lstm.pays(*state.type.sizes):
+        return None
+    functions = op.gate_activation, op.activation, op.output_activation or op.activation
     names = [_name_of(function, state.type) for function in functions]
     if any(name not in ACTIVATIONS for name in names):
         return None
