@@ -54,6 +54,12 @@ class Calls(TorchDispatchMode):
         return kernel(*arguments, **options or {})
 
 
+@pytest.fixture
+def native(monkeypatch):
+    monkeypatch.setattr("dl4py.runtime.precision.cpu_multiplies_bfloat16", lambda: True)
+
+
+@pytest.mark.usefixtures("native")
 def test_a_step_has_the_numbers_of_autocast():
     network = cnn(precision="bfloat16")
     p = {name: torch.tensor(x, requires_grad=True) for name, x in network.param_table().items()}
@@ -70,6 +76,17 @@ def test_a_step_has_the_numbers_of_autocast():
         assert distance(gradient, p[name].grad.numpy()) < 1e-3 < distance(gradient, exact[name])
 
 
+def test_without_the_instructions_it_rounds_in_the_same_places(native, monkeypatch):
+    expected, exact = cnn(precision="bfloat16").output(X), cnn().output(X)
+    gradients = cnn(precision="bfloat16").gradients(X, Y)
+    monkeypatch.setattr("dl4py.runtime.precision.cpu_multiplies_bfloat16", lambda: False)
+    emulating = cnn(precision="bfloat16")
+    assert distance(emulating.output(X), expected) < distance(exact, expected) / 10
+    for name, gradient in emulating.gradients(X, Y).items():
+        assert distance(gradient, gradients[name]) < 0.02
+
+
+@pytest.mark.usefixtures("native")
 def test_casts_between_neighbours_cancel_and_weights_are_cast_once():
     network = cnn(precision="bfloat16")
     network.output(X)

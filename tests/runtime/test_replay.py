@@ -58,7 +58,7 @@ def recorders(monkeypatch):
 
     made = []
     monkeypatch.setattr(machine, "is_supported", lambda: False)
-    monkeypatch.setattr("dl4py.runtime.precision.recipes", lambda nodes: {})  # as on a GPU
+    monkeypatch.setattr("dl4py.runtime.precision.CPU", None)  # so that it plans as for a GPU
     monkeypatch.setattr(replay, "replays_on", lambda device: True)
     monkeypatch.setattr(replay, "record", record)
     return made

@@ -53,12 +53,19 @@ def narrow(function: Function, variables: Variables) -> None:
         graph.nodes += twins.in_place_of(node) if follows or _is_product(node) else [node]
 
 
+def cpu_multiplies_bfloat16() -> bool:
+    """Where oneDNN cannot, PyTorch falls back on loops that take many times as long as float32."""
+    return torch._C._has_mkldnn and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
 class _Twins:
     """The bfloat16 twins of float32 values. The casts that nobody needs are never run."""
 
     def __init__(self, nodes: Sequence[Node], variables: Variables) -> None:
         self._variables = variables
-        self._recipes = recipes(nodes) if variables.device == CPU else {}
+        is_on_cpu = variables.device == CPU
+        self._recipes = recipes(nodes) if is_on_cpu else {}
+        self._emulates = is_on_cpu and not cpu_multiplies_bfloat16()
         self.made: dict[Value | None, Value] = {}
         """Those that a node in bfloat16 gives."""
         self._cast: dict[tuple[Op, Value], Value] = {}
@@ -69,11 +76,20 @@ class _Twins:
         for position in _carried(node):
             is_bias = isinstance(node.op, Attention) and position == 3
             inputs[position] = self._twin(inputs[position], _SATURATE if is_bias else _DOWN, node)
-        twins = self._add(node.op, inputs, node, like=data)
-        self._added[-1].outputs += node.outputs[len(data) :]
+        if self._emulates and _is_product(node):
+            twins = self._emulated(node, inputs)
+        else:
+            twins = self._add(node.op, inputs, node, like=data)
+            self._added[-1].outputs += node.outputs[len(data) :]
         self.made.update(zip(data, twins, strict=True))
         pairs = zip(twins, data, strict=True)
-        return self._added + [Node(Cast(_WIDE), (twin,), node.origin, (x,)) for twin, x in pairs]
+        return self._added + [Node(_UP, (twin,), node.origin, (x,)) for twin, x in pairs]
+
+    def _emulated(self, node: Node, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        """What the hardware would compute: rounded operands, sums in float32, a rounded result."""
+        wide = [x and self._add(_UP, [x], node, [x], _WIDE)[0] for x in inputs]
+        exact = self._add(node.op, wide, node, node.outputs, _WIDE)
+        return self._add(_DOWN, exact, node, like=exact)
 
     def _twin(self, x: Any, cast: Op, user: Node) -> Value:
         if x in self.made:
@@ -86,10 +102,15 @@ class _Twins:
         return self._cast[key]
 
     def _add(
-        self, op: Op, inputs: Sequence[Value | None], user: Node, like: Sequence[Value]
+        self,
+        op: Op,
+        inputs: Sequence[Value | None],
+        user: Node,
+        like: Sequence[Value],
+        dtype: str = _NARROW,
     ) -> tuple[Value, ...]:
         self._added.append(node := Node(op, tuple(inputs), user.origin))
-        node.outputs = tuple(Value("", Type(_NARROW, x.type.dims), node, x.graph) for x in like)
+        node.outputs = tuple(Value("", Type(dtype, x.type.dims), node, x.graph) for x in like)
         return node.outputs
 
 
@@ -102,7 +123,7 @@ class Saturate(Op):
         return torch.where(x.isinf(), x, x.clamp(-most, most)).bfloat16()
 
 
-_DOWN, _SATURATE = Cast(_NARROW), Saturate()
+_UP, _DOWN, _SATURATE = Cast(_WIDE), Cast(_NARROW), Saturate()
 
 
 def _is_product(node: Node) -> bool:
