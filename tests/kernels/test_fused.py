@@ -211,6 +211,12 @@ def test_frozen_layers_run_as_in_inference(ran):
     assert "swish" not in ran
 
 
+def test_pictures_are_scaled_by_colour(ran):
+    arrays = {"x": normal(2, 5, 7, 3), "mean": normal(3), "spread": normal(1, 1, 1, 3) + 4}
+    check(lambda x, mean, spread: (x - mean) / spread, **arrays)
+    assert "ByColour" in ran
+
+
 def test_squeeze_and_excite(ran):
     def build(x):
         return ops.sigmoid(ops.reduce("mean", x, (2, 3), keep_dims=True)) * x

@@ -20,7 +20,7 @@ from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize
 from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.fused.product import FixedProduct, Folding, Product, Readying
 from dl4py.runtime.fused.replaying import joined
-from dl4py.runtime.fused.spatial import Gate, Largest, SpatialMean
+from dl4py.runtime.fused.spatial import ByColour, Gate, Largest, SpatialMean
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import Variables
 
@@ -91,6 +91,8 @@ class _Fuser:
                 self._end(node, y, FixedAttention(scale), *inputs)
             case Reduce("mean", [2, 3]) if inputs[0].rank == 4:
                 self._end(node, y, SpatialMean(y.type.sizes), *inputs)
+            case Binary() if _are_colours(*inputs):
+                self._end(node, y, ByColour(node.op), *inputs)
             case Binary("mul") if y.rank == 4:
                 for x, gate in inputs, inputs[::-1]:
                     if gate.shape == (*y.shape[:2], 1, 1) != x.shape == y.shape and y.shape[1] != 1:
@@ -175,6 +177,12 @@ class _Fuser:
             Node(op, inputs, first.origin, (result,))
         )
         self._replaced.setdefault(first, [])
+
+
+def _are_colours(pictures: Value, vector: Value) -> bool:
+    if pictures.rank != 4 or not 1 < (channels := pictures.type.sizes[3]) <= 4:
+        return False
+    return vector.shape in ((channels,), (1, 1, channels), (1, 1, 1, channels))
 
 
 def _activation(node: Node, learning: bool) -> str | None:

@@ -1,4 +1,4 @@
-"""Max pooling, and the two halves of squeeze-and-excite that touch a whole image."""
+"""Passes over whole images: max pooling, both ends of squeeze-and-excite, scaling colours."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -54,6 +54,19 @@ class _Gate(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
         return channels.gate_gradients(in_rows(gradients[0]), *ctx.saved_tensors)
+
+
+@dataclass(frozen=True)
+class ByColour(Op):
+    """Arithmetic between channels-last pictures and a number for each colour.
+
+    PyTorch would loop over three elements at a time. Repeated along a line, they fill vectors.
+    """
+
+    op: Op
+
+    def run(self, pictures: Tensor, colours: Tensor) -> Any:
+        return self.op.run(pictures, colours.flatten().repeat(pictures.shape[2], 1))
 
 
 @dataclass(frozen=True)
