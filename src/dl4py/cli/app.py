@@ -1,9 +1,5 @@
 """The commands and their flags. Each imports its work late, so that --help is instant."""
 
-import sys
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dl4py.errors import Dl4pyError
+from dl4py.cli.messages import reporting
 
 app = typer.Typer(
     help="Open a trained model, replace its head, fine-tune it and save it.",
@@ -54,24 +50,10 @@ DecimalOption = Annotated[
 HeaderOption = Annotated[
     bool | None, Option(help="Whether a CSV file names its columns, if its cells do not show it.")
 ]
-
-
-def _show_warning(message: Warning | str, *args: object, **kwargs: object) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
-@contextmanager
-def _reporting(debug: bool) -> Iterator[None]:
-    """A user's mistake is a message and exit status 1; a warning is one line."""
-    with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
-        try:
-            yield
-        except (Dl4pyError, OSError) as error:
-            if debug or isinstance(error, BrokenPipeError):
-                raise
-            print(f"error: {error}", file=sys.stderr)
-            raise typer.Exit(1) from None
+DelimiterOption = Annotated[
+    str | None, Option(help="What stands between a CSV file's cells, if its rows do not show it.")
+]
+EncodingOption = Annotated[str | None, Option(help="A CSV file's encoding, if it is not UTF-8.")]
 
 
 @app.command()
@@ -83,7 +65,7 @@ def demo(
     debug: Debug = False,
 ) -> None:
     """Train on the digits 0-4, transfer to 5-9, save and load again. Downloads nothing."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.demo import run
 
         run(out, device)
@@ -92,7 +74,7 @@ def demo(
 @app.command()
 def summary(model: ModelArgument, device: Device = "cpu", debug: Debug = False) -> None:
     """Show a model's layers, shapes and parameter counts."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.sources import load
 
         print(load(model, device=device).summary())
@@ -112,17 +94,19 @@ def predict(
     pixels: PixelsOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
+    delimiter: DelimiterOption = None,
+    encoding: EncodingOption = None,
     device: Device = "cpu",
     precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Run a model on pictures, tables or arrays."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.datasets import Reading
         from dl4py.cli.predict import run
         from dl4py.sources import load
 
-        reading = Reading(label or (), pixels, decimal, header)
+        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding)
         loaded = load(model, device=device, precision=precision)
         run(loaded, inputs, top=top, reading=reading, as_json=as_json)
 
@@ -152,17 +136,21 @@ def finetune(
     pixels: PixelsOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
+    delimiter: DelimiterOption = None,
+    encoding: EncodingOption = None,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Device = "cpu",
     precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Give a model a new head for your classes, train it and save it."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.datasets import Reading
         from dl4py.cli.finetune import Recipe, run
 
-        reading = Reading([] if label is None else [label], pixels, decimal, header)
+        reading = Reading(
+            [] if label is None else [label], pixels, decimal, header, delimiter, encoding
+        )
         recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
         run(model, data, out, recipe, device, precision, resume=resume)
 
@@ -177,20 +165,22 @@ def evaluate(
         list[str] | None, Option(help="The CSV column or .npz array of labels. May be repeated.")
     ] = None,
     report: Annotated[Path | None, Option(help="Write a self-contained HTML page here.")] = None,
-    output: Annotated[str | None, Option(help="Of several outputs, the one to report.")] = None,
+    output: Annotated[str | None, Option(help="Of several outputs, the one to evaluate.")] = None,
     pixels: PixelsOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
+    delimiter: DelimiterOption = None,
+    encoding: EncodingOption = None,
     device: Device = "cpu",
     precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
     """Measure how well a model predicts labelled data."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.datasets import Reading
         from dl4py.cli.evaluate import run
 
-        reading = Reading(label or (), pixels, decimal, header)
+        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding)
         run(model, data, reading, report=report, output=output, device=device, precision=precision)
 
 
@@ -210,7 +200,7 @@ def convert(
     debug: Debug = False,
 ) -> None:
     """Save a model in another format, and check that it still gives the same results."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.convert import Options, run
 
         run(model, out, Options(feeds, eps, strict, preprocessing), device)
@@ -235,7 +225,7 @@ def debug_import(
     debug: Debug = False,
 ) -> None:
     """Find the first op whose result is not that of the model's own framework."""
-    with _reporting(debug):
+    with reporting(debug):
         from dl4py.cli.debug import Options, run
 
         run(model, against, Options(feeds, record, eps, isolate), device)

@@ -16,6 +16,7 @@ import numpy as np
 
 from dl4py.cli.feeds import read_feeds
 from dl4py.data.images import ImagePreprocessor
+from dl4py.display.text import printable
 from dl4py.errors import DataError, Dl4pyError, PortabilityWarning, ValidationError
 from dl4py.files import replacing
 from dl4py.formats import checked_target, save
@@ -61,7 +62,7 @@ def run(source: str, out: Path, options: Options, device: str) -> None:
         warnings.warn(
             f"{target} leaves out the model's {kind}. --preprocessing puts it in", None, 1
         )
-    print(f"Wrote {target}. {verdict}")
+    print(printable(f"Wrote {target}. {verdict}"))
 
 
 @contextmanager

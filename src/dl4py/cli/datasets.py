@@ -37,7 +37,7 @@ class Reading:
     decimal: str | None = None
     header: bool | None = None
     delimiter: str | None = None
-    encoding: str = "utf-8-sig"
+    encoding: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +52,12 @@ class Labelled:
 
     def __len__(self) -> int:
         return len(self.data)
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        """A table's, also where its rows were folded into images."""
+        is_named = isinstance(self.data, Table) and self.data._named_axis is not None
+        return self.data.feature_names if is_named else None  # type: ignore[union-attr]
 
     def batches(self, size: int) -> Batches:
         """`fit` and `evaluate` take these as they are. None of them is tiny."""
@@ -175,7 +181,7 @@ def _table(
         [*columns, *(known or ())],
         header=reading.header,
         delimiter=reading.delimiter,
-        encoding=reading.encoding,
+        encoding=reading.encoding or "utf-8-sig",
     )
     features = known if sheet.header else None
     label, ignore = (None, columns) if ignoring else (columns if columns[1:] else columns[0], None)

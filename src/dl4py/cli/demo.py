@@ -7,6 +7,7 @@ from sklearn.model_selection import train_test_split
 
 from dl4py import nn
 from dl4py.data import ImagePreprocessor
+from dl4py.display.text import printable
 from dl4py.formats import save
 from dl4py.nn.transfer import TransferLearning
 from dl4py.sources import load
@@ -59,4 +60,4 @@ def run(out: Path, device: str) -> None:
     history.plot().savefig(out / "training.png")
     accuracy = load(out / "model.zip", device=device).evaluate(held_x, held_y).accuracy
     print(f"Held-out accuracy: {accuracy:.1%} on {len(held_y)} pictures")
-    print(f"Wrote model.zip, model.onnx and training.png to {out}")
+    print(f"Wrote model.zip, model.onnx and training.png to {printable(out)}")

@@ -1,17 +1,19 @@
 """dl4py evaluate"""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 from dl4py.cli import datasets, graphs
 from dl4py.cli.feeds import graph_of
+from dl4py.cli.messages import tell
 from dl4py.cli.predict import graph_batch_size
 from dl4py.data import ImageFolder
 from dl4py.display.text import printable
-from dl4py.errors import ConfigurationError, located
+from dl4py.errors import ConfigurationError, located, unknown_name
 from dl4py.evaluation import EvaluationReport
 from dl4py.files import writable
+from dl4py.nn.network import Network
+from dl4py.nn.transfer import TransferLearning
 from dl4py.samediff import SameDiff
 from dl4py.sources import load
 
@@ -30,23 +32,26 @@ def run(
 ) -> None:
     target = writable(report) if report else None
     model = load(source, device=device, precision=precision)
-    outputs, size = model.outputs, _BATCH_SIZE
-    if isinstance(model, SameDiff):
-        outputs = graphs.predictions(model)
-        size = graph_batch_size(model, outputs)
-    if target and len(outputs) > 1 and not output:
+    outputs = graphs.predictions(model) if isinstance(model, SameDiff) else model.outputs
+    if output and [output] != outputs:
+        if output not in outputs:
+            raise unknown_name("output", output, outputs)
+        model, outputs = _with_only(model, output), [output]
+    size = graph_batch_size(model, outputs) if isinstance(model, SameDiff) else _BATCH_SIZE
+    if target and len(outputs) > 1:
         raise ConfigurationError(f"a report is for one of {outputs}. Choose it with --output")
     sizes = (graph_of(model)[outputs[0]].type.dims or (None, None))[1:]
     is_quantity = set(sizes) <= {1} and len(model.class_names or ()) != 2
     labelled = datasets.for_evaluation(model, data, reading, regression=is_quantity)
     if labelled.class_names and not model.class_names:
         model.class_names = labelled.class_names
-        first = printable(", ".join(labelled.class_names[:5]))
-        print(f"note: the model stores no class names, so they begin: {first}", file=sys.stderr)
+        first = ", ".join(labelled.class_names[:5])
+        tell("note", f"the model stores no class names, so they begin: {first}")
+    if getattr(model.preprocessor, "fit_label", False):
+        tell("note", "the model's normaliser scales the labels, so errors are in scaled units")
     page = EvaluationReport()
-    wanted: Any = ({output: page} if output else page) if target else None
     with located(str(data)):
-        found = model.evaluate(labelled.data, batch_size=size, evaluations=wanted)
+        found = model.evaluate(labelled.data, batch_size=size, evaluations=page if target else None)
     if isinstance(found, dict):
         print("\n\n".join(f"{printable(name)}\n{one.stats()}" for name, one in found.items()))
     else:
@@ -58,6 +63,15 @@ def run(
             examples=_examples(labelled),
         )
         print(f"Wrote {printable(target)}")
+
+
+def _with_only(model: Any, output: str) -> Any:
+    """So that the data needs no labels for the other outputs."""
+    transfer = TransferLearning(model).set_outputs(output)
+    if isinstance(model, Network):
+        for name in model.layers.keys() - model._configuration.ancestors(output):
+            transfer.remove_vertex_keep_connections(name)
+    return transfer.build()
 
 
 def _examples(labelled: datasets.Labelled) -> Any:

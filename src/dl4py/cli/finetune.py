@@ -79,7 +79,7 @@ def run(
             kept = f"epoch {epoch}" if epoch else "the new head alone"
             say(f"Keeping {kept}, which scored best on the held-out {noun}")
         if validation and is_leader():
-            say(f"Held out. {tuned.evaluate(validation).stats()}")
+            print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
         save(tuned, out)
     say(f"Saved {out}")
 
@@ -108,6 +108,7 @@ def _prepared(
     transfer, features = with_new_head(model, cut, len(training.class_names or ()))
     tuned: Network | SameDiff = _rebuilt(transfer, isinstance(model, Network), recipe)
     tuned.class_names, tuned.preprocessor = training.class_names, training.preprocessor
+    tuned.feature_names = tuned.feature_names or training.feature_names
     say(f"New head on {cut!r}; learning rate {rate:.2g}")
     statistics.refresh(tuned)
     sample = training.sample(_HEAD_EXAMPLES, recipe.seed)

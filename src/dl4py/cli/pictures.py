@@ -1,6 +1,5 @@
 """How the commands turn pictures into a model's input."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dl4py.cli import graphs
+from dl4py.cli.messages import tell
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import DataError
 from dl4py.nn import InputType
@@ -45,10 +45,10 @@ def picture_preprocessor(model: Network | SameDiff, pixels: str | None) -> Image
     elif model.preprocessor:
         settings |= _as_settings(model.preprocessor, 1 if type.size == 1 else 3)
     else:
-        print(
-            f"note: the model stores no preprocessing, so it gets {height} × {width} pixels in "
+        tell(
+            "note",
+            f"the model stores no preprocessing, so it gets {height} × {width} pixels in "
             "0…255. If it was trained on others, pass --pixels",
-            file=sys.stderr,
         )
     return ImagePreprocessor(height=height, width=width, **settings)
 

@@ -13,6 +13,8 @@ from dl4py.cli import datasets, graphs
 from dl4py.cli.pictures import picture_preprocessor
 from dl4py.data import DataSet
 from dl4py.data.folders import find_pictures
+from dl4py.data.normalizers import Normalizer
+from dl4py.display.text import printable
 from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.nn.labels import classifies
 from dl4py.nn.network import Network
@@ -39,6 +41,7 @@ def run(
             outputs = model.output([batch], wanted)
             if odd := [name for name, x in outputs.items() if x.shape[:1] != (len(names),)]:
                 raise UnsupportedError(f"the output {odd[0]!r} has no row for each example")
+            outputs = _in_own_units(model, outputs)
         for row, name in enumerate(names):
             results.append(
                 {"input": name} | _result(model, {k: v[row] for k, v in outputs.items()}, top)
@@ -46,7 +49,20 @@ def run(
             if not as_json:
                 _show(results[-1])
     if as_json:
-        print(json.dumps(results, indent=2))
+        print(json.dumps(json.loads(json.dumps(results), parse_constant=_as_null), indent=2))
+
+
+def _as_null(constant: str) -> None:
+    """JSON has no NaN or infinity."""
+
+
+def _in_own_units(
+    model: Network | SameDiff, outputs: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """A normaliser may also have scaled the labels that the model learnt."""
+    if isinstance(model.preprocessor, Normalizer):
+        return dict(model.preprocessor.revert_labels(outputs))
+    return outputs
 
 
 def graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
@@ -100,8 +116,8 @@ def _classifies(model: Network | SameDiff, output: str) -> bool:
 
 
 def _show(result: dict[str, Any]) -> None:
-    print(result["input"])
+    print(printable(result["input"]))
     for prediction in result.get("predictions", ()):
-        print(f"  {prediction['probability']:7.2%}  {prediction['label']}")
+        print(f"  {prediction['probability']:7.2%}  {printable(prediction['label'])}")
     if "output" in result:
         print(f"  {result['output']}")

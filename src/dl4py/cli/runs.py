@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.files import replacing
 from dl4py.formats.parsing import reading
@@ -23,7 +24,7 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300
 
 def say(text: str) -> None:
     if is_leader():
-        print(text, flush=True)
+        print(printable(text), flush=True)
 
 
 class RunFolder:

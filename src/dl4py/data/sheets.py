@@ -60,6 +60,8 @@ class Sheet:
                 f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as "
                 '"CSV UTF-8", or give its encoding, such as "cp1252" or "utf-16"'
             ) from None
+        except LookupError:
+            raise ConfigurationError(f"there is no text encoding {encoding!r}") from None
         except OSError as error:
             raise DataError(f"cannot read {path}: {error.strerror}") from None
         chosen = delimiter or max(_DELIMITERS, key=lambda one: _regularity(path, lines, one))

@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from dl4py.debug.recordings import Recording
+from dl4py.display.text import printable
 from dl4py.errors import DataError, ValidationError, unknown_name
 from dl4py.graph import Type
 from dl4py.ops.record import Array
@@ -61,9 +62,9 @@ class ImportDebugListener(OpListener):
                 self.failures[name] = report = _report(execution, name, problem)
                 if self._raises:
                     raise ValidationError(report)
-                print(f"{execution.origin}: {report}")
+                print(f"{printable(execution.origin)}: {report}")
             elif self._log_pass:
-                print(f"{execution.origin}: {name!r} agrees")
+                print(f"{printable(execution.origin)}: {name!r} agrees")
             if self._isolate:
                 execution._replace_output(position, expected)
 
@@ -101,12 +102,12 @@ class ImportDebugListener(OpListener):
 
 def _report(execution: OpExecution, name: str, problem: str) -> str:
     def typed(names: list[str], arrays: list[Array]) -> str:
-        return ", ".join(f"{x} {Type.of(y)}" for x, y in zip(names, arrays, strict=True))
+        return ", ".join(f"{printable(x)} {Type.of(y)}" for x, y in zip(names, arrays, strict=True))
 
     attributes = ", ".join(f"{key}={value}" for key, value in execution.arguments.items())
     return (
         f"{name!r} differs from the recording\n"
-        f"  op       {execution.op}({attributes})\n"
+        f"  op       {printable(execution.op)}({printable(attributes)})\n"
         f"  inputs   {typed(execution.input_names, execution.inputs)}\n"
         f"  outputs  {typed(execution.output_names, execution.outputs)}\n"
         f"  error    {problem}"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TextIO
 
+from dl4py.display.text import printable
 from dl4py.errors import ValidationError
 from dl4py.graph import Type
 from dl4py.ops.record import Array
@@ -19,7 +20,7 @@ class ExecDebuggingListener(OpListener):
 
     def before_op(self, execution: OpExecution) -> None:
         arguments = ", ".join(f"{key}={value}" for key, value in execution.arguments.items())
-        print(f"{execution.op}({arguments})  # {execution.origin}", file=self._file)
+        print(printable(f"{execution.op}({arguments})  # {execution.origin}"), file=self._file)
         self._print("in ", execution.input_names, execution.inputs)
 
     def after_op(self, execution: OpExecution) -> None:
@@ -29,7 +30,11 @@ class ExecDebuggingListener(OpListener):
         for name, array in zip(names, arrays, strict=True):
             brief = array.size > 1 and not self._values
             content = f"from {array.min()} to {array.max()}" if brief else array
-            print(f"  {role} {name}: {Type.of(array)} {content}", file=self._file, flush=True)
+            print(
+                f"  {role} {printable(name)}: {Type.of(array)} {content}",
+                file=self._file,
+                flush=True,
+            )
 
 
 class NonFiniteListener(OpListener):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from dl4py.display.text import printable
 from dl4py.errors import FormatError
 from dl4py.files import replacing, writable
 from dl4py.listeners.frequency import checked_count
@@ -93,4 +94,5 @@ class CSVListener(TrainingListener):
 
 def _as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
+    name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

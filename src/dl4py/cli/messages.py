@@ -1,0 +1,40 @@
+"""What the commands say beside their results. A name in it cannot steer the terminal."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from dl4py.display.text import printable
+from dl4py.errors import Dl4pyError, UnsupportedError, ValidationError
+
+
+def tell(kind: str, message: object) -> None:
+    """One line on standard error."""
+    line = " ".join(part.strip() for part in str(message).strip().split("\n"))
+    print(f"{kind}: {printable(line)}", file=sys.stderr)
+
+
+@contextmanager
+def reporting(debug: bool) -> Iterator[None]:
+    """An error is a message and exit status 1. With `debug`, it is a traceback."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: tell("warning", message)
+        try:
+            yield
+        except Exception as error:
+            if debug or isinstance(error, BrokenPipeError):
+                raise
+            _tell_error(error)
+            raise typer.Exit(1) from None
+
+
+def _tell_error(error: Exception) -> None:
+    if isinstance(error, UnsupportedError | ValidationError):  # findings, which come as tables
+        print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
+    elif isinstance(error, Dl4pyError | OSError):
+        tell("error", error)
+    else:
+        tell("error", f"unexpected {type(error).__name__}: {error} (--debug shows where)")
