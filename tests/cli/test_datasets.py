@@ -83,3 +83,36 @@ def test_classes_are_the_models_to_evaluate_and_the_datas_to_finetune(net, tmp_p
 def test_a_table_needs_its_label_named(net, tmp_path):
     with pytest.raises(DataError, match="--label"):
         for_evaluation(net, tmp_path / "t.csv", Reading())
+
+
+def test_commands_find_the_columns_that_finetune_saw(net, tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    rows = [f"{kind}|{b}|é|{a}" for (a, b), kind in zip(X, KINDS, strict=True)]
+    (tmp_path / "my data.CSV").write_text("\n".join(["kind|B|note|A", *rows]), "cp1252")
+    np.savetxt("bare.csv", X, delimiter=",")
+    (tmp_path / "short.csv").write_text("a,c\n1,2\n")
+    other = "my data.CSV", "--encoding", "cp1252", "--delimiter", "|"
+    run("finetune", "m.zip", "t.csv", "--label", "kind", "-o", "t.fb", "--epochs", "1")
+
+    expected, *found = (
+        [row["predictions"] for row in json.loads(predict("t.fb", *data).stdout)]
+        for data in (["x.npy"], ["t.csv"], ["bare.csv"], other)
+    )
+    assert found == [expected] * 3
+    first, second = (run("evaluate", "t.fb", *x, "--label", "kind") for x in (["t.csv"], other))
+    assert (first.stdout, first.exit_code) == (second.stdout, 0)
+    assert "short.csv has no column 'b'" in predict("t.fb", "short.csv").stderr
+
+
+def test_predict_gives_quantities_in_their_own_units_and_strict_json(net):
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=2, n_out=1, activation="identity", loss="mse")])
+    prices = X[:, 1:] * 1000
+    net.preprocessor = NormalizerStandardize(fit_label=True).fit(X, prices)
+    dl4py.save(net, "m.zip")
+    np.save("x.npy", [*X, [np.nan, 0]])
+    *found, missing = (row["output"] for row in json.loads(predict("m.zip", "x.npy").stdout))
+    scaled = net.output((X - X.mean(0)) / X.std(0))
+    np.testing.assert_allclose(found, scaled * prices.std() + prices.mean(), rtol=1e-5)
+    assert missing == [None]

@@ -73,3 +73,24 @@ def test_a_report_that_cannot_be_written_is_refused_first(tmp_path):
         1,
         f"error: cannot save {tmp_path}: it is a folder\n",
     )
+
+
+@pytest.mark.parametrize("file", ["m.zip", "m.fb", "m.onnx"])
+def test_one_output_is_evaluated_on_its_labels_alone(file, tmp_path):
+    net = (
+        nn.GraphBuilder(seed=1)
+        .add_input("in", nn.InputType.feed_forward(4))
+        .add_layer("kind", nn.OutputLayer(n_out=3), "in")
+        .add_layer("hidden", nn.DenseLayer(n_out=2), "in")
+        .add_layer("size", nn.OutputLayer(n_out=1, activation="identity", loss="mse"), "hidden")
+        .set_outputs("kind", "size")
+        .build()
+    )
+    labels, (kinds, sizes) = np.arange(21) % 3, net.output(X)
+    arguments = net, tmp_path / file, table(tmp_path, labels), "--label", "truth"
+    accuracy = metrics.accuracy_score(labels, kinds.argmax(1))
+    assert f"Accuracy: {accuracy:.1%}" in evaluate(*arguments, "--output", "kind").stdout
+    error = metrics.mean_absolute_error(labels, sizes)
+    assert f"MAE: {error:.4f}" in evaluate(*arguments, "--output", "size").stdout
+    assert "Say which with --output" in evaluate(*arguments).stderr
+    assert "Did you mean 'size'" in evaluate(*arguments, "--output", "sizes").stderr

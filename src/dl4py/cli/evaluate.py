@@ -9,7 +9,7 @@ from dl4py.cli.messages import tell
 from dl4py.cli.predict import graph_batch_size
 from dl4py.data import ImageFolder
 from dl4py.display.text import printable
-from dl4py.errors import ConfigurationError, located, unknown_name
+from dl4py.errors import ConfigurationError, DataError, located, unknown_name
 from dl4py.evaluation import EvaluationReport
 from dl4py.files import writable
 from dl4py.nn.network import Network
@@ -43,6 +43,8 @@ def run(
     sizes = (graph_of(model)[outputs[0]].type.dims or (None, None))[1:]
     is_quantity = set(sizes) <= {1} and len(model.class_names or ()) != 2
     labelled = datasets.for_evaluation(model, data, reading, regression=is_quantity)
+    if outputs[1:] and not isinstance(labelled.data.labels, dict):
+        raise DataError(f"{data} has labels for one of {outputs}. Say which with --output")
     if labelled.class_names and not model.class_names:
         model.class_names = labelled.class_names
         first = ", ".join(labelled.class_names[:5])

@@ -12,6 +12,7 @@ import numpy as np
 from dl4py.cli.datasets import Labelled, Reading, for_finetuning
 from dl4py.cli.graphs import free_batch_size
 from dl4py.cli.head import find_cut, solve_head, with_new_head
+from dl4py.cli.messages import tell
 from dl4py.cli.runs import RunFolder, say
 from dl4py.data.dataset import Batches
 from dl4py.errors import UnsupportedError
@@ -81,6 +82,10 @@ def run(
         if validation and is_leader():
             print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
         save(tuned, out)
+    if tuned.preprocessor and target.suffix.lower() == ".onnx" and is_leader():
+        kind = type(tuned.preprocessor).__name__
+        advice = "To put it in, save a .fb and convert that with --preprocessing"
+        tell("warning", f"{out} leaves out the model's {kind}. {advice}")
     say(f"Saved {out}")
 
 

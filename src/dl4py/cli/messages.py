@@ -1,5 +1,6 @@
 """What the commands say beside their results. A name in it cannot steer the terminal."""
 
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from dl4py.errors import Dl4pyError, UnsupportedError, ValidationError
 
 def tell(kind: str, message: object) -> None:
     """One line on standard error."""
-    line = " ".join(part.strip() for part in str(message).strip().split("\n"))
+    line = re.sub(r"([.:]?)\n\s*", lambda end: f"{end[1] or ';'} ", str(message).strip())
     print(f"{kind}: {printable(line)}", file=sys.stderr)
 
 
@@ -34,6 +35,8 @@ def reporting(debug: bool) -> Iterator[None]:
 def _tell_error(error: Exception) -> None:
     if isinstance(error, UnsupportedError | ValidationError):  # findings, which come as tables
         print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
+    elif isinstance(error, OSError) and error.filename:
+        tell("error", f"{error.filename}: {error.strerror}")
     elif isinstance(error, Dl4pyError | OSError):
         tell("error", error)
     else:

@@ -60,9 +60,10 @@ def _in_own_units(
     model: Network | SameDiff, outputs: dict[str, NDArray[Any]]
 ) -> dict[str, NDArray[Any]]:
     """A normaliser may also have scaled the labels that the model learnt."""
+    quantities = {name: x for name, x in outputs.items() if not _classifies(model, name)}
     if isinstance(model.preprocessor, Normalizer):
-        return dict(model.preprocessor.revert_labels(outputs))
-    return outputs
+        quantities = model.preprocessor.revert_labels(quantities)
+    return outputs | quantities
 
 
 def graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
@@ -86,6 +87,8 @@ def _batches(
                     batch = datasets.normalized(model, data[start : start + size])
                 yield [f"{path}[{start + row}]" for row in range(len(batch))], batch
             continue
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise DataError(f"{path} is a workbook. Save its sheet as CSV")
         if not (pictures := find_pictures(path) if path.is_dir() else [path]):
             raise DataError(f"the folder {path} holds no pictures")
         for start in range(0, len(pictures), size):
