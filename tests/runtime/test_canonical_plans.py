@@ -203,7 +203,8 @@ def built(build, arrays, dtype):
 
 def steps_of(y, feeds, **options):
     types = {name: Type(x.dtype.name, x.shape) for name, x in feeds.items()}
-    function = plan(y.graph, types, [y.name], training=True, **options)
+    # Planned as a body is, a gradient may pass through any input.
+    function = plan(y.graph, types, [y.name], training=True, is_body=True, **options)
     reached, labels = {function.graph[function.parameters[0]]}, []
     for node in needed_nodes(function.graph, [function.graph[function.results[0]]]):
         if not reached.isdisjoint(node.inputs):

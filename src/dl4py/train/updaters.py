@@ -67,6 +67,8 @@ class RateUpdater(Updater):
 
 @dataclass(frozen=True)
 class Sgd(RateUpdater):
+    """Steps by the gradient times the learning rate."""
+
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
         return (current(self.learning_rate, clock),)
 
