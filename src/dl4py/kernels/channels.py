@@ -207,8 +207,8 @@ def _unnormalize(
     dy: Pointer,
     x: Pointer,
     by: Affine,
-    offset: Pointer,
-    slope: Pointer,
+    offset: Pointer | None,
+    slope: Pointer | None,
     dx: Pointer,
     rows: _Rows,
     *,
@@ -219,13 +219,23 @@ def _unnormalize(
             centred, scale = at.load(x + position) - at.load(by.mean), at.load(by.scale)
             given = centred * scale + at.load(by.shift)
             gradient = through(activation, given, at.load(dy + position))
-            at.store(dx + position, (gradient - at.load(offset) - centred * at.load(slope)) * scale)
+            if offset is not None and slope is not None:
+                gradient = gradient - at.load(offset) - centred * at.load(slope)
+            at.store(dx + position, gradient * scale)
 
 
 def unnormalize(
-    dy: Tensor, x: Tensor, by: Affine, offset: Tensor, slope: Tensor, activation: str | None
+    dy: Tensor,
+    x: Tensor,
+    by: Affine,
+    offset: Tensor | None,
+    slope: Tensor | None,
+    activation: str | None,
 ) -> Tensor:
-    """Batch norm's input gradient: scale·(g − offset − slope·(x − mean)), g as `sum_gradients`'."""
+    """Batch norm's input gradient: scale·(g − offset − slope·(x − mean)), g as `sum_gradients`'.
+
+    The offset and the slope are there only if the statistics are the batch's own.
+    """
     rows, dx = _Rows.of(x, x.shape[1]), torch.empty_like(x)
     _unnormalize(rows.tasks, dy, x, by, offset, slope, dx, rows, activation=activation)
     return dx

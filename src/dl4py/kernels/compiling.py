@@ -99,6 +99,8 @@ def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> Non
         if kind is int or kind is float:
             cells.append(operand)
         elif kind is Tensor:
+            if operand.dtype is not torch.float32:  # it would be read past its end
+                raise TypeError(f"kernels take float32, found {operand.dtype}")
             cells.append(operand.data_ptr())
         elif kind in _ALL_INTS:
             cells += operand

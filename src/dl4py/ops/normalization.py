@@ -61,9 +61,7 @@ class BatchNorm(Composite):
             shape = (-1,) + (1,) * (x.ndim - 2)
             scale = gamma * torch.rsqrt(variance + self.eps)
             return ((x - mean.view(shape)) * scale.view(shape) + beta.view(shape)).to(x.dtype)
-        return torch.batch_norm(
-            channels_last(x), gamma, beta, mean, variance, False, 0.0, self.eps, True
-        )
+        return _batch_norm(channels_last(x), (gamma, beta, mean, variance), self.eps)
 
     def decompose(self, x: Value, gamma: Value, beta: Value, mean: Value, variance: Value) -> Value:
         scale = gamma * rsqrt(variance + self.eps)
@@ -81,10 +79,16 @@ class BatchNorm(Composite):
         yield Sample(cls(1e-3), distinct(3, 2), *vectors, rejected="2 and 3")
 
 
+def _batch_norm(x: Tensor, vectors: Sequence[Tensor], eps: float, by_batch: bool = False) -> Tensor:
+    # PyTorch's backward pass ignores their strides, and reads past the end of an expanded one.
+    gamma, beta, mean, variance = (vector.contiguous() for vector in vectors)
+    return torch.batch_norm(x, gamma, beta, mean, variance, by_batch, float(by_batch), eps, True)
+
+
 def _by_batch(x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     # At momentum 1 the kernel leaves this batch's statistics in the running ones.
     mean, unbiased = torch.zeros_like(gamma), torch.zeros_like(gamma)
-    y = torch.batch_norm(x, gamma, beta, mean, unbiased, True, 1.0, eps, True)
+    y = _batch_norm(x, (gamma, beta, mean, unbiased), eps, by_batch=True)
     count = x.numel() // x.shape[1]
     return y, mean, unbiased * (1 - 1 / count) if count > 1 else torch.zeros_like(mean)
 

@@ -101,7 +101,11 @@ class Executor:
         step: int,
         finish: Callable[[list[Tensor]], T],
     ) -> T:
-        arrays, device = as_arrays(self.graph, feeds), self.variables.device
+        device = self.variables.device
+        if torch.is_autocast_enabled(device.type):  # the caller's: it would change planned types
+            with torch.autocast(device.type, enabled=False):
+                return self._run(feeds, results, watched, training, seed, step, finish)
+        arrays = as_arrays(self.graph, feeds)
         shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
         may_replay = replay.replays_on(device) and not REPLICA.get()  # a replica hooks gradients

@@ -9,7 +9,9 @@ from dl4py.graph import Function, Node, Op, Type, Value
 from dl4py.kernels import attention
 from dl4py.kernels.activations import ACTIVATIONS
 from dl4py.ops.attention import Attention
+from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.elementwise import Binary, Clip, Unary
+from dl4py.ops.linalg import Linear
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.pooling import MaxPool
@@ -33,6 +35,19 @@ def fuse(function: Function, variables: Variables) -> None:
     fuser = _Fuser(nodes, results, variables)
     graph.nodes = [new for node in nodes for new in fuser.in_place_of(node)]
     graph.nodes = [*joined(needed_nodes(graph, results), results, fuser.learning, variables)]
+
+
+def _fits_kernels(node: Node) -> bool:
+    """Shape inference looks only at the first axis of a bias or a norm's parameter."""
+    match node.op:
+        case BatchNorm() | BatchNormTraining():
+            vectors = node.inputs[1:]
+        case Conv() | DepthwiseConv() | Linear():
+            vectors = node.inputs[2:]
+        case _:
+            vectors = ()
+    is_plain = all(map(_is_plain, (*node.inputs, *node.outputs)))
+    return is_plain and all(x.rank == 1 for x in vectors if x)
 
 
 def _is_plain(x: Value | None) -> bool:
@@ -69,7 +84,7 @@ class _Fuser:
 
     def in_place_of(self, node: Node) -> list[Node]:
         """A chain's kernel takes the place of its last node, where all its inputs are there."""
-        if node not in self._replaced and all(map(_is_plain, (*node.inputs, *node.outputs))):
+        if node not in self._replaced and _fits_kernels(node):
             self._fuse(node)
         return self._replaced.get(node, [node])
 
@@ -131,15 +146,15 @@ class _Fuser:
         self._end(node, chain.end, op, x, chain.residual, *parameters, *moments)
 
     def _chain(self, start: Value, with_norm: bool = False, keeps_inner: bool = True) -> _Chain:
+        """With `keeps_inner`, the kernel can keep an activation's input for the backward pass."""
         chain = _Chain(start)
 
         def next_node() -> Iterator[Node]:
             """The one user of the chain's end. Breaking out of the loop leaves it alone."""
             match self._users[chain.end]:
-                case [Node() as node] if node not in self._replaced:
-                    if all(map(_is_plain, node.inputs)):
-                        yield node
-                        chain.end, self._replaced[node] = node.outputs[0], []
+                case [Node() as node] if node not in self._replaced and _fits_kernels(node):
+                    yield node
+                    chain.end, self._replaced[node] = node.outputs[0], []
 
         for node in next_node():
             if not (with_norm and isinstance(node.op, BatchNorm) and node.inputs[0] is chain.end):

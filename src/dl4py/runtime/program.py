@@ -1,5 +1,6 @@
 """The one interpreter loop: a planned function as a flat list of kernel calls on numbered slots."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from dl4py.ops.lists import TensorList
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.randomness import Random, RandomStreams
 from dl4py.ops.record import Primitive
+from dl4py.runtime.fused.prepared import HoldsWeights
 from dl4py.runtime.observing import reporting
 from dl4py.runtime.planner import expansion, needed_nodes
 from dl4py.runtime.tensors import Variables, to_numpy, to_tensor, type_of
@@ -117,6 +119,8 @@ class Program:
                     for position, x in enumerate(node.inputs)
                 ]
                 self.steps.append(Step(self._kernel(node), inputs, outputs, [], node))
+                if isinstance(op, HoldsWeights):  # nodes lie in cycles, which are freed late
+                    node.op = weakref.proxy(op)
 
     def _kernel(self, node: Node) -> Callable[..., Any]:
         op, variables = node.op, self._variables

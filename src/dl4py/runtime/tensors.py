@@ -93,9 +93,8 @@ class Variables(Mapping[str, Tensor]):
         """Store a copy. A variable that exists keeps its memory, and so its order."""
         source = to_tensor(array, dtype)
         if name not in self._tensors:
-            with torch.inference_mode(False):  # or its writes would not be counted
-                empty = torch.empty(source.shape, dtype=source.dtype, device=self.device)
-            self._tensors[name] = empty
+            empty = torch.empty(source.shape, dtype=source.dtype, device=self.device)
+            self._tensors[name] = _counting_writes(empty)
         self._tensors[name].copy_(source)
 
     def pop(self, name: str) -> Tensor:
@@ -107,5 +106,19 @@ class Variables(Mapping[str, Tensor]):
 
     def rearrange(self, name: str, tensor: Tensor) -> None:
         """Keep the same values in another memory order."""
-        self._tensors[name] = tensor
+        self._tensors[name] = _counting_writes(tensor)
         self.replacements += 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        # For multiprocessing, PyTorch moves a tensor into memory that both processes then write.
+        return vars(self) | {"_tensors": {name: x.clone() for name, x in self.items()}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        tensors = {name: _counting_writes(x) for name, x in state["_tensors"].items()}
+        vars(self).update(state, _tensors=tensors)
+
+
+def _counting_writes(x: Tensor) -> Tensor:
+    """A tensor that was made under `torch.inference_mode` has no such count."""
+    with torch.inference_mode(False):
+        return x.clone() if x.is_inference() else x

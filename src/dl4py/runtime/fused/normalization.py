@@ -52,10 +52,12 @@ class _Normalize(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (x, y), by, activation = ctx.saved_tensors, ctx.by, ctx.op.activation
         dy, sums = channels.sum_gradients(in_rows(gradients[0]), 1, activation, y, x, by)
-        offset, slope = sums * (x.shape[1] / x.numel() if ctx.op.by_batch else 0)
         dx = None
         if ctx.needs_input_grad[1]:
-            slope *= ctx.inverse.square()
+            offset = slope = None
+            if ctx.op.by_batch:
+                offset, slope = sums * (x.shape[1] / x.numel())
+                slope *= ctx.inverse.square()
             dx = channels.unnormalize(dy, x, by, offset, slope, activation if y is None else None)
         for_residual = dy if ctx.needs_input_grad[2] else None
         return None, dx, for_residual, sums[1] * ctx.inverse, sums[0], None, None

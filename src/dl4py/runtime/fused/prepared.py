@@ -91,7 +91,11 @@ class Stamp:
         return [self._variables.replacements, *map(_VERSION, tensors)]
 
 
-class Prepared(Op):
+class HoldsWeights(Op):
+    """A program takes such an op over from its node, so that the weights go when the model does."""
+
+
+class Prepared(HoldsWeights):
     """Gives `function` of the recipes' values. A model's plans share one, and so its memory."""
 
     _alive: ClassVar[WeakValueDictionary[Hashable, "Prepared"]] = WeakValueDictionary()

@@ -7,12 +7,12 @@ from math import prod
 import torch
 from torch import Tensor
 
-from dl4py.graph import Constant, Function, Graph, Node, Op, Value
+from dl4py.graph import Constant, Function, Graph, Node, Value
 from dl4py.kernels.images import in_rows
 from dl4py.kernels.recording import Recording, record
 from dl4py.ops.shape import Reshape
 from dl4py.runtime.fused.normalization import FixedNormalize
-from dl4py.runtime.fused.prepared import Prepared, Stamp
+from dl4py.runtime.fused.prepared import HoldsWeights, Prepared, Stamp
 from dl4py.runtime.fused.product import FixedProduct
 from dl4py.runtime.fused.spatial import Gate, Largest, SpatialMean
 from dl4py.runtime.program import Program
@@ -22,7 +22,9 @@ _FEWEST_KERNELS = 8
 _LARGEST_TENSOR = 1 << 22  # with larger ones, starting a kernel is nothing beside running it
 
 
-class Replayed(Op):
+class Replayed(HoldsWeights):
+    """Records its program at the first call, and again when the weights have changed."""
+
     def __init__(
         self, program: Program, prepared: Sequence[Prepared], variables: Variables
     ) -> None:

@@ -1,0 +1,191 @@
+"""Kernels among what a program does around them: PyTorch's modes, processes, memory, threads."""
+
+import copy
+import ctypes
+import gc
+import mmap
+import pickle
+import subprocess
+import sys
+import weakref
+from multiprocessing.reduction import ForkingPickler
+
+import numpy as np
+import pytest
+import torch
+
+from dl4py import ops
+from dl4py.graph import Graph, Type
+from dl4py.kernels import channels, compiling, machine
+from dl4py.ops.attention import Attention
+from dl4py.ops.convolution import Conv, DepthwiseConv
+from dl4py.ops.normalization import BatchNorm, BatchNormTraining
+from dl4py.ops.pooling import MaxPool
+from dl4py.ops.shape import Expand
+from dl4py.ops.window import Window
+from dl4py.runtime import Executor, Variables
+
+pytestmark = pytest.mark.skipif(not machine.is_supported(), reason="no kernels for this processor")
+
+
+def model(build, dtype="float32", optimize=True, **shapes):
+    graph, variables, rng = Graph(), Variables(), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        variables.assign(name, rng.standard_normal(shape).astype("float32") / 3, dtype)
+    y = build(**{name: graph.variable(name, Type(dtype, x)) for name, x in shapes.items()})
+    ops.named(ops.named(y, "y") * rng.standard_normal(y.shape).astype(dtype), "loss")
+    return Executor(graph, variables, optimize=optimize)
+
+
+def output(executor):
+    return executor.run({}, ["y"])["y"]
+
+
+def replayed():
+    def build(x, w, b):
+        for _ in range(9):
+            x = ops.tanh(ops.linear(x, w, b))
+        return x
+
+    return model(build, x=(3, 7), w=(7, 7), b=(7,))
+
+
+def test_a_dropped_model_frees_its_weights_at_once():
+    gc.disable()
+    try:
+        output(executor := replayed())
+        weights = weakref.ref(executor.variables["w"])
+        del executor
+        assert weights() is None
+    finally:
+        gc.enable()
+
+
+def test_another_process_gets_weights_of_its_own():
+    before = output(executor := replayed())
+    sent = pickle.loads(ForkingPickler.dumps(executor.variables))
+    sent.assign("b", np.ones(7), "float32")
+    assert not executor.variables["b"].is_shared()  # a recording would point to where it was
+    assert not executor.variables["b"].equal(sent["b"])
+    assert output(executor).equal(before)
+
+
+@pytest.mark.parametrize("copied", [lambda x: x, copy.deepcopy])
+def test_weights_are_followed_under_inference_mode(copied):
+    with torch.inference_mode():
+        first = model(lambda x, w: Conv(Window((3, 2)))(x, w, None), x=(1, 3, 5, 6), w=(4, 3, 3, 2))
+        executor = Executor(first.graph, copied(first.variables))
+        before = output(executor)
+        executor.variables.assign("w", -executor.variables["w"].numpy(), "float32")
+        assert output(executor).equal(-before)
+
+
+def test_the_callers_autocast_changes_nothing():
+    executor = model(lambda x, z, w: ops.linear(x @ z, w), x=(2, 3, 4), z=(2, 4, 5), w=(5, 6))
+    expected = output(executor)
+    with torch.autocast("cpu"):
+        assert output(executor).equal(expected)
+
+
+def test_a_kernel_refuses_other_element_types():
+    with pytest.raises(TypeError, match="float32"):
+        channels.moments(torch.ones(3, 5, dtype=torch.bfloat16))
+
+
+def test_a_bias_that_is_no_vector_is_left_to_pytorch():
+    shapes = {"x": (3, 5), "w": (5, 3), "b": (3, 3)}
+    x, w, b = (executor := model(ops.linear, **shapes)).variables.values()
+    torch.testing.assert_close(output(executor), x @ w + b)
+
+
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("by_batch", [False, True])
+def test_a_norm_with_expanded_parameters(optimize, by_batch):
+    def gradients(run):
+        def build(x, gamma, mean):
+            gamma, mean = (Expand()(number, [7]) for number in (gamma, mean))
+            operands = (x, gamma, mean) if by_batch else (x, gamma, mean, mean, gamma * gamma)
+            return run(*(ops.stop_gradient(x) if n > 2 else x for n, x in enumerate(operands)))
+
+        executor = model(build, optimize=optimize, x=(5, 7), gamma=(1,), mean=(1,))
+        return executor.gradients({}, "loss", ["x", "gamma"]).gradients
+
+    op = BatchNormTraining(0.1) if by_batch else BatchNorm(0.1)
+    expected = gradients(lambda *x: op.decompose(*x)[0] if by_batch else op.decompose(*x))
+    torch.testing.assert_close(gradients(lambda *x: op.outputs(*x)[0]), expected)
+
+
+def test_with_stored_statistics_a_nan_stays_in_its_example():
+    executor = model(lambda x, v: BatchNorm(0.1)(x, v, v, v, v * v), x=(5, 7), v=(7,))
+    expected = executor.gradients({}, "loss", ["x"]).gradients
+    executor.variables["x"][2] = np.nan
+    torch.testing.assert_close(executor.gradients({}, "loss", ["x"]).gradients, expected)
+
+
+@pytest.fixture(params=["before", "after"])
+def fenced(request, monkeypatch):
+    """Kernels work on copies of their tensors, which touch a page that cannot be read."""
+    launch, libc, page = compiling.Kernel.__call__, ctypes.CDLL(None), mmap.PAGESIZE
+
+    def fence(x, copies):
+        if isinstance(x, tuple):
+            return tuple.__new__(type(x), [fence(part, copies) for part in x])
+        if not isinstance(x, torch.Tensor):
+            return x
+        size = 4 + 4 * sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+        end = page + size + -size % page
+        memory = torch.frombuffer(mmap.mmap(-1, end + page), dtype=torch.uint8)
+        for guard in memory, memory[end:]:
+            assert libc.mprotect(ctypes.c_void_p(guard.data_ptr()), ctypes.c_size_t(page), 0) == 0
+        inside = memory[page if request.param == "before" else end - size :][:size]
+        ctypes.memmove(inside.data_ptr(), x.data_ptr(), size)
+        copies.append((x.data_ptr(), inside.data_ptr(), size))
+        return inside.view(torch.float32)
+
+    def call(kernel, tasks, *operands, **options):
+        launch(kernel, tasks, *(_alive := fence(operands, copies := [])), **options)
+        for back in copies:
+            ctypes.memmove(*back)
+
+    monkeypatch.setattr(compiling.Kernel, "__call__", call)
+
+
+@pytest.mark.sweep
+@pytest.mark.usefixtures("fenced")
+@pytest.mark.parametrize(
+    ("n", "c", "height", "width"), [(1, 1, 1, 1), (2, 7, 1, 5), (1, 17, 6, 1), (5, 33, 11, 13)]
+)
+def test_no_access_outside_a_tensor(n, c, height, width):
+    def build(x, w, d, s, v, dense):
+        x = Conv(Window((3, 3), padding="same"))(x, w, None)
+        x = ops.tanh(BatchNormTraining(0.1).outputs(x, v, v)[0] + x)
+        x = DepthwiseConv(Window((3, 3), (2, 2), padding=((4, 0), (1, 5))))(x, d, v)
+        x = MaxPool(Window((2, 3), padding="same"))(
+            x * ops.reduce("mean", x, (2, 3), keep_dims=True)
+        )
+        x = Conv(Window((2, 1), (3, 4), padding=((3, 1), (0, 6))))(x, s, v)
+        x = ops.linear(ops.transpose(x, (0, 2, 3, 1)), dense)
+        return Attention(0.3)(x, x, x, None)
+
+    shapes = {"w": (c, c, 3, 3), "d": (3, 3, c, 1), "s": (c, c, 2, 1), "dense": (c, 3), "v": (c,)}
+    shapes["x"] = n, c, height, width
+    sides = model(build, **shapes), model(build, "float64", False, **shapes)
+    found, expected = (
+        side.gradients({}, "loss", [*shapes]).gradients | {"y": output(side)} for side in sides
+    )
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
+@pytest.mark.sweep
+def test_a_forked_child_has_threads_of_its_own():
+    script = """
+import os, signal, torch
+from dl4py.kernels.channels import moments
+torch.set_num_threads(2)
+expected, _ = moments(x := torch.rand(4000, 70))
+if not (child := os.fork()):
+    signal.alarm(60)
+    os._exit(not moments(x)[0].equal(expected))
+assert os.waitpid(child, 0)[1] == 0 and moments(x)[0].equal(expected)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
