@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 import torch
 
-from dl4py import ops
+import dl4py
+from dl4py import ops, train
 from dl4py.graph import Graph, Type
 from dl4py.kernels import channels, compiling, machine
 from dl4py.ops.attention import Attention
@@ -189,3 +190,13 @@ if not (child := os.fork()):
 assert os.waitpid(child, 0)[1] == 0 and moments(x)[0].equal(expected)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("updater", [train.Adam, train.RmsProp, train.AdaBelief, train.Nadam])
+def test_a_gradient_whose_square_overflows_leaves_finite_weights(updater):
+    sd = dl4py.SameDiff()
+    w = sd.var("w", np.ones(3, "float32"))
+    sd.set_loss_variables(sd.sum(sd.placeholder("x", (None, 3), "float32") * w))
+    sd.training_config = train.TrainingConfig(updater=updater(), features=["x"])
+    sd.fit(np.array([[1e25, 1, -1]], "float32"), epochs=3, progress=False)
+    assert np.sign(w.eval() - 1).tolist() == [0, -1, 1]

@@ -273,4 +273,5 @@ class Nadam(MomentUpdater):
 
 
 def _toward(average: Tensor, value: Tensor, pace: float) -> Tensor:
-    return average - average * pace + value * pace
+    """An average that has overflowed stays infinite. Subtracting a share of it would give NaN."""
+    return average * (1 - pace) + value * pace
