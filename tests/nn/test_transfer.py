@@ -180,3 +180,20 @@ def test_class_names_go_with_the_layer_that_scores_the_classes():
 def test_a_frozen_activation_draws_no_random_slopes():
     net = nn.MultiLayerNetwork([nn.FrozenLayer(nn.DenseLayer(n_in=8, n_out=5, activation="rrelu"))])
     np.testing.assert_equal(net.output(X[0, 0], train=True), net.output(X[0, 0]))
+
+
+def test_vertices_freeze_with_their_weights_and_thaw_again():
+    source = (
+        nn.GraphBuilder(seed=1)
+        .add_input("in", nn.InputType.recurrent(4))
+        .add_layer("steps", nn.SimpleRnn(n_out=6), "in")
+        .add_vertex("look", nn.AttentionVertex(n_out=6, n_heads=2), "steps", "steps", "steps")
+        .add_layer("out", nn.RnnOutputLayer(n_out=3), "look")
+        .set_outputs("out")
+        .build()
+    )
+    x, y = np.random.default_rng(0).normal(size=(2, 4, 5)), np.ones((2, 5), int)
+    frozen = TransferLearning(source).set_feature_extractor("look").build()
+    assert frozen.gradients(x, y).keys() == {"out_W", "out_b"}
+    thawed = TransferLearning(frozen).unfreeze("steps").build()
+    np.testing.assert_equal(thawed.gradients(x, y), source.gradients(x, y))

@@ -270,12 +270,18 @@ class Batches:
         if batch is None:
             raise DataError("the data holds no batches")
 
+    def _in_order(self, data: Any) -> Any:
+        self.feature_names = self.feature_names or names_of(data)
+        return in_order(data, self.feature_names)
+
     def _as_data_set(self, batch: Any) -> DataSet:
         parts = batch if isinstance(batch, tuple | list) else [batch]
-        if isinstance(batch, DataSet) or len(parts) in (2, 2 if self._needs_labels else 1):
-            self.feature_names = self.feature_names or names_of(parts[0])
-            x, labels, *_ = in_order(parts[0], self.feature_names), *parts[1:], {}
-            return x if isinstance(x, DataSet) and len(parts) == 1 else DataSet(x, labels)
+        if isinstance(batch, DataSet):
+            return self._in_order(batch)  # type: ignore[no-any-return]
+        if len(parts) == 2:
+            return DataSet(self._in_order(parts[0]), parts[1])
+        if len(parts) == 1 and not self._needs_labels:
+            return DataSet(self._in_order(parts[0]), {})
         found = (
             f"{type(batch).__name__} of {len(parts)}" if parts is batch else type(batch).__name__
         )

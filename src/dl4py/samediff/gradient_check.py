@@ -16,7 +16,8 @@ from dl4py.ops import cast
 from dl4py.ops.control import ControlFlow
 from dl4py.runtime import Executor, Variables, to_numpy
 from dl4py.runtime.feeds import checked
-from dl4py.samediff.model import Key, SameDiff
+from dl4py.samediff.model import SameDiff
+from dl4py.samediff.trainable import Key
 
 _NARROW = ("float16", "bfloat16", "float32")
 
