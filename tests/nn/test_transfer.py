@@ -187,7 +187,9 @@ def test_vertices_freeze_with_their_weights_and_thaw_again():
         nn.GraphBuilder(seed=1)
         .add_input("in", nn.InputType.recurrent(4))
         .add_layer("steps", nn.SimpleRnn(n_out=6), "in")
-        .add_vertex("look", nn.AttentionVertex(n_out=6, n_heads=2), "steps", "steps", "steps")
+        .add_vertex(
+            "look", nn.AttentionVertex(n_out=6, project_input=True), "steps", "steps", "steps"
+        )
         .add_layer("out", nn.RnnOutputLayer(n_out=3), "look")
         .set_outputs("out")
         .build()
