@@ -43,6 +43,7 @@ def undrawn(monkeypatch):
 
     def initialize(network, assembly, *_):
         network._runner = SimpleNamespace(assembly=assembly)
+        network._trainer = SimpleNamespace(variables=SimpleNamespace())
 
     monkeypatch.setattr(Network, "_initialize", initialize)
     monkeypatch.setattr(Network, "set_param", lambda *_: None)
