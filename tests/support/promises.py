@@ -146,7 +146,7 @@ def _parameters(thing):
     except (TypeError, ValueError):  # a property, a constant or an exception
         return []
     listed = []
-    for x in parameters:
+    for x in (x for x in parameters if not x.name.startswith("_")):
         if x.kind >= x.KEYWORD_ONLY and "*" not in listed:
             listed.append("*")
         name = {x.VAR_POSITIONAL: "*args", x.VAR_KEYWORD: "**kwargs"}.get(x.kind, x.name)
