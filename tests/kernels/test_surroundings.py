@@ -200,3 +200,18 @@ def test_a_gradient_whose_square_overflows_leaves_finite_weights(updater):
     sd.training_config = train.TrainingConfig(updater=updater(), features=["x"])
     sd.fit(np.array([[1e25, 1, -1]], "float32"), epochs=3, progress=False)
     assert np.sign(w.eval() - 1).tolist() == [0, -1, 1]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+@pytest.mark.parametrize("padding", [(), ((1, 1), (2, 2))])
+def test_a_pad_that_crops_does_not_cancel_a_windows_padding(order, padding):
+    def build(x, w):
+        cropped = ops.pad(ops.relu(x), [[(0, 0), (0, 0), (-1, -1), (-1, 0)][n] for n in back])
+        cropped = ops.transpose(cropped, order)
+        window = Window((3, 5), padding=padding)
+        return Conv(window)(cropped, w, None) + MaxPool(window)(cropped)
+
+    back = np.argsort(order)
+    shapes = {"x": tuple((2, 3, 7, 9)[n] for n in back), "w": (3, 3, 3, 5)}
+    found, expected = (output(model(build, optimize=x, **shapes)) for x in (True, False))
+    torch.testing.assert_close(found, expected)

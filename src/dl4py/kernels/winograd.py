@@ -3,6 +3,8 @@
 Each 6 × 6 piece of the input and each filter is transformed, the 36 cells are multiplied as 36
 independent matrix products over the channels, and the result is transformed back to pixels.
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
+
+A NaN or an infinity makes NaN of up to all the results of its pieces, not only of its windows.
 """
 
 import functools

@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -120,7 +120,7 @@ class Program:
                 ]
                 self.steps.append(Step(self._kernel(node), inputs, outputs, [], node))
                 if isinstance(op, HoldsWeights):  # nodes lie in cycles, which are freed late
-                    node.op = weakref.proxy(op)
+                    node.op = cast(Op, weakref.proxy(op))
 
     def _kernel(self, node: Node) -> Callable[..., Any]:
         op, variables = node.op, self._variables

@@ -43,6 +43,11 @@ def shift_channels_in_the_same_pass(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
+def _can_join(window: Window, outer: Sequence[tuple[int, int]]) -> bool:
+    """A negative pad crops, and the window's own padding would bring those cells back."""
+    return window.padding != "same" and all(min(pad) >= 0 for pad in outer)
+
+
 def _padded(window: Window, outer: Sequence[tuple[int, int]]) -> Window:
     assert window.padding != "same"
     pairs = zip(outer, window.padding, strict=True)
@@ -56,7 +61,7 @@ def pad_inside_convolution(op: Op, inputs: Inputs) -> Value | None:
         case (Conv() | DepthwiseConv()) as conv, [
             Value(producer=Node(Pad([(0, 0), (0, 0), *outer], 0), [Value() as x])),
             *weights,
-        ] if conv.window.padding != "same":
+        ] if _can_join(conv.window, outer):
             return replace(conv, window=_padded(conv.window, outer))(x, *weights)
     return None
 
@@ -68,9 +73,9 @@ def pad_channels_last_input_inside_convolution(op: Op, inputs: Inputs) -> Value 
         case (Conv() | DepthwiseConv()) as conv, [
             Value(producer=Node(Transpose(order), [Value(producer=Node(Pad(pads, 0), [x]))])),
             *weights,
-        ] if conv.window.padding != "same" and len(pads) == len(order):
+        ] if len(pads) == len(order):
             batch, channels, *outer = (pads[axis] for axis in order)
-            if batch == channels == (0, 0):
+            if batch == channels == (0, 0) and _can_join(conv.window, outer):
                 padded = replace(conv, window=_padded(conv.window, outer))
                 return padded(Transpose(order)(x), *weights)
     return None
@@ -82,7 +87,7 @@ def pad_inside_max_pool(op: Op, inputs: Inputs) -> Value | None:
     match op, inputs:
         case MaxPool(window), [
             Value(producer=Node(Pad([(0, 0), (0, 0), *outer], 0), [Value() as x]))
-        ] if window.padding != "same" and x.producer.op == Unary("relu") and is_plain(x):
+        ] if _can_join(window, outer) and x.producer.op == Unary("relu") and is_plain(x):
             Graph.infer(op, inputs)
             window = _padded(window, outer)
             sides = zip(window.pads(x.type.sizes[2:]), window.size, strict=True)
