@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -120,7 +120,8 @@ class Program:
                 ]
                 self.steps.append(Step(self._kernel(node), inputs, outputs, [], node))
                 if isinstance(op, HoldsWeights):  # nodes lie in cycles, which are freed late
-                    node.op = cast(Op, weakref.proxy(op))
+                    proxy: Any = weakref.proxy(op)
+                    node.op = proxy
 
     def _kernel(self, node: Node) -> Callable[..., Any]:
         op, variables = node.op, self._variables

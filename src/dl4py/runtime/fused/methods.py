@@ -1,5 +1,6 @@
 """The ways to multiply an input by weights, each with its two gradients."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -14,6 +15,9 @@ from dl4py.kernels.transposed import multiply_transposed
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.linalg import Linear
 from dl4py.ops.window import Window
+
+LEAST_DENSE_WORK = 1 << 25
+"""With fewer multiplications, a backward pass written in Python costs more than fusing saves."""
 
 
 class Method(Protocol):
@@ -127,7 +131,8 @@ def method_for(node: Node, learning: bool) -> Method | None:
     shapes = [x.type.sizes for x in node.inputs if x]
     match node.op:
         case Linear() if len(shapes[0]) > 1 and len(shapes[1]) == 2:
-            return Dense()
+            work = math.prod(shapes[0]) * shapes[1][1]
+            return None if learning and work < LEAST_DENSE_WORK else Dense()
         case Conv(window, groups=1) if moves := sliding(window, node):
             pays = winograd.pays(moves, shapes[0][0], shapes[1][1], shapes[1][0], learning)
             return Winograd(moves) if pays else Direct(moves)

@@ -39,7 +39,8 @@ def recurrence_for(op: Op, inputs: Sequence[Value | None]) -> Recurrence | None:
     if not isinstance(op, LSTM) or not _fit(inputs):
         return None
     state: Any = inputs[4]
-    if op.has_kernel(*(x and x.type for x in inputs)) and not lstm.pays(*state.type.sizes):
+    types = (x.type if x else None for x in inputs)
+    if op.has_kernel(*types) and not lstm.pays(*state.type.sizes):
         return None
     functions = op.gate_activation, op.activation, op.output_activation or op.activation
     names = [_name_of(function, state.type) for function in functions]
