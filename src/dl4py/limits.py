@@ -94,9 +94,9 @@ def spend(limit: str, amount: int, what: str) -> None:
         check(limit, load.spent[limit], f"with {what}, the total")
 
 
-def spend_on_table(what: str, *sizes: int) -> None:
-    """Before a layer or an op computes a constant of these sizes, in 64 bits."""
-    spend("folding_bytes", 8 * math.prod(map(int, sizes)), what)
+def spend_on_table(what: str, *sizes: int, arrays: int = 1) -> None:
+    """Before a layer, an op or a rule computes this many constants of these sizes, in 64 bits."""
+    spend("folding_bytes", 8 * arrays * math.prod(max(int(x), 1) for x in sizes), what)
 
 
 @contextmanager

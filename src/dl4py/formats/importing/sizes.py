@@ -1,6 +1,5 @@
 """Holds what a file would grow into against the limits, before the work is done."""
 
-import math
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -51,9 +50,3 @@ def check_inlined(top: T, outline_of: Callable[[T], Outline[T]], parts: str) -> 
     whole = total_of(top, 0)
     limits.check("nodes", whole.nodes, f"with its {parts} inlined, the number of nodes")
     limits.spend("extra_bytes", whole.bytes - stored, f"the copies of its {parts}")
-
-
-def reserve_table(*sizes: int, arrays: int = 1) -> None:
-    """For a rule that is about to compute this many arrays of 8-byte numbers, all of one shape."""
-    size = 8 * arrays * math.prod(max(int(x), 1) for x in sizes)
-    limits.spend("folding_bytes", size, f"a table of the shape {[*map(int, sizes)]}")

@@ -7,7 +7,6 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import UnsupportedError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.keras.functions.reductions import axes_of
 from dl4py.formats.keras.functions.table import (
     alike,
@@ -125,7 +124,9 @@ def tile(x: Value, repeats: Any) -> Value:
 def repeat(x: Value, repeats: Any, axis: int | None = None) -> Value:
     x, axis = (ops.reshape(x, [-1]), 0) if axis is None else (x, axis % x.rank)
     if not isinstance(repeats, int | Value):
-        reserve_table(known_size(x, axis), np.max(repeats, initial=1))
+        limits.spend_on_table(
+            "the indices of its repeats", known_size(x, axis), np.max(repeats, initial=1)
+        )
         return ops.gather(x, np.arange(known_size(x, axis)).repeat(repeats), axis)
     times = [repeats if i == axis + 1 else 1 for i in range(x.rank + 1)]
     sizes = ops.sizes(x)

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dl4py import nn
+from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.keras.rule import Array, Imported, Site, rule
 from dl4py.formats.keras.settings import EPSILON, numbers
 from dl4py.nn.layer import with_settings
@@ -120,7 +119,7 @@ def normalization(
 
 def _fixed(site: Site, axis: Any, **values: Array) -> Imported:
     shape = site.sizes(site.axes(axis))
-    reserve_table(*shape, arrays=len(values))
+    limits.spend_on_table("its statistics", *shape, arrays=len(values))
     arrays = {
         key: np.broadcast_to(x.ravel() if len(shape) == 1 else x, shape)
         for key, x in values.items()

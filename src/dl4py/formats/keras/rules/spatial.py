@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dl4py import nn
+from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.keras.rule import Array, Imported, Site, rule
 from dl4py.formats.keras.settings import activation_for
 from dl4py.nn.layers import keras_spatial as own
@@ -202,7 +201,7 @@ def locally_connected(
 
 def _numbered(channels: int, space: Any, is_last: bool) -> Array:
     """[channels, *space]: where each value lies in one flattened example."""
-    reserve_table(channels, *space)
+    limits.spend_on_table("the indices of its input", channels, *space)
     numbers = np.arange(channels * math.prod(space))
     if is_last:
         return np.moveaxis(numbers.reshape(*space, channels), -1, 0)
@@ -214,7 +213,9 @@ def _sources(
 ) -> Array:
     """[positions, channels · window cells]: the input value that each weight meets, or -1."""
     pads = tuple((lead, size - 1) for lead, size in zip(before, window.size, strict=True))
-    reserve_table(channels, *np.add(space, window.size), *window.size, arrays=2)
+    limits.spend_on_table(
+        "the indices of its patches", channels, *np.add(space, window.size), *window.size, arrays=2
+    )
     numbers = _numbered(channels, space, is_last)[None]
     patches = Window(window.size, window.stride, padding=pads).patches(numbers, -1)[0]
     patches = patches[:, *map(slice, positions)]
@@ -226,7 +227,7 @@ def _from_matrix(
 ) -> Array:
     """From a matrix of all inputs by all outputs, or its used entries in the outputs' order."""
     targets = _numbered(filters, [len(sources)], is_last).T
-    reserve_table(*sources.shape, filters, arrays=4)
+    limits.spend_on_table("the indices of its weights", *sources.shape, filters, arrays=4)
     rows, columns = np.broadcast_arrays(sources[:, :, None], targets[:, None])
     used, weights = rows >= 0, np.zeros(rows.shape, kernel.dtype)
     if is_sparse:

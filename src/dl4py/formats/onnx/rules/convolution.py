@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import (
     AutoPad,
@@ -80,7 +79,7 @@ def _cells_under(window: ops.Window, space: Ints) -> Array:
     """[axes, window cells, *positions]: the coordinates that each window reads, padding or not."""
     counts = Type("int64", window.output_space(Type("int64", (1, 1, *space)))).sizes
     rank, leads = len(space), [before for before, _ in window.pads(space)]
-    reserve_table(rank, *window.size, *counts, arrays=4)
+    limits.spend_on_table("the indices of its windows", rank, *window.size, *counts, arrays=4)
     offsets = np.indices(window.size).reshape(rank, -1).T * window.dilation
     starts = np.moveaxis(np.indices(counts), 0, -1) * window.stride - leads
     cells: Array = offsets.reshape(-1, *[1] * rank, rank) + starts

@@ -4,9 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import scalar
@@ -89,7 +88,7 @@ def mel_weight_matrix(
             "expected positive sizes, and edges from 0 to half the sample rate, found "
             f"{count} bins, a length of {length} and {low:g} to {high:g} Hz at {rate} Hz"
         )
-    reserve_table(length // 2 + 1, count, arrays=5)
+    limits.spend_on_table("its filters", length // 2 + 1, count, arrays=5)
     mels = np.linspace(np.log1p(low / 700), np.log1p(high / 700), count + 2, endpoint=False)
     corners = (length + 1) * 700 * np.expm1(mels) // rate
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]

@@ -5,9 +5,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value, known_size
 from dl4py.graph.types import format_shape
@@ -40,7 +39,7 @@ class _Band:
 
     def places(self) -> Array:
         """For each element of the matrix its place in the packed rows, or -1."""
-        reserve_table(self.rows, self.columns, arrays=8)
+        limits.spend_on_table("the indices of its diagonals", self.rows, self.columns, arrays=8)
         row, column = np.indices((self.rows, self.columns))
         diagonal = column - row
         length = np.minimum(
@@ -59,7 +58,7 @@ class _Band:
         return _picked(packed, rank, self.places(), elsewhere)
 
     def packed(self, x: Value, padding: Value) -> Value:
-        reserve_table(*self.packed_shape)
+        limits.spend_on_table("the indices of its diagonals", *self.packed_shape)
         places, sources = self.places().ravel(), np.full(self.packed_shape, -1)
         sources.flat[places[places >= 0]] = np.flatnonzero(places >= 0)
         return _picked(x, 2, sources, padding)

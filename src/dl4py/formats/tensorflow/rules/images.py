@@ -5,9 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError, UnsupportedError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
@@ -71,7 +70,7 @@ def scale_and_translate(
     scales, wanted = known(scale), known(size).tolist()
     if scales.shape != (2,) or not (scales > 0).all():
         raise ShapeError(f"expected two positive scales, found {scales.tolist()}")
-    reserve_table(sum(map(abs, wanted)), arrays=2)
+    limits.spend_on_table("the positions in its images", sum(map(abs, wanted)), arrays=2)
     covered = [
         int(((np.arange(n, dtype="float32") + 0.5) * (1 / by) <= known_size(images, axis)).sum())
         for axis, n, by in zip((1, 2), wanted, scales, strict=True)

@@ -4,8 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from dl4py import ops
-from dl4py.formats.importing.sizes import reserve_table
+from dl4py import limits, ops
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
@@ -26,7 +25,7 @@ def log_determinant(a: Value) -> tuple[Value, Value]:
 @rule("Cholesky")
 def cholesky(a: Value) -> Value:
     """Only the lower triangle is read."""
-    reserve_table(known_size(a, -2), known_size(a, -1))
+    limits.spend_on_table("a mask for its matrices", known_size(a, -2), known_size(a, -1))
     is_lower = np.tri(known_size(a, -2), known_size(a, -1), dtype=bool)
     return linalg.cholesky(ops.where(is_lower, a, transposed(a)))
 

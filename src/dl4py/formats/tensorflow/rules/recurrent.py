@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.graph import Value
@@ -74,7 +73,7 @@ def block_lstm_v2(
     use_peephole: bool = False,
 ) -> list[Value]:
     """Its forget gate comes before the candidate."""
-    reserve_table(4, known_size(c, 1), arrays=2)
+    limits.spend_on_table("the order of its gates", 4, known_size(c, 1), arrays=2)
     order = np.arange(4 * known_size(c, 1)).reshape(4, -1)[[0, 2, 1, 3]].ravel()
     unify(b.shape[0], len(order), "the sizes of the bias and of four gates")
     return block_lstm(

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dl4py import ops
+from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.formats.importing.sizes import reserve_table
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, filled
 from dl4py.graph import Type, Value, known, known_shape, known_size
@@ -143,7 +142,7 @@ def ragged_range(
 @rule("LinSpace")
 def lin_space(start: Value, stop: Value, count: Value) -> Value:
     steps = integer(count, "the count")
-    reserve_table(steps, arrays=2)
+    limits.spend_on_table("the numbers of its steps", steps, arrays=2)
     fractions = constant(np.linspace(0, 1, steps), start)
     return start * (1 - fractions) + stop * fractions
 
