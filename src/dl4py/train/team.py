@@ -77,7 +77,8 @@ class Team:
 
     def start_sum(self, x: Tensor) -> Any:
         """After a `wait` for the result, `x` holds the sum of everyone's."""
-        return dist.all_reduce(x, async_op=True)
+        with self._in_contact():
+            return dist.all_reduce(x, async_op=True)
 
     def wait(self, work: Any) -> None:
         with self._in_contact():
@@ -94,9 +95,10 @@ class Team:
         try:
             yield
         except RuntimeError as error:
+            reason = str(error).partition("\n")[0]  # it may also be a backend that lacks the device
             raise Dl4pyError(
                 f"rank {self.rank} of {self.size} lost contact with another process, which has "
-                "probably ended. Start the job again from its last checkpoint"
+                f"probably ended. Start the job again from its last checkpoint ({reason})"
             ) from error
 
 
