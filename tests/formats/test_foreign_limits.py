@@ -1,6 +1,7 @@
 """Keras, ONNX and TensorFlow files that are damaged, or ask for more than the limits allow."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -61,6 +62,26 @@ def assert_right(path):
 def test_compressed_weights_from_several_threads(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(assert_right, [h5(tmp_path, data=KERNEL, compression="gzip")] * 6))
+
+
+def _kernel_of(path):
+    return dl4py.load(path).params()
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forks_and_threads_each_read_their_own_file(tmp_path):
+    paths = []
+    for i in range(12):
+        (folder := tmp_path / str(i)).mkdir()
+        paths.append(h5(folder, data=KERNEL + i))
+    alone = [*map(_kernel_of, paths)]  # which leaves a reader waiting, for the forks to inherit
+    with multiprocessing.get_context("fork").Pool(2) as forks, ThreadPoolExecutor(2) as threads:
+        forked = forks.map_async(_kernel_of, paths, chunksize=1)
+        np.testing.assert_array_equal([*threads.map(_kernel_of, paths)], alone)
+        np.testing.assert_array_equal(forked.get(60), alone)
+    assert_right(paths[0])
 
 
 def test_an_array_that_was_never_written_is_not_read_as_zeros(tmp_path):
@@ -166,10 +187,73 @@ def test_tensorflow_nodes_with_too_few_or_too_many_operands(node, message, tmp_p
         dl4py.load(path)
 
 
+def tensorflow_frames(depth):
+    """Loops in loops, as TensorFlow 1 spells them. Each makes its variable longer."""
+
+    def node(name, op, *inputs, attributes=""):
+        return f'node {{ name: "{name}" op: "{op}" input: {list(inputs)} {attributes} }}'
+
+    def loop(i):
+        frame = f'attr {{ key: "frame_name" value {{ s: "loop{i}" }} }}'
+        return [
+            node(f"start{i}", "Identity", "x", *[f"^merge{i - 1}"] * (i > 1)),
+            node(f"enter{i}", "Enter", f"start{i}", attributes=frame),
+            node(f"merge{i}", "Merge", f"enter{i}", f"next{i}"),
+            node(f"switch{i}", "Switch", f"merge{i}", "go"),
+            *(loop(i + 1) if i < depth else []),
+            node(
+                f"join{i}", "ConcatV2", f"switch{i}:1", f"exit{i + 1}" if i < depth else "x", "axis"
+            ),
+            node(f"next{i}", "NextIteration", f"join{i}"),
+            node(f"exit{i}", "Exit", f"switch{i}"),
+        ]
+
+    def constant(name, tensor):
+        value = f'attr {{ key: "value" value {{ tensor {{ {tensor} }} }} }}'
+        return node(name, "Const", attributes=value)
+
+    return "".join(
+        [
+            constant("x", "dtype: DT_FLOAT tensor_shape { dim { size: 2 } }"),
+            constant("axis", "dtype: DT_INT32 int_val: 0"),
+            constant("go", "dtype: DT_BOOL bool_val: false"),
+            *loop(1),
+        ]
+    )
+
+
+def onnx_shifting_loops(depth, width):
+    """Each reading of a body shows one more of its variables to change in size."""
+
+    def names(stem, i):
+        return [f"{stem}{i}_{k}" for k in range(width)]
+
+    def loop(i):
+        old, new = names("old", i), names("new", i)
+        shifts = "".join(f"{b} = Neg({a})\n" for a, b in zip(old, new[1:], strict=False))
+        return f"""{", ".join(names("end", i))} = Loop(n, "", {", ".join("x" * width)})
+            <body = step (i{i}, go{i}, {", ".join(old)}) => (on{i}, {", ".join(new)}) {{
+                on{i} = Identity(go{i})
+                {new[0]} = Concat <axis = 0> ({old[0]}, x)
+                {shifts} {loop(i + 1) if i < depth else ""} }}>"""
+
+    return parsed(f"g (float[3] x, int64 n) => (float[?] end1_{width - 1}) {{ {loop(1)} }}")
+
+
+def test_loops_that_are_read_several_times(tmp_path):
+    model = dl4py.load(saved(onnx_shifting_loops(2, 4), tmp_path))
+    [found] = model.output({"x": floats(3), "n": np.array(5)}, model.outputs).values()
+    np.testing.assert_array_equal(found, -np.tile(floats(3), 3))
+    (path := tmp_path / "graph.pbtxt").write_text(tensorflow_frames(3))
+    assert dl4py.load(path).output({}, ["exit1"])["exit1"].shape == (2,)
+
+
 def greedy_files(folder):
     """Each file is made when its turn comes, and goes with the limit that it passes."""
     yield "nodes", saved(onnx_functions(40, 2), folder)
     yield "nesting", saved(onnx_functions(500, 1), folder)
+    yield "nodes", saved(onnx_shifting_loops(9, 2), folder)
+    yield "nodes", saved(onnx_shifting_loops(3, 40), folder)
     model = parsed("g () => (float[9, 9] y) { y = Relu(w) }")
     values, at = map(onnx.numpy_helper.from_array, (floats(1), np.array([0])), ("w", "at"))
     model.graph.sparse_initializer.add(values=values, indices=at, dims=[10**5, 10**5])
@@ -178,7 +262,11 @@ def greedy_files(folder):
         { y = MelWeightMatrix(n, n, n, a, b) }"""
     yield "folding_bytes", saved(parsed(mel), folder)
     texts = {"nodes": tensorflow_functions(40), "extra_bytes": _FILLED}
-    for limit, text in *texts.items(), ("nodes", _PLACEHOLDER + _UNPACK):
+    for limit, text in (
+        *texts.items(),
+        ("nodes", _PLACEHOLDER + _UNPACK),
+        ("nodes", tensorflow_frames(30)),
+    ):
         (folder / "graph.pbtxt").write_text(text)
         yield limit, folder / "graph.pbtxt"
     model = functional("m", [relu("r")])

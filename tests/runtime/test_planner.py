@@ -13,7 +13,7 @@ from dl4py.graph import Graph, Type
 from dl4py.ops.record import distinct
 from dl4py.runtime import Executor, Variables, to_numpy
 from dl4py.runtime.executor import CACHED_PLANS
-from dl4py.runtime.planner import plan
+from dl4py.runtime.planner import needed_nodes, plan
 from dl4py.runtime.program import Program
 
 SHAPE = 2, 3, 7, 5
@@ -130,6 +130,19 @@ def test_a_transposed_filter_is_stored_as_its_convolution_reads_it():
     Executor(graph, variables)
     assert variables["w"].permute(3, 0, 1, 2).is_contiguous()
     np.testing.assert_array_equal(to_numpy(variables["w"]), filters)
+
+
+def test_a_plan_stops_folding_when_it_holds_enough(monkeypatch):
+    monkeypatch.setattr("dl4py.runtime.planner._MAX_FOLDED_IN_ALL", 2500)
+    graph, tables = Graph(), [distinct(1000) + i for i in range(7)]
+    y = placeholder(graph, "x", 1000)
+    for table in tables:
+        y = y + ops.exp(graph.constant(table))
+    planned = plan(graph, {"x": graph["x"].type}, [y.name], training=False)
+    needed = needed_nodes(planned.graph, [planned.graph[name] for name in planned.results])
+    assert sum(node.op == ops.exp for node in needed) == 4
+    found = Executor(graph, Variables()).run({"x": np.zeros(1000)}, [y.name])
+    np.testing.assert_allclose(to_numpy(found[y.name]), np.exp(tables).sum(0))
 
 
 def test_plans_are_reused_and_their_number_is_bounded():

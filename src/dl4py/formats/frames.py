@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeAlias
 from dl4py import limits, ops
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.flat_nodes import FlatNode, by_output, in_running_order
+from dl4py.formats.importing.sizes import Outline, check_inlined
 from dl4py.graph import Graph, Value
 
 
@@ -28,7 +29,9 @@ def build(graph: Graph, nodes: Sequence[FlatNode]) -> None:
     is added.
     """
     structure = _Structure(nodes)
-    structure.emit(graph, structure.top_level(), ChainMap())
+    units = structure.top_level()
+    structure.check_size(units)
+    structure.emit(graph, units, ChainMap())
 
 
 @dataclass(eq=False)
@@ -271,11 +274,24 @@ class _Structure:
         blocks = () if isinstance(unit, FlatNode) else self._blocks(unit)
         return [*self._operands(unit), *(name for block in blocks for name in block.free)]
 
+    def check_size(self, top_level: list[_Unit]) -> None:
+        def outline(owner: _Loop | _Conditional | None) -> Outline[_Loop | _Conditional | None]:
+            units = (
+                [x for block in self._blocks(owner) for x in block.units] if owner else top_level
+            )
+            inner = (x for x in units if not isinstance(x, FlatNode))
+            return Outline(
+                len(units), ((x, limits.LOOP_READS if isinstance(x, _Loop) else 1) for x in inner)
+            )
+
+        check_inlined(None, outline, "loops and branches")
+
     def emit(self, top: Graph, units: Iterable[_Unit], values: ChainMap[str, Value]) -> None:
         graph = top.active
         for unit in units:
             if isinstance(unit, FlatNode) and unit.inline:
                 continue
+            limits.spend("nodes", 1, "every reading of a loop's body")
             # The scope keeps the names that are made on the way apart from the file's.
             with graph.scope("~", f"node {unit.name!r}"):
                 operands = [self._value(top, name, values) for name in self._operands(unit)]
@@ -296,9 +312,6 @@ class _Structure:
     ) -> dict[str, Value]:
         def traced(block: _Block, names: Iterable[str] = ()) -> Callable[..., list[Value]]:
             def body(*parameters: Value) -> list[Value]:
-                # A loop is traced until its shapes settle, each time with all the loops inside it.
-                limits.spend("folding_steps", isinstance(unit, _Loop), "the tracing of its loops")
-                limits.spend("nodes", len(block.units), "the nodes in its loops and branches")
                 inner = values.new_child(dict(zip(names, parameters, strict=True)))
                 self.emit(top, block.units, inner)
                 return [self._value(top, name, inner) for name in block.results]

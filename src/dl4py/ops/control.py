@@ -1,5 +1,6 @@
 """Structured control flow: branches, loops, and the choice between training and inference."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dl4py import limits
 from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.graph import Dim, Function, Graph, Op, Type, Value, trace
 from dl4py.graph.types import unify
@@ -290,9 +292,11 @@ def _trace_loop(
     builders: list[Builder], state: Sequence[Value], items: list[Type], graph: Graph | None = None
 ) -> tuple[list[Function], list[Value]]:
     captures: list[Value] = []
+    readings = itertools.count(1)
 
     def traced(types: list[Type]) -> list[Function]:
-        bodies, captures[:] = trace((graph or state[0].graph).active, builders, types + items)
+        with limits.reading_loop(next(readings)):
+            bodies, captures[:] = trace((graph or state[0].graph).active, builders, types + items)
         count = len(bodies[-1].results)
         if count < len(state):
             raise ShapeError(f"the loop has {len(state)} variables; its body gives {count}")

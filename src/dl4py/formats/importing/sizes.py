@@ -7,9 +7,6 @@ from dl4py import limits
 
 T = TypeVar("T", bound=Hashable)
 
-LOOP_READS = 2
-"""A loop's body is read again if a size changes from turn to turn, and so are the loops in it."""
-
 
 class Outline(NamedTuple, Generic[T]):
     """A graph, a function or a model, without what it calls."""

@@ -7,8 +7,9 @@ from typing import TypeAlias
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from dl4py.formats.flat_nodes import in_running_order
-from dl4py.formats.importing.sizes import LOOP_READS, Outline, check_inlined
+from dl4py.formats.importing.sizes import Outline, check_inlined
 from dl4py.formats.onnx.definitions import domain_of
+from dl4py.limits import LOOP_READS
 
 Functions: TypeAlias = Mapping[tuple[str, str, str], FunctionProto]
 

@@ -131,7 +131,6 @@ class _Scope:
     def _add(self, node: Node, positions: list[int], graph: Graph, *values: Value) -> list[Value]:
         """The outputs that other nodes take. The rest are named here."""
         inputs, checks = values[: len(node.inputs)], values[len(node.inputs) :]
-        limits.spend("nodes", 1, "every reading of a loop's body")
         outputs: Sequence[Value] | None = None
         if node not in self.survey.refused and all(x.type != _REFUSED for x in values):
             with self.importer.at(name := self._name(node.name), node.op):

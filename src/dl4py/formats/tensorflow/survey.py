@@ -7,10 +7,11 @@ import numpy as np
 
 from dl4py.errors import FormatError
 from dl4py.formats.importing.importer import Importer
-from dl4py.formats.importing.sizes import LOOP_READS, Outline
+from dl4py.formats.importing.sizes import Outline
 from dl4py.formats.tensorflow import dataflow
 from dl4py.formats.tensorflow.functions import CALL, FUNCTIONAL, Functional
 from dl4py.formats.tensorflow.nodes import ARGUMENT, Body, Node
+from dl4py.limits import LOOP_READS
 
 WITHOUT_RESULT = ("NoOp", "PrintV2", "TensorArrayCloseV3")
 
