@@ -48,7 +48,7 @@ def load(
 
     `precision="bfloat16"` computes convolutions, products and attention in that type.
 
-    `weights` is the HDF5 file that goes with a Keras model's JSON.
+    `weights` is the HDF5 file that goes with a Keras model's JSON, or the `.json` list of shards.
 
     `input_shapes` gives inputs other shapes, with None for a free size. That also frees a batch
     size that an export has pinned in its reshapes.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers as L
+from support.foreign_damage import with_config
 from support.keras_files import (
     assert_same,
     both_versions,
@@ -112,6 +113,59 @@ def test_half_a_model_says_what_is_missing(tmp_path):
     for name, missing in ("model.json", "no weights"), ("w.weights.h5", "not its layers"):
         with pytest.raises(FormatError, match=f"{missing}.*weights="):
             dl4py.load(tmp_path / name)
+
+
+def test_a_cell_in_two_layers_is_refused(tmp_path):
+    layers = L.RNN(cell := L.LSTMCell(3), return_sequences=True), L.RNN(cell)
+    with pytest.raises(UnsupportedError, match="cell that another layer has too"):
+        imported(keras.Sequential([keras.Input((4, 3)), *layers]), tmp_path)
+
+
+@pytest.mark.parametrize("key", ["filters", "units"])
+def test_sizes_that_the_weights_do_not_have_take_no_memory(key, tmp_path):
+    layers = L.ConvLSTM1D(5, 2), L.GRU(5)
+    keras.Sequential([keras.Input((3, 4, 2)), *layers]).save(path := tmp_path / "model.keras")
+    sizes = f'"{key}": 5'.encode(), f'"{key}": {2**40}'.encode()
+    with pytest.raises(FormatError, match="has the shape"):
+        dl4py.load(with_config(path, tmp_path / "huge.keras", lambda text: text.replace(*sizes)))
+
+
+def test_an_unzipped_model(tmp_path):
+    model = shaken(keras.Sequential([keras.Input((4,)), L.Dense(3), L.Dense(2)]))
+    model.save(str(tmp_path / "model"), zipped=False)
+    assert_same(dl4py.load(tmp_path / "model"), model, normal(5, 4))
+
+
+def test_sharded_weights(tmp_path):
+    model = shaken(keras.Sequential([keras.Input((4,)), L.Dense(6), L.Dense(5), L.Dense(3)]))
+    (layers := tmp_path / "m.json").write_text(model.to_json())
+    model.save_weights(index := tmp_path / "m.weights.json", max_shard_size=125 / 2**30)
+    assert_same(dl4py.load(layers, weights=index), model, normal(2, 4))
+    with pytest.raises(FormatError, match=r"list of a model's shards.*weights="):
+        dl4py.load(index)
+    (tmp_path / "m_00001.weights.h5").unlink()
+    with pytest.raises(FormatError, match=r"m_00001\.weights\.h5, found no file"):
+        dl4py.load(layers, weights=index)
+    index.write_text(index.read_text().replace('"m_', '"../m_'))
+    with pytest.raises(FormatError, match="must lie under the model's folder"):
+        dl4py.load(layers, weights=index)
+
+
+@quietly
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (lambda: L.Dense(2, dtype="int8_from_float32"), "int8_from_float32.*not quantised"),
+        (lambda: L.Dense(2, dtype=keras.dtype_policies.DTypePolicyMap()), "DTypePolicyMap"),
+        (lambda: L.Bidirectional(L.LSTM(2, dtype="mixed_float16")), "mixed_float16"),
+        (lambda: L.TimeDistributed(L.Dense(2), dtype="mixed_float16"), "mixed_float16"),
+        (lambda: L.RNN([L.GRUCell(2, dtype="mixed_float16")]), "mixed_float16"),
+        (lambda: L.Flatten(dtype="int32"), "Flatten dtype=int32"),
+    ],
+)
+def test_a_dtype_policy_that_changes_the_numbers_is_refused(layer, message, tmp_path):
+    with pytest.raises(UnsupportedError, match=message):
+        imported(keras.Sequential([keras.Input((4, 3)), layer()]), tmp_path)
 
 
 @pytest.mark.parametrize("how", ["link", "storage", "virtual"])

@@ -52,6 +52,8 @@ def _read_any(
 ) -> Network | SameDiff:
     if path.is_dir() and tensorflow.recognizes(path):
         return _read_protobuf("tensorflow", path, device)
+    if keras.is_unzipped(path) and not weights:
+        return keras.read_folder(path, device, custom_layers)
     start = mixups.checked_start(path, _READABLE)
     if weights:
         with located(str(weights)):

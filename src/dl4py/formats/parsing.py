@@ -1,10 +1,12 @@
 """What the readers of all formats share."""
 
 import json
+import os
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from dl4py import limits
@@ -13,6 +15,24 @@ from dl4py.errors import FormatError, UnsupportedError, located
 
 class MissingCompanion(FormatError):
     """A model keeps some of its data in another file, which is not there."""
+
+
+def beside(model_path: Path, location: str, what: str) -> Path:
+    """A file that the model names. Neither the name nor a link may lead out of its folder."""
+    folders = [model_path.parent.resolve(), model_path.resolve().parent]  # these differ for a link
+    # Hugging Face's cache links each file to a blob of its repository, or to one that all share.
+    for repository in folders[0].parents:
+        if repository.name.startswith("models--"):
+            folders += repository / "blobs", repository.parent / "blobs"
+    relative = Path(location)
+    path = Path(os.path.realpath(folders[0] / relative))
+    if (
+        relative.is_absolute()
+        or ".." in relative.parts
+        or not any(map(path.is_relative_to, folders))
+    ):
+        raise FormatError(f"{what} must lie under the model's folder, found {location!r}")
+    return path
 
 
 @contextmanager

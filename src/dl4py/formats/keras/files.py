@@ -1,7 +1,9 @@
-"""The three ways in which Keras saves a model: `.keras`, `.h5`, and JSON beside the weights."""
+"""The ways in which Keras saves a model: `.keras`, its folder, `.h5`, JSON beside the weights."""
 
 import re
 import zipfile
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
 from typing import IO
 
@@ -10,7 +12,7 @@ from dl4py.formats.keras import hdf5, weights_by_name, weights_by_path
 from dl4py.formats.keras.custom import CustomLayers
 from dl4py.formats.keras.model import convert
 from dl4py.formats.keras.stored import Json, Origin, prepared
-from dl4py.formats.parsing import parse_json, read_json, reading
+from dl4py.formats.parsing import beside, parse_json, read_json, reading
 from dl4py.nn.network import Network
 
 CONFIGURATION = "config.json"
@@ -28,7 +30,22 @@ def read_archive(archive: zipfile.ZipFile, device: str, custom: CustomLayers) ->
     if "model.weights.npz" in archive.namelist():
         raise UnsupportedError('weights in an .npz are not supported. Save them in the format "h5"')
     with reading(_WEIGHTS), hdf5.unpacked(archive, _WEIGHTS) as root:
-        weights_by_path.attach(model, root, origin)
+        weights_by_path.attach(model, [root], origin)
+    with reading(CONFIGURATION):
+        return convert(model, origin, custom, device)
+
+
+def is_unzipped(path: Path) -> bool:
+    return all((path / name).is_file() for name in (CONFIGURATION, _METADATA, _WEIGHTS))
+
+
+def read_folder(folder: Path, device: str, custom: CustomLayers) -> Network:
+    """What `save(zipped=False)` writes, and Keras puts on Hugging Face."""
+    with reading(CONFIGURATION):
+        model = prepared(parse_json((folder / CONFIGURATION).read_bytes()))
+    with reading(_METADATA):
+        origin = Origin(written_by(folder))
+    _attach_files(model, folder / CONFIGURATION, [_WEIGHTS], origin)
     with reading(CONFIGURATION):
         return convert(model, origin, custom, device)
 
@@ -60,20 +77,32 @@ def read_json_model(
     """From what `model.to_json()` gives, and the weights in any of Keras's HDF5 files."""
     with reading("expected Keras's JSON"):
         stored = parse_json(file.read())
+        if "weight_map" in stored:
+            raise FormatError(
+                "found the list of a model's shards, which goes with its layers: "
+                'dl4py.load("model.json", weights="model.weights.json")'
+            )
         if not stored.keys() >= {"class_name", "config"}:
             raise FormatError(f"expected a Keras model, found the keys {list(stored)[:5]}")
         model = prepared(stored)
     if weights is None:
         raise FormatError(f"it holds a Keras model's layers, but no weights. Use {_HOW_TO_JOIN}")
-    with located(str(weights)), hdf5.opened(weights) as root, reading("weights"):
-        version = model.get("keras_version") or root.attributes.get("keras_version")
-        origin = _attach(model, root, version or _SOME_KERAS_3)
+    with located(str(weights)), reading("weights"):
+        if weights.suffix == ".json":  # as Keras tells sharded weights
+            origin = Origin(_version(model.get("keras_version") or _SOME_KERAS_3))
+            _attach_files(model, weights, _shard_names(weights), origin)
+        else:
+            with hdf5.opened(weights) as root:
+                version = model.get("keras_version") or root.attributes.get("keras_version")
+                origin = _attach(model, root, version or _SOME_KERAS_3)
     with reading("JSON"):
         return convert(model, origin, custom, device)
 
 
 def written_by(path: Path) -> tuple[int, int]:
     """The version of Keras that saved a `.keras` or `.h5` model."""
+    if path.is_dir():
+        return _version(parse_json((path / _METADATA).read_bytes())["keras_version"])
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive, reading(_METADATA):
             return _version(read_json(archive, _METADATA)["keras_version"])
@@ -81,10 +110,28 @@ def written_by(path: Path) -> tuple[int, int]:
         return _version(root.attributes["keras_version"])
 
 
+def _shard_names(index: Path) -> list[str]:
+    """Keras lists one file for a layer, or several."""
+    listed = parse_json(index.read_bytes())["weight_map"].values()
+    return sorted({name for x in listed for name in ([x] if isinstance(x, str) else x)})
+
+
+def _attach_files(model: Json, index: Path, names: list[str], origin: Origin) -> None:
+    def roots() -> Generator[hdf5.Group, None, None]:
+        for name in names:
+            if not (path := beside(index, name, "weights")).is_file():
+                raise FormatError(f"expected weights in {index.parent / name}, found no file")
+            with located(name), hdf5.opened(path) as root:
+                yield root
+
+    with closing(roots()) as shards, reading(""):
+        weights_by_path.attach(model, shards, origin)
+
+
 def _attach(model: Json, root: hdf5.Group, written_by: str) -> Origin:
     version = _version(written_by)
     if weights_by_path.holds_a_model(root):
-        weights_by_path.attach(model, root, Origin(version))
+        weights_by_path.attach(model, [root], Origin(version))
         return Origin(version)
     group = root.group("model_weights") or root
     weights_by_name.attach(model, group)

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from dl4py import nn
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
-from dl4py.formats.keras import compiled, custom, layers
+from dl4py.formats.keras import compiled, custom, layers, policies
 from dl4py.formats.keras.calls import MASKING, Call, Calls, Input, keyed, takes_masks_away
 from dl4py.formats.keras.masks import is_implicit, makes_mask, unordered_user
 from dl4py.formats.keras.nodes import Tensor, tensors
 from dl4py.formats.keras.operation import Operation, as_data
 from dl4py.formats.keras.optimizers import training
 from dl4py.formats.keras.rule import Array, Imported, Site
-from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves
+from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, leaves
 from dl4py.graph import Value
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order
@@ -46,7 +46,7 @@ class _Converter:
         self._calls = {call.name: call for call in flat.calls}
         self._compiled = model.get("compile_config") or {}
         self._outputs = keyed(flat.outputs)
-        self._dtype = _dtype(model)
+        self._dtype = policies.dtype_of(model)
         formats = (layers.data_format_of(call.layer) for call in flat.calls)
         self._channels_last = next(filter(None, formats), None) != "channels_first"
         self._inputs = {name: self._input_type(x) for name, x in flat.inputs.items()}
@@ -130,6 +130,9 @@ class _Converter:
             self._built[Tensor(call.name)] = self._place(call._replace(args=[column]), key)
             return self._reshaped(f"{call.name}/squeezed", "Squeeze", Tensor(call.name))
         imported, inputs = layers.imported(call, self._site, self._origin, key, self._custom)
+        if key is None:
+            dtypes = (self._signal(x).value.dtype for x in inputs)
+            policies.check_uncast(call.layer, dtypes, self._origin)
         name = next((k for k, x in self._outputs if k and x == Tensor(call.name)), call.name)
         [leaf, *_] = leaves(call.layer)
         weights, layer = leaf["config"].get(WEIGHTS, []), imported.layer
@@ -254,16 +257,3 @@ class _Converter:
         return (
             [] if unwrapped(layer).any_layouts else [i for i, x in layouts.items() if x != wanted]
         )
-
-
-def _dtype(model: Json) -> str:
-    policies = set()
-    for layer in leaves(model):
-        policy = layer["config"].get("dtype") or ""
-        if layer["class_name"] != "InputLayer" and not is_operation(layer):
-            policies.add(policy["config"]["name"] if isinstance(policy, dict) else policy)
-    # Before Keras 2.3, this is the type of a layer's input, which may be an integer.
-    floats = {policy for policy in policies if "float" in policy} or {"float32"}
-    if floats not in ({"float32"}, {"float64"}):
-        raise UnsupportedError(f"the dtype policies {sorted(floats)} are not supported")
-    return str(floats.pop())

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from dl4py.errors import FormatError
@@ -21,15 +21,16 @@ def holds_a_model(root: Group) -> bool:
     return any(name.startswith(_LISTS_OF_LAYERS) for name in root.members)
 
 
-def attach(model: Json, root: Group, origin: Origin) -> None:
+def attach(model: Json, shards: Iterable[Group], origin: Origin) -> None:
     tree: _Tree = {}
-    for path in root.leaves():
-        *folders, name = re.split(r"[/\\]", path)  # some versions join paths as Windows does
-        if folders[:1] != ["optimizer"]:
-            branch = tree
-            for folder in folders:
-                branch = branch.setdefault(folder, {})
-            branch[name] = root.array(path)
+    for root in shards:
+        for path in root.leaves():
+            *folders, name = re.split(r"[/\\]", path)  # some versions join paths as Windows does
+            if folders[:1] != ["optimizer"]:
+                branch = tree
+                for folder in folders:
+                    branch = branch.setdefault(folder, {})
+                branch[name] = root.array(path)
     _attach(model, tree, origin, set())
 
 

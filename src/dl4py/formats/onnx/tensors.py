@@ -1,7 +1,6 @@
 """The tensors that an ONNX file stores, in itself or in files beside it."""
 
 import math
-import os
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from dl4py import limits
 from dl4py.errors import FormatError
-from dl4py.formats.parsing import MissingCompanion
+from dl4py.formats.parsing import MissingCompanion, beside
 from dl4py.ops.record import Array
 
 _NARROW = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2}  # the bits of uint4, int4, float4, uint2 and int2
@@ -50,7 +49,10 @@ class Tensors:
 
     def _external_bytes(self, tensor: TensorProto) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        path = _beside(self._model_path, location := entries["location"])
+        path = beside(self._model_path, location := entries["location"], "external data")
+        if not path.is_file():
+            wanted = self._model_path.parent.resolve() / location
+            raise MissingCompanion(f"expected its external data in {wanted}, found no file")
         offset, size, length = int(entries.get("offset", 0)), path.stat().st_size, _size(tensor)
         if (stated := int(entries.get("length", 0))) not in (0, length):  # 0 stands for unstated
             raise FormatError(f"expected {length} bytes for {list(tensor.dims)}, found {stated}")
@@ -71,24 +73,3 @@ def _size(tensor: TensorProto) -> int:
     code = tensor.data_type
     bits = _NARROW.get(code) or 8 * onnx.helper.tensor_dtype_to_np_dtype(code).itemsize
     return -(-math.prod(tensor.dims) * bits // 8)
-
-
-def _beside(model_path: Path, location: str) -> Path:
-    folders = [model_path.parent.resolve(), model_path.resolve().parent]  # these differ for a link
-    # Hugging Face's cache links each file to a blob of its repository, or to one that all share.
-    for repository in folders[0].parents:
-        if repository.name.startswith("models--"):
-            folders += repository / "blobs", repository.parent / "blobs"
-    relative = Path(location)
-    path = Path(os.path.realpath(folders[0] / relative))
-    if (
-        relative.is_absolute()
-        or ".." in relative.parts
-        or not any(map(path.is_relative_to, folders))
-    ):
-        raise FormatError(f"external data must lie under the model's folder, found {location!r}")
-    if not path.is_file():
-        raise MissingCompanion(
-            f"expected its external data in {folders[0] / relative}, found no file"
-        )
-    return path

@@ -121,6 +121,8 @@ def _cells(
     kind, config = stored["class_name"], stored["config"]
     if not is_built_in(stored) or kind not in (*_CELLS, "StackedRNNCells"):
         raise UnsupportedError(f"cell={kind}")
+    if "shared_object_id" in stored and not weights:  # they lie with its first use
+        raise UnsupportedError("with a cell that another layer has too")
     if kind in _CELLS:
         count = 2 + config["use_bias"]
         as_layer = {"class_name": kind.removesuffix("Cell"), "config": config}
