@@ -95,6 +95,15 @@ def test_a_wrong_configuration_is_explained(key, value, message, tmp_path):
         dl4py.load(path)
 
 
+def test_a_missing_size_is_refused_before_noise_is_drawn(tmp_path):
+    layer = nn.OutputLayer(
+        n_in=2, n_out=3, weight_noise=nn.WeightNoise(distribution=nn.NormalDistribution(0, 1))
+    )
+    path = with_key(saved(nn.MultiLayerNetwork([layer]), tmp_path / "noisy.zip"), "nout", None)
+    with pytest.raises(FormatError, match="n_out"):
+        dl4py.load(path)
+
+
 def test_a_size_that_is_no_number_is_refused(tmp_path):
     path = with_key(network(tmp_path, "variational_loss"), "encoderLayerSizes", [3, math.nan])
     with pytest.raises(FormatError, match="whole number as encoder_layer_sizes"):

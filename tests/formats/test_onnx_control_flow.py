@@ -205,6 +205,13 @@ def test_a_position_outside_a_sequence_names_the_node(tmp_path):
         loaded(SEQUENCES, tmp_path).output({"x": doubles(3, 5), "at": 5}, ["picked"])
 
 
+def test_a_function_whose_opset_defines_an_op_differently_is_refused(tmp_path):
+    text = """g (float[2, 3, 5] x) => (float[] y) { y = local.F(x) }
+    <domain: "local", opset_import: ["": 11]> F (x) => (y) { y = Softmax(x) }"""
+    with pytest.raises(FormatError, match="Softmax is of opset 11"):
+        loaded(text, tmp_path, local=1)
+
+
 def test_a_function_that_calls_itself_is_damage(tmp_path):
     text = """g (float[2] x) => (float[] y) { y = local.F(x) }
     <domain: "local", opset_import: ["local": 1]> F (x) => (y) { y = local.G(x) }

@@ -6,13 +6,14 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dl4py import ops
-from dl4py.errors import ShapeError, located
+from dl4py.errors import ConfigurationError, ShapeError, located
 from dl4py.graph import Graph, Type, Value, Variable
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.constraints import with_keys
@@ -139,6 +140,10 @@ class Scope:
         self, key: str, shape: tuple[int, ...], initial: Initial, role: Role, order: Order = "C"
     ) -> Value:
         """Declare a parameter. One with the role "state" changes only through `update`."""
+        if not all(isinstance(size, Integral) for size in shape):
+            raise ConfigurationError(
+                f"expected whole numbers as n_in and n_out, found {list(shape)}"
+            )
         name, learns = f"{self.owner or self.vertex}_{self.prefix}{key}", role != "state"
         rule = self._rule(role) if learns and self.keeps_updater_state else UpdateRule(NoOp())
         trainable = learns and not self.frozen

@@ -47,6 +47,20 @@ def check_version(schema: OpSchema, opset: int) -> None:
         raise UnsupportedError(f"as opset {schema.since_version} defines it")
 
 
+def check_agreement(function: FunctionProto, opsets: Mapping[str, int]) -> None:
+    """A function's ops must be defined alike in its opset and in its caller's."""
+    own = opsets_of(function.opset_import).get("")
+    if own is None or "" not in opsets:
+        return
+    for op_type in {node.op_type for node in function.node if not domain_of(node)}:
+        inner, outer = (schema_of(op_type, opset) for opset in (own, opsets[""]))
+        if inner and outer and inner.since_version != outer.since_version:
+            raise FormatError(
+                f"its {op_type} is of opset {own}, but opset {opsets['']} around it defines that "
+                "differently, and runtimes disagree on which holds. Export it with one opset"
+            )
+
+
 def type_name(code: int) -> str:
     return str(TensorProto.DataType.Name(code)).lower()
 

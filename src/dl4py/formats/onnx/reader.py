@@ -164,6 +164,7 @@ class _Reader:
             if key in scope.callers:
                 names = [x[1] for x in (*scope.callers[scope.callers.index(key) :], key)]
                 raise FormatError(f"the function calls itself: {' → '.join(names)}")
+            definitions.check_agreement(self._functions[key], scope.opsets)
             inner = replace(scope, callers=(*scope.callers, key))
             return self._inlined(self._functions[key], node, name, inputs, inner)
         is_read_here = op_type in ("Constant", *_STRUCTURAL)
