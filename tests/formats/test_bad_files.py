@@ -95,11 +95,11 @@ def test_a_wrong_configuration_is_explained(key, value, message, tmp_path):
         dl4py.load(path)
 
 
-def test_a_missing_size_is_refused_before_noise_is_drawn(tmp_path):
+def test_a_size_that_is_no_integer_is_refused_before_noise_is_drawn(tmp_path):
     layer = nn.OutputLayer(
         n_in=2, n_out=3, weight_noise=nn.WeightNoise(distribution=nn.NormalDistribution(0, 1))
     )
-    path = with_key(saved(nn.MultiLayerNetwork([layer]), tmp_path / "noisy.zip"), "nout", None)
+    path = with_key(saved(nn.MultiLayerNetwork([layer]), tmp_path / "noisy.zip"), "nout", 1e300)
     with pytest.raises(FormatError, match="n_out"):
         dl4py.load(path)
 
