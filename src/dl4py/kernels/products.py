@@ -21,7 +21,7 @@ from dl4py.kernels.language import (
     scratch,
 )
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tasks_for, tile_for
+from dl4py.kernels.tiles import Tile, balanced, ceil_div, even_share, padded, tasks_for, tile_for
 
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
 _BLOCK_COLUMNS = 256
@@ -213,8 +213,9 @@ def _divided(
     if is_short := tiles <= _BLOCK_TILES:  # then each thread reads only its part of the weights
         most = min(most // 2, ceil_div(matrices * panels, 2 * wanted))
     block_panels = even_share(panels, most)
-    row_parts = ceil_div(wanted, matrices * ceil_div(panels, block_panels))
-    block_tiles = even_share(tiles, min(ceil_div(tiles, row_parts), _BLOCK_TILES))
+    others = matrices * ceil_div(panels, block_panels)
+    row_parts = max(ceil_div(wanted, others), ceil_div(tiles, _BLOCK_TILES))
+    block_tiles = ceil_div(tiles, row_parts if is_short else balanced(row_parts, others, threads))
     blocks = Blocks(rows, columns, block_tiles * tile.rows, block_panels * width)
     count = matrices * blocks.tasks
     share = ceil_div(count, wanted) if is_short else 1

@@ -33,6 +33,12 @@ def tasks_for(multiplications: int, threads: int = 0) -> int:
     return max(min(4 * (threads or torch.get_num_threads()), multiplications // _TASK_WORK), 1)
 
 
+def balanced(parts: int, others: int, threads: int) -> int:
+    """So many parts, or one more if then no thread idles while the last of few tasks runs."""
+    is_uneven = 1 < parts * others < 16 * threads and parts * others % threads
+    return parts + 1 if is_uneven and (parts + 1) * others % threads == 0 else parts
+
+
 class Tile(NamedTuple):
     rows: int
     vectors: int

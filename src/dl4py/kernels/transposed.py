@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from dl4py.kernels.compiling import Kernel, all_ints
@@ -18,7 +19,7 @@ from dl4py.kernels.language import (
 )
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.products import Blocks, Patches, row_of
-from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tasks_for, tile_for
+from dl4py.kernels.tiles import Tile, balanced, ceil_div, even_share, padded, tasks_for, tile_for
 
 _DEPTH = 128  # rows that are packed at a time
 _SIDE = 256  # of a task's block of results
@@ -121,6 +122,7 @@ def multiply_transposed(
         even_share(panels, _SIDE // tile.width) * tile.width,
     )
     parts = ceil_div(tasks_for(matrices * depth * rows * columns), matrices * blocks.tasks)
+    parts = balanced(parts, matrices * blocks.tasks, torch.get_num_threads())
     share = max(ceil_div(depth, parts), min(depth, _DEPTH))
     out = left.new_empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
     operands = left, right, patches, _Factors(depth, share, rows, length), blocks, out
