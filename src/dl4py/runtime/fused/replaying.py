@@ -19,7 +19,7 @@ from dl4py.runtime.program import Program
 from dl4py.runtime.tensors import Variables
 
 _FEWEST_KERNELS = 8
-_LARGEST_TENSOR = 1 << 22  # with larger ones, starting a kernel is nothing beside running it
+_USUAL_SIZE = 1 << 18  # with larger outputs, starting a kernel is nothing beside running it
 
 
 class Replayed(HoldsWeights):
@@ -61,7 +61,12 @@ def _is_replayable(node: Node, learning: Collection[Value | None]) -> bool:
             and prod(y.type.sizes[2:]) == 1
         )
     kinds = FixedProduct, FixedNormalize, Gate, Largest, SpatialMean
-    return isinstance(node.op, kinds) and prod(y.type.sizes) <= _LARGEST_TENSOR
+    return isinstance(node.op, kinds)
+
+
+def _pays(run: Sequence[Node]) -> bool:
+    sizes = [prod(node.outputs[0].type.sizes) for node in run if node.inputs]
+    return len(sizes) >= _FEWEST_KERNELS and sum(sizes) <= _USUAL_SIZE * len(sizes)
 
 
 def joined(
@@ -80,7 +85,7 @@ def joined(
         run = list(group)
         while is_replayable and run and isinstance(run[-1].op, Prepared):  # it is the next node's
             yield run.pop()
-        if not is_replayable or sum(bool(node.inputs) for node in run) < _FEWEST_KERNELS:
+        if not is_replayable or not _pays(run):
             yield from run
             continue
         members = set(run)
