@@ -18,7 +18,7 @@ MayCut: TypeAlias = Callable[[Arrays, Arrays | None], bool]
 _ROWS = 32
 _BATCH_BYTES = 2**18
 """Small examples go in batches of this size, which hides the cost of a call."""
-_LARGE = 8
+_LARGE = 2
 """An array in memory is cut if it makes more batches than this."""
 
 
