@@ -176,7 +176,6 @@ def _program(
     check_shapes(graph, feeds)
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")
-    workspaces.note_new_plan()
     optimize = optimize and not observed
     fusing = optimize and variables.device == CPU and machine.is_supported()
     function = plan(

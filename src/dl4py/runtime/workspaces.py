@@ -2,14 +2,11 @@
 
 import ctypes
 import functools
-import itertools
 import platform
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
-_PLANS_BETWEEN_TRIMS = 32
 
 WANTED = {"workspaces": True, "cuda_graphs": True}
-_plans = itertools.count(1)
 
 
 def configure(*, workspaces: bool | None = None, cuda_graphs: bool | None = None) -> None:
@@ -28,13 +25,6 @@ def configure(*, workspaces: bool | None = None, cuda_graphs: bool | None = None
 def activate() -> None:
     if WANTED["workspaces"]:
         _keep_freed_blocks()
-
-
-def note_new_plan() -> None:
-    """Blocks of ever new sizes leave gaps that nothing fits, so now and then those are returned."""
-    is_due = next(_plans) % _PLANS_BETWEEN_TRIMS == 0
-    if is_due and WANTED["workspaces"] and platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 @functools.cache
