@@ -19,7 +19,7 @@ def published(hub, name):
         for module in model.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1.0
-        model(torch.nn.functional.interpolate(timms_batch(model), (96, 96)))
+        model(timms_batch(model))  # at another size, a deep model would blow up
     hub.push(f"timm/{name}", {"model.safetensors": safetensors.torch.save(model.state_dict())})
     return model.eval()
 

@@ -43,7 +43,6 @@ _STAGES = (
 )
 _STEM, _TOP = 32, 1280
 _DEEPEST_DROP_RATE = 0.2
-_CROP_MARGIN = 32  # pixels: the weights were validated on the centre of a picture this much larger
 
 
 class _Scale(NamedTuple):
@@ -51,17 +50,19 @@ class _Scale(NamedTuple):
     depth: float
     resolution: int
     top_dropout: float
+    crop_fraction: float
+    """The part of a picture that the published weights were validated on."""
 
 
 _SCALES = (
-    _Scale(1.0, 1.0, 224, 0.2),
-    _Scale(1.0, 1.1, 240, 0.2),
-    _Scale(1.1, 1.2, 260, 0.3),
-    _Scale(1.2, 1.4, 300, 0.3),
-    _Scale(1.4, 1.8, 380, 0.4),
-    _Scale(1.6, 2.2, 456, 0.4),
-    _Scale(1.8, 2.6, 528, 0.5),
-    _Scale(2.0, 3.1, 600, 0.5),
+    _Scale(1.0, 1.0, 224, 0.2, 0.875),
+    _Scale(1.0, 1.1, 240, 0.2, 0.882),
+    _Scale(1.1, 1.2, 260, 0.3, 0.89),
+    _Scale(1.2, 1.4, 300, 0.3, 0.904),
+    _Scale(1.4, 1.8, 380, 0.4, 0.922),
+    _Scale(1.6, 2.2, 456, 0.4, 0.934),
+    _Scale(1.8, 2.6, 528, 0.5, 0.942),
+    _Scale(2.0, 3.1, 600, 0.5, 0.949),
 )
 
 
@@ -109,8 +110,7 @@ class _EfficientNet:
             network = with_timm_weights(parts, x, repository, _timm_name)
             network.set_param("normalization_mean", IMAGENET_MEAN)
             network.set_param("normalization_var", np.square(IMAGENET_STD))
-            crop = round(scale.resolution / (scale.resolution + _CROP_MARGIN), 3)
-            resizing = {"crop_fraction": crop, "interpolation": "bicubic"}
+            resizing = {"crop_fraction": scale.crop_fraction, "interpolation": "bicubic"}
         else:
             network = parts.build(x)
         network.set_param("rescaling_gamma", np.full(pictures.size or 0, 1 / 255))
