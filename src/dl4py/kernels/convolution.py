@@ -32,7 +32,7 @@ def _pad(
     height: int,
     length: int,
     top: int,
-    lead: int,
+    lead: Int,
     out: Pointer,
     out_height: int,
     out_length: int,
@@ -41,10 +41,8 @@ def _pad(
         clear(line := out + (task * out_height + y) * out_length, out_length)
         with when((y - top).is_within(height)):
             source = x + (task * height + y - top) * length
-            start = most(Int("0") + lead, 0)
-            for at in overlapping_lanes(
-                most(least(Int("0") + lead + length, out_length) - start, 0)
-            ):
+            start, end = most(lead, 0), least(lead + length, out_length)
+            for at in overlapping_lanes(most(end - start, 0)):
                 at.store(line + start, at.load(source + (start - lead)))
 
 

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from dl4py.kernels.compiling import LAUNCHES, Launch
 from dl4py.kernels.machine import openmp
+from dl4py.kernels.tiles import padded
 
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _ALIGNMENT = 64
@@ -65,7 +66,7 @@ class Recording:
         self._size = 0
         for start, end in _merged(allocations):
             places.append((start, end, 1, self._size - start))
-            self._size += -(-(end - start) // _ALIGNMENT) * _ALIGNMENT
+            self._size += padded(end - start, _ALIGNMENT)
         places += [(*_span(x), base, -x.data_ptr()) for base, x in enumerate(inputs, 2)]
         places.sort()
 
