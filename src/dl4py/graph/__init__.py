@@ -2,6 +2,7 @@
 
 from dl4py.graph.core import (
     Constant,
+    Default,
     Graph,
     Node,
     Op,
@@ -17,6 +18,7 @@ from dl4py.graph.types import Dim, Shape, Type, UnknownRank
 
 __all__ = [
     "Constant",
+    "Default",
     "Dim",
     "Function",
     "Graph",

@@ -96,6 +96,13 @@ class Constant(Op):
         return Type.of(self.array)
 
 
+@dataclass(frozen=True, eq=False)
+class Default(Constant):
+    """Stands for an input that is not fed. A feed may have any shape that `declared` admits."""
+
+    declared: Type
+
+
 @dataclass(frozen=True)
 class RandomState(Op):
     """The source of every random number in one run. It makes random ops pure functions."""

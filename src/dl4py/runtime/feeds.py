@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Graph, Placeholder, Shape, Type
+from dl4py.graph import Default, Graph, Placeholder, Shape, Type
 from dl4py.graph.types import Dim, format_shape
 
 CHANNELS_FIRST = {3: "NCW", 4: "NCHW", 5: "NCDHW"}
@@ -38,6 +38,8 @@ def check_shapes(graph: Graph, arrays: Mapping[str, NDArray[Any] | Type]) -> Non
         expected, op = graph[name].type, graph[name].producer.op
         if isinstance(op, Placeholder) and op.is_hint:
             continue
+        if isinstance(op, Default):
+            expected = op.declared
         if not expected.admits(array.shape):
             raise ShapeError(
                 f"input {name!r} has the wrong shape\n"
