@@ -116,7 +116,8 @@ class Slice(Primitive):
             picked = range(x.shape[axis])[slice(*bounds)]
             # torch has no negative steps: take the same elements forwards, then flip.
             forwards = picked if picked.step > 0 else picked[::-1]
-            window = slice(forwards.start, forwards.stop, forwards.step) if picked else slice(0)
+            step = min(forwards.step, x.shape[axis])  # a larger one may overflow the stride
+            window = slice(forwards.start, forwards.stop, step) if picked else slice(0)
             x = x[(slice(None),) * (axis % x.ndim) + (window,)]
             x = x if picked.step > 0 else x.flip(axis)
         return x
