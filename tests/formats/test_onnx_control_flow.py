@@ -14,7 +14,7 @@ from support.onnx_text import (
     saved,
 )
 
-from dl4py.errors import DataError, FormatError, ShapeError
+from dl4py.errors import DataError, FormatError, ShapeError, UnsupportedError
 
 BRANCH = """g (double[n, 3] x, bool[1] which) => (double[] y) {
     y = If(which) <
@@ -80,7 +80,7 @@ SEQUENCES = """g (double[n, 5] x, int64 at) => (y, picked, count, uneven)
     more = SequenceInsert(shorter, picked, two)
     count = SequenceLength(more)
     scaled = SequenceMap(more, picked) <
-        body = f (double[] u, double[] v) => (double[] w) { w = Mul(u, v) }
+        body = f (double[] u, double[] v) => (double[] w) { p = Mul(u, v) w = Add(p, picked) }
     >
     y = ConcatFromSequence<axis=1, new_axis=1>(scaled)
     pairs = SplitToSequence<axis=-1>(x, two)
@@ -205,10 +205,30 @@ def test_a_position_outside_a_sequence_names_the_node(tmp_path):
         loaded(SEQUENCES, tmp_path).output({"x": doubles(3, 5), "at": 5}, ["picked"])
 
 
+def test_a_body_keeps_its_names_apart_from_those_of_the_function_that_runs_it(tmp_path):
+    text = SEQUENCES.replace("picked", "input_sequence")  # as the standard's SequenceMap has it
+    with pytest.raises(UnsupportedError, match="SequenceMap with a body that reads 'input_seq"):
+        loaded(text, tmp_path)
+
+
 def test_a_function_whose_opset_defines_an_op_differently_is_refused(tmp_path):
     text = """g (float[2, 3, 5] x) => (float[] y) { y = local.F(x) }
     <domain: "local", opset_import: ["": 11]> F (x) => (y) { y = Softmax(x) }"""
     with pytest.raises(FormatError, match="Softmax is of opset 11"):
+        loaded(text, tmp_path, local=1)
+    text = """g (float[2, 3, 5, 1] x, bool go) => (float[] y) { y = local.F(x, go) }
+    <domain: "local", opset_import: ["": 19]> F (x, go) => (y) {
+        y = If(go) <then_branch = a () => (p) {p = DFT(x)}, else_branch = b () => (q) {q = Neg(x)}>
+    }"""
+    with pytest.raises(FormatError, match="DFT is of opset 19"):
+        loaded(text, tmp_path, 20, local=1)
+
+
+def test_two_functions_of_one_name_are_damage(tmp_path):
+    text = """g (float[2] x) => (float[] y) { y = local.F(x) }
+    <domain: "local", opset_import: ["": 21]> F (x) => (y) { y = Neg(x) }
+    <domain: "local", opset_import: ["": 21]> F (x) => (y) { y = Abs(x) }"""
+    with pytest.raises(FormatError, match=r"two functions.*'F'"):
         loaded(text, tmp_path, local=1)
 
 

@@ -6,7 +6,15 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support.onnx_text import assert_like_runtime, floats, loaded, parsed, saved
+from support.onnx_text import (
+    assert_like_runtime,
+    assert_same,
+    floats,
+    loaded,
+    parsed,
+    runtime_outputs,
+    saved,
+)
 
 import dl4py
 from dl4py import ops
@@ -24,6 +32,34 @@ def test_an_initializer_that_is_an_input_can_be_fed(tmp_path):
     model.graph.input.append(onnx.helper.make_tensor_value_info("w", onnx.TensorProto.FLOAT, [3]))
     found = assert_like_runtime(saved(model, tmp_path), FEEDS, FEEDS | {"w": floats(3)})
     assert found.inputs == ["x"]
+
+
+def test_a_feed_in_place_of_an_initializer_has_the_shapes_that_the_input_declares(tmp_path):
+    text = """g (float[n, 3] x, float[n, 3] start) => (float[] y, int64[] sizes)
+    <float[1, 3] start = {1, -2, 3}> { y = Concat<axis=0>(start, x) sizes = Shape(y) }"""
+    model = dl4py.load(path := saved(parsed(text), tmp_path))
+    for feeds in FEEDS, FEEDS | {"start": floats(5, 3)}:
+        assert_same(model.output(feeds, model.outputs), runtime_outputs(path, feeds))
+    with pytest.raises(ShapeError, match=r"expected  float32\[\?, 3\]"):
+        model.output(FEEDS | {"start": floats(2, 4)})
+
+
+def test_a_newer_ir_version_is_read_only_if_all_its_fields_are_known(tmp_path):
+    model = parsed(SCALING)
+    model.ir_version = 99
+    with pytest.warns(UserWarning, match="IR version 99, and dl4py knows none after"):
+        found = dl4py.load(saved(model, tmp_path))
+    np.testing.assert_allclose(found.output(FEEDS)["y"], SCALED, 1e-6)
+    model.graph.node[0].MergeFromString(b"\xf8\x01\x01")  # the field number 31
+    with pytest.raises(UnsupportedError, match=r"IR version 99.*some of its fields"):
+        dl4py.load(saved(model, tmp_path))
+
+
+def test_an_element_type_of_the_future_is_refused_by_its_number(tmp_path):
+    model = parsed(SCALING)
+    model.graph.initializer[0].data_type = 99
+    with pytest.raises(UnsupportedError, match="Mul on the type number 99"):
+        dl4py.load(saved(model, tmp_path))
 
 
 @pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]], ids=["flat", "coordinates"])
@@ -167,6 +203,7 @@ def test_a_users_rule(tmp_path, monkeypatch):
         ("y = Add(x)", "node 'y'.*input size 1"),
         ("y = Concat(x, x)", "node 'y'.*axis"),
         ("y = Flatten<axis=1.5>(x)", "node 'y'.*type"),
+        ("y = Constant<value_int=1.5>()", "node 'y'.*value_int to be of the type INT"),
         ("y = Not(x)", "node 'y'.*float"),
         ("y = Transpose<perm=[1, 0]>(x)", "node 'y'.*not an order"),
         ("y = acme.Frob(x)", "imports no opset of the domain 'acme'"),

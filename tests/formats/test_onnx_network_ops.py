@@ -70,6 +70,7 @@ NORMALIZATIONS = [
     node("BatchNormalization", 15, IMAGE, *STATISTICS, training_mode=1, momentum=0.7, outputs=3),
     node("InstanceNormalization", 7, VOLUME, *STATISTICS[:2], epsilon=0.1),
     node("GroupNormalization", 21, IMAGE, *STATISTICS[:2], num_groups=2),
+    node("GroupNormalization", 18, IMAGE, SCALE[:2], BIAS[:2], num_groups=2),
     node("LayerNormalization", 17, IMAGE, floats(7, 10), floats(7, 10), axis=2, outputs=3),
     node("LayerNormalization", 17, LINE, floats(9), axis=1),
     node("RMSNormalization", 23, LINE, floats(4, 9), axis=1),
@@ -143,6 +144,9 @@ RESIZING = [
         node("Resize", 19, IMAGE, None, SCALES, mode=mode, coordinate_transformation_mode=name)
         for mode, name in itertools.product(("nearest", "linear", "cubic"), COORDINATES)
     ),
+    node("Resize", 13, IMAGE, None, f32([1, 1, 1.1, 1.05]), mode="linear"),  # adds no pixel
+    node("Resize", 13, IMAGE, None, f32([1, 1, 1.1, 1.5]), mode="linear"),
+    node("Upsample", 9, IMAGE, f32([1, 1, 1.1, 1])),
     node("Resize", 13, floats(1, 1, 9, 10), None, f32([1, 1, 1 / 3, 0.7]), nearest_mode="floor"),
     node("Resize", 18, IMAGE, None, None, [3, 4], axes=[2, 3], mode="cubic", antialias=1),
     node(
@@ -157,6 +161,7 @@ RESIZING = [
     node("AffineGrid", 20, floats(2, 2, 3), [2, 4, 3, 5]),
     node("CenterCropPad", 18, IMAGE, [4, 13], axes=[2, 3]),
     *(node("DepthToSpace", 11, floats(2, 12, 3, 5), blocksize=2, mode=m) for m in ("DCR", "CRD")),
+    node("DepthToSpace", 11, floats(0, 12, 3, 5), blocksize=2, mode="CRD"),
     node("SpaceToDepth", 7, floats(2, 3, 4, 6), blocksize=2),
 ]
 
@@ -215,6 +220,7 @@ QUANTIZED = [
     node("QuantizeLinear", 10, f32([0.5, 1.5, -2.5, 1e9, -1e9]), f32(1), i8(3)),
     node("QuantizeLinear", 13, IMAGE, floats(7, low=0.004, high=0.01), integers(7), axis=-2),
     node("QuantizeLinear", 21, LINE, floats(2, 4, 3, low=0.004, high=0.01), axis=2, block_size=4),
+    *(node("QuantizeLinear", n, np.float16(9 * IMAGE), np.float16(0.07), i8(0)) for n in (21, 23)),
     node("DequantizeLinear", 13, BYTES, SCALE, integers(4)),
     node(
         "DequantizeLinear",
@@ -225,7 +231,7 @@ QUANTIZED = [
         axis=2,
         block_size=3,
     ),
-    *(node("DynamicQuantizeLinear", 11, x, outputs=3) for x in (IMAGE, 0 * LINE)),
+    *(node("DynamicQuantizeLinear", 11, x, outputs=3) for x in (IMAGE, 0 * LINE, LINE[:0])),
     node("MatMulInteger", 10, np.full((2, 3001), 255, u8), np.full((3001, 3), 253, u8)),
     node("MatMulInteger", 10, BYTES, MATRIX, u8(9), integers(6, dtype="int8")),
     node("ConvInteger", 10, BYTES, integers(6, 2, 3, 2), u8(9), u8(200), group=2, **UNEVEN),
@@ -296,6 +302,15 @@ def test_the_batch_first_layout_is_the_other_one_transposed(case, load):
         np.testing.assert_allclose(found[name], array, atol=1e-5)
 
 
+@pytest.mark.parametrize("pad", SAME)
+def test_a_transposed_stride_that_exceeds_the_kernel_adds_cells_at_the_end(pad, load):
+    case = node("ConvTranspose", 11, LINE, floats(4, 6, 1), BIAS, auto_pad=pad, strides=[3])
+    [shorter] = in_onnx_runtime(case.model(), case.feeds)
+    found = load(case.model()).output(case.feeds)["y0"]
+    assert found.shape == (2, 6, 9 * 3)
+    np.testing.assert_allclose(found[..., :-2], shorter, atol=1e-6)
+
+
 def test_dropout_in_training_mode_drops_its_ratio_and_scales_the_rest(load):
     case = node("Dropout", 13, x := floats(40, 50), f32(0.3), True, outputs=2, fed=3)
     model = load(case.model())
@@ -320,6 +335,9 @@ def test_dropout_in_training_mode_drops_its_ratio_and_scales_the_rest(load):
         (node("Conv", 13, IMAGE, KERNEL, auto_pad="SAME_UPPER", strides=[1, 4]), "strides"),
         (node("LpNormalization", 7, LINE, p=3), "p=3"),
         (recurrent("RNN", activations=["Gelu"]), "activation Gelu"),
+        (recurrent("RNN", activations=["Affine"]), "Affine and no activation_alpha"),
+        (recurrent("GRU", activations=["Tanh", "ThresholdedRelu"]), "no activation_alpha"),
+        (recurrent("RNN", activations=["ScaledTanh"], activation_alpha=[2.0]), "activation_beta"),
     ],
 )
 def test_what_has_no_rule_is_refused_at_load(case, complaint, load):

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from support.onnx_text import assert_like_runtime, floats, loaded, parsed, saved
 
+import dl4py
 from dl4py.errors import DataError, ShapeError
 
 X = floats(3, 4, 5)
@@ -70,6 +71,8 @@ CASES = [
     case(12, "y = Celu<alpha=0.5>(a)", X * 100),
     case(13, "y = Slice(a, b, c, d, e)", X, *ints([-9, 9], [-LAST, 0], [1, -1], [-1, -2])),
     case(13, "y = Slice(a, b, c)", X, ints(1, -2).astype("int32"), np.full(2, 2**31 - 1, "int32")),
+    case(13, "y = Slice(a, b, c, d, e)", X, *ints([-1, 2], [LAST, 2**31 - 1], [1, 2], [-1, -2])),
+    case(13, "y = Slice(a, b, c, d, e)", X, *ints([1, 2], [9, -9], [1, 2], [LAST, -LAST])),
     case(13, "y = Reshape(a, b)", X, ints(0, -1, 0, 2)),
     case(13, "y = Flatten<axis=0>(a)", X),
     case(13, "y = Flatten<axis=3>(a)", X),
@@ -112,6 +115,13 @@ def test_with_stored_operands_and_with_nothing_known(opset, node, inputs, tmp_pa
     feeds = {"a": arrays.pop("a")}
     model = one_node(opset, node, feeds, arrays, lambda name, x: [*"ijk"][: x.ndim])
     assert_like_runtime(saved(model, tmp_path), feeds)
+
+
+def test_a_split_has_as_many_parts_as_outputs_named_or_not(tmp_path):
+    model = parsed("g (float[3, 4, 5] x) => (float[] y) { y, z = Split<axis=1>(x) }", 13)
+    model.graph.node[0].output[1] = ""
+    found = dl4py.load(saved(model, tmp_path)).output({"x": X})["y"]
+    np.testing.assert_array_equal(found, X[:, :2])
 
 
 def test_shape_arithmetic_keeps_named_sizes(tmp_path):

@@ -87,7 +87,9 @@ def test_a_mask_may_be_given_or_left_out(path, preprocessing):
         mask = np.tri(len(x), x.shape[2], 1, "float32")
         [found] = session.run(None, {name: x, f"{name}/mask": mask})
         assert_close(found, model.output(prepare(x, mask), features_mask=mask))
-    assert_close(dl4py.load(path).output(x), model.output(prepare(x, None)))
+    again = dl4py.load(path)
+    assert_close(again.output(x), model.output(prepare(x, None)))
+    assert_close(*again.output({name: x, f"{name}/mask": mask}).values(), found)
 
 
 def test_a_normaliser_becomes_part_of_the_graph(path):

@@ -1,22 +1,39 @@
 """What the `onnx` package knows of an op: its versions, its output types and its function body."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 
 import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, TypeProto
 from onnx.defs import OpSchema
 
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.onnx.element_types import CODES, DTYPES
-from dl4py.graph import Dim, Type
+from dl4py.graph import Dim, Shape, Type
 from dl4py.graph.types import LIST_OF
 from dl4py.ops.lists import item_type
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 """The rules follow the definitions that hold in these opsets, and in those between."""
+NEWEST_IR_VERSION = min(14, onnx.IR_VERSION)
+
+
+def check_ir_version(model: ModelProto) -> None:
+    """Versions of the file format add fields and types. A file that uses none means the same."""
+    if model.ir_version <= NEWEST_IR_VERSION:
+        return
+    newer = f"has IR version {model.ir_version}, and dl4py knows none after {NEWEST_IR_VERSION}"
+    size = model.ByteSize()
+    model.DiscardUnknownFields()
+    if model.ByteSize() < size:
+        raise UnsupportedError(
+            f"it {newer}, nor some of its fields. Upgrade dl4py and onnx, or export it for an "
+            "older version"
+        )
+    warnings.warn(f"the ONNX model {newer}. It is read as that version", stacklevel=1)
 
 
 def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -52,7 +69,7 @@ def check_agreement(function: FunctionProto, opsets: Mapping[str, int]) -> None:
     own = opsets_of(function.opset_import).get("")
     if own is None or "" not in opsets:
         return
-    for op_type in {node.op_type for node in function.node if not domain_of(node)}:
+    for op_type in set(_standard_ops(function.node)):
         inner, outer = (schema_of(op_type, opset) for opset in (own, opsets[""]))
         if inner and outer and inner.since_version != outer.since_version:
             raise FormatError(
@@ -61,8 +78,17 @@ def check_agreement(function: FunctionProto, opsets: Mapping[str, int]) -> None:
             )
 
 
+def _standard_ops(nodes: Iterable[NodeProto]) -> Iterator[str]:
+    for node in nodes:
+        if not domain_of(node):
+            yield node.op_type
+        for attribute in node.attribute:
+            yield from _standard_ops(attribute.g.node)
+
+
 def type_name(code: int) -> str:
-    return str(TensorProto.DataType.Name(code)).lower()
+    is_known = code in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(code)).lower() if is_known else f"number {code}"
 
 
 def type_of(proto: TypeProto) -> Type:
@@ -70,9 +96,11 @@ def type_of(proto: TypeProto) -> Type:
         raise FormatError("it has no type")
     if kind != "tensor_type":
         raise UnsupportedError(f"of the type {kind.removesuffix('_type').replace('_', ' ')}")
-    tensor = proto.tensor_type
-    dims = tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Type(_dtype(tensor.elem_type, "of the type"), dims)
+    return Type(_dtype(proto.tensor_type.elem_type, "of the type"), dims_of(proto.tensor_type))
+
+
+def dims_of(tensor: TypeProto.Tensor) -> Shape | None:
+    return tuple(map(_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
@@ -113,6 +141,8 @@ def output_dtypes(
     schema: OpSchema, node: NodeProto, inputs: Sequence[Type | None]
 ) -> tuple[str, ...]:
     """Checks the node against the standard, too. Shapes are the rule's business."""
+    if schema.deprecated:  # which no node passes. A later definition may have replaced it
+        schema = onnx.defs.get_schema(schema.name, schema.domain)
     probe = NodeProto(op_type=node.op_type, domain=schema.domain, attribute=node.attribute)
     probe.input.extend(f"x{i}" if x else "" for i, x in enumerate(inputs))
     probe.output.extend(f"y{i}" for i in range(output_count(node)))
@@ -138,7 +168,9 @@ def _constrained(schema: OpSchema, position: int, inputs: Sequence[Type | None])
 
 
 def output_count(node: NodeProto) -> int:
-    """Without those at the end that are left out."""
+    """Without those at the end that are left out, unless they decide the others' sizes."""
+    if node.op_type == "Split":
+        return len(node.output)
     return max((position + 1 for position, name in enumerate(node.output) if name), default=0)
 
 

@@ -18,6 +18,7 @@ from onnx import (
     NodeProto,
     SparseTensorProto,
     TensorProto,
+    TypeProto,
 )
 from onnx.defs import OpSchema
 
@@ -32,7 +33,7 @@ from dl4py.formats.onnx.optionals import OPTIONALS
 from dl4py.formats.onnx.scope import AlreadyRefused, Call, Item, Maybe, Scope, Unusable, values_of
 from dl4py.formats.onnx.tensors import Tensors
 from dl4py.formats.parsing import reading
-from dl4py.graph import Type, Value
+from dl4py.graph import Constant, Default, Type, Value
 from dl4py.samediff import SameDiff
 
 Outputs: TypeAlias = Sequence[Item] | Refused
@@ -59,13 +60,14 @@ class _Reader:
     def __init__(self, importer: Importer, path: Path) -> None:
         self._importer, self._tensors = importer, Tensors(path)
         self._model = onnx.ModelProto.FromString(path.read_bytes())
-        self._functions = {(domain_of(x), x.name, x.overload): x for x in self._model.functions}
+        self._functions = structure.functions_of(self._model)
 
     def add_model(self) -> tuple[list[str], dict[str, list[Any] | None]]:
         """Returns the names of the outputs, and those of the classes and features."""
         graph, scope = self._model.graph, Scope(opsets_of(self._model.opset_import))
         if not graph.output or not scope.opsets:
             raise FormatError("expected an ONNX model, found no outputs or no opset in it")
+        definitions.check_ir_version(self._model)
         structure.check_size(graph, self._functions)
         self._add_initializers(graph, scope)
         for given in graph.input:
@@ -74,6 +76,8 @@ class _Reader:
                 with self._at(given.name, "an input"):
                     type = definitions.type_of(given.type)
                     scope.items[given.name] = self._importer.graph.placeholder(given.name, type)
+            elif isinstance(stored := scope[given.name], Value):
+                _as_default(stored, given.type)
         for node in structure.in_order(graph):
             self._add_node(node, scope)
         for output in graph.output:
@@ -178,7 +182,7 @@ class _Reader:
             return REFUSED
         match op_type, inputs:
             case "Constant", _:
-                return [self._constant(node)]
+                return [self._constant(node, schema)]
             case "Identity", [Maybe() | Unusable()]:
                 return inputs
             case "DequantizeLinear", _:
@@ -233,10 +237,12 @@ class _Reader:
 
         return {x.name: plain(onnx.helper.get_attribute_value(x)) for x in node.attribute}
 
-    def _constant(self, node: NodeProto) -> Item:
+    def _constant(self, node: NodeProto, schema: OpSchema) -> Item:
         if len(node.attribute) != 1:
             raise FormatError(f"expected one value, found {len(node.attribute)}")
         value = onnx.helper.get_attribute_value(attribute := node.attribute[0])
+        if attribute.type != int(kind := schema.attributes[attribute.name].type):
+            raise FormatError(f"expected its {attribute.name} to be of the type {kind.name}")
         if isinstance(value, TensorProto | SparseTensorProto):
             return self._stored(value)
         if "string" in attribute.name:
@@ -274,12 +280,23 @@ class _Reader:
         if len(inputs) > len(function.input):
             raise FormatError(f"expected {len(function.input)} inputs at most, found {len(inputs)}")
         items = ChainMap(dict(zip_longest(function.input, inputs)))
+        for key in structure.captures(call):  # a graph that is passed in keeps its caller's names
+            if items.setdefault(key, outer[key]) is not outer[key]:
+                raise UnsupportedError(f"with a body that reads {key!r}, a name of its own inputs")
         opsets = {**outer.opsets, **opsets_of(function.opset_import)}
         scope = replace(outer, opsets=opsets, items=items, prefix=f"{name}/", keeps_names=False)
         for node in definitions.instantiated(function, call):
             self._add_node(node, scope)
         wanted = zip(function.output, call.output, strict=False)
         return [scope[inner] if outer_name else None for inner, outer_name in wanted]
+
+
+def _as_default(stored: Value, declared: TypeProto) -> None:
+    """An initializer that is also an input takes feeds of all the shapes that the input does."""
+    dims = definitions.dims_of(declared.tensor_type)
+    type = Type(stored.dtype, dims and tuple(x if isinstance(x, int) else None for x in dims))
+    if isinstance(op := stored.producer.op, Constant) and type.dims != stored.shape:
+        stored.producer.op = Default(op.array, type) if type.admits(stored.shape) else op
 
 
 def _types(inputs: Sequence[Item]) -> list[Type | None]:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
+from dl4py.errors import FormatError
 from dl4py.formats.flat_nodes import in_running_order
 from dl4py.formats.importing.sizes import Outline, check_inlined
 from dl4py.formats.onnx.definitions import domain_of
@@ -31,6 +32,14 @@ def bodies(node: NodeProto) -> list[GraphProto]:
 
 def name_of(node: NodeProto) -> str:
     return node.name or next(filter(None, node.output), node.op_type)
+
+
+def functions_of(model: ModelProto) -> Functions:
+    functions: dict[tuple[str, str, str], FunctionProto] = {}
+    for x in model.functions:
+        if functions.setdefault((domain_of(x), x.name, x.overload), x) != x:
+            raise FormatError(f"two functions of the domain {x.domain!r} have the name {x.name!r}")
+    return functions
 
 
 def check_size(graph: GraphProto, functions: Functions) -> None:
@@ -64,11 +73,15 @@ def _given(graph: GraphProto) -> set[str]:
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
-    """With what its bodies take from outside."""
     yield from node.input
+    yield from captures(node)
+
+
+def captures(node: NodeProto) -> Iterator[str]:
+    """The names that its bodies take from outside."""
     for body in bodies(node):
         own = _given(body)
         for inner in body.node:
-            yield from (name for name in _reads(inner) if name not in own)
+            yield from (name for name in _reads(inner) if name and name not in own)
             own.update(inner.output)
         yield from (x.name for x in body.output if x.name not in own)

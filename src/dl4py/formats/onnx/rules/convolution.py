@@ -69,7 +69,7 @@ def conv_transpose(
             total = window.extent[axis] + extras[axis] - step
             total += known_size(x, 2 + axis) * step - wanted[axis] if wanted else 0
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
-            before = max(before, 0) if wanted else before  # a larger output grows at its end
+            before = max(before, 0)  # a larger output grows at its end
             after = total - before
         cuts.append((before, after - extras[axis]))
     return deconvolution.conv_transpose(x, w, b, replace(window, padding=tuple(cuts)), group)

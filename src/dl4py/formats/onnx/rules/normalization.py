@@ -105,15 +105,18 @@ def group_normalization(
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: Precision = 1,
+    opset: int,
 ) -> Value:
-    """As of opset 21. The standard has withdrawn its earlier definition."""
+    """The scale and the bias are for each channel, and before opset 21 for each group."""
     channels, shape = known_size(x, 1), ops.sizes(x)
     if num_groups < 1 or channels % num_groups:
         raise ShapeError(f"{channels} channels do not divide into {num_groups} groups")
     groups = ops.reshape(x, [shape[0], num_groups, channels // num_groups, *shape[2:]])
     wide = ops.cast(groups, _widest(x.dtype, PRECISIONS[stash_type]))
-    y = ops.reshape(ops.cast(LayerNorm(epsilon, axis=2)(wide, None, None), x.dtype), shape)
-    return y * ops.per_channel(scale, y) + ops.per_channel(bias, y)
+    y = ops.cast(LayerNorm(epsilon, axis=2)(wide, None, None), x.dtype)
+    y = ops.reshape(y, shape) if opset >= 21 else y
+    y = y * ops.per_channel(scale, y) + ops.per_channel(bias, y)
+    return y if opset >= 21 else ops.reshape(y, shape)
 
 
 @rule("MeanVarianceNormalization")

@@ -62,6 +62,7 @@ def quantize_linear(
     output_dtype: Literal[0, 2, 3, 4, 5] = 0,
     precision: Literal[0, 1, 10, 11, 16] = 0,
     saturate: Flag = 1,
+    opset: int,
 ) -> Value:
     """`saturate` is only about 8-bit floats. Integers always do."""
     dtype = zero_point.dtype if zero_point else dtype_of(output_dtype or 2)
@@ -70,6 +71,7 @@ def quantize_linear(
     if output_dtype and dtype != dtype_of(output_dtype):
         raise ShapeError(f"expected a zero point of {dtype_of(output_dtype)}, found {dtype}")
     exact = dtype_of(precision) if precision else scale.dtype if scale.type.is_float else "float64"
+    exact = exact if opset >= 23 else "float32"  # before that it is open, and ONNX Runtime's choice
     steps = ops.cast(x, exact) / ops.cast(_along(scale, x, axis, block_size), exact)
     return saturated(steps, zero_point and _along(zero_point, x, axis, block_size), dtype)
 
@@ -95,7 +97,8 @@ def dequantize_linear(
 
 @rule("DynamicQuantizeLinear", gives=("uint8", "float32", "uint8"))
 def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
-    low, high = ops.clip(ops.reduce("min", x), high=0), ops.clip(ops.reduce("max", x), low=0)
+    seen = ops.full([1], 0, x) if 0 in (x.type.dims or ()) else x
+    low, high = ops.clip(ops.reduce("min", seen), high=0), ops.clip(ops.reduce("max", seen), low=0)
     scale = ops.where(ops.equal(low, high), 1, (high - low) / 255)
     zero_point = saturated(-low / scale, None, "uint8")
     return saturated(x / scale, zero_point, "uint8"), scale, zero_point

@@ -21,18 +21,19 @@ Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Value], Value]
 Floats: TypeAlias = tuple[float, ...]
 
-# The function, and the defaults of the alpha and beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Value], Floats]] = {
+# The function, and the defaults of the alpha and beta that it takes. None must be given: the
+# standard has no default for it, or ONNX Runtime takes 0 in its place.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float | None, ...]]] = {
     "relu": (ops.relu, ()),
     "tanh": (ops.tanh, ()),
     "sigmoid": (ops.sigmoid, ()),
     "softsign": (softsign, ()),
     "softplus": (ops.softplus, ()),
     "leakyrelu": (formulas.leaky, (0.01,)),
-    "thresholdedrelu": (formulas.thresholded, (1.0,)),
+    "thresholdedrelu": (formulas.thresholded, (None,)),
     "elu": (formulas.elu, (1.0,)),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), (1.0, 1.0)),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, (None, 0.0)),
+    "scaledtanh": (lambda x, alpha, beta: alpha * ops.tanh(beta * x), (None, None)),
     "hardsigmoid": (lambda x, alpha, beta: ops.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
 }
 
@@ -46,6 +47,9 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Ac
             raise UnsupportedError(f"with the activation {name}")
         function, defaults = _ACTIVATIONS[name.lower()]
         own = [next(given, default) for given, default in zip(remaining, defaults, strict=False)]
+        if None in own:
+            missing = ("alpha", "beta")[own.index(None)]
+            raise UnsupportedError(f"with the activation {name} and no activation_{missing} for it")
         return (lambda x: function(x, *own)) if own else function
 
     return [bound(name) for name in names]

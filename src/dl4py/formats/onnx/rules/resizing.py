@@ -63,6 +63,14 @@ def _resized(
     return op(x, pack([sizes[i] for i in changed], x))
 
 
+def _changes_nothing(x: Value, axes: Sequence[int], scales: Sequence[float]) -> bool:
+    """Scales that are too slight to add a pixel anywhere move none either, as in ONNX Runtime."""
+    return all(
+        scale == 1 or (isinstance(size := x.shape[axis], int) and size == _scaled(x, axis, scale))
+        for axis, scale in zip(axes, scales, strict=True)
+    )
+
+
 def _checked_scales(scales: Sequence[float], count: int) -> list[float]:
     if len(scales) != count or not all(0 < scale < math.inf for scale in scales):
         raise ShapeError(f"expected {count} positive scales, found {list(scales)}")
@@ -81,6 +89,8 @@ def upsample(
     factors = _checked_scales(known(given).tolist() if given else scales, x.rank)
     how = Resampling(mode, "asymmetric", "floor")
     axes = range(x.rank)
+    if _changes_nothing(x, axes, factors):
+        return ops.identity(x)
     passes = [(how, factors)]
     if mode == "nearest":
         shrinking = replace(how, nearest_mode="ceil"), [min(f, 1.0) for f in factors]
@@ -134,6 +144,8 @@ def resize(
         if len(bounds) != 2 * count:
             raise ShapeError(f"expected a roi of {2 * count} bounds, found {len(bounds)}")
         regions = list(zip(bounds[:count], bounds[count:], strict=True))
+    elif factors and _changes_nothing(x, axes, factors):
+        return ops.identity(x)
     how = Resampling(
         mode,
         coordinate_transformation_mode,
@@ -172,10 +184,11 @@ def grid_sample(
     return ops.cast(op(ops.cast(x, wide), ops.cast(grid, wide)), x.dtype)
 
 
-def _regrouped(x: Value, groups: int | Value) -> Value:
+def _regrouped(x: Value, groups: int) -> Value:
     """Channels in the order (group, member), put in the order (member, group)."""
     batch, _, *space = shape = ops.sizes(x)
-    return ops.reshape(ops.move_axis(ops.reshape(x, [batch, groups, -1, *space]), 1, 2), shape)
+    apart = ops.reshape(x, [batch, groups, known_size(x, 1) // max(groups, 1), *space])
+    return ops.reshape(ops.move_axis(apart, 1, 2), shape)
 
 
 @rule("DepthToSpace")

@@ -16,7 +16,8 @@ from dl4py.ops.indexing import END, Slice
 from dl4py.ops.ranges import arange
 from dl4py.ops.shape import pack
 
-_LARGEST_INT32 = 2**31 - 1
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
+"""Exporters write "to the end" as the largest integer."""
 
 
 @rule("Slice")
@@ -42,20 +43,37 @@ def slice_(
             front = -ops.size(x, axis)
             is_fixed = isinstance(begin, int) and isinstance(front, int)
             begins[i] = max(begin, front) if is_fixed else ops.maximum(begin, front)  # type: ignore[type-var]
+    begins, stops = [*map(_within_end, begins)], [*map(_stop, stops, strides)]
     return Slice(tuple(chosen))(x, pack(begins, x), pack(stops, x), strides)
 
 
 def _bounds(given: Value | None, attribute: tuple[int, ...] | None, what: str) -> list[int | Value]:
-    """Exporters write "to the end" as the largest integer. As END, it keeps a symbolic size."""
     vector = given and as_shape(given)
     numbers = vector.type.elements if vector else required(listed(None, attribute), what)
     bounds: list[int | Value] = []
     for position, number in enumerate(numbers):
         if isinstance(number, int):
-            bounds.append(END if number == _LARGEST_INT32 else max(-END, min(number, END)))
+            bounds.append(number)
         elif vector:
             bounds.append(ops.gather(vector, position, 0))
     return bounds
+
+
+def _within_end(bound: int | Value) -> int | Value:
+    """As END, a bound keeps a symbolic size."""
+    if isinstance(bound, Value):
+        return bound
+    return END if bound in _OPEN_ENDS else max(-END, min(bound, END))
+
+
+def _stop(bound: int | Value, stride: int) -> int | Value:
+    """In ONNX Runtime, an open end that is approached backwards is the front."""
+    if stride > 0:
+        return _within_end(bound)
+    if isinstance(bound, int):
+        return -END if bound in _OPEN_ENDS else _within_end(bound)
+    wide = ops.cast(bound, "int64")
+    return ops.where(ops.logical_or(*(ops.equal(wide, end) for end in _OPEN_ENDS)), -END, wide)
 
 
 @rule("Split")
