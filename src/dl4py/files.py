@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,9 +18,14 @@ class SaveFailed(FormatError, OSError):
     """The system refused to write, as when the disk is full. It keeps the system's `errno`."""
 
 
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. Path's own method would refuse a name such as ~old.zip."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def writable(path: str | os.PathLike[str]) -> Path:
     """Raise now what writing to `path` would raise after the work is done."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     if target.is_dir():
         cause = "it is a folder"
     elif target.exists() and not target.is_file():
@@ -54,6 +60,26 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with suppress(OSError):
             partial.unlink()
     _sync_names(target.parent)
+
+
+def append_to_log(path: Path, entry: bytes, *, ending: bytes = b"") -> None:
+    """Add all of `entry`, before the file's `ending`, or none.
+
+    A log is not worth a training run, so a full disk or a locked file only gives a warning.
+    """
+    try:
+        with path.open("r+b", buffering=0) as file:
+            start = file.seek(-len(ending), os.SEEK_END)
+            try:
+                rest = entry + ending
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except BaseException:
+                file.truncate(file.seek(start) + len(ending))
+                file.write(ending)
+                raise
+    except OSError as error:
+        warnings.warn(f"cannot add to {path}, so it has a gap: {error.strerror}", stacklevel=1)
 
 
 def _sync_names(folder: Path) -> None:

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from dl4py import formats, zoo
-from dl4py.errors import ConfigurationError, unknown_name
-from dl4py.formats.parsing import MissingCompanion
+from dl4py.errors import ConfigurationError, FormatError, unknown_name
+from dl4py.files import as_path
+from dl4py.formats.keras.files import shard_names
+from dl4py.formats.parsing import MissingCompanion, reading
 from dl4py.limits import Limits, enforcing
 from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.network import Network
@@ -63,7 +65,7 @@ def load(
     if isinstance(source, str) and source.startswith("zoo:"):
         model = _from_zoo(source.removeprefix("zoo:"), device)
     else:
-        beside = local_path(weights) if weights else None
+        beside = _with_shards(weights) if weights else None
         read = partial(formats.read, device=device, custom_layers=custom_layers, weights=beside)
         model = _read(source, read, limits)
     if input_shapes and isinstance(model, Network):
@@ -95,10 +97,24 @@ def _read(
         return read(path)
 
 
+def _with_shards(weights: str | os.PathLike[str]) -> Path:
+    path = local_path(weights)
+    if path.suffix == ".json" and (remote := _on_hub(weights)):
+        with reading(str(remote)):
+            names = shard_names(path)
+        for name in names:
+            remote.beside(path, name).download()
+    return path
+
+
 def local_path(source: str | os.PathLike[str]) -> Path:
     """A file of Hugging Face's is downloaded first."""
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        address = HubFile.address_for(source)
+        advice = f"Write it as {address}" if address else "Download the file first"
+        raise FormatError(f"{source} is a web link. {advice}")
     remote = _on_hub(source)
-    return remote.download() if remote else Path(source).expanduser()
+    return remote.download() if remote else as_path(source)
 
 
 def _on_hub(source: str | os.PathLike[str]) -> HubFile | None:

@@ -101,3 +101,20 @@ def test_what_does_not_fit_is_refused_before_training(root):
         ImageFolder(root, SMALL, class_names="ab")
     with pytest.raises(ConfigurationError, match="ImagePreprocessor"):
         ImageFolder(root, net.preprocessor)
+
+
+def test_an_accent_from_macos_names_the_same_class(root):
+    (root / "a").rename(root / "ce\u0301")
+    (root / "c").rename(root / "cf")
+    assert ImageFolder(root, SMALL).class_names == ["b", "cf", "cé"]
+    for spelling in "cé", "ce\u0301":
+        folder = ImageFolder(root, SMALL, class_names=[spelling, "b", "cf"])
+        assert folder.labels[::7].tolist() == [1, 2, 0]
+        (net := network()).class_names = ["b", "cf", spelling]
+        assert "of 21" in net.evaluate(ImageFolder(root, SMALL)).stats()
+
+
+def test_a_link_that_leads_back_repeats_no_picture(root):
+    for name, target in ("self", "."), ("up", ".."), ("other", "../b"):
+        (root / "a" / name).symlink_to(target)
+    assert np.bincount(ImageFolder(root, SMALL).labels).tolist() == [14, 7, 7]

@@ -6,15 +6,18 @@ import os
 import signal
 import subprocess
 import sys
+from filecmp import cmp
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import interrupted
-from support.interrupted import NAMES, model, write
+from support.interrupted import NAMES, OTHERS, model, write
 
 import dl4py
 from dl4py import FormatError, nd4j
+from dl4py.train import History
 
 X = np.ones((1, 64), "float32")
 
@@ -30,9 +33,12 @@ def test_kills_and_full_disks(tmp_path):
     command = [sys.executable, interrupted.__file__, tmp_path]
     lines = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()
     outcomes = dict(map(json.loads, lines))
-    for name in NAMES:
+    for name in NAMES + OTHERS:
         assert outcomes[f"full/{name}"] == errno.EFBIG
         assert outcomes[f"killed/{name}"] == -signal.SIGKILL
+    for name, folder in product(OTHERS, ["full", "killed"]):
+        assert cmp(tmp_path / folder / name, tmp_path / folder / f"{name}.earlier", shallow=False)
+    for name in NAMES:
         assert holds(tmp_path / "full" / name, 1)
         assert holds(tmp_path / "killed" / name, 1)
     assert not [*tmp_path.glob("full/.*")]
@@ -64,3 +70,20 @@ def test_a_pipe_is_not_replaced(tmp_path):
     with pytest.raises(FormatError, match="a device or a pipe"):
         nd4j.write_binary([1], pipe)
     assert pipe.is_fifo()
+
+
+def test_a_picture_is_named_and_typed_as_by_matplotlib(tmp_path):
+    figure = History([2, 1]).plot()
+    for name, format in ("a", None), ("b.PDF", None), ("c.txt", "svg"):
+        figure.savefig(tmp_path / name, format=format)
+    starts = {path.name: path.read_bytes()[1:4] for path in tmp_path.iterdir()}
+    assert starts == {"a.png": b"PNG", "b.PDF": b"PDF", "c.txt": b"?xm"}
+
+
+def test_a_tilde_is_the_home_folder_or_part_of_a_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    dl4py.save(model(1), "~/~$old.zip")
+    assert holds(Path("~$old.zip"), 1)
+    Path("t.csv").write_text("1.5,2\n")
+    assert dl4py.data.read_csv("~/t.csv").features.tolist() == [[1.5, 2]]

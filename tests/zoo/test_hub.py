@@ -138,7 +138,9 @@ def test_what_is_not_there(hub, address, message):
         ((403, {"X-Error-Message": "Access to this resource is disabled."}), "has been disabled"),
         ((401, {"X-Error-Message": "Invalid credentials in Authorization header"}), r"\(401\)"),
         ((403, {}), r"refused access \(403\)"),
-        ((429, {}), "answered 429"),
+        ((402, {"X-Error-Code": "EgressLimitReached", "X-Error-Message": "Used up"}), "2. Used up"),
+        ((404, {}), "404. Check the address and HF_ENDPOINT"),
+        ((429, {}), "answered 429. Try again"),
         ((503, {}), "answered 503"),
         ((200, {}), "does not seem to be served by a Hugging Face"),
         (httpx2.ConnectError("no route"), "ConnectError: no route"),
@@ -155,3 +157,24 @@ def test_a_failure_is_one_line_with_its_true_cause(hub, failure, message):
 def test_an_incomplete_address(hub, address):
     with pytest.raises(ConfigurationError, match="expected hf:OWNER/REPO/FILE"):
         dl4py.load(f"hf:{address}")
+
+
+def test_a_web_link_is_answered_with_its_address(hub):
+    hub.push("owner/repo", files(folder="a b/"), "v1")
+    with pytest.raises(FormatError, match="is a web link") as refusal:
+        dl4py.load("https://huggingface.co/owner/repo/resolve/v1/a%20b/model.onnx?download=true")
+    assert not hub.requests
+    assert_gives(str(refusal.value).partition("Write it as ")[2])
+
+
+@pytest.mark.sweep
+def test_keras_shards_come_with_their_list(hub, tmp_path):
+    import keras
+
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(7), keras.layers.Dense(4)])
+    model.save_weights(tmp_path / "m.weights.json", max_shard_size=125 / 2**30)
+    stored = {f"k/{path.name}": path.read_bytes() for path in tmp_path.glob("m*")}
+    assert len(stored) > 2
+    hub.push("owner/repo", stored | {"k/m.json": model.to_json().encode()})
+    loaded = dl4py.load("hf:owner/repo/k/m.json", weights="hf:owner/repo/k/m.weights.json")
+    np.testing.assert_allclose(loaded.output(X), model(X), atol=1e-6)

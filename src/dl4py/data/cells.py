@@ -8,6 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from dl4py.data.arrays import Array
+from dl4py.data.columns import composed
 from dl4py.data.sheets import Sheet, looks_numeric
 from dl4py.errors import ConfigurationError
 
@@ -96,7 +97,7 @@ def classes(
     labels = [_label_texts(*column, is_listed=class_names is not None) for column in columns]
     found = set().union(*map(set, labels))
     names = _class_names(found, columns, labels) if class_names is None else list(class_names)
-    numbering = {_composed(name): number for number, name in enumerate(names)}
+    numbering = {composed(name): number for number, name in enumerate(names)}
     if found.isdisjoint(numbering) and not all(map(looks_numeric, names)):
         numbering = {str(number): number for number in range(len(names))}
     numbered = []
@@ -110,11 +111,6 @@ def classes(
     return numbered, names
 
 
-def _composed(name: str) -> str:
-    """An accent may be part of its letter or follow it, as in names from macOS."""
-    return unicodedata.normalize("NFC", name)
-
-
 def _label_texts(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> Array:
     """One spelling for each class: 1, 1.0 and 1,00 are the same, as are TRUE and true."""
     cells = sheet.texts(position)
@@ -125,7 +121,7 @@ def _label_texts(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> 
     if is_number.all() and (values == np.floor(values)).all():
         return np.array([str(int(value)) for value in values], object)
     if is_listed or is_number.mean() <= 0.5:
-        return np.array([*map(_composed, cells)], object)
+        return np.array([*map(composed, cells)], object)
     row = np.flatnonzero(~is_number | (values != np.floor(values)))[0]
     advice = "Set regression, if it is a quantity" if is_number[row] else "Correct the cell"
     raise sheet.error(

@@ -3,13 +3,26 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from dl4py.data.arrays import is_a
 from dl4py.errors import DataError
 
 _SHOWN = 30
+
+
+class AxisNames(list[str]):
+    """Features' names that know their axis. It is None if they only count a file's columns."""
+
+    def __init__(self, names: Iterable[str] = (), axis: int | None = 1) -> None:
+        super().__init__(names)
+        self.axis = axis
+
+
+def composed(name: str) -> str:
+    """An accent may be part of its letter or follow it, as in names from macOS."""
+    return unicodedata.normalize("NFC", name)
 
 
 def plain(name: str) -> str:

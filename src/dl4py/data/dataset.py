@@ -9,7 +9,15 @@ import numpy as np
 
 from dl4py.data.arrays import Array, as_array, is_arrays, rows_of
 from dl4py.data.arrays import Arrays as Arrays
-from dl4py.data.columns import frame_in_order, frame_names, only_array, positions, with_only_array
+from dl4py.data.columns import (
+    AxisNames,
+    composed,
+    frame_in_order,
+    frame_names,
+    only_array,
+    positions,
+    with_only_array,
+)
 from dl4py.data.examples import Examples, Pick, TorchExamples, is_torch, torch_batches
 from dl4py.errors import DataError, located, unknown_name
 
@@ -30,8 +38,6 @@ class DataSet:
     _: KW_ONLY
     feature_names: list[str] = field(default_factory=list)
     """The columns of a table or a frame, by which a model finds its features."""
-    _named_axis: int | None = field(default=1, repr=False)
-    """None where the names are only positions, as in a file without a header."""
 
     def __post_init__(self) -> None:
         if names := frame_names(self.features):
@@ -54,6 +60,10 @@ class DataSet:
         if not any(counts.values()):
             raise DataError("the data holds no examples")
 
+    @property
+    def _named_axis(self) -> int | None:
+        return self.feature_names.axis if isinstance(self.feature_names, AxisNames) else 1
+
     def __len__(self) -> int:
         features: Any = self.features
         return len(next(iter(features.values())) if isinstance(features, Mapping) else features)
@@ -68,7 +78,7 @@ def names_of(data: Any) -> list[str] | None:
         return frame_names(data)
     shape, axis = getattr(only_array(data.features), "shape", ()), data._named_axis
     are_named = axis is not None and shape[1:] and shape[axis] == len(data.feature_names)
-    return data.feature_names if are_named else None
+    return list(data.feature_names) if are_named else None
 
 
 def in_order(data: Any, names: list[str] | None) -> Any:
@@ -78,7 +88,8 @@ def in_order(data: Any, names: list[str] | None) -> Any:
     if not names or not (found := names_of(data)) or found == names:
         return data
     picked = np.take(only_array(data.features), positions(names, found), data._named_axis)
-    return replace(data, features=with_only_array(data.features, picked), feature_names=names)
+    features = with_only_array(data.features, picked)
+    return replace(data, features=features, feature_names=AxisNames(names, data._named_axis))
 
 
 class MultiDataSet(DataSet):
@@ -124,6 +135,11 @@ def share_of(count: int, shard: tuple[int, int]) -> slice:
     return slice(rank * size + min(rank, odd), (rank + 1) * size + min(rank + 1, odd))
 
 
+def check_batch_size(size: object) -> None:
+    if not isinstance(size, int | np.integer) or size < 1:
+        raise DataError(f"batch_size must be at least 1 and a whole number, found {size!r}")
+
+
 class Batches:
     """What a model goes through: examples cut to size, or the caller's own batches."""
 
@@ -138,8 +154,7 @@ class Batches:
         feature_names: list[str] | None = None,
     ) -> None:
         """With `even`, the sizes differ by at most one, so that batch norm sees no tiny batch."""
-        if batch_size < 1:
-            raise DataError(f"batch_size must be at least 1, found {batch_size}")
+        check_batch_size(batch_size)
         self._batch_size: int = x._batch_size if isinstance(x, Batches) else batch_size
         self._even: bool = x._even if isinstance(x, Batches) else even
         source = x._source if isinstance(x, Batches) else _source_of(in_order(x, feature_names), y)
@@ -181,9 +196,10 @@ class Batches:
         """A file that lacks a class numbers the others differently."""
         if not class_names or not self.class_names or self.class_names == class_names:
             return
-        known = {name: number for number, name in enumerate(class_names)}
-        is_related = not known.keys().isdisjoint(self.class_names)
-        for number, name in enumerate(self.class_names):
+        known = {composed(name): number for number, name in enumerate(class_names)}
+        own = [*map(composed, self.class_names)]
+        is_related = not known.keys().isdisjoint(own)
+        for number, name in enumerate(own):
             if known.get(name, number) != number:
                 found = f"the class {name!r} is number {known[name]} for the model and {number}"
             elif name not in known and is_related and number < len(class_names):
@@ -198,6 +214,8 @@ class Batches:
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
         self.check_numbering(class_names)
+        if self.count == 0:
+            raise DataError("the data holds no batches")
         if self.whole:
             check(self.whole)
         elif isinstance(self._source, Examples) and (outline := self._source._outline()):

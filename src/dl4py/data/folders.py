@@ -14,10 +14,12 @@ import numpy as np
 from PIL import Image
 
 from dl4py.data.arrays import Array
+from dl4py.data.columns import composed
 from dl4py.data.examples import Examples, Pick
 from dl4py.data.images import ImagePreprocessor, Window
 from dl4py.data.splits import split_rows
 from dl4py.errors import ConfigurationError, DataError
+from dl4py.files import as_path
 
 _BATCHES_AHEAD = 2
 _MOST_THREADS = 16
@@ -33,9 +35,14 @@ def find_pictures(folder: Path) -> list[Path]:
     suffixes = (suffixes | _UNREADABLE_SUFFIXES) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
     pictures = []
     for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not _is_hidden(name)]
+        folders[:] = [x for x in folders if not (_is_hidden(x) or _leads_back(Path(parent, x)))]
         pictures += [Path(parent, name) for name in files if not _is_hidden(name)]
     return sorted(path for path in pictures if path.suffix.lower() in suffixes)
+
+
+def _leads_back(folder: Path) -> bool:
+    """A link to a folder on its own path would list the same pictures again and again."""
+    return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
 def _is_hidden(name: str) -> bool:
@@ -68,17 +75,18 @@ class ImageFolder(Examples):
         if crop is not None and (isinstance(crop, bool) or not 0 < crop <= 1):
             raise ConfigurationError(f"crop must be a share of the area, as 0.5 is, found {crop}")
         self._preprocessor, self._flip, self._crop = preprocessor, flip, crop
-        pictures = _pictures_by_class(Path(root), fewest=2 if class_names is None else 1)
+        pictures = _pictures_by_class(as_path(root), fewest=2 if class_names is None else 1)
         self.class_names = [
             str(name) for name in (pictures if class_names is None else class_names)
         ]
-        if unknown := [name for name in pictures if name not in self.class_names]:
+        numbering = {composed(x): at for at, x in reversed([*enumerate(self.class_names)])}
+        if unknown := [name for name in pictures if name not in numbering]:
             raise DataError(
                 f"the folder {Path(root, unknown[0])} is none of the {len(self.class_names)} "
                 f"classes, which begin with {self.class_names[:10]}. Rename or remove it"
             )
         self.paths = [path for paths in pictures.values() for path in paths]
-        numbers = [self.class_names.index(name) for name in pictures]
+        numbers = [numbering[name] for name in pictures]
         self.labels: Array = np.repeat(numbers, [len(paths) for paths in pictures.values()])
 
     def __len__(self) -> int:
@@ -150,7 +158,9 @@ def _pictures_by_class(root: Path, fewest: int) -> dict[str, list[Path]]:
             f"{root} must hold one subfolder of pictures for each of two or more classes, "
             f"found {[folder.name for folder in folders] or 'no subfolder'}"
         )
-    pictures = {folder.name: find_pictures(folder) for folder in folders}
+    pictures: dict[str, list[Path]] = {}
+    for folder in sorted(folders, key=lambda path: composed(path.name)):
+        pictures.setdefault(composed(folder.name), []).extend(find_pictures(folder))
     for name, paths in pictures.items():
         if not paths:
             raise DataError(

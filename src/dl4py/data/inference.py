@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dl4py.data.arrays import Array, Arrays, as_array, rows_of, unwrapped
-from dl4py.data.dataset import Batches, in_order, is_batched
+from dl4py.data.dataset import Batches, check_batch_size, in_order, is_batched
 from dl4py.errors import DataError
 
 Run: TypeAlias = Callable[[Arrays, Arrays | None], dict[str, Array]]
@@ -36,8 +36,8 @@ def in_batches(
     feature_names: list[str] | None,
 ) -> Results:
     """Without a `batch_size`, arrays are cut only if they are large and `may_cut` agrees."""
-    if batch_size is not None and batch_size < 1:
-        raise DataError(f"batch_size must be at least 1, found {batch_size}")
+    if batch_size is not None:
+        check_batch_size(batch_size)
     if is_batched(x):
         if mask is not None:
             raise DataError("features_mask goes with arrays. Put a batch's mask in its DataSet")

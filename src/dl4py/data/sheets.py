@@ -1,6 +1,7 @@
 """Finds the table in a CSV file as people save it: its delimiter, its header and its rows."""
 
 import csv
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 from dl4py.data.arrays import Array
 from dl4py.data.columns import plain, positions
 from dl4py.errors import ConfigurationError, DataError
+from dl4py.files import as_path
 
 Column: TypeAlias = str | int
 """A name in the header, or a position from 0. The last is −1."""
@@ -42,7 +44,7 @@ class Sheet:
 
     @staticmethod
     def read(
-        path: Path,
+        source: str | os.PathLike[str],
         named: Sequence[Column],
         *,
         header: bool | None,
@@ -52,6 +54,7 @@ class Sheet:
         """`named` are the columns that the caller will ask for, which helps to find the header."""
         if delimiter is not None and len(delimiter) != 1:
             raise ConfigurationError(f"delimiter must be one character, found {delimiter!r}")
+        path = as_path(source)
         try:
             with path.open(encoding=encoding, newline="") as file:
                 lines = file.readlines()

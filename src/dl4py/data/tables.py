@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from dl4py.data.arrays import Array
 from dl4py.data.cells import classes, decimal_mark, numbers
+from dl4py.data.columns import AxisNames
 from dl4py.data.dataset import DataSet
 from dl4py.data.sheets import Column, Sheet
 from dl4py.data.splits import split_rows
@@ -56,7 +56,7 @@ def read_csv(
     are found in the file.
     """
     named = [*_listed(label), *_listed(features), *_listed(ignore)]
-    sheet = Sheet.read(Path(path), named, header=header, delimiter=delimiter, encoding=encoding)
+    sheet = Sheet.read(path, named, header=header, delimiter=delimiter, encoding=encoding)
     return table_of(sheet, label, features, ignore, regression, class_names, decimal)
 
 
@@ -108,7 +108,7 @@ def read_csv_sequences(
     named = [*_listed(label), *_listed(features), *others]
     selections: list[_Selection] = []
     for file in files:
-        sheet = Sheet.read(Path(file), named, header=header, delimiter=delimiter, encoding=encoding)
+        sheet = Sheet.read(file, named, header=header, delimiter=delimiter, encoding=encoding)
         selection = _select(sheet, label, features, others, decimal)
         selections.append(selection.ordered_as(selections[0]) if selections else selection)
     if not selections:
@@ -145,10 +145,10 @@ class _Selection(NamedTuple):
         return numbers(self.sheet, self.feature_columns, self.mark)
 
     def names(self, axis: int = 1) -> dict[str, Any]:
+        features = map(self.sheet.name, self.feature_columns)
         return {
-            "feature_names": [self.sheet.name(at) for at in self.feature_columns],
+            "feature_names": AxisNames(features, axis if self.sheet.header else None),
             "label_names": [self.sheet.name(at) for at in self.label_columns],
-            "_named_axis": axis if self.sheet.header else None,
         }
 
     def ordered_as(self, first: "_Selection") -> "_Selection":

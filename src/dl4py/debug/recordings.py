@@ -1,5 +1,6 @@
 """A folder of arrays that a framework computed, in the layout of DL4J's import debugger."""
 
+import io
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dl4py.errors import DataError, FormatError
+from dl4py.files import as_path, replacing
 from dl4py.ops.record import Array
 
 _FEEDS = "__placeholders"
@@ -16,7 +18,7 @@ class Recording:
     """Output i of a node is `<node name>__<i>.npy`. A slash in the name makes a subfolder."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = as_path(folder)
         if not self.folder.is_dir():
             raise DataError(f"expected a folder of recorded arrays, but {self.folder} is none")
 
@@ -30,7 +32,10 @@ class Recording:
 
     def write(self, node: str, position: int, array: Array) -> None:
         (path := self._path(node, position)).parent.mkdir(parents=True, exist_ok=True)
-        np.save(path, array.astype("float32") if array.dtype.name == "bfloat16" else array)
+        array = array.astype("float32") if array.dtype.name == "bfloat16" else array
+        np.save(encoded := io.BytesIO(), array)  # on a file, NumPy would drop the system's error
+        with replacing(path) as file:
+            file.write(encoded.getbuffer())
 
     def feeds(self, names: list[str]) -> dict[str, Array]:
         found = {name: self.read(f"{_FEEDS}/{name}") for name in names}

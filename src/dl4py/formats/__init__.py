@@ -18,7 +18,7 @@ from dl4py.errors import (
     UnsupportedError,
     located,
 )
-from dl4py.files import replacing, writable
+from dl4py.files import as_path, replacing, writable
 from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
@@ -152,7 +152,7 @@ def _write_for_dl4j(
 
 def checked_target(path: str | os.PathLike[str]) -> Path:
     """Raise now what saving to `path` would raise after the work is done."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     if target.suffix.lower() not in (".zip", ".fb", ".onnx"):
         raise UnsupportedError(
             f"cannot save {target}: expected a name that ends in .zip, .fb or .onnx"

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dl4py.errors import ConfigurationError, PortabilityWarning
+from dl4py.files import as_path
 from dl4py.formats import save
 from dl4py.listeners.frequency import check_counts
 from dl4py.nn.network import Network
@@ -61,7 +62,7 @@ class CheckpointListener(TrainingListener):
         )
         if every_n_seconds is not None:
             check_positive("every_n_seconds", every_n_seconds)
-        self._folder = Path(folder).expanduser()
+        self._folder = as_path(folder)
         self._epochs = (
             every_n_epochs if every_n_iterations or every_n_seconds else every_n_epochs or 1
         )

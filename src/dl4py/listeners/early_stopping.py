@@ -5,10 +5,10 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Literal
 
 from dl4py.errors import ConfigurationError, unknown_name
+from dl4py.files import as_path
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.listeners.frequency import check_counts
 from dl4py.sources import load
@@ -42,7 +42,7 @@ class EarlyStoppingListener(TrainingListener):
             raise unknown_name("monitor", monitor, measures)
         self._patience, self._min_improvement = patience or math.inf, min_improvement
         self._monitor, self._max_seconds = monitor, max_seconds
-        self._path = None if path is None else Path(path).expanduser()
+        self._path = None if path is None else as_path(path)
         self._best: _Snapshot | None = None
 
     @property

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from dl4py.files import writable
+from dl4py.files import append_to_log, replacing, writable
 from dl4py.runtime import OpExecution, OpListener
 
 
@@ -53,10 +53,11 @@ class ProfilingListener(OpListener):
         self._warmup -= 1
         self._started.clear()
         events, self._events = self._events, []
-        if events:
-            with self._path.open("r+b" if self._has_written else "wb") as file:
-                if self._has_written:
-                    file.seek(-1, os.SEEK_END)  # over the closing bracket
-                text = ",\n".join(map(json.dumps, events))
-                file.write(f"{',' if self._has_written else '['}\n{text}]".encode())
+        if not (text := ",\n".join(map(json.dumps, events))):
+            return
+        if self._has_written:
+            append_to_log(self._path, f",\n{text}".encode(), ending=b"]")
+        else:
+            with replacing(self._path) as file:
+                file.write(f"[\n{text}]".encode())
             self._has_written = True

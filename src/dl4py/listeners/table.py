@@ -4,12 +4,12 @@ import csv
 import io
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from dl4py.display.text import printable
 from dl4py.errors import FormatError
-from dl4py.files import replacing, writable
+from dl4py.files import append_to_log, replacing, writable
 from dl4py.listeners.frequency import checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.train import History, TrainingListener
@@ -36,10 +36,9 @@ class CSVListener(TrainingListener):
         if not is_leader():
             return
         if model.iteration_count != self._iteration:
-            text = io.StringIO()
-            csv.writer(text).writerows([_COLUMNS, *self._earlier_rows(model)])
+            kept = _encoded([_COLUMNS, *self._earlier_rows(model)])
             with replacing(self._path) as file:
-                file.write(text.getvalue().encode())
+                file.write(kept)
         self._await_step(model)
 
     def iteration_done(self, model: Any, score: float) -> None:
@@ -68,11 +67,8 @@ class CSVListener(TrainingListener):
 
     def _append(self, iteration: int, epoch: int, rows: list[tuple[str, str, float]]) -> None:
         now = f"{time.time():.3f}"
-        with self._path.open("a", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows(
-                (iteration, epoch, now, measure, _as_text(name), value)
-                for measure, name, value in rows
-            )
+        whole = ((iteration, epoch, now, what, _as_text(name), value) for what, name, value in rows)
+        append_to_log(self._path, _encoded(whole))
 
     def _earlier_rows(self, model: Any) -> Iterator[list[str]]:
         if not self._path.exists():
@@ -90,6 +86,11 @@ class CSVListener(TrainingListener):
                     has_ended = is_step or int(row[1]) <= model.epoch_count
                     if int(row[0]) <= model.iteration_count and has_ended:
                         yield row
+
+
+def _encoded(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(rows)
+    return text.getvalue().encode()
 
 
 def _as_text(name: str) -> str:

@@ -1,5 +1,6 @@
 """Writes the event files that TensorBoard shows."""
 
+import io
 import os
 import time
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from dl4py.files import append_to_log, as_path
 from dl4py.listeners.frequency import check_counts, checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.runtime import to_numpy
@@ -31,7 +33,7 @@ class TensorBoardListener(TrainingListener):
         histogram_frequency: int | None = 100,
     ) -> None:
         check_counts(histogram_frequency=histogram_frequency)
-        self._folder = Path(folder).expanduser()
+        self._folder = as_path(folder)
         self._frequency = checked_count("frequency", frequency)
         self._histogram_frequency = histogram_frequency
         self._updates = Updates()
@@ -44,6 +46,7 @@ class TensorBoardListener(TrainingListener):
         if model.iteration_count != self._iteration:
             self._folder.mkdir(parents=True, exist_ok=True)
             self._path = self._folder / f"events.out.tfevents.{time.time():.6f}.dl4py"
+            self._path.touch()
             self._write(0, file_version="brain.Event:2")
             # TensorBoard takes the first start that it reads for no restart.
             for _ in range(2):
@@ -90,8 +93,8 @@ class TensorBoardListener(TrainingListener):
 
         assert self._path
         event = Event(wall_time=time.time(), step=step, **content)
-        with self._path.open("ab") as file:
-            RecordWriter(file).write(event.SerializeToString())
+        RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
+        append_to_log(self._path, record.getvalue())
 
 
 def _distinct_rates(model: Any) -> dict[str, float]:

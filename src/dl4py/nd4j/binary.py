@@ -4,14 +4,13 @@ import math
 import os
 import struct
 import sys
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import FormatError, UnsupportedError, located
-from dl4py.files import replacing, writable
+from dl4py.files import as_path, replacing, writable
 from dl4py.mixups import checked_start
 from dl4py.nd4j.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_name
 
@@ -30,7 +29,7 @@ _EMPTY = 1 << 3  # among the flags of the shape information
 def read_binary(path: str | os.PathLike[str]) -> NDArray[Any]:
     """The array in a file that `Nd4j.saveBinary` or `Nd4j.write` made."""
     with located(str(path)):
-        checked_start(source := Path(path).expanduser(), "an ND4J array", is_array=True)
+        checked_start(source := as_path(path), "an ND4J array", is_array=True)
         with source.open("rb") as file:
             return read_array(file)
 

@@ -12,6 +12,10 @@ from dl4py.errors import ConfigurationError, FormatError
 _ADDRESS = re.compile(
     r"hf:(?://)?(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<path>.*[^/])"
 )
+_LINK = re.compile(
+    r"https://(?:huggingface|hf)\.co/(?P<repository>[^/]+/[^/]+)/(?:blob|resolve)/"
+    r"(?P<revision>[^/]+)/(?P<path>[^?#]+)"
+)
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
@@ -30,6 +34,14 @@ class HubFile:
             )
         revision = match["revision"] and unquote(match["revision"])
         return cls(match["repository"], match["path"], revision)
+
+    @staticmethod
+    def address_for(link: str) -> str | None:
+        """For a file's page or download on the website."""
+        if not (match := _LINK.match(link)):
+            return None
+        revision = "" if match["revision"] == "main" else f"@{match['revision']}"
+        return f"hf:{match['repository']}{revision}/{unquote(match['path'])}"
 
     def __str__(self) -> str:
         return f"hf:{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}"
@@ -69,8 +81,15 @@ class HubFile:
                 if self.path.startswith(("blob/", "resolve/")):
                     return "an address has no blob/BRANCH or resolve/BRANCH, as a web link does"
                 return f"the repository has no file {self.path!r}"
-            case errors.HfHubHTTPError() if (status := error.response.status_code) in (401, 403):
-                return f"the server refused access ({status}). If that needs a token, {_LOG_IN}"
             case errors.HfHubHTTPError():
-                return f"the server answered {error.response.status_code}. Try again later"
+                return _answer(error.response.status_code, error.server_message)
         return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def _answer(status: int, message: str | None) -> str:
+    if status in (401, 403):
+        return f"the server refused access ({status}). If that needs a token, {_LOG_IN}"
+    if status == 429 or status >= 500:
+        return f"the server answered {status}. Try again later"
+    advice = message or "Check the address and HF_ENDPOINT"  # with 402, the allowance is used up
+    return " ".join(f"the server answered {status}. {advice}".split())

@@ -90,7 +90,7 @@ def read_json_model(
     with located(str(weights)), reading("weights"):
         if weights.suffix == ".json":  # as Keras tells sharded weights
             origin = Origin(_version(model.get("keras_version") or _SOME_KERAS_3))
-            _attach_files(model, weights, _shard_names(weights), origin)
+            _attach_files(model, weights, shard_names(weights), origin)
         else:
             with hdf5.opened(weights) as root:
                 version = model.get("keras_version") or root.attributes.get("keras_version")
@@ -110,7 +110,7 @@ def written_by(path: Path) -> tuple[int, int]:
         return _version(root.attributes["keras_version"])
 
 
-def _shard_names(index: Path) -> list[str]:
+def shard_names(index: Path) -> list[str]:
     """Keras lists one file for a layer, or several."""
     listed = parse_json(index.read_bytes())["weight_map"].values()
     return sorted({name for x in listed for name in ([x] if isinstance(x, str) else x)})
