@@ -4,6 +4,7 @@ import base64
 import copy
 import io
 import itertools
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -171,3 +172,16 @@ def test_efficientnet_fits_a_page_with_no_text_on_another():
     boxes = [x.get_window_extent() for x in figure.axes[0].texts]
     assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_the_positive_class_stays_text():
+    (evaluation := Evaluation(NAMES[1:])).eval([0, 1], [[0.8, 0.2], [0.1, 0.9]])
+    assert f"Precision (class {SHOWN[2]}): 1.0" in evaluation.stats()
+
+
+def test_names_in_any_script_are_shown_as_written_and_line_up():
+    names = ["猫\u3000犬", "a\u00a0b\u200cc", "e\u0301\u202e"]
+    (evaluation := Evaluation(names)).eval(np.arange(3), np.eye(3))
+    starts = [re.split(r"(?<= )\d", line)[0] for line in evaluation.stats().splitlines()[-3:]]
+    gap = starts[0].removeprefix(f"  {names[0]}")
+    assert starts[1:] == [f"  {names[1]}  {gap}", f"  e\u0301\\u202e{gap[1:]}"]

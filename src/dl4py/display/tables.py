@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rich.cells import cell_len
+
 from dl4py.display.text import as_html, printable
 
 
@@ -14,9 +16,8 @@ class Table(NamedTuple):
 
     def lines(self) -> list[str]:
         cells = [[*map(printable, row)] for row in (self.titles, *self.rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        formats = [f"{side}{width}" for side, width in zip(self.sides, widths, strict=True)]
-        return ["  ".join(map(format, row, formats)).rstrip() for row in cells]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+        return ["  ".join(map(_padded, row, self.sides, widths)).rstrip() for row in cells]
 
     def html(self) -> str:
         """Each cell states its side, since notebooks have their own opinions and drop sheets."""
@@ -31,6 +32,11 @@ class Table(NamedTuple):
 
         body = "".join(line("td", row) for row in self.rows)
         return f"<table><thead>{line('th', self.titles)}</thead><tbody>{body}</tbody></table>"
+
+
+def _padded(cell: str, side: str, width: int) -> str:
+    """On a terminal, a letter may take two columns or none."""
+    return format(cell, f"{side}{width + len(cell) - cell_len(cell)}")
 
 
 class Summary(str):
@@ -57,7 +63,7 @@ def summary_table(
     """Five columns, of which the fourth holds numbers, with notes below."""
     table = Table(titles, rows, "<<<><")
     header, *body = table.lines()
-    rule = "-" * max(map(len, [header, *body]))
+    rule = "-" * max(map(cell_len, [header, *body]))
     summary = Summary("\n".join([header, rule, *body, rule, *map(printable, notes)]))
     summary._html = (
         f'{_SHEET}<div class="dl4py-summary {_NO_MATH}" style="font:13px system-ui,sans-serif">'

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dl4py.display.tables import Table
+from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, DataError, unknown_name
 from dl4py.evaluation.rows import Array, Rows, as_rows
 
@@ -69,7 +70,7 @@ class Accumulator(ABC, Generic[Totals]):
         """The main figures, and a table by class. Of more than 50 classes, the 20 weakest."""
         if self._sums is None:
             return "Nothing has been evaluated."
-        lines = [f"{name}: {value}" for name, value in self._headline().items()]
+        lines = [printable(f"{name}: {value}") for name, value in self._headline().items()]
         shown = self._occurring()
         if (count := len(shown)) > _LISTED:
             shown = self._weakest_first()[:_WEAKEST]
