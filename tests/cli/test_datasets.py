@@ -1,4 +1,5 @@
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -116,3 +117,54 @@ def test_predict_gives_quantities_in_their_own_units_and_strict_json(net):
     scaled = net.output((X - X.mean(0)) / X.std(0))
     np.testing.assert_allclose(found, scaled * prices.std() + prices.mean(), rtol=1e-5)
     assert missing == [None]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "label"),
+    [
+        ({"x": X, "y": [name.encode() for name in "éfééf"]}, []),
+        ({"x": X, "y": [0, 1, 0, 0, 1], "class_names": ["é".encode(), b"f"]}, []),
+        ({"x_train": X, "y_train": [*"éfééf"], "x_test": -X, "y_test": [*"fffff"]}, ["y_train"]),
+    ],
+)
+def test_archives_as_people_save_them(net, tmp_path, arrays, label):
+    np.savez(path := tmp_path / "data.npz", **arrays)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("README", "notes")
+    found = for_finetuning(net, path, Reading(label))
+    assert [found.class_names[number] for number in found.data.labels] == [*"éfééf"]
+    np.testing.assert_allclose(found.data.features, net.preprocessor(X))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"y": [0, 1, 0, 1, np.inf]}, "one class for each example"),
+        ({"x": np.where(X == 30, np.nan, X)}, "finite numbers, found nan in example 3"),
+        ({"y": np.array(KINDS, object)}, r"y.npy holds Python objects.*astype\(str\)"),
+        ({"class_names": "oak,fir"}, "one name for each class"),
+    ],
+)
+def test_a_faulty_archive_is_named(net, tmp_path, arrays, message):
+    np.savez(path := tmp_path / "data.npz", **{"x": X, "y": [0, 1, 0, 1, 0]} | arrays)
+    with pytest.raises(DataError, match=f"data.npz: .*{message}"):
+        for_finetuning(net, path, Reading())
+
+
+def test_no_message_advises_to_unpickle(net, tmp_path):
+    (tmp_path / "text.npy").write_text("1,2\n3,4\n5,6\n")
+    np.save("objects.npy", np.array([{}]))
+    for name, message in ("text.npy", "is not a .npy"), ("objects.npy", "holds Python objects"):
+        printed = predict("m.zip", name).stderr
+        assert (message in printed, "pickle" in printed) == (True, False), printed
+
+
+def test_columns_are_ignored(net, tmp_path):
+    lines = [f"tree {a},{a},{kind},{b},fine" for (a, b), kind in zip(X, KINDS, strict=True)]
+    (path := tmp_path / "more.csv").write_text("\n".join(["id,a,kind,b,remarks", *lines]))
+    found = for_finetuning(net, path, Reading(["kind"], ignore=["id", "-1"]))
+    np.testing.assert_allclose(found.data.features, net.preprocessor(X))
+    flags = "--label", "kind", "--ignore", "id", "--ignore", "remarks"
+    for command in ["predict"], ["evaluate"], ["finetune", "-o", "out.zip", "--epochs", "1"]:
+        assert CliRunner().invoke(app, [*command, "m.zip", "more.csv", *flags]).exit_code == 0
+    assert dl4py.load("out.zip").feature_names == ["a", "b"]

@@ -107,7 +107,8 @@ def test_against_tensorflow(tmp_path, plant):
     plant("tensorflow", "Tanh", lambda x: ops.sigmoid(x))
     report = dl4py_command("debug", path, "--against", "tensorflow", status=1).output
     assert "node 'block/Tanh' (Tanh)" in report
-    assert "cannot run" in dl4py_command("debug", path, "--against", "onnxruntime", status=1).output
+    refusal = dl4py_command("debug", path, "--against", "onnxruntime", status=1).output
+    assert "Pass --against tensorflow" in refusal
 
 
 def test_against_tensorflow_with_a_batch_norm_and_a_loop_over_a_list(tmp_path):
@@ -121,7 +122,7 @@ def test_against_tensorflow_with_a_batch_norm_and_a_loop_over_a_list(tmp_path):
     (path := tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
     assert "agree" in dl4py_command("debug", path, "--against", "tensorflow").stdout
     assert "--input" in dl4py_command("debug", path, "--against", tmp_path, status=1).output
-    assert "no Keras model" in dl4py_command("debug", path, "--against", "keras", status=1).output
+    assert "no model for" in dl4py_command("debug", path, "--against", "keras", status=1).output
     transfer = dl4py.TransferLearning(dl4py.load(path))
     transfer.declare("y:0", nn.InputType.convolutional(4, 5, 3, format="NHWC"))
     pooled = transfer.add_layer("pool", nn.GlobalPoolingLayer(), "y:0").set_outputs("pool").build()

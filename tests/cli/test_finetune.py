@@ -1,6 +1,7 @@
 import json
 import signal
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 import dl4py
 from dl4py import nn
 from dl4py.cli.app import app
+from dl4py.files import SaveFailed
 from dl4py.train.progress import ProgressBar
 
 
@@ -31,10 +33,10 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 def interrupted(monkeypatch):
     """Runs a command, and presses Ctrl-C when it shows an iteration."""
 
-    def run(iteration, *arguments):
+    def run(iteration, *arguments, by=signal.SIGINT):
         def shown(bar, model, score):
             if model.iteration_count == iteration:
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(by)
 
         with monkeypatch.context() as patch:
             patch.setattr(ProgressBar, "iteration_done", shown)
@@ -84,9 +86,44 @@ def test_ctrl_c_and_resume_give_the_same_model(suffix, options, iteration, inter
 def test_a_forgotten_resume_loses_nothing(interrupted, tmp_path):
     start = "finetune", *arrays()[:2], "--epochs", 1, "-o", "out.zip"
     assert "holds no checkpoint" in interrupted(1, *start, "--resume")
-    assert "moved to out.zip.checkpoints.old" in command(*start)
+    assert "moved to out.zip.checkpoints.old." in interrupted(2, *start)
+    assert "moved to out.zip.checkpoints.old1." in command(*start)
     (tmp_path / "out.zip.checkpoints.old").rename("out.zip.checkpoints")
     assert "after iteration 1" in command(*start, "--resume")
+
+
+def test_sigterm_leaves_a_checkpoint(interrupted):
+    start = "finetune", *arrays()[:2], "--epochs", 1, "-o", "out.zip"
+    earlier = signal.getsignal(signal.SIGTERM)
+    assert "add --resume" in interrupted(1, *start, by=signal.SIGTERM)
+    assert signal.getsignal(signal.SIGTERM) is earlier
+    assert "after iteration 1" in command(*start, "--resume")
+
+
+def test_a_run_outlives_a_failed_save_and_removes_only_its_own_files(monkeypatch, tmp_path):
+    start = "finetune", *arrays()[:2], "--epochs", 1, "-o", "out.zip"
+    (folder := tmp_path / "out.zip.checkpoints").mkdir()
+    (folder / "notes.txt").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr("dl4py.cli.finetune.save", Mock(side_effect=SaveFailed("disk full")))
+        assert "add --resume" in command(*start, status=1)
+    resumed = command(*start, "--resume")
+    assert ("epoch 1/1" in resumed, "Saved out.zip" in resumed) == (False, True)
+    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+
+
+def test_a_format_that_cannot_hold_the_model_is_refused_before_training(monkeypatch, tmp_path):
+    refusal = Mock(side_effect=dl4py.UnsupportedError("ONNX has no such op"))
+    monkeypatch.setattr("dl4py.formats.onnx.writing.writer.write", refusal)
+    printed = command("finetune", *arrays()[:2], "-o", "out.onnx", status=1)
+    assert ("no such op" in printed, "epoch" in printed) == (True, False)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "source.zip"]
+
+
+def test_features_that_overflow_are_named():
+    source, data, x = arrays()
+    np.savez(data, x=x * 1e39, y=np.arange(40) % 2)
+    assert "gives NaN or infinity at" in command("finetune", source, data, "-o", "o.zip", status=1)
 
 
 @pytest.mark.parametrize("hidden", [[nn.DenseLayer(n_out=9, activation="tanh")], []])

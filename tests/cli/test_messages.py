@@ -31,6 +31,7 @@ def net(tmp_path, monkeypatch):
         (folder := Path("photos", net.class_names[number % 2])).mkdir(parents=True, exist_ok=True)
         Image.new("L", (5, 4), 40 * number).save(folder / f"{NAME}{number}.png")
     np.save("wrong.npy", np.zeros((2, 7)))
+    np.save("empty.npy", np.zeros((0, 1, 4, 5)))
     return net
 
 
@@ -75,6 +76,14 @@ def test_commands_print_names_as_text(command, run):
         ("finetune m.zip photos -o t.zip --cut other", 1, r"\x1b[2J"),
         ("convert m.zip m.txt", 1, "ends in .zip, .fb or .onnx"),
         ("debug m.zip --against nothing", 1, "--against takes"),
+        ("debug m.zip --against keras", 1, "no model for keras. Pass a folder"),
+        ("debug m.zip --against onnxruntime", 1, "no model for onnxruntime"),
+        ("evaluate m.zip t.csv --label 0 --report t.csv", 1, "would replace t.csv"),
+        ("evaluate m.zip photos --report ./m.zip", 1, "would replace m.zip"),
+        ("finetune m.zip photos -o t.zip --learning-rate inf", 1, "--learning-rate is a number"),
+        ("convert m.zip m.fb --input empty.npy", 1, "empty.npy holds no examples"),
+        ("convert m.zip m.fb --input wrong.npy", 1, "wrong.npy: input"),
+        ("summary ~m.zip", 1, "~m.zip: cannot read it"),
         ("demo --out m.zip", 1, "m.zip: File exists"),
         ("finetune m.zip photos", 2, "'--out'"),
         ("predict m.zip photos --top 0", 2, "see dl4py predict --help"),
@@ -94,6 +103,15 @@ def test_only_debug_shows_a_traceback_also_of_a_fault(run, monkeypatch):
     assert (status, err.count("\n"), "ZeroDivisionError" in err) == (1, 1, True)
     with pytest.raises(ZeroDivisionError):
         run("summary m.zip --debug")
+
+
+def test_letters_that_the_output_lacks_are_spelt_out(net, run, monkeypatch):
+    net.class_names = ["猫", "犬"]
+    dl4py.save(net, "m.zip")
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert run("predict m.zip photos")[0] == 0
+    pipe.flush()
+    assert rb"\u732b" in pipe.buffer.getvalue()
 
 
 def test_no_arguments_show_the_help(run):

@@ -1,5 +1,6 @@
 """The `dl4py` command. Internal; its commands and flags are the public part."""
 
+import io
 import sys
 from typing import Any
 
@@ -12,6 +13,8 @@ _UsageError: Any = typer.BadParameter.__base__  # typer exports only this one ki
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe has few letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(None if sys.argv[1:] else ["--help"], "dl4py", standalone_mode=False))
     except _UsageError as error:

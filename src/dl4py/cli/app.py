@@ -54,6 +54,9 @@ DelimiterOption = Annotated[
     str | None, Option(help="What stands between a CSV file's cells, if its rows do not show it.")
 ]
 EncodingOption = Annotated[str | None, Option(help="A CSV file's encoding, if it is not UTF-8.")]
+IgnoreOption = Annotated[
+    list[str] | None, Option(help="A CSV column to leave out. May be repeated.")
+]
 
 
 @app.command()
@@ -96,6 +99,7 @@ def predict(
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
     encoding: EncodingOption = None,
+    ignore: IgnoreOption = None,
     device: Device = "cpu",
     precision: Precision = "float32",
     debug: Debug = False,
@@ -106,7 +110,7 @@ def predict(
         from dl4py.cli.predict import run
         from dl4py.sources import load
 
-        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding)
+        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
         loaded = load(model, device=device, precision=precision)
         run(loaded, inputs, top=top, reading=reading, as_json=as_json)
 
@@ -138,6 +142,7 @@ def finetune(
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
     encoding: EncodingOption = None,
+    ignore: IgnoreOption = None,
     seed: Annotated[int, Option(min=0)] = 0,
     device: Device = "cpu",
     precision: Precision = "float32",
@@ -149,7 +154,7 @@ def finetune(
         from dl4py.cli.finetune import Recipe, run
 
         reading = Reading(
-            [] if label is None else [label], pixels, decimal, header, delimiter, encoding
+            [] if label is None else [label], pixels, decimal, header, delimiter, encoding, ignore
         )
         recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
         run(model, data, out, recipe, device, precision, resume=resume)
@@ -171,6 +176,7 @@ def evaluate(
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
     encoding: EncodingOption = None,
+    ignore: IgnoreOption = None,
     device: Device = "cpu",
     precision: Precision = "float32",
     debug: Debug = False,
@@ -180,7 +186,7 @@ def evaluate(
         from dl4py.cli.datasets import Reading
         from dl4py.cli.evaluate import run
 
-        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding)
+        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
         run(model, data, reading, report=report, output=output, device=device, precision=precision)
 
 

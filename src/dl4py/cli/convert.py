@@ -48,7 +48,7 @@ def run(source: str, out: Path, options: Options, device: str) -> None:
     # Beside the target, since the system's temporary folder may be too small.
     with tempfile.TemporaryDirectory(prefix=".converting", dir=target.parent) as folder:
         draft = Path(folder, target.name)
-        with _as_if_at(target, draft):
+        with as_if_at(target, draft):
             write(draft)
             verdict = _verdict(draft, _trial(model, options), options.eps, device)
         if [*Path(folder).iterdir()] == [draft]:
@@ -66,7 +66,7 @@ def run(source: str, out: Path, options: Options, device: str) -> None:
 
 
 @contextmanager
-def _as_if_at(target: Path, draft: Path) -> Iterator[None]:
+def as_if_at(target: Path, draft: Path) -> Iterator[None]:
     """Errors and warnings name the file that the user asked for."""
     with warnings.catch_warnings(record=True, action="always", category=PortabilityWarning) as seen:
         try:

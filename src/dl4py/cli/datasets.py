@@ -12,8 +12,8 @@ from dl4py.cli import graphs
 from dl4py.cli.feeds import graph_of, read_arrays
 from dl4py.cli.pictures import picture_preprocessor
 from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
-from dl4py.data.arrays import Array, check_class_numbers, check_numeric
-from dl4py.data.dataset import Batches
+from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric
+from dl4py.data.dataset import Batches, by_name
 from dl4py.data.sheets import Sheet
 from dl4py.data.splits import split_rows
 from dl4py.data.tables import table_of
@@ -38,6 +38,8 @@ class Reading:
     header: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
+    ignore: Sequence[str] | None = None
+    """Further columns of a CSV file that are no features."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +90,13 @@ def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> L
     if np.ndim(labels) == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
     labels = labels[:, 0] if np.shape(labels)[1:] == (1,) else labels
-    if np.ndim(labels) != 1 or (labels != np.floor(labels)).any():
+    if np.ndim(labels) != 1 or not (np.isfinite(labels) & (labels == np.floor(labels))).all():
         raise DataError(f"{path}: finetune needs one class for each example")
+    if data.features_mask is None:  # padding may hold anything
+        with located(str(path)):
+            for features in by_name(data.features, _inputs(model), "input").values():
+                if features.dtype.kind == "f":
+                    check_each(features, np.isfinite, "features must be finite numbers")
     present, numbers = np.unique(labels.astype(int), return_inverse=True)
     if len(present) < 2:
         raise DataError(f"{path}: finetune needs two or more classes, found one")
@@ -174,32 +181,37 @@ def _table(
 ) -> Table:
     if len(inputs := _inputs(model)) != 1:
         raise DataError(f"a CSV file feeds one input, and the model has {inputs}. Use a .npz")
-    columns = [int(x) if x.removeprefix("-").isdecimal() else x for x in reading.label]
+    columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
     known = model.feature_names
     sheet = Sheet.read(
         path,
-        [*columns, *(known or ())],
+        [*columns, *ignore, *(known or ())],
         header=reading.header,
         delimiter=reading.delimiter,
         encoding=reading.encoding or "utf-8-sig",
     )
     features = known if sheet.header else None
-    label, ignore = (None, columns) if ignoring else (columns if columns[1:] else columns[0], None)
+    label = None if ignoring else columns if columns[1:] else columns[0]
     class_names = None if columns[1:] else class_names
-    table = table_of(sheet, label, features, ignore, regression, class_names, reading.decimal)
+    others = [*columns, *ignore]
+    table = table_of(sheet, label, features, others, regression, class_names, reading.decimal)
     type, count = graph_of(model)[inputs[0]].type, len(table.feature_names)
     example: Any = (type.dims or (None, None))[1:]
     if not all(isinstance(size, int) for size in example):
         return table
     if count != math.prod(example):
         shown = ", ".join(table.feature_names[:12]) + (", …" if count > 12 else "")
-        advice = ". Name each column that is no feature with --label" if ignoring else ""
+        advice = ". Leave some out with --ignore" if count > math.prod(example) else ""
         raise DataError(
             f"the model takes {type}, and {path} has {count} columns of features: {shown}{advice}"
         )
     if len(example) > 1 and 1 not in (example[0], example[-1]):
         raise DataError(f"{path}: a row could fill {type} in several orders. Use a .npz")
     return replace(table, features=np.reshape(table.features, (-1, *example)))  # type: ignore[arg-type]
+
+
+def _columns(flags: Sequence[str]) -> list[str | int]:
+    return [int(x) if x.removeprefix("-").isdecimal() else x for x in flags]
 
 
 def _labelled_archive(
@@ -217,15 +229,27 @@ def _labelled_archive(
     if len(keys) > 1:
         return _archived(model, path, stored, {key: stored[key] for key in keys}, set(keys)), None
     labels = stored[keys[0]]
-    own = [str(name) for name in stored["class_names"]] if "class_names" in stored else None
     with located(str(path)):
+        own = _class_names(stored["class_names"]) if "class_names" in stored else None
         if labels.dtype.kind in "US":
-            distinct, numbers = np.unique(labels.astype(str), return_inverse=True)
+            distinct, numbers = np.unique(_texts(labels), return_inverse=True)
             labels = _renumbered(numbers, distinct.tolist(), own := own or distinct.tolist())
         check_numeric(labels)
         if own and class_names and own != class_names:
             labels = _renumbered(labels, own, class_names)
     return _archived(model, path, stored, labels, set(keys)), class_names or own
+
+
+def _texts(array: Array) -> Array:
+    if array.dtype.kind == "S":
+        array = np.strings.decode(array, "utf-8", "backslashreplace")
+    return array.astype(str)
+
+
+def _class_names(stored: Array) -> list[str]:
+    if stored.ndim != 1:
+        raise DataError(f"class_names must list one name for each class, found {stored.tolist()!r}")
+    return [*map(str, _texts(stored))]
 
 
 def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
@@ -240,10 +264,11 @@ def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
 def _archived(
     model: Network | SameDiff, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
 ) -> DataSet:
-    """Features go by the names of the model's inputs, or as x, or as the only array left."""
+    """Features go by the inputs' names, or as x (x_test for y_test), or as the only array left."""
     inputs = _inputs(model)
     known = {*taken, *_LABELS, "class_names", "features_mask", "labels_mask"}
-    left = [key for key in _FEATURES if key in stored] or list(stored.keys() - known)
+    paired = [key.replace("y", "x", 1) for key in sorted(taken) if key.startswith("y_")]
+    left = [key for key in (*paired, *_FEATURES) if key in stored] or list(stored.keys() - known)
     features: Any
     if stored.keys() >= set(inputs):
         features = {name: stored[name] for name in inputs} if inputs[1:] else stored[inputs[0]]

@@ -1,6 +1,7 @@
 """`dl4py debug`."""
 
 import tempfile
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from dl4py.errors import (
     UnsupportedError,
     ValidationError,
 )
+from dl4py.formats import dl4j, flatbuffers, tensorflow
+from dl4py.mixups import checked_start
 from dl4py.nn.network import Network
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
@@ -34,10 +37,11 @@ def run(source: str, against: str, options: Options, device: str) -> None:
             f"--against takes {', '.join(RECORDERS)} or a folder, found {against!r}"
         )
     model = load(source, device=device)
-    if against == "keras" and isinstance(model, SameDiff):
-        raise UnsupportedError(f"{source} is no Keras model. Try onnxruntime or tensorflow")
     if against not in RECORDERS:
         return _compare(model, Path(against), options)
+    if against != (own := _framework_of(source, model)):
+        advice = f"Pass --against {own}" if own else "Pass a folder of recorded arrays"
+        raise UnsupportedError(f"{source} is no model for {against}. {advice}")
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.record or Path(scratch)).mkdir(parents=True, exist_ok=True)
         _record(
@@ -48,6 +52,20 @@ def run(source: str, against: str, options: Options, device: str) -> None:
             Recording(folder),
         )
         return _compare(model, folder, options)
+
+
+def _framework_of(source: str, model: Network | SameDiff) -> str | None:
+    """None for the zoo's models and DL4J's."""
+    if not (path := local_path(source)).exists():
+        return None
+    if isinstance(model, Network):
+        if not zipfile.is_zipfile(path):
+            return "keras"
+        with zipfile.ZipFile(path) as archive:
+            return None if dl4j.CONFIGURATION in archive.namelist() else "keras"
+    if tensorflow.recognizes(path):
+        return "tensorflow"
+    return None if flatbuffers.could_start(checked_start(path, "a graph")) else "onnxruntime"
 
 
 def _record(

@@ -11,7 +11,7 @@ from dl4py.data import ImageFolder
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, DataError, located, unknown_name
 from dl4py.evaluation import EvaluationReport
-from dl4py.files import writable
+from dl4py.files import as_path, writable
 from dl4py.nn.network import Network
 from dl4py.nn.transfer import TransferLearning
 from dl4py.samediff import SameDiff
@@ -31,6 +31,8 @@ def run(
     precision: str,
 ) -> None:
     target = writable(report) if report else None
+    if target and target.resolve() in (data.resolve(), as_path(source).resolve()):
+        raise ConfigurationError(f"the report would replace {target}. Choose another --report")
     model = load(source, device=device, precision=precision)
     outputs = graphs.predictions(model) if isinstance(model, SameDiff) else model.outputs
     if output and [output] != outputs:

@@ -2,12 +2,13 @@
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-from dl4py.errors import DataError
+from dl4py.errors import DataError, located
 from dl4py.graph import Graph
 from dl4py.nn.network import Network
 from dl4py.ops.record import Array
@@ -21,14 +22,33 @@ def graph_of(model: Network | SameDiff) -> Graph:
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """The array of a .npy file, as a memory map, or those of a .npz by name."""
+    with _reading(str(path)):
+        with path.open("rb") as file:
+            if file.read(2) != b"PK":
+                return np.lib.format.open_memmap(path, "r")
+        with zipfile.ZipFile(path) as archive:
+            entries = [name for name in archive.namelist() if name.endswith(".npy")]
+            return {name.removesuffix(".npy"): _entry(archive, name) for name in entries}
+
+
+def _entry(archive: zipfile.ZipFile, name: str) -> Array:
+    with _reading(f"{archive.filename}: {name}"), archive.open(name) as entry:
+        return np.lib.format.read_array(entry)
+
+
+@contextmanager
+def _reading(place: str) -> Iterator[None]:
     try:
-        stored = np.load(path, "r")
-        if isinstance(stored, np.ndarray):
-            return stored
-        with stored:
-            return dict(stored)
+        yield
+    except DataError:
+        raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"{path} is not a .npy or .npz file of numbers: {error}") from None
+        if "object" in str(error).lower():  # NumPy would advise to unpickle them
+            raise DataError(
+                f"{place} holds Python objects, which are never opened. Save numbers, or text "
+                "with .astype(str)"
+            ) from None
+        raise DataError(f"{place} is not a .npy or .npz file, or is cut short ({error})") from None
 
 
 def read_feeds(
@@ -42,4 +62,7 @@ def read_feeds(
     given = dict.fromkeys(inputs[:1], stored) if isinstance(stored, np.ndarray) else stored
     if sorted(given) != sorted(inputs):
         raise DataError(f"expected a .npz with the arrays {list(inputs)}, found {list(given)}")
-    return checked(graph, {name: given[name] for name in inputs})
+    if given and not any(x.size for x in given.values()):
+        raise DataError(f"{path} holds no examples")
+    with located(str(path)):
+        return checked(graph, {name: given[name] for name in inputs})

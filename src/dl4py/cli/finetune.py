@@ -24,6 +24,7 @@ from dl4py.runtime.tensors import checked_precision
 from dl4py.samediff import SameDiff
 from dl4py.sources import load
 from dl4py.train import Adam, CosineSchedule, RampSchedule, Schedule, TrainingListener
+from dl4py.train.schedules import check_range
 from dl4py.train.team import is_leader
 
 _STATISTICS_EXAMPLES = 256
@@ -46,6 +47,7 @@ def run(
     source: str, data: Path, out: Path, recipe: Recipe, device: str, precision: str, *, resume: bool
 ) -> None:
     target, precision = checked_target(out), checked_precision(precision)
+    check_range("--learning-rate", recipe.learning_rate or 0)
     model = load(source, device=device)
     if isinstance(model, SameDiff):
         if target.suffix.lower() == ".zip":
@@ -76,12 +78,12 @@ def run(
             batches, until_epoch=recipe.epochs, validation_data=validation, listeners=listeners
         )
         tuned.set_learning_rate(rate / 10)  # the schedule has run out
-        if (epoch := tuned.epoch_count) < recipe.epochs:
-            kept = f"epoch {epoch}" if epoch else "the new head alone"
-            say(f"Keeping {kept}, which scored best on the held-out {noun}")
-        if validation and is_leader():
-            print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
         save(tuned, out)
+    if (epoch := tuned.epoch_count) < recipe.epochs:
+        kept = f"epoch {epoch}" if epoch else "the new head alone"
+        say(f"Keeping {kept}, which scored best on the held-out {noun}")
+    if validation and is_leader():
+        print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
     if tuned.preprocessor and target.suffix.lower() == ".onnx" and is_leader():
         kind = type(tuned.preprocessor).__name__
         advice = "To put it in, save a .fb and convert that with --preprocessing"

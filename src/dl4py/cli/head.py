@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from dl4py import nn
 from dl4py.cli import graphs
 from dl4py.data import DataSet
-from dl4py.errors import ConfigurationError, unknown_name
+from dl4py.errors import ConfigurationError, DataError, unknown_name
 from dl4py.nn.network import Network
 from dl4py.nn.transfer import TransferLearning
 from dl4py.samediff import SameDiff
@@ -84,6 +84,11 @@ def solve_head(model: Network | SameDiff, source: str, batches: Iterable[DataSet
     [head] = model.outputs
     pairs = [(_values(model, source, batch), batch.labels) for batch in batches]
     features, labels = (np.concatenate(parts) for parts in zip(*pairs, strict=True))
+    if not np.isfinite(features).all():
+        raise DataError(
+            f"the model gives NaN or infinity at {source!r} for this data. Check the features "
+            "for missing or huge values"
+        )
     # One scale for all features: the penalty then means the same for every model.
     centre = features.mean(axis=0, dtype=float)
     spread = np.linalg.norm(features - centre) / np.sqrt(len(features)) or 1.0

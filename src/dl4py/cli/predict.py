@@ -89,11 +89,15 @@ def _batches(
             continue
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise DataError(f"{path} is a workbook. Save its sheet as CSV")
+        if not path.exists():
+            raise DataError(f"expected pictures, a table or arrays at {path}, found nothing")
+        with located(str(path)):
+            preprocess = preprocessor()
         if not (pictures := find_pictures(path) if path.is_dir() else [path]):
             raise DataError(f"the folder {path} holds no pictures")
         for start in range(0, len(pictures), size):
             paths = pictures[start : start + size]
-            yield [str(picture) for picture in paths], DataSet(preprocessor()(paths), {})
+            yield [str(picture) for picture in paths], DataSet(preprocess(paths), {})
 
 
 def _result(

@@ -1,25 +1,30 @@
 """The folder beside OUT from which an unfinished `dl4py finetune` can go on."""
 
 import json
-import shutil
+import signal
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from dl4py.cli.convert import as_if_at
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.files import replacing
+from dl4py.files import SaveFailed, replacing
 from dl4py.formats.parsing import reading
 from dl4py.listeners import CheckpointListener, EarlyStoppingListener
-from dl4py.listeners.checkpoints import suffix_for
+from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.nn.network import Network
 from dl4py.samediff import SameDiff
 from dl4py.sources import load
 from dl4py.train.team import is_leader
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
+_OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
 
 
 def say(text: str) -> None:
@@ -30,7 +35,7 @@ def say(text: str) -> None:
 class RunFolder:
     def __init__(self, out: Path, settings: dict[str, Any]) -> None:
         """A run goes on only with the `settings` that it began with."""
-        self._folder = out.with_name(f"{out.name}.checkpoints")
+        self._out, self._folder = out, out.with_name(f"{out.name}.checkpoints")
         self._settings_path, self._settings = self._folder / "settings.json", json.dumps(settings)
         self._saver = CheckpointListener(
             self._folder,
@@ -59,11 +64,16 @@ class RunFolder:
     def begin(self, model: Network | SameDiff) -> None:
         if not is_leader():
             return
+        if self._out.suffix.lower() != suffix_for(model):
+            self._try_format(model)
         if self._saver.last_checkpoint:  # --resume may only have been forgotten
-            aside = self._folder.with_name(f"{self._folder.name}.old")
-            shutil.rmtree(aside, ignore_errors=True)
-            self._folder.rename(aside)
-            warnings.warn(f"without --resume, the unfinished run is moved to {aside}", stacklevel=1)
+            places = (Path(f"{self._folder}.old{number or ''}") for number in count())
+            aside = self._folder.rename(next(path for path in places if not path.exists()))
+            warnings.warn(
+                f"without --resume, the unfinished run is moved to {aside}. To go on with it, "
+                f"move it back to {self._folder}",
+                stacklevel=1,
+            )
         self._folder.mkdir(exist_ok=True)
         with replacing(self._settings_path) as file:
             file.write(self._settings.encode())
@@ -73,6 +83,13 @@ class RunFolder:
             self.savers = []
             warnings.warn(f"this run cannot write checkpoints: {error}", stacklevel=1)
 
+    def _try_format(self, model: Network | SameDiff) -> None:
+        """What OUT's format cannot hold is refused now, and not after hours."""
+        with TemporaryDirectory(prefix=".trial", dir=self._out.parent) as scratch:
+            draft = Path(scratch, self._out.name)
+            with as_if_at(self._out, draft):
+                save_quietly(model, draft)
+
     def best_keeper(self, model: Network | SameDiff) -> EarlyStoppingListener:
         path = self._folder / f"best{suffix_for(model)}"
         return EarlyStoppingListener(None, path=path if self.savers else None)
@@ -81,12 +98,40 @@ class RunFolder:
     def kept_until_done(self) -> Iterator[None]:
         is_done = False
         try:
-            yield
+            with _terminated_as_by_ctrl_c():
+                yield
             is_done = True
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, SaveFailed):
             if last := self._saver.last_checkpoint:
                 say(f"Stopped, with the checkpoint {last}. To go on, add --resume to the command")
             raise
         finally:
             if is_leader() and (is_done or not self._saver.last_checkpoint):
-                shutil.rmtree(self._folder)
+                self._remove()
+
+    def _remove(self) -> None:
+        """Files that the user has put there stay, and so does the folder then."""
+        for pattern in _OWN_FILES:
+            for path in [*self._folder.glob(pattern)]:
+                path.unlink()
+        with suppress(OSError):
+            self._folder.rmdir()
+
+
+@contextmanager
+def _terminated_as_by_ctrl_c() -> Iterator[None]:
+    """`kill`, Docker and schedulers ask a job to end with SIGTERM, some of them more than once."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+
+    def press(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.raise_signal(signal.SIGINT)
+
+    earlier = signal.signal(signal.SIGTERM, press)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
