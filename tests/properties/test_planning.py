@@ -2,14 +2,15 @@
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support.examples import assert_agree, examples, nudged
+from support.examples import NUDGE, assert_agree, examples, nudged
 from support.random_graphs import graphs
 from support.random_networks import image_networks, sequence_networks
 
 from dl4py.nn.assembly import SCORE
-from dl4py.runtime import Executor, Variables, to_numpy
+from dl4py.runtime import Executor, OpListener, Variables, observed_by, to_numpy
 
 
 def stored(weights):
@@ -17,6 +18,30 @@ def stored(weights):
     for name, value in weights.items():
         variables.assign(name, value, value.dtype.name)
     return variables
+
+
+class NudgedDerivatives(OpListener):
+    """Nudges each term of the backward pass before it is added to the others.
+
+    A gradient that is 0 for all inputs, as a bias's before a batch norm is, moves with none of
+    them. Its rounding error is a share of the terms that cancel, and this shows their size.
+    """
+
+    def __init__(self, sign):
+        self._sign, self._seen, self._generator = sign, set(), torch.Generator().manual_seed(0)
+
+    def after_op(self, execution):
+        pending = [getattr(x, "grad_fn", None) for x in execution._outputs]
+        while pending:
+            if (derivative := pending.pop()) and derivative not in self._seen:
+                self._seen.add(derivative)
+                derivative.register_hook(lambda terms, _: tuple(map(self._nudged, terms)))
+                pending += [earlier for earlier, _ in derivative.next_functions]
+
+    def _nudged(self, x):
+        if x is None:
+            return None
+        return x * (1 + self._sign * NUDGE * torch.randn(x.shape, generator=self._generator))
 
 
 def results(executor, feeds, outputs, losses, wanted, step):
@@ -36,16 +61,15 @@ def results(executor, feeds, outputs, losses, wanted, step):
 def check_step(executor, weights, feeds, *call):
     def plain(sign=0):
         reference = Executor(executor.graph, stored(nudged(weights, sign)), optimize=False)
-        return results(reference, feeds | nudged({"in": feeds["in"]}, sign), *call)
+        with observed_by([NudgedDerivatives(sign)] if sign else []):
+            return results(reference, feeds | nudged({"in": feeds["in"]}, sign), *call)
 
     before = {name: np.copy(x) for name, x in feeds.items()}
     (values, gradients), (plain_values, plain_gradients) = results(executor, feeds, *call), plain()
     np.testing.assert_equal(feeds, before)
     np.testing.assert_equal({name: to_numpy(x) for name, x in executor.variables.items()}, weights)
     assert_agree(values, plain_values, lambda: [plain(1)[0], plain(-1)[0]])
-    # A gradient that cancels, as a bias's before a batch norm does, is the others' rounding error.
-    floor = 1e-5 * max((np.abs(x).max() for x in plain_gradients.values()), default=0) + 1e-6
-    assert_agree(gradients, plain_gradients, lambda: [plain(1)[1], plain(-1)[1]], floor)
+    assert_agree(gradients, plain_gradients, lambda: [plain(1)[1], plain(-1)[1]])
 
 
 def check_plans(graph, variables, feeds, *call):
