@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,14 @@ def apart():
     return parameters(dl4py.load(CheckpointListener(f"apart{RANK}").last_checkpoint))
 
 
+def rejoined():
+    """The early process finds the late one's old address in the store, unless the keys are new."""
+    torch.distributed.destroy_process_group()
+    time.sleep(0.3 * RANK)
+    (net := mlp()).fit(rows(), **QUIET)
+    return net.iteration_count
+
+
 def refusals():
     def on_rank_1(action):
         return [runs.At(2, action)] * RANK
@@ -124,7 +133,7 @@ if sys.argv[1] == "first":
     found = {name: run_case(name) for name in CASES}
     for check in dropout_masks, statistics, sums_during_backward, output_and_files, apart, refusals:
         found[check.__name__] = check()
-    found |= {"finetune": finetune(), "whole": long_run("whole")}
+    found |= {"rejoined": rejoined(), "finetune": finetune(), "whole": long_run("whole")}
     Path(f"first{RANK}.json").write_text(json.dumps(found))
     long_run("killed", *[runs.At(7, lambda _: os.kill(os.getpid(), signal.SIGKILL))] * RANK)
 else:

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+from support.runs import sequences
+from support.team_cases import lstm
 
 from dl4py import DataError, DataSet, Dl4pyError, ShapeError, nn
 from dl4py.train import Adam, TrainingListener
@@ -123,3 +125,41 @@ def test_evaluation_takes_any_class_names_and_no_nan():
 def test_a_sigmoid_takes_no_class_beyond_1():
     with pytest.raises(DataError, match="from 0 to 1, found 2"):
         mlp(n_out=1, activation="sigmoid", loss="xent").fit(X, Y)
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"validation_data": []}, "holds no batches"),
+        ({"validation_data": (np.zeros((2, 9)), [0, 1])}, "wrong shape"),
+        ({"batch_size": 2.5}, "a whole number, found 2.5"),
+        ({"batch_size": None}, "a whole number, found None"),
+    ],
+)
+def test_what_would_fail_later_is_refused_before_the_first_step(as_graph, options, message):
+    model = mlp().to_samediff() if as_graph else mlp()
+    with pytest.raises(Dl4pyError, match=message):
+        model.fit(X, Y, **options)
+    assert model.iteration_count == 0
+
+
+@pytest.mark.parametrize("weight", [-1, np.nan, np.inf])
+def test_class_weights_are_finite_and_not_negative(weight):
+    with pytest.raises(DataError, match="class weights must be finite"):
+        mlp().fit(X, Y, class_weights=[1, weight, 2])
+
+
+@pytest.mark.parametrize("length", [None, 2])
+def test_the_progress_line_tells_a_pieces_score_from_a_sequences(length, capsys):
+    lstm(tbptt_length=length).fit(sequences(), validation_data=sequences())
+    line = capsys.readouterr().err
+    assert ("per piece  held-out" in line, "per sequence" in line) == (bool(length),) * 2
+
+
+def test_a_launch_that_lacks_a_setting_is_explained(monkeypatch):
+    monkeypatch.delenv("MASTER_PORT", raising=False)
+    for name, value in {"MASTER_ADDR": "127.0.0.1", "WORLD_SIZE": "2", "RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    with pytest.raises(Dl4pyError, match=r"MASTER_PORT.*Start it with torchrun"):
+        mlp().fit(X, Y)

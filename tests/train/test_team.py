@@ -137,3 +137,7 @@ def test_a_killed_worker_fails_the_job_and_it_resumes_to_the_same_bits(first_job
     again, reports = torchrun(folder, "again")
     assert again.returncode == 0, again.stderr
     assert reports == [{"start": 6, "parameters": seen("whole")[0]["parameters"]}] * 2
+
+
+def test_a_group_that_the_script_destroyed_is_made_again(seen):
+    assert seen("rejoined") == [4, 4]

@@ -99,7 +99,10 @@ def weighted_mask(
         raise DataError(f"expected {expected}, found {len(class_weights)} class weights")
     if isinstance(class_weights, Mapping) and set(class_weights) != set(range(len(class_weights))):
         raise DataError(f"class weights go by class numbers from 0, found {list(class_weights)}")
-    weights: Array = shares @ np.array([class_weights[i] for i in range(len(class_weights))], float)
+    by_class = np.array([class_weights[i] for i in range(len(class_weights))], float)
+    if not (np.isfinite(by_class) & (by_class >= 0)).all():
+        raise DataError(f"class weights must be finite and not negative, found {by_class.tolist()}")
+    weights: Array = shares @ by_class
     weights = weights[:, None] if weights.ndim == 1 else weights
     if mask is None:
         return weights

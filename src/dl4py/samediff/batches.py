@@ -10,6 +10,7 @@ from dl4py.errors import DataError
 from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph, Placeholder, Shape
 from dl4py.ops.record import Array
+from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.targets import targets_of
 from dl4py.train.config import TrainingConfig
@@ -44,8 +45,11 @@ class Feeder:
         return count if isinstance(count, int) else None
 
     def check(self, data: DataSet) -> None:
-        """Raise what a batch of `data` would raise about its names and class numbers."""
+        """Raise what a batch of `data` would raise about its names, shapes and class numbers."""
         self.feeds(data[:1])
+        for name, features in _named(data.features, self._config.features, "feature").items():
+            if (dims := self._graph[name].type.dims) and not isinstance(dims[0], int):
+                check_shapes(self._graph, {name: features})
         for name, labels in self._labels(data).items():
             if classes := self._classes(name, labels):
                 check_class_numbers(labels, classes, f"class numbers for {name!r}")

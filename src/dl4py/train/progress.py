@@ -27,7 +27,7 @@ class ProgressBar(TrainingListener):
             disable=not (console.is_terminal or console.is_jupyter),
         )
         self._task = self._bar.add_task("", score="")
-        self._started = time.monotonic()
+        self._started, self._unit = time.monotonic(), ""
 
     def __enter__(self) -> "ProgressBar":
         self._bar.start()
@@ -50,14 +50,17 @@ class ProgressBar(TrainingListener):
         )
 
     def iteration_done(self, model: Any, score: float) -> None:
+        if model._bookmark.iterations > model._bookmark.batches:  # truncated BPTT
+            self._unit = " per piece"
         if not self._bar.disable:
             done = model._bookmark.batches
-            self._bar.update(self._task, completed=done, score=f"score {score:.4f}")
+            self._bar.update(self._task, completed=done, score=f"score {score:.4f}{self._unit}")
 
     def on_epoch_end(self, model: Any, history: History) -> None:
-        parts = [self._title, f"score {history.epoch_scores[-1]:.4f}"]
+        parts = [self._title, f"score {history.epoch_scores[-1]:.4f}{self._unit}"]
         if history.validation_scores:
-            parts.append(f"held-out score {history.validation_scores[-1]:.4f}")
+            unit = self._unit and " per sequence"
+            parts.append(f"held-out score {history.validation_scores[-1]:.4f}{unit}")
         if history.validation_accuracies:
             parts.append(f"accuracy {history.validation_accuracies[-1]:.1%}")
         self._console.print("  ".join([*parts, f"{time.monotonic() - self._started:.1f} s"]))

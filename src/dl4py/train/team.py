@@ -1,6 +1,7 @@
 """The processes that train one model together, through torch.distributed."""
 
 import atexit
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.distributed.rendezvous import rendezvous
 
 from dl4py.errors import Dl4pyError
 
 T = TypeVar("T")
 _IS_ALONE = ContextVar("is_alone", default=False)
+_JOINS = itertools.count()
 
 
 def is_leader() -> bool:
@@ -103,11 +104,20 @@ class Team:
 
 
 def _join(backend: str) -> None:
-    # A restarted job has the same store, where the dead processes' addresses still stand.
-    store, rank, size = next(rendezvous("env://"))
-    attempt = os.getenv("TORCHELASTIC_RESTART_COUNT", "0")
-    store = dist.PrefixStore(f"dl4py/{attempt}", store)  # type: ignore[attr-defined]
-    dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    # torchrun's store outlives a restart and a destroyed group, and keeps their dead addresses.
+    prefix = f"dl4py/{os.getenv('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_JOINS)}"
+    try:
+        from torch.distributed.rendezvous import rendezvous  # not in every build of PyTorch
+
+        store, rank, size = next(rendezvous("env://"))
+        store = dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    except (ImportError, ValueError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Dl4pyError(
+            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, but this process cannot join the others "
+            f"({reason}). Start it with torchrun, or unset WORLD_SIZE to train alone"
+        ) from error
     atexit.register(_leave)
 
 
