@@ -96,13 +96,13 @@ PRODUCTS = [
 ]
 
 
-def recurrent(op, *, lengths=None, state=True, peepholes=False, **attributes):
+def recurrent(op, *, steps=5, lengths=None, state=True, peepholes=False, **attributes):
     gates, states = {"RNN": (1, 1), "GRU": (3, 1), "LSTM": (4, 2)}[op]
     ways = 1 + (attributes.get("direction") == "bidirectional")
     weights = floats(ways, gates * 3, 2), floats(ways, gates * 3, 3), floats(ways, gates * 6)
     initial = [floats(ways, 4, 3) * (k + 1) if state else None for k in range(states)]
     rest = [lengths and np.int32(lengths), *initial, *[floats(ways, 9)] * peepholes]
-    x = floats(5, 4, 2)
+    x = floats(steps, 4, 2)
     return node(op, 14, x, *weights, *rest, outputs=1 + states, hidden_size=3, **attributes)
 
 
@@ -120,6 +120,7 @@ RECURRENT = [
     recurrent("GRU", activations=["HardSigmoid", "Elu"], activation_alpha=[0.3, 0.6]),
     recurrent("RNN", activations=["ScaledTanh"], activation_alpha=[0.7], activation_beta=[1.5]),
     recurrent("LSTM", lengths=[5, 5, 5, 5]),
+    recurrent("RNN", steps=0),
     recurrent("LSTM", peepholes=True, clip=0.9),
     recurrent("LSTM", peepholes=True, input_forget=1),
     recurrent("LSTM", activations=["Softsign", "LeakyRelu", "Softplus"], activation_alpha=[0.2]),
@@ -159,6 +160,8 @@ RESIZING = [
     ),
     node("GridSample", 20, VOLUME, GRIDS[1], padding_mode="border", align_corners=1),
     node("AffineGrid", 20, floats(2, 2, 3), [2, 4, 3, 5]),
+    node("AffineGrid", 20, floats(1, 2, 3), [1, 4, 1, 5], align_corners=1, fed=2),
+    node("AffineGrid", 20, floats(1, 3, 4), [1, 2, 3, 5, 7]),
     node("CenterCropPad", 18, IMAGE, [4, 13], axes=[2, 3]),
     *(node("DepthToSpace", 11, floats(2, 12, 3, 5), blocksize=2, mode=m) for m in ("DCR", "CRD")),
     node("DepthToSpace", 11, floats(0, 12, 3, 5), blocksize=2, mode="CRD"),
@@ -333,6 +336,7 @@ def test_dropout_in_training_mode_drops_its_ratio_and_scales_the_rest(load):
         ),
         (node("Resize", 13, BYTES, None, SCALES, mode="linear"), "'linear' on uint8"),
         (node("Conv", 13, IMAGE, KERNEL, auto_pad="SAME_UPPER", strides=[1, 4]), "strides"),
+        (node("Conv", 13, IMAGE[:, :0], KERNEL[:, :0]), "empty kernel"),
         (node("LpNormalization", 7, LINE, p=3), "p=3"),
         (recurrent("RNN", activations=["Gelu"]), "activation Gelu"),
         (recurrent("RNN", activations=["Affine"]), "Affine and no activation_alpha"),

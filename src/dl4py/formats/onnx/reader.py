@@ -241,7 +241,8 @@ class _Reader:
         if len(node.attribute) != 1:
             raise FormatError(f"expected one value, found {len(node.attribute)}")
         value = onnx.helper.get_attribute_value(attribute := node.attribute[0])
-        if attribute.type != int(kind := schema.attributes[attribute.name].type):
+        kind: Any = schema.attributes[attribute.name].type
+        if attribute.type != kind.value:
             raise FormatError(f"expected its {attribute.name} to be of the type {kind.name}")
         if isinstance(value, TensorProto | SparseTensorProto):
             return self._stored(value)

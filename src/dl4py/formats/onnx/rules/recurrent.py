@@ -142,6 +142,8 @@ class _Settings:
                     self.clip,
                 )
             )
+            if x.shape[1] == 0:  # as for a length of 0, below
+                return steps, *(s * 0 for s in last)
             if not (mask and present):
                 return in_order(steps), *last
             has_steps = ops.reduce("max", mask, [1], keep_dims=True)

@@ -12,7 +12,9 @@ from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag, Ints
 from dl4py.graph import Value, known, known_size
+from dl4py.nd4j.recurrence import expect
 from dl4py.ops import blocks, grid_sampling
+from dl4py.ops.ranges import arange
 from dl4py.ops.resampling import Coordinates, NearestMode, Resampling
 from dl4py.ops.resize import Resize
 from dl4py.ops.shape import Sizes, pack
@@ -182,6 +184,26 @@ def grid_sample(
     if not x.type.is_float:
         raise UnsupportedError(f"with mode={mode!r} on {x.dtype}")
     return ops.cast(op(ops.cast(x, wide), ops.cast(grid, wide)), x.dtype)
+
+
+@rule("AffineGrid")
+def affine_grid(theta: Value, size: Value, *, align_corners: Flag = 0) -> Value:
+    """The standard's function for it squeezes a batch of one away."""
+    rank = known_size(size, 0) - 2
+    expect("theta", theta, None, rank, rank + 1)
+    wide = ops.cast(theta, "float64" if theta.dtype == "float64" else "float32")
+    # The columns are for x, y and z, which are the spatial axes backwards, and then the shift.
+    *columns, grid = (
+        ops.unsqueeze(ops.gather(wide, i, 2), *range(1, rank + 1)) for i in range(rank + 1)
+    )
+    for later, column in enumerate(columns, 1):
+        count = ops.gather(size, -later, 0)
+        cells, length = (ops.cast(x, wide.dtype) for x in (arange(count, count), count))
+        # Counted from the last corner, where ONNX Runtime puts a lone cell.
+        left = 2 * (length - 1 - cells)
+        at = 1 - (left / ops.maximum(length - 1, 1) if align_corners else (left + 1) / length)
+        grid = grid + ops.unsqueeze(at, *range(1, later + 1)) * column
+    return ops.cast(grid, theta.dtype)
 
 
 def _regrouped(x: Value, groups: int) -> Value:

@@ -48,6 +48,8 @@ def window_over(
 
 
 def kernel_of(w: Value, kernel_shape: Ints) -> Ints:
+    if 0 in (w.type.dims or ()):
+        raise UnsupportedError("with an empty kernel")
     return kernel_shape or known_shape(w)[2:]
 
 
