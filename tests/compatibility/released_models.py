@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from support.runs import At
 from support.small_models import onnx_cnn
 
 import dl4py
@@ -134,6 +135,23 @@ def preprocessed(model, x):
     return model.preprocessor(x) if model.preprocessor else x
 
 
+def sequence_rows():
+    """Two batches of two sequences, each of which truncated BPTT cuts in two."""
+    return dl4py.DataSet(floats(4, 2, 5), np.arange(20).reshape(4, 5) % 3, feature_names=["a", "b"])
+
+
+def finished(model):
+    return model.fit(sequence_rows(), until_epoch=2, batch_size=2, progress=False).scores
+
+
+def record_checkpoint(folder):
+    """From between two pieces of the second batch, with the scores that an unbroken run gives."""
+    layers = [nn.LSTM(n_in=2, n_out=3, dropout=nn.Dropout(keep=0.8)), nn.RnnOutputLayer(n_out=3)]
+    net = nn.MultiLayerNetwork(layers, updater=UPDATER, tbptt_length=3, seed=1)
+    net.add_listeners(At(3, lambda model: dl4py.save(model, folder / "checkpoint.zip")))
+    np.save(folder / "checkpoint.npy", finished(net)[3:])
+
+
 def record():
     (folder := FILES / version("dl4py")).mkdir(parents=True)  # a release's files never change
     for name, make in MODELS.items():
@@ -147,6 +165,7 @@ def record():
             dl4py.save(model, folder / name)
         expected = behaviour(model, x, y)
         np.savez(folder / f"{name}.npz", x=x, y=y, preprocessed=preprocessed(model, x), **expected)
+    record_checkpoint(folder)
 
 
 if __name__ == "__main__":

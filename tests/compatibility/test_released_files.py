@@ -4,7 +4,14 @@ import json
 
 import numpy as np
 import pytest
-from compatibility.released_models import CLASS_NAMES, FILES, behaviour, load, preprocessed
+from compatibility.released_models import (
+    CLASS_NAMES,
+    FILES,
+    behaviour,
+    finished,
+    load,
+    preprocessed,
+)
 from support.archives import entries, rewritten
 
 import dl4py
@@ -20,6 +27,15 @@ def test_a_released_file_gives_the_same_outputs_and_trains_on(record):
     found = behaviour(model, x, y) | {"preprocessed": preprocessed(model, x)}
     for name, array in expected.items():
         np.testing.assert_allclose(found[name], array, rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FILES.glob("*/checkpoint.zip")), ids=lambda x: x.parent.name
+)
+def test_a_released_checkpoint_goes_on_from_the_middle_of_its_batch(path):
+    model = load(path)
+    assert model.feature_names == ["a", "b"]
+    np.testing.assert_allclose(finished(model), np.load(path.with_suffix(".npy")), rtol=1e-4)
 
 
 def test_a_zip_from_a_later_release_asks_for_an_upgrade(tmp_path):
