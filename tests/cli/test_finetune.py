@@ -92,11 +92,12 @@ def test_a_forgotten_resume_loses_nothing(interrupted, tmp_path):
     assert "after iteration 1" in command(*start, "--resume")
 
 
-def test_sigterm_leaves_a_checkpoint(interrupted):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_request_to_end_leaves_a_checkpoint(number, interrupted):
     start = "finetune", *arrays()[:2], "--epochs", 1, "-o", "out.zip"
-    earlier = signal.getsignal(signal.SIGTERM)
-    assert "add --resume" in interrupted(1, *start, by=signal.SIGTERM)
-    assert signal.getsignal(signal.SIGTERM) is earlier
+    earlier = signal.signal(number, signal.SIG_DFL)
+    assert "add --resume" in interrupted(1, *start, by=number)
+    assert signal.signal(number, earlier) is signal.SIG_DFL
     assert "after iteration 1" in command(*start, "--resume")
 
 

@@ -220,3 +220,12 @@ def test_a_model_with_listeners_can_be_copied_as_it_trains(tmp_path):
 def test_bad_settings_are_named(create, message):
     with pytest.raises(ConfigurationError, match=message):
         create()
+
+
+def test_a_listener_that_is_used_again_does_not_replace_the_earlier_run(tmp_path):
+    saver = CheckpointListener(tmp_path)
+    cnn().fit(DATA, epochs=2, listeners=[saver], progress=False)
+    with pytest.raises(ConfigurationError, match="is ahead of the model"):
+        cnn().fit(DATA, listeners=[saver], progress=False)
+    dl4py.load(saver.last_checkpoint).fit(DATA, listeners=[saver], progress=False)
+    assert [dl4py.load(path).epoch_count for path in saver.checkpoints] == [1, 2, 3]

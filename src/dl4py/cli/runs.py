@@ -120,18 +120,25 @@ class RunFolder:
 
 @contextmanager
 def _terminated_as_by_ctrl_c() -> Iterator[None]:
-    """`kill`, Docker and schedulers ask a job to end with SIGTERM, some of them more than once."""
+    """`kill`, schedulers and a closing terminal ask a job to end, some of them more than once."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or not callable(signal.getsignal(signal.SIGINT)):
         yield
         return
 
+    requests = (x for x in signal.Signals if x.name in ("SIGTERM", "SIGHUP"))
+    fatal = [x for x in requests if signal.getsignal(x) == signal.SIG_DFL]  # `nohup` ignores one
+
+    def handle(handler: Any) -> None:
+        for request in fatal:
+            signal.signal(request, handler)
+
     def press(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        handle(signal.SIG_IGN)
         signal.raise_signal(signal.SIGINT)
 
-    earlier = signal.signal(signal.SIGTERM, press)
+    handle(press)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        handle(signal.SIG_DFL)

@@ -13,6 +13,7 @@ from dl4py.formats import save
 from dl4py.listeners.frequency import check_counts
 from dl4py.nn.network import Network
 from dl4py.train import History, TrainingListener
+from dl4py.train.bookmark import Bookmark
 from dl4py.train.schedules import check_positive
 from dl4py.train.team import is_leader
 
@@ -68,7 +69,9 @@ class CheckpointListener(TrainingListener):
         )
         self._iterations, self._seconds = every_n_iterations, every_n_seconds
         self._keep_last, self._delete_existing = keep_last, delete_existing
-        self._has_begun = self._is_due = False
+        self._run: Bookmark | None = None
+        """That of the model whose checkpoints these are."""
+        self._is_due = False
         self._saved_at = time.monotonic()
 
     @property
@@ -81,10 +84,11 @@ class CheckpointListener(TrainingListener):
         return next(reversed(self.checkpoints), None)
 
     def on_fit_start(self, model: Any) -> None:
-        if self._has_begun or not is_leader():
+        if self._run is model._bookmark or not is_leader():
             return
         found = self._found()
-        if found and found[-1].iteration > model.iteration_count and not self._delete_existing:
+        is_ahead = bool(found) and found[-1].iteration > model.iteration_count
+        if is_ahead and not self._delete_existing:
             raise ConfigurationError(
                 f"{found[-1].path} is ahead of the model, which is at iteration "
                 f"{model.iteration_count}. Load it to resume that run, choose another folder, or "
@@ -94,9 +98,10 @@ class CheckpointListener(TrainingListener):
         # A model that cannot be saved should fail now, and not after hours.
         save_quietly(model, self._folder / f".checkpoint_trial{suffix_for(model)}")
         litter = [*self._folder.glob(".checkpoint_*"), *self._folder.glob("..checkpoint_*")]
-        for path in litter + (self.checkpoints if self._delete_existing else []):
+        is_afresh = self._delete_existing and (is_ahead or not self._run)
+        for path in litter + (self.checkpoints if is_afresh else []):
             path.unlink()
-        self._has_begun, self._saved_at = True, time.monotonic()
+        self._run, self._saved_at = model._bookmark, time.monotonic()
 
     def iteration_done(self, model: Any, score: float) -> None:
         if self._iterations and model.iteration_count % self._iterations == 0:
@@ -119,7 +124,7 @@ class CheckpointListener(TrainingListener):
         return sorted(_Checkpoint(int(m[1]), int(m[2]), path) for path, m in matches.items() if m)
 
     def _save(self, model: Any) -> None:
-        if self._has_begun:
+        if self._run:
             found, iteration = self._found(), model.iteration_count
             number = found[-1].number + 1 if found else 1
             name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
