@@ -3,26 +3,44 @@
 A layer of a nested model is named "model/layer", and a layer's second call "layer#2".
 """
 
+import re
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
 from dl4py.errors import FormatError, UnsupportedError
-from dl4py.formats.keras.nodes import Tensor, flat, mapped, tensors, wiring
+from dl4py.formats.keras.nodes import Tensor, flat, mapped, paths, tensors, wiring
 from dl4py.formats.keras.stored import Json, Origin, is_model, is_operation, leaves, name_of
 
 MASKING = "/masking"
 """The class of a call that puts its second input on its first as a mask."""
 
+_FIRST_ARGUMENTS = ("inputs", "sequences", "x", "data")
 _MASKS = {"query_mask": 0, "value_mask": 1, "key_mask": 2}
 _OMITS_DEFAULTS = (3, 16)  # before, Keras 3 records training=False where nobody wrote it
+_POSITIONAL = {
+    r"(Simple)?RNN|LSTM|GRU|Bidirectional|ConvLSTM.D": (1, "initial_state mask training"),
+    r"(MultiHead|Group\w+)Attention": (3, "query_mask value_mask key_mask attention_mask"),
+    r"(Additive)?Attention|Softmax|GlobalAveragePooling1D": (1, "mask"),
+    r"BatchNormalization|TimeDistributed|Functional|Sequential": (1, "training mask"),
+}
+"""How many arguments are inputs, and the names of those that may follow without a keyword."""
 
 
 class Input(NamedTuple):
     shape: Sequence[int | None]
     dtype: str
+
+
+class Handover(NamedTuple):
+    """What a nested model is given, and the input that it declares."""
+
+    model: str
+    given: Tensor
+    declared: Input
 
 
 class Call(NamedTuple):
@@ -40,6 +58,9 @@ class Calls:
         self._origin = origin
         self.inputs: dict[str, Input] = {}
         self.calls: list[Call] = []
+        self.handovers: list[Handover] = []
+        self.output_names: list[str] = []
+        """As `compile` knows them."""
         self.outputs: Any = self._open(Call("", model, [], {}, self._is_frozen(model)))
         """Tensors, in the nesting that the model gives them in."""
 
@@ -51,12 +72,20 @@ class Calls:
     def _open(self, model: Call) -> Any:
         """Without arguments, the model's inputs become the network's."""
         is_functional = "input_layers" in model.layer["config"]
+        if (kind := model.layer["class_name"]) not in ("Functional", "Model", "Sequential"):
+            warnings.warn(
+                f"the Keras model's class {kind} is code, which is not in the file. Its layers "
+                "are read, but a `call` or `train_step` of its own is not",
+                stacklevel=2,
+            )
         return self._functional(model) if is_functional else self._sequential(model)
 
-    def _sequential(self, model: Call) -> Tensor:
+    def _sequential(self, model: Call) -> Any:
         layers = model.layer["config"]["layers"]
         if model.args:
             x = model.args[0]
+            if layers[0]["class_name"] == "InputLayer" and isinstance(x, Tensor):
+                self._hand_over(model, x, layers[0]["config"])
         elif branches := layers[0]["class_name"] == "Merge" and layers[0]["config"].get("layers"):
             x = [self._open(model._replace(layer=branch)) for branch in branches]
         else:
@@ -64,10 +93,21 @@ class Calls:
         used = Counter[str]()
         for layer in layers:
             if layer["class_name"] != "InputLayer":
-                x = self._call(model, layer, used[name_of(layer)], [x], {})[0]
+                if _has_several_outputs(layer):
+                    raise UnsupportedError(
+                        f"{name_of(layer)!r} gives several outputs inside a Sequential. "
+                        "Rebuild that with Keras's functional API"
+                    )
+                results = self._call(model, layer, used[name_of(layer)], [x], {})
+                x = results if is_model(layer) and len(results) > 1 else results[0]
                 used[name_of(layer)] += 1
-        result: Tensor = x
-        return result
+        if not model.name:
+            self.output_names = [name_of(layers[-1])] * len(tensors(x))
+        return x
+
+    def _hand_over(self, model: Call, given: Tensor, config: Json) -> None:
+        if shape := config.get("batch_shape") or config.get("batch_input_shape"):
+            self.handovers.append(Handover(model.name, given, Input(shape, _dtype(config))))
 
     def _first_input(self, model: Json) -> Tensor:
         first = model["config"]["layers"][0]
@@ -87,21 +127,29 @@ class Calls:
             )
         if config.get("ragged"):
             raise UnsupportedError(f"the input {name!r} is ragged. Pad it, and mask the padding")
-        dtype = config.get("input_dtype") or config.get("dtype")
-        self.inputs[name] = Input(shape, dtype if isinstance(dtype, str) else "float32")
+        if "float16" in (dtype := _dtype(config)):
+            raise UnsupportedError(f"the input {name!r} is rounded to {dtype}. Make it float32")
+        self.inputs[name] = Input(shape, dtype)
         return Tensor(name)
 
     def _functional(self, model: Call) -> Any:
         config = model.layer["config"]
         inputs, nodes, outputs = wiring(config)
+        layers = {name_of(layer): layer["config"] for layer in config["layers"]}
         if model.args:
             given = model.args[0]
             if isinstance(given, dict) and not isinstance(inputs, dict):
                 given = [given[tensor.source] for tensor in tensors(inputs)]
+            elif isinstance(given, dict):  # Keras ignores further keys
+                given = {key: given[key] for key in inputs}
             fed = dict(zip(tensors(inputs), flat(given), strict=True))
+            for x, y in fed.items():
+                self._hand_over(model, y, layers[x.source])
         else:
-            layers = {name_of(layer): layer["config"] for layer in config["layers"]}
             fed = {x: self._input(key or x.source, layers[x.source]) for key, x in keyed(inputs)}
+            if len({*fed.values()}) < len(fed):
+                raise UnsupportedError("an input has a name that another has for its key")
+            self.output_names = self._told_apart([x.source for _, x in paths(outputs)])
         results: dict[tuple[str, int], list[Tensor]] = {(x.source, 0): [y] for x, y in fed.items()}
 
         def resolved(tensor: Tensor) -> Tensor:
@@ -117,6 +165,16 @@ class Calls:
             results[name_of(layer), call] = self._call(model, layer, call, args, kwargs)
         return mapped(outputs, resolved)
 
+    def _told_apart(self, names: list[str]) -> list[str]:
+        """Keras 2 numbers the further outputs of one layer or model."""
+        if self._origin.version >= (3, 0):
+            return names
+        used, numbered = Counter[str](), []
+        for name in names:
+            numbered.append(f"{name}_{used[name]}" if used[name] else name)
+            used[name] += 1
+        return numbered
+
     def _call(
         self, model: Call, layer: Json, number: int, args: list[Any], kwargs: Json
     ) -> list[Tensor]:
@@ -124,7 +182,8 @@ class Calls:
         name = (
             f"{model.name}/" * bool(model.name) + name_of(layer) + f"#{number + 1}" * bool(number)
         )
-        kwargs, frozen = dict(kwargs), model.frozen or self._is_frozen(layer)
+        args, kwargs = _by_keyword(layer, args, kwargs)
+        frozen = model.frozen or self._is_frozen(layer)
         is_default = (3, 0) <= self._origin.version < _OMITS_DEFAULTS and not (
             is_model(layer) or layer["class_name"] == "BatchNormalization"
         )
@@ -149,7 +208,7 @@ class Calls:
         args, kwargs = list(call.args), dict(call.kwargs)
         if call.layer["class_name"].endswith("Attention"):
             args += filter(None, [kwargs.pop(key, None) for key in ("query", "value", "key")])
-        args = args or [kwargs.pop(key) for key in ("inputs", "sequences") if key in kwargs]
+        args = args or [kwargs.pop(key) for key in _FIRST_ARGUMENTS if key in kwargs]
         masks = dict(enumerate(flat(kwargs.pop("mask", None))))
         masks |= {place: kwargs.pop(key) for key, place in _MASKS.items() if key in kwargs}
         if takes_masks_away(call.layer, self._origin):
@@ -194,12 +253,40 @@ def takes_masks_away(layer: Json, origin: Origin) -> bool:
     return layer["class_name"] == "MultiHeadAttention" and origin.version >= (3, 8)
 
 
-def keyed(structure: Any, key: str | None = None) -> list[tuple[str | None, Tensor]]:
-    """A model's inputs or outputs in the stored order, each with its key if it is in a dict."""
-    if isinstance(structure, Tensor):
-        return [(key, structure)]
-    items = structure.items() if isinstance(structure, Mapping) else ((None, x) for x in structure)
-    return [pair for name, item in items for pair in keyed(item, name)]
+def keyed(structure: Any) -> list[tuple[str | None, Tensor]]:
+    """A model's inputs or outputs in the stored order, each with its key if it is in a dict.
+
+    Where several dicts have one key, its whole path stands for it.
+    """
+    found = [(path or (0,), x) for path, x in paths(structure)]
+    uses = Counter(path[-1] for path, _ in found)
+
+    def key(path: tuple[Any, ...]) -> str:
+        return "/".join(map(str, path if uses[path[-1]] > 1 else path[-1:]))
+
+    return [(key(path) if isinstance(path[-1], str) else None, x) for path, x in found]
+
+
+def _by_keyword(layer: Json, args: list[Any], kwargs: Json) -> tuple[list[Any], Json]:
+    """Keras 3 stores the arguments as they were written."""
+    for kinds, (inputs, names) in _POSITIONAL.items():
+        if len(args) > inputs and re.fullmatch(kinds, layer["class_name"]):
+            named = dict(zip(names.split(), args[inputs:], strict=False))
+            given = {key: x for key, x in named.items() if x is not None}
+            return args[:inputs] + args[inputs + len(named) :], kwargs | given
+    return args, dict(kwargs)
+
+
+def _has_several_outputs(layer: Json) -> bool:
+    config = layer["config"]
+    if layer["class_name"] == "Bidirectional":
+        return config["merge_mode"] is None or _has_several_outputs(config["layer"])
+    return bool(config.get("return_state"))
+
+
+def _dtype(config: Json) -> str:
+    dtype = config.get("input_dtype") or config.get("dtype")
+    return dtype if isinstance(dtype, str) else "float32"
 
 
 def _sorted(args: list[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dl4py import nn
+from dl4py.formats.keras.settings import is_built_in
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.keras_losses import AdjustedLoss, LossHuber
 from dl4py.nn.losses import LossLike
@@ -29,21 +30,34 @@ class StoredLoss(NamedTuple):
     weight: float
 
 
-def loss_of(
-    compiled: Mapping[str, Any], place: int, outputs: Sequence[str]
-) -> StoredLoss | bool | None:
-    """What the file says of one output's loss: None if nothing, False if it has none."""
-
-    def own(stored: Any, otherwise: Any) -> Any:
-        if isinstance(stored, list):
-            return stored[place]
-        is_by_name = isinstance(stored, dict) and "class_name" not in stored
-        return stored.get(outputs[place], otherwise) if is_by_name else stored
-
+def losses_of(
+    compiled: Mapping[str, Any], paths: Sequence[tuple[Any, ...]], names: Sequence[str]
+) -> list[StoredLoss | bool | None]:
+    """What the file says of each output's loss: None if nothing, False if it has none."""
     if compiled.get("loss") is None:
-        return None
-    loss, weight = own(compiled["loss"], None), own(compiled.get("loss_weights") or 1.0, 1.0)
-    return bool(loss) and isinstance(weight, int | float) and StoredLoss(loss, weight)
+        return [None] * len(paths)
+    places = {path: place for place, path in enumerate(sorted(paths))}  # Keras sorts dicts
+
+    def own(stored: Any, path: tuple[Any, ...], name: str, otherwise: Any) -> Any:
+        if isinstance(stored, list) and not any(map(_is_nest, stored)):
+            return stored[places[path]] if places[path] < len(stored) else None
+        is_by_name = isinstance(stored, dict) and not (path and isinstance(path[0], str))
+        for step in [name] if is_by_name else path:
+            if _is_nest(stored):
+                items = stored if isinstance(stored, dict) else dict(enumerate(stored))
+                stored = items.get(step, otherwise)
+        return None if _is_nest(stored) else stored
+
+    losses: list[StoredLoss | bool | None] = []
+    for path, name in zip(paths, names, strict=True):
+        loss = own(compiled["loss"], path, name, None)
+        weight = own(compiled.get("loss_weights") or 1.0, path, name, 1.0)
+        losses.append(bool(loss) and isinstance(weight, int | float) and StoredLoss(loss, weight))
+    return losses
+
+
+def _is_nest(stored: Any) -> bool:
+    return isinstance(stored, list) or (isinstance(stored, dict) and "class_name" not in stored)
 
 
 def loss_for(given: Any, activation: ActivationLike, width: int | None) -> LossLike | None:
@@ -75,5 +89,10 @@ def loss_for(given: Any, activation: ActivationLike, width: int | None) -> LossL
 def _named(stored: Any) -> tuple[str | None, Mapping[str, Any]]:
     """A loss is stored as a name, as a function or as an object with settings."""
     config = stored["config"] if isinstance(stored, dict) else stored
+    if isinstance(stored, dict) and not is_built_in(stored):
+        # Keras 2 says "builtins" of any function, but has none of this name, which users like.
+        is_unclear = stored["module"] == "builtins" and config != "huber_loss"
+        if not is_unclear:
+            return None, {}
     name = stored["class_name"] if isinstance(config, dict) else str(config)
     return _LOSSES.get(name.lower().replace("_", "")), config if isinstance(config, dict) else {}

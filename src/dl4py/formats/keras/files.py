@@ -19,7 +19,7 @@ CONFIGURATION = "config.json"
 _METADATA = "metadata.json"
 _WEIGHTS = "model.weights.h5"
 _HOW_TO_JOIN = 'dl4py.load("model.json", weights="model.weights.h5")'
-_SOME_KERAS_3 = "3.0"
+_SOME_KERAS_3 = Origin((3, 0), is_guessed=True)
 
 
 def read_archive(archive: zipfile.ZipFile, device: str, custom: CustomLayers) -> Network:
@@ -89,12 +89,12 @@ def read_json_model(
         raise FormatError(f"it holds a Keras model's layers, but no weights. Use {_HOW_TO_JOIN}")
     with located(str(weights)), reading("weights"):
         if weights.suffix == ".json":  # as Keras tells sharded weights
-            origin = Origin(_version(model.get("keras_version") or _SOME_KERAS_3))
+            origin = _origin(model.get("keras_version"))
             _attach_files(model, weights, shard_names(weights), origin)
         else:
             with hdf5.opened(weights) as root:
                 version = model.get("keras_version") or root.attributes.get("keras_version")
-                origin = _attach(model, root, version or _SOME_KERAS_3)
+                origin = _attach(model, root, version)
     with reading("JSON"):
         return convert(model, origin, custom, device)
 
@@ -128,15 +128,19 @@ def _attach_files(model: Json, index: Path, names: list[str], origin: Origin) ->
         weights_by_path.attach(model, shards, origin)
 
 
-def _attach(model: Json, root: hdf5.Group, written_by: str) -> Origin:
-    version = _version(written_by)
+def _attach(model: Json, root: hdf5.Group, written_by: str | None) -> Origin:
+    origin = _origin(written_by)
     if weights_by_path.holds_a_model(root):
-        weights_by_path.attach(model, [root], Origin(version))
-        return Origin(version)
+        weights_by_path.attach(model, [root], origin)
+        return origin
     group = root.group("model_weights") or root
-    weights_by_name.attach(model, group)
-    says_which = version < (2, 0) or "backend" in group.attributes
-    return Origin(version, says_which and weights_by_name.written_by_theano(group))
+    weights_by_name.attach(model, group, origin)
+    says_which = origin.version < (2, 0) or "backend" in group.attributes
+    return origin._replace(is_theano=says_which and weights_by_name.written_by_theano(group))
+
+
+def _origin(written_by: str | None) -> Origin:
+    return Origin(_version(written_by)) if written_by else _SOME_KERAS_3
 
 
 def _version(text: str) -> tuple[int, int]:

@@ -24,6 +24,7 @@ from dl4py.formats.keras.rule import (
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves
 from dl4py.formats.keras.versions import RENAMED, upgraded
 from dl4py.nn.layer import Layer
+from dl4py.nn.layers.adapting import TrainedAsInKeras
 from dl4py.nn.layers.wiring import AsInInference, WithState
 
 _TENSORFLOW_OPS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
@@ -151,11 +152,23 @@ def _settings(config: Json) -> Json:
     return settings
 
 
+def _trained(layer: Json) -> set[bool]:
+    """Whether it is, for each direction and cell."""
+    config = layer["config"]
+    if not config.get("trainable", True):
+        return {False}
+    cells = config["cells"] if layer["class_name"] == "StackedRNNCells" else []
+    inner = [x for x in (*map(config.get, (*_WRAPPED, "cell")), *cells) if isinstance(x, dict)]
+    return {flag for part in inner if "config" in part for flag in _trained(part)} or {True}
+
+
 def _in_its_mode(call: Call, layer: Layer, has_weights: bool) -> Layer:
     kind, config = call.layer["class_name"], call.layer["config"].get("layer", call.layer)["config"]
-    is_frozen = call.frozen or not config.get("trainable", True)
-    if has_weights and is_frozen and kind != "Normalization":
+    trained = {False} if call.frozen else _trained(call.layer)
+    if has_weights and trained == {False} and kind != "Normalization":
         return nn.FrozenLayerWithBackprop(layer)
+    if len(trained) > 1:
+        return TrainedAsInKeras(layer, lacks="layers that are frozen only in part")
     drops = any(config.get(key) for key in ("rate", "stddev", "dropout", "recurrent_dropout"))
     if call.infers and (drops or "momentum" in config or ("seed" in config and not has_weights)):
         return AsInInference(layer) if has_weights else nn.FrozenLayerWithBackprop(layer)

@@ -1,14 +1,15 @@
 """From a model's calls to a network, one vertex at a time, so that each rule knows its shapes."""
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 
 from dl4py import nn
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats.keras import compiled, custom, layers, policies
-from dl4py.formats.keras.calls import MASKING, Call, Calls, Input, keyed, takes_masks_away
+from dl4py.formats.keras.calls import MASKING, Call, Calls, Handover, Input, keyed, takes_masks_away
 from dl4py.formats.keras.masks import is_implicit, makes_mask, unordered_user
-from dl4py.formats.keras.nodes import Tensor, tensors
+from dl4py.formats.keras.nodes import Tensor, paths, tensors
 from dl4py.formats.keras.operation import Operation, as_data
 from dl4py.formats.keras.optimizers import training
 from dl4py.formats.keras.rule import Array, Imported, Site
@@ -24,6 +25,8 @@ from dl4py.nn.layers.wiring import MaskVertex, OutputVertex, Shared
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.signal import Signal
+
+_SAME_FOR_INTEGERS = r"(?i)^$|\.(cast|NotEqual|TrueDivide|truediv)$"
 
 
 def convert(model: Json, origin: Origin, given: custom.CustomLayers, device: str) -> Network:
@@ -46,6 +49,8 @@ class _Converter:
         self._calls = {call.name: call for call in flat.calls}
         self._compiled = model.get("compile_config") or {}
         self._outputs = keyed(flat.outputs)
+        places = [path for path, _ in paths(flat.outputs)]
+        self._losses = compiled.losses_of(self._compiled, places, flat.output_names)
         self._dtype = policies.dtype_of(model)
         formats = (layers.data_format_of(call.layer) for call in flat.calls)
         self._channels_last = next(filter(None, formats), None) != "channels_first"
@@ -67,6 +72,9 @@ class _Converter:
                 self._built[x] = self._reshaped(f"{name}/squeezed", "Squeeze", x)
         for call in self._flat.calls:
             self._attempt(call)
+        for handover in [] if self._refusals else self._flat.handovers:
+            if reason := self._changed_on_entry(handover):
+                self._refusals[f"a nested model that {reason}"].append(handover.model)
         self._unmasked.clear()  # outputs keep their names
         if not self._refusals:
             outputs = tuple(self._output(key, tensor) for key, tensor in self._outputs)
@@ -84,6 +92,28 @@ class _Converter:
             dtype=self._dtype,
             **training(self._compiled, can_decay_all="unregularized" not in roles),
         )
+
+    def _changed_on_entry(self, handover: Handover) -> str | None:
+        """Keras casts what a model is given, and adds or drops a last axis of size one."""
+        model, x, (shape, dtype) = handover
+        value = self._signal(x).value
+        if value.rank != len(shape):
+            return f"takes {len(shape)} axes and is given {value.rank}"
+        if value.dtype == dtype or ("float" in value.dtype and dtype in ("float32", "float64")):
+            return None
+        users = [
+            call.layer
+            for call in self._flat.calls
+            if call.name.startswith(f"{model}/") and x in tensors([call.args, call.kwargs])
+        ]
+        if dtype in ("float32", "float64"):  # layers convert integers, and masks compare them
+            is_same = all(re.search(_SAME_FOR_INTEGERS, layers.function_of(y)) for y in users)
+        else:
+            is_same = dtype in ("int32", "int64") and (
+                "float" not in value.dtype
+                or all(y["class_name"] in ("Embedding", "NotEqual") for y in users)
+            )
+        return None if is_same else f"casts {value.dtype} to {dtype}; cast before calling it"
 
     def _input_type(self, given: Input) -> nn.InputType:
         dtype = None if "float" in given.dtype else given.dtype
@@ -121,6 +151,8 @@ class _Converter:
             if not isinstance(mask, Tensor):
                 raise UnsupportedError("with a constant mask")
             return self._add(call.name, MaskVertex(), [self._name(x), self._name(mask)])
+        if call.layer["class_name"] == "Softmax" and self._is_given_a_mask(call):
+            raise UnsupportedError("on a masked input")
         if (
             call.layer["class_name"] == "Embedding"
             and self._signal(tensors(call.args)[0]).rank == 1
@@ -140,13 +172,17 @@ class _Converter:
         if weights and owner != name:
             layer = Shared(layer, owner)
         self._add(name, layer, [*map(self._name, inputs)], imported.preprocessor)
-        if owner == name:
+        if owner == name or not weights:
             self._keep(name, imported, weights if key else None)
         if makes_mask(call) and (mask := self._sketch.signal(name).mask):
             self._mask_makers[mask] = call
         if takes_masks_away(call.layer, self._origin):
             self._unmask(name, call)
         return name
+
+    def _is_given_a_mask(self, call: Call) -> bool:
+        sources = (self._calls.get(x.source) for x in tensors(call.args))
+        return any(x and x.layer["class_name"] == MASKING for x in sources)
 
     def _unmask(self, name: str, taker: Call) -> None:
         """For the calls that follow."""
@@ -191,16 +227,16 @@ class _Converter:
         )
         layout = signals[0].channels_last if signals[0].rank > 2 else None
         places = [i for i, (_, x) in enumerate(self._outputs) if x == Tensor(call.name)]
-        names = [key or x.source.partition("/")[0] for key, x in self._outputs]
         return Site(
             shape=shapes[0],
             channels_last=self._channels_last if layout is None else layout,
-            loss=bool(places) and compiled.loss_of(self._compiled, places[0], names),
+            loss=bool(places) and self._losses[places[0]],
             is_masked=any(x.mask and x.rank > 2 for x in signals),
             weights=weights,
             keras_version=self._origin.version,
             is_output=bool(places),
             shapes=shapes,
+            is_version_guessed=self._origin.is_guessed,
         )
 
     def _name(self, tensor: Tensor) -> str:

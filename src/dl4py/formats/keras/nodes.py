@@ -49,6 +49,15 @@ def flat(structure: Any) -> Iterator[Any]:
         yield structure
 
 
+def paths(structure: Any) -> Iterator[tuple[tuple[Any, ...], Tensor]]:
+    """Inputs or outputs in the stored order, each with the keys and indices that lead to it."""
+    if isinstance(structure, Tensor):
+        yield (), structure
+        return
+    for step, item in structure.items() if isinstance(structure, dict) else enumerate(structure):
+        yield from (((step, *path), x) for path, x in paths(item))
+
+
 def tensors(structure: Any) -> list[Tensor]:
     return [item for item in flat(structure) if isinstance(item, Tensor)]
 

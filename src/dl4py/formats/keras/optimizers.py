@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dl4py import train
+from dl4py.formats.keras.settings import is_built_in
 from dl4py.train.schedules import Rate
 from dl4py.train.updaters import Momentum
 
@@ -11,13 +12,26 @@ _CHANGE_THE_STEP = (
     *("clipnorm", "global_clipnorm", "clipvalue", "use_ema", "centered"),
     *("gradient_accumulation_steps", "initial_accumulator_value"),
 )
+_ADAM = {"learning_rate": 1e-3, "beta_1": 0.9, "beta_2": 0.999}
+_BY_NAME: dict[str, tuple[str, dict[str, Any]]] = {
+    "adam": ("Adam", _ADAM),
+    "adamax": ("Adamax", _ADAM),
+    "adamw": ("AdamW", _ADAM | {"weight_decay": 4e-3}),
+    "rmsprop": ("RMSprop", {"learning_rate": 1e-3, "rho": 0.9}),
+    "sgd": ("SGD", {"learning_rate": 1e-2}),
+}
+"""Some versions store `compile("adam")` as it was written."""
 
 
 def training(compiled: Mapping[str, Any], *, can_decay_all: bool) -> dict[str, Any]:
     """Keras decays every weight, and DL4J never those of a normalisation."""
     if not (optimizer := compiled.get("optimizer") or compiled.get("optimizer_config")):
         return {}
-    kind, config = optimizer["class_name"].rpartition(">")[2], optimizer["config"]
+    if isinstance(optimizer, str):
+        kind, config = _BY_NAME.get(optimizer.lower(), (optimizer, {}))
+    else:  # "Addons>AdamW" is another optimiser than AdamW
+        kind, config = optimizer["class_name"].removeprefix("Custom>"), optimizer["config"]
+        kind = kind if is_built_in(optimizer) else f"{optimizer['module']}.{kind}"
     decay, rate = config.get("weight_decay"), _rate(config)
     is_usable = rate is not None and (can_decay_all or not decay)
     if not is_usable or any(map(config.get, _CHANGE_THE_STEP)):
@@ -34,7 +48,7 @@ def _rate(config: Mapping[str, Any]) -> Rate | None:
     rate = config.get("learning_rate", config.get("lr"))
     if isinstance(rate, int | float):
         return train.InverseSchedule(rate, config["decay"], 1) if config.get("decay") else rate
-    if not isinstance(rate, dict) or config.get("decay"):
+    if not isinstance(rate, dict) or not is_built_in(rate) or config.get("decay"):
         return None
     settings = rate["config"]
     match rate["class_name"], settings:

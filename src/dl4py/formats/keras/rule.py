@@ -38,6 +38,7 @@ class Site:
     """Of all its inputs. Attention's are the query, the value, and then any key and
     `attention_mask`; a rule that takes the latter names it, and is given its shape."""
     class_name: str = ""
+    is_version_guessed: bool = False
 
     @property
     def rank(self) -> int:
@@ -66,6 +67,13 @@ class Site:
 
     def space(self, data_format: str) -> list[int]:
         return self.sizes(space_axes(self.rank, data_format == "channels_last"))
+
+    def require_version(self) -> None:
+        if self.is_masked and self.is_version_guessed:
+            raise UnsupportedError(
+                "on a masked input, where Keras's versions differ. Save the model as .keras, or "
+                'add the "keras_version" that wrote it to the JSON'
+            )
 
     def ending_mask(self, imported: "Imported", *, hidden: bool = False) -> "Imported":
         if not self.is_masked:

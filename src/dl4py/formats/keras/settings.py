@@ -71,7 +71,7 @@ def _layer_as_activation(stored: Mapping[str, Any]) -> ActivationLike:
 
 def is_built_in(stored: Mapping[str, Any]) -> bool:
     """A user's class may share the name of one of Keras's. Only newer files tell them apart."""
-    return str(stored.get("module") or "keras").split(".")[0] in ("keras", "tf_keras")
+    return str(stored.get("module", "keras")).split(".")[0] in ("keras", "tf_keras")
 
 
 def numbers(stored: Any) -> Any:

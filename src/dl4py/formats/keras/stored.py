@@ -19,6 +19,8 @@ class Origin(NamedTuple):
 
     version: tuple[int, int]
     is_theano: bool = False
+    is_guessed: bool = False
+    """Keras 3 puts its version neither into `to_json()` nor into a file of weights."""
 
 
 def prepared(model: Json) -> Json:

@@ -1,20 +1,24 @@
 """The weights of `.h5` files: a list of arrays under the name of each of the outermost layers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import TypeAlias
 
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
-from dl4py.formats.keras.stored import WEIGHTS, Json, is_model, leaves, name_of, parts
+from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, leaves, name_of, parts
 
 _MATRICES = {
     1: r"(TimeDistributed)?Dense|((Atrous|Depthwise|De)?[Cc]onv(olution)?|LocallyConnected)\dD\w*",
     2: r"(SeparableConv(olution)?|ConvLSTM)\dD|(CuDNN)?(SimpleRNN|GRU|LSTM)(Cell)?",
 }
+_PROJECTIONS = ("query", "key", "gate", "value", "attention_output")
+
+_Named: TypeAlias = tuple[str, Array]
 
 
-def attach(model: Json, root: Group) -> None:
+def attach(model: Json, root: Group, origin: Origin) -> None:
     """A file of weights alone may come from a twin with other names. Then the order counts."""
     groups = {name: root.group(name) for name in root.names("layer_names")}
     filled = {
@@ -33,7 +37,7 @@ def attach(model: Json, root: Group) -> None:
             )
         filled = dict(zip(weighted, filled.values(), strict=True))
     for name, arrays in filled.items():
-        _share_out(layers[name], arrays)
+        _share_out(layers[name], arrays, origin)
 
 
 def written_by_theano(root: Group) -> bool:
@@ -55,31 +59,54 @@ def _outermost(model: Json, stored: dict[str, Group | None]) -> Iterator[Json]:
         yield from _outermost(layer, stored) if is_spread else [layer]
 
 
-def _share_out(layer: Json, arrays: Sequence[tuple[str, Array]]) -> None:
+def _share_out(layer: Json, arrays: list[_Named], origin: Origin) -> None:
     """A nested model's list holds what is trained of all its layers, and then the rest."""
     inner = list({id(leaf["config"]): leaf for leaf in leaves(layer)}.values())
-    by_name = [
-        [array for key, array in arrays if name_of(leaf) in key.split("/")[:-1]] for leaf in inner
-    ]
+    by_name = [[x for x in arrays if f"/{name_of(leaf)}/" in f"/{x[0]}"] for leaf in inner]
     counts = [*map(_counts, inner)]
     if len(inner) == 1:
-        shares = [[array for _, array in arrays]]
+        shares = [arrays]
     elif sum(map(len, by_name)) == len(arrays) and all(
         len(found) == sum(count) for found, count in zip(by_name, counts, strict=True) if any(count)
     ):
         shares = by_name
     elif sum(map(sum, counts)) == len(arrays):
-        shares, remaining = [[] for _ in inner], (array for _, array in arrays)
+        shares, remaining = [[] for _ in inner], iter(arrays)
+        is_unsplit = origin.version >= (3, 0) and not layer["config"].get("trainable", True)
         for kind in 0, 1:
             for leaf, share, count in zip(inner, shares, counts, strict=True):
-                split = count if leaf["config"].get("trainable", True) else (0, sum(count))
+                is_trained = leaf["config"].get("trainable", True) and not is_unsplit
+                split = count if is_trained else (0, sum(count))
                 share.extend(next(remaining) for _ in range(split[kind]))
     else:
         raise FormatError(
             f"cannot tell which layers of {name_of(layer)!r} its {len(arrays)} weights belong to"
         )
     for leaf, share in zip(inner, shares, strict=True):
-        leaf["config"][WEIGHTS] = share
+        leaf["config"][WEIGHTS] = [array for _, array in _as_if_unfrozen(leaf, share)]
+
+
+def _as_if_unfrozen(layer: Json, arrays: list[_Named]) -> list[_Named]:
+    """Within a layer too, the weights of its frozen parts come last."""
+    kind, config = layer["class_name"], layer["config"]
+    if kind == "Bidirectional":
+        arrays = sorted(arrays, key=lambda x: "/backward_" in f"/{x[0]}")
+        half = len(arrays) // 2
+        backward = config.get("backward_layer") or config["layer"]
+        first = _as_if_unfrozen(config["layer"], arrays[:half])
+        return first + _as_if_unfrozen(backward, arrays[half:])
+    if kind.endswith("Attention"):
+        places = {name: place for place, name in enumerate(_PROJECTIONS)}
+        return sorted(arrays, key=lambda x: places.get(f"/{x[0]}".split("/")[-2], 0))
+    if kind == "RNN" and config.get("trainable", True):
+        cells = config["cell"]["config"].get("cells", [])
+        frozen = [
+            not x["config"].get("trainable", True) for x in cells for _ in range(_counts(x)[0])
+        ]
+        if len(frozen) == len(arrays):
+            stored_order = sorted(range(len(arrays)), key=frozen.__getitem__)
+            return [x for _, x in sorted(zip(stored_order, arrays, strict=True))]
+    return arrays
 
 
 def _counts(layer: Json) -> tuple[int, int]:

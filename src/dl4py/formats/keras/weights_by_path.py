@@ -1,14 +1,14 @@
 """The weights of `.keras` and `.weights.h5` files: a tree that follows the objects' attributes."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
-from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, parts
+from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, leaves, parts
 
 _Tree: TypeAlias = dict[str, Any]
 
@@ -31,27 +31,63 @@ def attach(model: Json, shards: Iterable[Group], origin: Origin) -> None:
                 for folder in folders:
                     branch = branch.setdefault(folder, {})
                 branch[name] = root.array(path)
-    _attach(model, tree, origin, set())
+    _Walk(origin).attach(model, tree)
 
 
-def _attach(layer: Json, tree: _Tree, origin: Origin, seen: set[int]) -> None:
+class _Walk:
     """A shared layer's weights lie only where it is met first."""
-    config = layer["config"]
-    if id(config) in seen:
-        return
-    seen.add(id(config))
-    if is_model(layer):
-        stored: _Tree = next((tree[key] for key in _LISTS_OF_LAYERS if key in tree), {})
+
+    def __init__(self, origin: Origin) -> None:
+        self._numbers_repeats = origin.version >= (3, 0)
+        self._seen: set[int] = set()
+        self._weighted: dict[Any, list[Json]] = defaultdict(list)
+
+    def attach(self, layer: Json, tree: _Tree) -> None:
+        if not tree and (earlier := self._twin(layer)):
+            layer["config"] = earlier
+        if id(config := layer["config"]) in self._seen:
+            return
+        self._seen.add(id(config))
+        if is_model(layer):
+            self._attach_parts(layer, next((tree[x] for x in _LISTS_OF_LAYERS if x in tree), {}))
+        elif layer["class_name"] == "TimeDistributed":
+            self.attach(config["layer"], tree.get("layer", {}))
+        else:
+            if "forward_layer" in tree:  # Keras 2 also keeps the layer that it copied that from
+                tree.pop("layer", None)
+            config[WEIGHTS] = list(_arrays(tree, config))
+        if any(leaf["config"].get(WEIGHTS) for leaf in leaves(layer)):
+            self._weighted[layer["class_name"], config.get("name")].append(config)
+
+    def _attach_parts(self, model: Json, stored: _Tree) -> None:
         counts = Counter[str]()
-        for part in parts(layer):
-            if origin.version >= (3, 0) or id(part["config"]) not in seen:
-                _attach(part, stored.pop(_numbered(_stem(part), counts), {}), origin, seen)
+        wanted = Counter(_stem(x) for x in parts(model) if id(x["config"]) not in self._seen)
+        for part in parts(model):
+            stem = _stem(part)
+            if not self._numbers_repeats:  # then a repeat shows only in that the last is missing
+                last = f"{stem}_{wanted[stem] - 1}" if wanted[stem] > 1 else stem
+                if id(part["config"]) in self._seen:
+                    continue
+                if last not in stored and self._twin(part):
+                    wanted[stem] -= 1
+                    self.attach(part, {})
+                    continue
+            self.attach(part, stored.pop(_numbered(stem, counts), {}))
         if stored:
             raise FormatError(f"the model has no layer for the weights of {next(iter(stored))!r}")
-    elif layer["class_name"] == "TimeDistributed":
-        _attach(config["layer"], tree.get("layer", {}), origin, seen)
-    else:
-        config[WEIGHTS] = list(_arrays(tree, config))
+
+    def _twin(self, layer: Json) -> Json | None:
+        """The one earlier layer that is just like it. Keras loses the mark of a shared layer that
+        a nested model uses first, and `to_json` has no such marks."""
+        earlier = self._weighted[layer["class_name"], layer["config"].get("name")]
+        is_alike = len(earlier) == 1 and _bare(earlier[0]) == _bare(layer["config"])
+        return earlier[0] if is_alike else None
+
+
+def _bare(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return {k: _bare(x) for k, x in stored.items() if k not in (WEIGHTS, "shared_object_id")}
+    return [*map(_bare, stored)] if isinstance(stored, list) else stored
 
 
 def _stem(layer: Json) -> str:

@@ -39,6 +39,8 @@ def multi_head_attention(
         use_causal_mask or attention_mask or sliding_window or return_attention_scores
     ):
         raise UnsupportedError(f"with a mask or scores, on a value of rank {site.rank}")
+    if site.class_name == "MultiHeadAttention":
+        site.require_version()
     parts = "qkgvo" if use_gate else "qkvo"
     weights = site.named(*(key for part in parts for key in (f"W{part}", use_bias and f"b{part}")))
     if attention_mask and len(attention_mask) not in (3, 4):

@@ -21,6 +21,8 @@ _CELLS = ("SimpleRNNCell", "LSTMCell", "GRUCell")
 
 def passing_mask_on(site: Site, imported: Imported) -> Imported:
     """As the recurrent layers and wrappers of the file's version of Keras do."""
+    if not site.is_output:
+        site.require_version()
     if not site.is_masked or site.is_output or site.keras_version < _ENDS_MASKS:
         return imported
     if site.keras_version > _ENDS_MASKS:
@@ -212,6 +214,8 @@ def conv_lstm(
     unit_forget_bias: bool = True,
     unroll: bool = False,
 ) -> Imported:
+    if site.is_masked:
+        raise UnsupportedError("on a masked input")
     if padding not in ("valid", "same"):
         raise UnsupportedError(f"padding={padding}")
     layer = nn.ConvLSTM(
