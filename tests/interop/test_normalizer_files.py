@@ -102,3 +102,22 @@ def test_both_ways(jvm, tmp_path, kind, normalizer, java):
 @pytest.mark.parametrize(("kind", "normalizer", "java"), NOT_STORED)
 def test_those_without_a_file(jvm, kind, normalizer, java):
     assert_same(normalizer(DATA[kind][0]), in_java(jvm, kind, f"var n = new {java}"))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_constant_feature_is_only_centred(jvm, tmp_path, dtype):
+    seen = np.array([[1, 0, 5, 0, 0], [3, 0, 5, 1.8e-5, 2.2e-5]], dtype)
+    unseen, path = np.array([[4, 1, 7, 1, 1]], dtype), tmp_path / "model.zip"
+    dl4py.save(nn.MultiLayerNetwork([nn.OutputLayer(n_in=5, n_out=2)]), path)
+    expected = jvm.evaluate(
+        f"""var n = new NormalizerStandardize();
+        n.fit(new DataSet(arrays[0], arrays[0]));
+        ModelSerializer.addNormalizerToModel(new File("{path}"), n);
+        n.transform(arrays[1]);
+        return arrays[1];""",
+        seen,
+        unseen,
+    )
+    for normalizer in dl4py.load(path).preprocessor, data.NormalizerStandardize().fit(seen):
+        np.testing.assert_allclose(normalizer(unseen), expected, rtol=1e-6)
+        np.testing.assert_allclose(normalizer.revert(expected), unseen, rtol=1e-6)

@@ -152,7 +152,10 @@ def _check_range(low: float, high: float) -> None:
 
 @dataclass(eq=False, kw_only=True)
 class NormalizerStandardize(Normalizer):
-    """Gives each feature or channel the mean 0 and the standard deviation 1."""
+    """Gives each feature or channel the mean 0 and the standard deviation 1.
+
+    As in DL4J, one whose deviation is 1e-5 or less counts as constant, and is only centred.
+    """
 
     fit_label: bool = False
     mean: ArrayLike | None = None
@@ -170,7 +173,7 @@ class NormalizerStandardize(Normalizer):
 
     def _scaling(self, name: str | None, of_labels: bool) -> Scaling:
         mean, std = self._statistics(of_labels)
-        return Scaling(mean, np.maximum(std, SMALLEST_SPREAD))
+        return Scaling(mean, np.where(std <= SMALLEST_SPREAD, 1, std))
 
 
 @dataclass(eq=False)

@@ -11,7 +11,7 @@ from dl4py.errors import DataError
 Array: TypeAlias = NDArray[Any]
 
 SMALLEST_SPREAD = 1e-5
-"""What a constant feature is divided by."""
+"""What the statistics give as the deviation or range of a constant feature."""
 
 
 @dataclass(frozen=True, eq=False)
