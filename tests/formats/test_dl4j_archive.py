@@ -112,3 +112,15 @@ def test_what_only_java_can_read_is_kept_with_a_warning(path, entry, data):
     assert model.preprocessor is None
     dl4py.save(model, path)
     assert entries(path)[entry] == data
+
+
+def test_an_entry_that_is_too_large_for_java(tmp_path, monkeypatch):
+    monkeypatch.setattr("dl4py.formats.dl4j.archive._LARGEST_JAVA_ENTRY", 60_000)
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=100, n_out=100)], updater=Adam())
+    with pytest.warns(dl4py.PortabilityWarning, match="no reader for updaterState.bin of 2 GiB"):
+        dl4py.save(net, path := tmp_path / "model.zip")
+    dl4py.save(net, path, updater=False, strict=True)
+    with pytest.raises(dl4py.UnsupportedError, match="2 GiB"):
+        dl4py.save(net, path, strict=True)
+    assert [*tmp_path.iterdir()] == [path]
+    assert path.stat().st_size < 60_000

@@ -39,6 +39,7 @@ _NORMALIZER = "normalizer.bin"
 _EXTRAS = "dl4py.json"
 _INTERPRETED = {CONFIGURATION, _PARAMETERS, _NO_PARAMETERS, _UPDATER_STATE, _EXTRAS}
 _JAVA_SERIALIZED = b"\xac\xed"
+_LARGEST_JAVA_ENTRY = 2**31 - 1  # DL4J reads each one into an array, even if it is not needed
 
 
 def read(archive: zipfile.ZipFile, device: str) -> Network:
@@ -141,7 +142,6 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
         remarks.differences.add(
             f"DL4J's files cannot hold a {name}, so Java code must make its own"
         )
-    messages = remarks.messages(strict=strict)
     # Stored, not deflated: weights shrink by a tenth, in a hundred times the time.
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (CONFIGURATION, configuration), (_EXTRAS, write_extras(network)):
@@ -155,7 +155,10 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
             _write_vector(archive, _UPDATER_STATE, state)
         for name, data in entries.items():
             archive.writestr(name, data, zipfile.ZIP_DEFLATED)
-    return messages
+    for entry in archive.infolist():
+        if entry.file_size > _LARGEST_JAVA_ENTRY:
+            remarks.unreadable.add(f"reader for {entry.filename} of 2 GiB or more")
+    return remarks.messages(strict=strict)
 
 
 def _read_vector(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
