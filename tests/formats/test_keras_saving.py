@@ -156,3 +156,10 @@ def test_a_users_loss_is_not_taken_for_its_namesake(K, tmp_path):
     model.compile("sgd", huber_loss)
     with pytest.raises(dl4py.Dl4pyError, match="has a loss"):
         imported(model, tmp_path).fit(normal(3, 4), normal(3, 2))
+
+
+@both_versions
+@pytest.mark.parametrize("format", ["keras", "h5"])
+def test_an_activation_with_weights_is_refused_by_its_name(K, format, tmp_path):
+    with pytest.raises(UnsupportedError, match="activation=PReLU"):
+        imported(model_of(K.layers.Dense(3, K.layers.PReLU()), K=K), tmp_path, format)

@@ -8,7 +8,13 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from dl4py.errors import FormatError, UnsupportedError
-from dl4py.formats.keras.settings import FOR_TRAINING, Moves, is_built_in, with_training
+from dl4py.formats.keras.settings import (
+    FOR_TRAINING,
+    Moves,
+    activation_for,
+    is_built_in,
+    with_training,
+)
 from dl4py.formats.keras.stored import WEIGHTS
 from dl4py.nn.layer import Layer
 from dl4py.nn.layers.masking import Unmasked
@@ -148,6 +154,8 @@ def check_rule(class_name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     understood = inspect.signature(RULES[class_name]).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in understood.values()):
         return dict(settings)
+    if isinstance(settings.get("activation"), dict) and "activation" in understood:
+        activation_for(settings["activation"])  # before a PReLU's weights are miscounted
     for key, value in settings.items():
         if key not in understood and value and not key.endswith(_TAKEN_FOR_ALL):
             shown = value.get("class_name", value) if isinstance(value, dict) else value
