@@ -172,3 +172,25 @@ def test_a_hang_fails_one_job_only(jvm, monkeypatch):
         with pytest.raises(TimeoutError, match="in 1 s"):
             jvm.evaluate("Thread.sleep(60_000); return 0;")
     assert jvm.exec_op("identity", [np.ones(1)]) == [1]
+
+
+def test_only_javas_training_depends_on_the_order_in_memory(jvm, tmp_path):
+    data, ours, theirs = DataSet(normal(2, 2), normal(2, 3, seed=1)), {}, {}
+    for order in "cf":
+        code = f"""var x = sd.placeHolder("x", DataType.DOUBLE, -1, 2);
+        var y = sd.placeHolder("y", DataType.DOUBLE, -1, 3);
+        var w = sd.var("w", arrays[0].dup('{order}'));
+        sd.loss().meanSquaredError("loss", y, x.mmul(w), null).markAsLoss();
+        sd.setTrainingConfig(TrainingConfig.builder().updater(new Nesterovs(0.1))
+            .dataSetFeatureMapping("x").dataSetLabelMapping("y").build());"""
+        then = """((java.util.concurrent.Callable<INDArray>) () -> {
+            for (int i = 0; i < 2; i++) sd.fit(new DataSet(arrays[1], arrays[2]));
+            return w.getArr();
+        }).call()"""
+        arrays, path = (normal(2, 3, seed=2), data.features, data.labels), tmp_path / "model.fb"
+        theirs[order] = written_by_java(jvm, code, path, *arrays, then=then)
+        (sd := dl4py.load(path)).fit([data] * 2, progress=False)
+        ours[order] = sd["w"].eval()
+    for found in ours.values():
+        np.testing.assert_allclose(found, theirs["c"], 1e-5)
+    assert not np.allclose(theirs["f"], theirs["c"], 1e-2)
