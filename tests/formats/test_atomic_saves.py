@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import interrupted
+from support import full_disk, interrupted
 from support.interrupted import NAMES, OTHERS, model, write
 
 import dl4py
@@ -47,6 +48,39 @@ def test_kills_and_full_disks(tmp_path):
     for step, seed in enumerate([1, 1, 2, 2]):
         assert outcomes[f"rename{step}/apart.onnx"] == -signal.SIGKILL
         assert holds(tmp_path / f"rename{step}" / "apart.onnx", seed)
+
+
+def on_a_small_disk(folder, *command):
+    """Runs with a tmpfs on `folder`, which no other process sees and which ends with this one."""
+    private = ["unshare", "--user", "--map-root-user", "--mount"]
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@"', folder]
+    tests = Path(__file__).parents[1]
+    return subprocess.run([*private, *mount, *command], cwd=tests, capture_output=True, text=True)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(not shutil.which("unshare"), reason="needs Linux's unshare, to mount a tmpfs")
+def test_a_file_system_that_is_really_full(tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if (trial := on_a_small_disk(disk, "true")).returncode:
+        pytest.skip(f"this system permits no private tmpfs: {trial.stderr.strip()}")
+    run = on_a_small_disk(disk, sys.executable, "-m", full_disk.__name__, disk, tmp_path)
+    assert run.returncode == 0, run.stderr
+    outcomes = json.loads(run.stdout)
+    for name, room in product([*NAMES, *OTHERS, *full_disk.CHECKPOINTS], full_disk.ROOMS):
+        code, message = outcomes[f"{name}-{room}"]
+        assert code == errno.ENOSPC
+        assert f"cannot save {disk}" in message
+        before, after = (tmp_path / f"{name}-{room}" / x for x in ("before", "after"))
+        assert contents(before) == contents(after) != {}
+        if name in NAMES:
+            assert holds(after / name, 1)
+        elif name in full_disk.CHECKPOINTS:
+            assert dl4py.load(*after.iterdir()).iteration_count == 1
 
 
 def test_replacing_a_model_with_external_data_leaves_two_files(tmp_path):
