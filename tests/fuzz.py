@@ -4,6 +4,7 @@ It stops at the first input that gives anything but a model or a Dl4pyError, and
 Pass the saved file as an option to run it again.
 """
 
+import gc
 import io
 import struct
 import sys
@@ -17,6 +18,7 @@ from support import archives, damage
 import dl4py
 from dl4py import nd4j
 from dl4py.formats.dl4j import normalizer
+from dl4py.formats.flatbuffers import tables
 
 FIXTURES = Path(__file__).parent / "formats" / "fixtures"
 _PARSERS = ("dl4py.formats.dl4j", "dl4py.formats.fl", "dl4py.formats.frames", "dl4py.nd4j.binary")
@@ -80,6 +82,7 @@ def _instrument():
     """Only the parsers, since tracing all of dl4py would make each run several times as slow."""
     for name, module in list(sys.modules.items()):
         members = vars(module).values() if name.startswith(_PARSERS) else ()
+        members = [x for x in members if x is not tables._encoded]  # it only makes the inputs
         for member in [x for x in members if getattr(x, "__module__", None) == name]:
             for function in vars(member).values() if isinstance(member, type) else [member]:
                 if hasattr(function, "__code__") and function.__module__ == name:
@@ -94,6 +97,7 @@ def main(parser, *options):
         for index, seed in enumerate(seeds):
             (corpus / str(index)).write_bytes(seed)
         _instrument()
+        gc.freeze()  # or each full collection walks every seed's tree
         replays = any(not option.startswith("-") for option in options)
         atheris.Setup([parser, "-timeout=20", *options, *[str(corpus)] * (not replays)], run)
         atheris.Fuzz()

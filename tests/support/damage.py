@@ -9,6 +9,7 @@ import json
 import math
 import warnings
 import zipfile
+from collections import defaultdict
 from contextlib import suppress
 
 import numpy as np
@@ -34,6 +35,9 @@ class Document:
         self._in_json = [x for x in parts if x.endswith((".json", *_JSON_FIELDS)) and parts[x]]
         self.tree = parts | {name: json.loads(parts[name]) for name in self._in_json}
         self.places = [*_places(self.tree)]
+        self._by_kind = defaultdict(list)
+        for place in self.places:
+            self._by_kind[_kind(place)].append(place)
 
     def __getitem__(self, place):
         return _at(self.tree, place)
@@ -58,7 +62,7 @@ class Document:
             odd, other = ODD_VALUES, self.places[what // 2 % len(self.places)]
             if place[0] not in self._in_json:  # where the type of a value is fixed
                 odd = NUMBERS if isinstance(self[place], int) else [None, "x", []]
-                alike = [x for x in self.places if _kind(x) == _kind(place)]
+                alike = self._by_kind[_kind(place)]
                 other = alike[what // 2 % len(alike)]
             elif other[0] not in self._in_json:
                 other = place
@@ -75,7 +79,7 @@ def _places(tree, place=()):
 
 
 def _kind(place):
-    return [key for key in place if isinstance(key, str)], len(place)
+    return tuple(key for key in place if isinstance(key, str)), len(place)
 
 
 def _at(tree, place):
@@ -100,6 +104,7 @@ def zipped(entries):
 
 def load_or_refuse(path, content, load=dl4py.load):
     """Whether it loads. Only dl4py's own errors may say no, and not for lack of memory."""
+    path.unlink(missing_ok=True)  # ext4 waits for the disk when a file is overwritten
     path.write_bytes(content)
     try:
         with warnings.catch_warnings(action="ignore"):
