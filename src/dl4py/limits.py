@@ -11,7 +11,7 @@ from numbers import Real
 from dl4py.errors import ConfigurationError, FormatError
 
 LOOP_READS = 2
-"""A loop's body is read again if a size changes from turn to turn, and so are the loops in it."""
+"""A loop's body is read once more if a size changes between turns, and so are the loops in it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,6 @@ class LimitExceeded(FormatError):
 class _Load:
     limits: Limits
     spent: Counter[str] = field(default_factory=Counter)
-    open_loops: int = 0
 
 
 _load: ContextVar[_Load | None] = ContextVar("load", default=None)
@@ -96,25 +95,6 @@ def spend(limit: str, amount: int, what: str) -> None:
     if load := _load.get():
         load.spent[limit] += max(amount, 0)
         check(limit, load.spent[limit], f"with {what}, the total")
-
-
-@contextmanager
-def reading_loop(times: int) -> Iterator[None]:
-    """Around each reading of a loop's body, counted from 1.
-
-    Only reading shows that a body needs more than LOOP_READS. To refuse before the time is spent,
-    expect as many readings again after each of them, and as many of each loop around it.
-    """
-    load = _load.get() or _Load(Limits())
-    before = load.spent["nodes"]
-    load.open_loops += 1
-    try:
-        yield
-    finally:
-        load.open_loops -= 1
-    if times > LOOP_READS:
-        expected = (load.spent["nodes"] - before) * times ** (load.open_loops + 2)
-        check("nodes", expected, f"as a loop's body is read {times} times, the expected total")
 
 
 def spend_on_table(what: str, *sizes: int, arrays: int = 1) -> None:

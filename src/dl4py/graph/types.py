@@ -87,6 +87,9 @@ class Type:
     def without_values(self) -> Type:
         return Type(self.dtype, self.dims)
 
+    def without_shape(self) -> Type:
+        return self if self == RANDOM_STATE else Type(self.dtype, None)
+
     def axis(self, axis: int) -> int:
         """`axis` counted from the front."""
         if not -self.rank <= axis < self.rank:

@@ -1,6 +1,5 @@
 """Structured control flow: branches, loops, and the choice between training and inference."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
@@ -9,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dl4py import limits
 from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.graph import Dim, Function, Graph, Op, Type, Value, trace
+from dl4py.graph.retyping import MAX_TURNS, retyping
 from dl4py.graph.types import unify
 from dl4py.ops.elementwise import cast, less, tanh
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -291,18 +290,22 @@ def scan(step: Builder, state: Sequence[Value], sequences: Sequence[Value]) -> t
 def _trace_loop(
     builders: list[Builder], state: Sequence[Value], items: list[Type], graph: Graph | None = None
 ) -> tuple[list[Function], list[Value]]:
-    captures: list[Value] = []
-    readings = itertools.count(1)
-
-    def traced(types: list[Type]) -> list[Function]:
-        with limits.reading_loop(next(readings)):
-            bodies, captures[:] = trace((graph or state[0].graph).active, builders, types + items)
-        count = len(bodies[-1].results)
-        if count < len(state):
+    """Builds the bodies twice at most, unless what a builder adds depends on the sizes it sees."""
+    types = [value.type.without_values() for value in state]
+    while True:
+        bodies, captures = trace((graph or state[0].graph).active, builders, types + items)
+        if (count := len(bodies[-1].results)) < len(state):
             raise ShapeError(f"the loop has {len(state)} variables; its body gives {count}")
-        return bodies
+        if _after_a_turn(types, bodies[-1]) == types:
+            return bodies, captures
+        types = _lasting_types(bodies[-1], len(state))
 
-    return _settled(traced, [value.type for value in state]), captures
+
+def _lasting_types(step: Function, states: int) -> list[Type]:
+    """Follows a changing size through the step that is there, to all the variables it reaches."""
+    retyped, start = retyping(), step.parameter_types
+    [step] = _settled(lambda types: [retyped(step, [*types, *start[states:]])], start[:states])
+    return [*step.parameter_types[:states]]
 
 
 def _settled(
@@ -310,12 +313,16 @@ def _settled(
 ) -> list[Function]:
     """Bodies for state types that hold in every iteration: a size that changes is unknown."""
     types = [type.without_values() for type in state]
-    while True:
+    for _ in range(MAX_TURNS):
         bodies = make_bodies(types)
-        widened = list(map(Type.widened, types, bodies[-1].result_types))
-        if widened == types:
+        if (widened := _after_a_turn(types, bodies[-1])) == types:
             return bodies
         types = widened
+    return make_bodies([type.without_shape() for type in types])
+
+
+def _after_a_turn(state: Sequence[Type], step: Function) -> list[Type]:
+    return list(map(Type.widened, state, step.result_types))
 
 
 def _item(sequence: Type) -> Type:
