@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from support.foreign_damage import damage_proto, damaged_bytes, damaged_json, with_config
 from support.onnx_text import assert_like_runtime, floats, parsed, saved
 from tensorboard.compat.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
 
 import dl4py
 from dl4py.errors import Dl4pyError, FormatError
@@ -149,7 +150,7 @@ def test_branches_around_a_refused_op_are_read_once(tmp_path):
         dl4py.load(saved(model, tmp_path))
 
 
-def tensorflow_functions(levels):
+def tensorflow_functions(levels, top=None):
     def function(name, op):
         return f"""function {{
             signature {{ name: "{name}" input_arg {{ name: "x" }} output_arg {{ name: "y" }} }}
@@ -158,8 +159,8 @@ def tensorflow_functions(levels):
             ret {{ key: "y" value: "b:y:0" }} }}"""
 
     library = function("f0", "Neg") + "".join(function(f"f{i + 1}", f"f{i}") for i in range(levels))
-    return f"""{_PLACEHOLDER} node {{ name: "y" op: "f{levels}" input: "x" }}
-        library {{ {library} }}"""
+    top = top or f'{_PLACEHOLDER} node {{ name: "y" op: "f{levels}" input: "x" }}'
+    return f"{top} library {{ {library} }}"
 
 
 _PLACEHOLDER = 'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }'
@@ -175,6 +176,8 @@ _UNPACK = 'node { name: "y" op: "Unpack" input: "x" attr { key: "num" value { i:
         ('op: "ConcatV2" input: "c"', "only the axis"),
         ('op: "Split" input: ["c", "x"] attr { key: "num_split" value { i: 0 } }', "from 1 up"),
         ('op: "Sum" input: ["x", "c"]', "at most 1,048,576 numbers"),
+        ('op: "StridedSlice" input: ["c", "c", "c", "c"]', "at most 256 numbers for begin"),
+        ('op: "Tile" input: ["c", "c"]', "at most 256 numbers for the multiples"),
     ],
 )
 def test_tensorflow_nodes_with_too_few_or_too_many_operands(node, message, tmp_path):
@@ -187,7 +190,20 @@ def test_tensorflow_nodes_with_too_few_or_too_many_operands(node, message, tmp_p
         dl4py.load(path)
 
 
-def tensorflow_frames(depth):
+def test_a_size_that_overflows_is_the_files_fault(tmp_path):
+    graph = text_format.Parse(_PLACEHOLDER, GraphDef())
+    text_format.Parse("dim { size: -1 }" * 4, graph.node[0].attr["shape"].shape)
+    graph.node.add(name="y", op="SpaceToDepth", input=["x"]).attr["block_size"].i = 2**40
+    with pytest.raises(FormatError, match=r"'y' \(SpaceToDepth\): a number is too large"):
+        dl4py.load(saved_graph(graph, tmp_path))
+
+
+def saved_graph(graph, folder):
+    (path := folder / "graph.pb").write_bytes(graph.SerializeToString())
+    return path
+
+
+def tensorflow_frames(depth, innermost="Identity"):
     """Loops in loops, as TensorFlow 1 spells them. Each makes its variable longer."""
 
     def node(name, op, *inputs, attributes=""):
@@ -200,10 +216,8 @@ def tensorflow_frames(depth):
             node(f"enter{i}", "Enter", f"start{i}", attributes=frame),
             node(f"merge{i}", "Merge", f"enter{i}", f"next{i}"),
             node(f"switch{i}", "Switch", f"merge{i}", "go"),
-            *(loop(i + 1) if i < depth else []),
-            node(
-                f"join{i}", "ConcatV2", f"switch{i}:1", f"exit{i + 1}" if i < depth else "x", "axis"
-            ),
+            *(loop(i + 1) if i < depth else [node(f"exit{i + 1}", innermost, f"switch{i}:1")]),
+            node(f"join{i}", "ConcatV2", f"switch{i}:1", f"exit{i + 1}", "axis"),
             node(f"next{i}", "NextIteration", f"join{i}"),
             node(f"exit{i}", "Exit", f"switch{i}"),
         ]
@@ -223,7 +237,7 @@ def tensorflow_frames(depth):
 
 
 def onnx_shifting_loops(depth, width):
-    """Each reading of a body shows one more of its variables to change in size."""
+    """Each turn of a body changes the size of one more of its variables."""
 
     def names(stem, i):
         return [f"{stem}{i}_{k}" for k in range(width)]
@@ -240,7 +254,7 @@ def onnx_shifting_loops(depth, width):
     return parsed(f"g (float[3] x, int64 n) => (float[?] end1_{width - 1}) {{ {loop(1)} }}")
 
 
-def test_loops_that_are_read_several_times(tmp_path):
+def test_nested_loops_whose_variables_grow(tmp_path):
     model = dl4py.load(saved(onnx_shifting_loops(2, 4), tmp_path))
     [found] = model.output({"x": floats(3), "n": np.array(5)}, model.outputs).values()
     np.testing.assert_array_equal(found, -np.tile(floats(3), 3))
@@ -248,12 +262,89 @@ def test_loops_that_are_read_several_times(tmp_path):
     assert dl4py.load(path).output({}, ["exit1"])["exit1"].shape == (2,)
 
 
+@pytest.mark.parametrize(("depth", "width", "turns"), [(1, 20, 21), (3, 10, 2), (1, 70, 71)])
+def test_a_body_counts_twice_however_far_a_change_of_size_goes(depth, width, turns, tmp_path):
+    nodes = 1 + sum((width + 2) * 2**level for level in range(1, depth + 1))
+    path = saved(onnx_shifting_loops(depth, width), tmp_path)
+    model = dl4py.load(path, limits=dl4py.Limits(nodes=nodes))
+    [found] = model.output({"x": floats(3), "n": np.array(turns)}, model.outputs).values()
+    expected = -np.tile(floats(3), 3) if turns > width else floats(3)
+    np.testing.assert_array_equal(found, expected)
+
+
+def tensorflow_shifting_loop(width):
+    """Three turns, in each of which a variable takes the place of the next. The first grows."""
+    graph = text_format.Parse(tensorflow_frames(1), GraphDef())
+    del graph.node[2:]  # which leaves x and axis
+
+    def add(name, op, *inputs):
+        return graph.node.add(name=name, op=op, input=inputs)
+
+    for i in range(width):
+        add(f"enter{i}", "Enter", "x").attr["frame_name"].s = b"loop"
+        add(f"merge{i}", "Merge", f"enter{i}", f"next{i}")
+        add(f"switch{i}", "Switch", f"merge{i}", "go")
+        add(f"next{i}", "NextIteration", f"step{i}")
+        add(f"exit{i}", "Exit", f"switch{i}")
+        if i:
+            add(f"step{i}", "Neg", f"switch{i - 1}:1")
+    add("step0", "ConcatV2", "switch0:1", "x", "axis")
+    add("size", "Size", "merge0")
+    add("most", "Const").attr["value"].tensor.MergeFrom(TensorProto(dtype="DT_INT32", int_val=[8]))
+    add("go", "Less", "size", "most")
+    return graph
+
+
+def test_a_tensorflow_1_loop_counts_twice_too(tmp_path):
+    path = saved_graph(graph := tensorflow_shifting_loop(20), tmp_path)
+    nodes = len(graph.node) + 22  # the steps and the condition, once more
+    ends = dl4py.load(path, limits=dl4py.Limits(nodes=nodes)).output({})
+    assert [ends[f"exit{i}"].size for i in range(20)] == [8, 6, 4, *[2] * 17]
+    with pytest.raises(FormatError, match=f": the number of nodes is {nodes},"):
+        dl4py.load(path, limits=dl4py.Limits(nodes=nodes - 1))
+
+
+def test_a_body_is_read_twice_and_the_sizes_that_no_turn_changes_stay_known():
+    sd, readings = dl4py.SameDiff(), []
+    x = sd.placeholder("x", (2, 5), "float32")
+
+    def step(i, first, *rest):
+        readings.append(i)
+        _, inner = sd.while_loop([0, first], lambda j, _: j < 1, lambda j, y: [j + 1, y + y])
+        return [i + 1, sd.concat([first, x], axis=0), inner, *rest[:-2], rest[-1] + x]
+
+    ends = sd.while_loop([0, *[x] * 12], lambda i, *_: i < 3, step)
+    assert [y.shape for y in ends] == [(), *[(None, 5)] * 11, (2, 5)]
+    assert len(readings) == 2
+
+
+def greedy_graph_defs():
+    graph = text_format.Parse(_PLACEHOLDER, GraphDef())
+    graph.node.add(name="merge", op="Merge", input=["x"] * 2000)
+    graph.node.add(name="y", op="AddN", input=["merge:1"] * 2000)
+    yield "nesting", graph
+    graph = text_format.Parse(_PLACEHOLDER + _UNPACK, GraphDef())
+    for i in range(20_000):
+        graph.library.function.add().signature.name = f"f{i}"
+    yield "nodes", graph
+
+
+def test_branches_that_share_their_nodes_count_them_each(tmp_path):
+    graph = text_format.Parse(_PLACEHOLDER, GraphDef())
+    graph.node.add(name="switch", op="Switch", input=["x", "x"])
+    for i in range(100):
+        graph.node.add(name=f"step{i}", op="Neg", input=[f"step{i - 1}" if i else "switch:1"])
+        graph.node.add(name=f"merge{i}", op="Merge", input=["switch", f"step{i}"])
+        graph.node.add(name=f"y{i}", op="Neg", input=[f"merge{i}"])
+    with pytest.raises(FormatError, match="branches inlined, the number of nodes is 1,035"):
+        dl4py.load(saved_graph(graph, tmp_path), limits=dl4py.Limits(nodes=1000))
+
+
 def greedy_files(folder):
     """Each file is made when its turn comes, and goes with the limit that it passes."""
     yield "nodes", saved(onnx_functions(40, 2), folder)
     yield "nesting", saved(onnx_functions(500, 1), folder)
-    yield "nodes", saved(onnx_shifting_loops(9, 2), folder)
-    yield "nodes", saved(onnx_shifting_loops(3, 40), folder)
+    yield "nodes", saved(onnx_shifting_loops(12, 40), folder)
     model = parsed("g () => (float[9, 9] y) { y = Relu(w) }")
     values, at = map(onnx.numpy_helper.from_array, (floats(1), np.array([0])), ("w", "at"))
     model.graph.sparse_initializer.add(values=values, indices=at, dims=[10**5, 10**5])
@@ -266,9 +357,14 @@ def greedy_files(folder):
         *texts.items(),
         ("nodes", _PLACEHOLDER + _UNPACK),
         ("nodes", tensorflow_frames(30)),
+        ("nodes", tensorflow_functions(8, top=tensorflow_frames(10, innermost="f8"))),
+        ("nodes", 'node { name: "x" op: "NoOp" }' * 200_001),
+        ("extra_bytes", (_FILLED + _FILLED.replace('"c"', '"d"')).replace("30000", "2500")),
     ):
         (folder / "graph.pbtxt").write_text(text)
         yield limit, folder / "graph.pbtxt"
+    for limit, graph in greedy_graph_defs():
+        yield limit, saved_graph(graph, folder)
     model = functional("m", [relu("r")])
     for _ in range(12):
         model = functional("m", [model])

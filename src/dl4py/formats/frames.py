@@ -97,6 +97,7 @@ class _Structure:
         self._units: dict[str, _Unit] = {}
         self._homes: dict[_Unit, tuple[int, _Region]] = {}
         self._bodies: dict[_Unit, tuple[_Block, _Block]] = {}
+        self._in_blocks = 0
         self._find_loops(nodes)
         items: list[_Loop | FlatNode] = [*self._frames.values(), *nodes]
         for time, item in enumerate(in_running_order(items, self._needs)):
@@ -251,6 +252,8 @@ class _Structure:
             elif (unit := self._units.get(name)) and unit not in units:
                 units.add(unit)
                 pending += self._reads(unit)
+        self._in_blocks += len(units)  # branches may share their nodes any number of times
+        limits.check("nodes", self._in_blocks, "with its branches inlined, the number of nodes")
         return _Block(sorted(units, key=lambda unit: self._homes[unit][0]), results, free)
 
     def _blocks(self, unit: _Loop | _Conditional) -> tuple[_Block, _Block]:

@@ -10,6 +10,8 @@ from dl4py.ops.requiring import require
 from dl4py.ops.scattering import scatter_rows, within_range
 from dl4py.ops.shape import stack
 
+_MOST_ENTRIES = 256  # above any rank. A small file can declare a filled constant of any length
+
 
 def whole(x: Value, what: str) -> Value:
     """As int64. ND4J takes floats for some indices."""
@@ -39,9 +41,11 @@ def number(given: Value | None, argument: int | None, what: str) -> int | Value:
 
 
 def entries(vector: Value, what: str) -> list[int | Value]:
-    """The elements of a short integer vector: numbers, as far as they are known by now."""
+    """The elements of a vector with one for each axis: numbers, as far as they are known by now."""
     vector = whole(flat(vector), what)
-    values = vector.type.values or [None] * known_size(vector, 0)
+    if (count := known_size(vector, 0)) > _MOST_ENTRIES:
+        raise ShapeError(f"expected at most {_MOST_ENTRIES} numbers for {what}, found {count:,}")
+    values = vector.type.values or [None] * count
     return [x if isinstance(x, int) else ops.gather(vector, i, 0) for i, x in enumerate(values)]
 
 

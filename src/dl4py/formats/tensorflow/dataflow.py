@@ -1,10 +1,12 @@
 """Brings TensorFlow 1's control flow, and what freezing lowers to it, into the form of `frames`."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from dl4py import limits
 from dl4py.errors import FormatError
 from dl4py.formats.flat_nodes import Kind
 from dl4py.formats.tensorflow.nodes import Body, Node, Tensor
@@ -24,24 +26,34 @@ def normalize(body: Body) -> None:
     for node in body.nodes.values():
         if node.op.removeprefix("Ref") in KINDS:
             node.op = node.op.removeprefix("Ref")
+        if node.op == "Merge":  # its inputs come from a chain of branches
+            limits.check("nesting", len(node.inputs) - 1, f"the depth that {node.name!r} merges")
     _replace_value_indices(body)
-    for node in list(body.nodes.values()):
+    for node in [x for x in body.nodes.values() if x.op == "Merge"]:
+        _merge_in_pairs(body, node)
+    origin = origins(body)
+    for node in body.nodes.values():
         if node.op == "Switch" and len(node.inputs) == 2:
-            node.inputs[1] = origin(body, node.inputs[1])  # Switches are grouped by this name
-        elif node.op == "Merge":
-            _merge_in_pairs(body, node)
+            node.inputs[1] = origin(node.inputs[1])  # Switches are grouped by this name
     _replace_wide_switches(body)
     _bypass_loops(body)
 
 
-def origin(body: Body, tensor: Tensor, past_controls: bool = False) -> Tensor:
-    """The tensor that this one is an Identity of."""
-    for _ in body.nodes:  # not for ever: a cycle is reported later
-        node = body.nodes[tensor.node]
-        if node.op != "Identity" or len(node.inputs) != 1 or (node.after and not past_controls):
-            break
-        tensor = node.inputs[0]
-    return tensor
+def origins(body: Body, past_controls: bool = False) -> Callable[[Tensor], Tensor]:
+    """Gives the tensor that one is an Identity of. No chain is walked twice."""
+    found: dict[Tensor, Tensor] = {}
+
+    def origin(tensor: Tensor) -> Tensor:
+        walked = []
+        while tensor not in found:  # which also ends a cycle: that is reported later
+            walked.append(found.setdefault(tensor, tensor))
+            node = body.nodes[tensor.node]
+            if node.op == "Identity" and len(node.inputs) == 1:
+                tensor = node.inputs[0] if past_controls or not node.after else tensor
+        found.update(dict.fromkeys(walked, found[tensor]))
+        return found[tensor]
+
+    return origin
 
 
 def _add(body: Body, name: str, op: str, *inputs: Tensor, **fields: Any) -> Tensor:
@@ -66,6 +78,7 @@ def _replace(body: Body, replacement: Callable[[Tensor], Tensor]) -> None:
 def _replace_value_indices(body: Body) -> None:
     """A Merge's second output tells which input it took."""
 
+    @cache
     def replacement(tensor: Tensor) -> Tensor:
         if tensor.position != 1 or (merge := body.nodes[tensor.node]).op != "Merge":
             return tensor
@@ -85,12 +98,12 @@ def _merge_in_pairs(body: Body, merge: Node) -> None:
 
 def _replace_wide_switches(body: Body) -> None:
     """A lowered Case has a Switch with many sides. It becomes a chain of plain ones."""
-    sides: dict[Tensor, Tensor] = {}
+    sides, origin = dict[Tensor, Tensor](), origins(body)
     for node in [x for x in body.nodes.values() if x.op == "_SwitchN"]:
         count = node.attributes.get("num_outs")
         if len(node.inputs) != 2 or not isinstance(count, int) or not 0 < count <= len(body.nodes):
             raise FormatError(f"node {node.name!r} needs two inputs and a fitting num_outs")
-        rest, index = node.inputs[0], origin(body, node.inputs[1])
+        rest, index = node.inputs[0], origin(node.inputs[1])
         for side in range(count - 1):
             stem = f"{index.node}#{index.position}"
             number = _integer(body, f"{stem}/{side}", side, index)
@@ -107,12 +120,12 @@ def _bypass_loops(body: Body) -> None:
 
     `frames` does so if it goes from its Switch straight to its NextIteration, and has no Exit.
     """
-    nodes, starts = body.nodes, dict[Tensor, Tensor]()
+    nodes, starts, origin = body.nodes, dict[Tensor, Tensor](), origins(body, past_controls=True)
     for merge in (x for x in nodes.values() if x.op == "Merge"):
         sources = {nodes[x.node].op: nodes[x.node] for x in merge.inputs if nodes[x.node].inputs}
         if sources.keys() == {"Enter", "NextIteration"}:
             step = sources["NextIteration"]
-            switch = nodes[(passed := origin(body, step.inputs[0], past_controls=True)).node]
+            switch = nodes[(passed := origin(step.inputs[0])).node]
             if (
                 passed.position == 1
                 and switch.op == "Switch"

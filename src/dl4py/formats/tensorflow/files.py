@@ -1,5 +1,6 @@
 """Parses a GraphDef, binary or text, and tells how to freeze what is not one."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ from tensorboard.compat.proto.types_pb2 import DT_RESOURCE
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.tensorflow import SAVED_MODEL_START, decoded, is_text
+
+_NODE_IN_TEXT = re.compile(r"node(?:_def)?[\s:]*+[{<]")
 
 _FREEZE_SAVED_MODEL = """\
 it is a SavedModel, and only frozen graphs are read. Freeze it with TensorFlow:
@@ -43,6 +46,8 @@ def graph_def(path: Path) -> Any:
     text = decoded(content) if is_text(content) else ""
     if content.startswith(SAVED_MODEL_START) or text.startswith(("saved_model", "meta_graphs")):
         raise UnsupportedError(_FREEZE_SAVED_MODEL.format(folder=str(path.parent)))
+    # Text is parsed at about a megabyte a second, so it is counted first.
+    limits.check("nodes", len(_NODE_IN_TEXT.findall(text)), "the number of nodes")
     try:
         graph = text_format.Parse(text, GraphDef()) if text else GraphDef.FromString(content)
     except (DecodeError, text_format.ParseError, ValueError, RecursionError) as error:

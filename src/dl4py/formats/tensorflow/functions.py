@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from dl4py import ops
 from dl4py.errors import FormatError
-from dl4py.formats.tensorflow.dataflow import origin
+from dl4py.formats.tensorflow.dataflow import origins
 from dl4py.formats.tensorflow.nodes import Body, Tensor
 from dl4py.graph import Value
 
@@ -47,10 +47,11 @@ def _while(caller: Caller, functions: Sequence[Body], *inputs: Value) -> Sequenc
     condition, step = functions
     if not len(inputs) == len(step.arguments) == len(step.results):
         raise FormatError(f"it has {len(inputs)} variables, and its body {len(step.results)}")
+    origin = origins(step, past_controls=True)
     changing = [
         position
         for position, (name, result) in enumerate(zip(step.arguments, step.results, strict=True))
-        if not position or origin(step, result, past_controls=True) != Tensor(name)
+        if not position or origin(result) != Tensor(name)
     ]
 
     def whole(state: Sequence[Value]) -> list[Value]:

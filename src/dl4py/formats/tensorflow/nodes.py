@@ -68,13 +68,13 @@ def parse(graph: Any, rules: Rules) -> tuple[Body, dict[str, Body]]:
         is_vague = node.op == "Placeholder" and graph.versions.producer <= _LAST_WITH_VAGUE_SHAPES
         if is_vague and node.attributes.get("shape") == ():
             node.attributes["shape"] = None
-    outputs = {
+    outputs = OUTPUT_NAMES | {
         x.signature.name: [y.name for y in x.signature.output_arg] for x in graph.library.function
     }
     functions = {}
     for function in graph.library.function:
         with reading(f"function {function.signature.name!r}"):
-            functions[function.signature.name] = _function(function, rules, OUTPUT_NAMES | outputs)
+            functions[function.signature.name] = _function(function, rules, outputs)
     return _finished(Body(nodes)), functions
 
 

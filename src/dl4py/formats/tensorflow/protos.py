@@ -25,11 +25,12 @@ _DTYPES = {  # TensorFlow's name: NumPy's, and the field that lists the elements
     "DT_UINT32": ("uint32", "uint32_val"),
     "DT_UINT64": ("uint64", "uint64_val"),
 }
+_TYPE_NAMES = {code: str(name).removesuffix("_REF") for name, code in types_pb2.DataType.items()}
+_MAX_RANK = 254  # TensorFlow's
 
 
 def _type_name(code: int) -> str:
-    is_known = code in types_pb2.DataType.values()
-    return str(types_pb2.DataType.Name(code)).removesuffix("_REF") if is_known else f"DT_{code}"
+    return _TYPE_NAMES.get(code) or f"DT_{code}"
 
 
 def dtype(code: int) -> str:
@@ -47,7 +48,29 @@ def dtypes(value: Any) -> list[str]:
 
 
 def shape(proto: Any) -> tuple[int | None, ...] | None:
-    return None if proto.unknown_rank else tuple(None if x.size < 0 else x.size for x in proto.dim)
+    return None if proto.unknown_rank else tuple(None if x < 0 else x for x in _sizes(proto))
+
+
+def _sizes(proto: Any) -> list[int]:
+    if len(proto.dim) > _MAX_RANK:
+        raise FormatError(f"expected a shape of {_MAX_RANK} axes at most, found {len(proto.dim)}")
+    return [dim.size for dim in proto.dim]
+
+
+def declared_bytes(tensor: Any) -> int:
+    """0 for text, and for a tensor that `array` refuses."""
+    name, axes = _type_name(tensor.dtype), tensor.tensor_shape.dim
+    if name not in _DTYPES or len(axes) > _MAX_RANK:
+        return 0
+    return math.prod(max(x.size, 0) for x in axes) * np.dtype(_DTYPES[name][0]).itemsize
+
+
+def padding_bytes(tensor: Any) -> int:
+    """What `array` has to write behind the listed elements. A single one is never written out."""
+    kind, field = _DTYPES.get(_type_name(tensor.dtype), _DTYPES["DT_BOOL"])
+    if (listed := len(getattr(tensor, field))) < 2:
+        return 0
+    return max(declared_bytes(tensor) - listed * np.dtype(kind).itemsize, 0)
 
 
 def array(tensor: Any) -> Array | str:
@@ -56,10 +79,10 @@ def array(tensor: Any) -> Array | str:
         return " ".join(map(_text, tensor.string_val))
     if name not in _DTYPES:
         raise UnsupportedError(f"of the type {name}")
-    (kind, field), sizes = _DTYPES[name], [dim.size for dim in tensor.tensor_shape.dim]
+    (kind, field), sizes = _DTYPES[name], _sizes(tensor.tensor_shape)
     if min(sizes, default=0) < 0:
         raise FormatError(f"a tensor cannot have the shape {sizes}")
-    size = math.prod(sizes) * np.dtype(kind).itemsize
+    size = declared_bytes(tensor)
     if content := tensor.tensor_content:
         if len(content) != size:
             raise FormatError(f"expected {size} bytes for {kind}{sizes}, found {len(content)}")

@@ -14,8 +14,7 @@ from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode
 from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.importing.rules import Imported
-from dl4py.formats.importing.sizes import check_inlined
-from dl4py.formats.tensorflow import files, nodes, protos
+from dl4py.formats.tensorflow import files, nodes, protos, sizes
 from dl4py.formats.tensorflow.dataflow import KINDS
 from dl4py.formats.tensorflow.functions import CALL
 from dl4py.formats.tensorflow.nodes import ARGUMENT, Body, Node, Tensor
@@ -31,20 +30,28 @@ _TAKE_LISTS = ("TensorList", "TensorArray", "Identity", "StopGradient")
 
 def read(path: Path, device: str) -> SameDiff:
     importer = Importer("tensorflow", device)
-    top, library = nodes.parse(files.graph_def(path), importer.rules)
-    survey = Survey(importer, library)
     try:
-        check_inlined(top, survey.outline, "functions")
-        survey.visit(top)
-        _Scope(importer, survey, top, "").build([])
+        outputs = _add_graph(importer, path)
     except RecursionError:
         raise FormatError("its functions, loops or branches are nested too deeply") from None
+    return importer.finish(outputs)
+
+
+def _add_graph(importer: Importer, path: Path) -> list[str]:
+    """Returns the names of the outputs."""
+    sizes.check_size(graph_def := files.graph_def(path))
+    top, library = nodes.parse(graph_def, importer.rules)
+    del graph_def  # its tensors have been copied
+    survey = Survey(importer, library)
+    try:
+        survey.visit(top)
+        _Scope(importer, survey, top, "").build([])
     except limits.LimitExceeded:
         raise
     except Dl4pyError:
         if not survey.refused:  # or else it may only follow from a refusal
             raise
-    return importer.finish([*_outputs(top, importer.graph)])
+    return [*_outputs(top, importer.graph)]
 
 
 def _outputs(top: Body, graph: Graph) -> Iterator[str]:

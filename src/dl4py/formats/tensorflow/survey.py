@@ -3,19 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-import numpy as np
-
 from dl4py.errors import FormatError
 from dl4py.formats.importing.importer import Importer
-from dl4py.formats.importing.sizes import Outline
 from dl4py.formats.tensorflow import dataflow
 from dl4py.formats.tensorflow.functions import CALL, FUNCTIONAL, Functional
 from dl4py.formats.tensorflow.nodes import ARGUMENT, Body, Node
-from dl4py.limits import LOOP_READS
 
 WITHOUT_RESULT = ("NoOp", "PrintV2", "TensorArrayCloseV3")
 
-_OUTPUT_COUNTS = ("num", "num_split", "num_partitions", "num_outs")
 _OWN = {  # the ops that the reader builds itself, with their attributes
     "Const": ("dtype", "value"),
     "Placeholder": ("dtype", "shape"),
@@ -35,18 +30,6 @@ class Survey:
         self.calls: dict[Node, tuple[Functional, list[Body]]] = {}
         self.checks: set[Node] = set()
         """The nodes that stand for an Assert, so that waiting for one of them matters."""
-
-    def outline(self, body: Body) -> Outline[Body]:
-        nodes = body.nodes.values()
-        values = [pair for node in nodes for pair in node.attributes.items()]
-        outputs = sum(abs(x) for key, x in values if key in _OUTPUT_COUNTS and isinstance(x, int))
-        calls = (
-            (function, LOOP_READS if node.op.endswith("While") else 1)
-            for node in nodes
-            for function in self._functions(node)
-        )
-        size = sum(x.nbytes for _, x in values if isinstance(x, np.ndarray))
-        return Outline(len(nodes) + outputs, calls, size)
 
     def visit(self, body: Body) -> None:
         dataflow.normalize(body)
