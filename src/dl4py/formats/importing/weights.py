@@ -6,7 +6,9 @@ such as an epsilon, masks, and the normalisation of the input stay as they are.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -32,6 +34,9 @@ _MASK_SIZE = 1e4  # what is this large hides attention scores, and is no bias
 # What exporters call the zeros of a first state, or the ones of a normalisation without a scale.
 _FILLER = re.compile(r"((^|/)(zeros|ones)(_like)?|/Const(ant)?)(_\d+)?(_output_0)?$")
 
+_Role: TypeAlias = Literal["statistic", "weight", "table", "scale", "shift", "product's shift"]
+"""What the constants that reach an input may be."""
+
 
 def weights_of(graph: Graph) -> list[Value]:
     search = _Search()
@@ -51,6 +56,7 @@ class _Search:
         self.weights: set[Value] = set()
         self.statistics: set[Value] = set()
         self._outer: dict[Value, Value] = {}
+        self._has_source: dict[_Role, dict[Value, bool]] = defaultdict(dict)
 
     def visit(self, graph: Graph, outer: Mapping[Value, Value]) -> None:
         self._outer |= outer
@@ -68,17 +74,19 @@ class _Search:
             return False
         rule, label = node.op.rule, node.op.label
         inputs = node.inputs[rule.takes_context :]
-        self.statistics.update(self._sources(inputs, rule.statistics))
-        found = [*self._sources(inputs, rule.weights)]
+        self._mark("statistic", inputs, rule.statistics)
+        found = self._mark("weight", inputs, rule.weights)
         if label in _LOOKUPS:
-            found += [x for x in self._sources(inputs, [0]) if x.rank > 1]
-        elif label in (*_SHIFTS, *_SCALES) and not self.learnt.isdisjoint(inputs):
-            found += [x for x in self._sources(inputs, [0, 1]) if _adjusts(x, label, inputs)]
+            found |= self._mark("table", inputs, [0])
+        elif label in _SHIFTS and not self.learnt.isdisjoint(inputs):
+            shift: _Role = "product's shift" if _made_by("MatMul", inputs) else "shift"
+            found |= self._mark(shift, inputs, [0, 1])
+        elif label in _SCALES and not self.learnt.isdisjoint(inputs):
+            found |= self._mark("scale", inputs, [0, 1])
         elif label == "Sub" and inputs[1] in self.learnt and _made_by("Mul", inputs[1:]):
-            # An unfused layer norm shifts by beta - mean × scale.
-            found += [x for x in self._sources(inputs, [0]) if _adjusts(x, label, inputs)]
-        self.weights.update(found)
-        return bool(found)
+            # An unfused layer norm shifts by beta - mean × scale. Beta is a vector, as a scale is.
+            found |= self._mark("scale", inputs, [0])
+        return found
 
     def _visit_bodies(self, op: ControlFlow, inputs: Sequence[Value | None]) -> bool:
         count = len(self.weights)
@@ -94,23 +102,35 @@ class _Search:
             self.visit(body.graph, outer)
         return len(self.weights) > count
 
-    def _sources(self, inputs: Sequence[Value | None], positions: Sequence[int]) -> Iterator[Value]:
-        """The float arrays of the file that these inputs are made from."""
-        pending, seen = [inputs[i] for i in positions if i < len(inputs)], set()
+    def _mark(self, role: _Role, inputs: Sequence[Value | None], positions: Sequence[int]) -> bool:
+        """Notes the arrays of the file that these inputs are made from, and tells if any fit."""
+        roots = _floats(inputs[i] for i in positions if i < len(inputs))
+        pending, has_source = [*roots], self._has_source[role]
         while pending:
-            value = pending.pop()
-            if not value or value in seen or not value.type.is_float:
+            if (value := pending.pop()) in has_source:
                 continue
-            seen.add(value)
-            op, operands = value.producer.op, value.producer.inputs
-            if value in self._outer:
-                pending.append(self._outer[value])
-            elif isinstance(op, Constant) and value.rank:
-                yield value
-            elif op.label in _REARRANGING:  # a shape or a position may come from the data
-                pending += operands
-            elif op.label in _ARITHMETIC and value not in self.fed:
-                pending += operands[: _ARITHMETIC[op.label]]
+            parts = self._parts(value)
+            if unvisited := [x for x in parts if x not in has_source]:
+                pending += [value, *unvisited]
+            elif isinstance(value.producer.op, Constant) and _fits(value, role):
+                (self.statistics if role == "statistic" else self.weights).add(value)
+                has_source[value] = True
+            else:
+                has_source[value] = any(has_source[x] for x in parts)
+        return any(has_source[x] for x in roots)
+
+    def _parts(self, value: Value) -> list[Value]:
+        """What a weight may have come through to be this value."""
+        label, operands = value.producer.op.label, value.producer.inputs
+        if value in self._outer:
+            return [self._outer[value]]
+        if label in _REARRANGING:  # a shape or a position may come from the data
+            return _floats(operands)
+        return [] if value in self.fed else _floats(operands[: _ARITHMETIC.get(label, 0)])
+
+
+def _floats(values: Iterable[Value | None]) -> list[Value]:
+    return [x for x in values if x and x.type.is_float]
 
 
 def _varies(op: ControlFlow, position: int) -> bool:
@@ -133,16 +153,18 @@ def _array(constant: Value) -> Array:
     return constant.producer.op.array
 
 
-def _adjusts(constant: Value, label: str, inputs: Sequence[Value | None]) -> bool:
-    """Whether what is added or multiplied is a bias or a scale, and no mask or fixed factor."""
+def _fits(constant: Value, role: _Role) -> bool:
+    """What is added or multiplied has to be a bias or a scale, and no mask or fixed factor."""
+    if not constant.rank or role in ("statistic", "weight", "table"):
+        return constant.rank > (role == "table")
     if (array := _array(constant)).size <= 1:  # a bias only where a product has one column
-        return label in _SHIFTS and _made_by("MatMul", inputs)
+        return role == "product's shift"
     is_vector = array.size == max(array.shape)
     # Swin hides scores by a mere -100.
     is_mask = np.abs(array).max() >= _MASK_SIZE or (
         array.min() <= -100 and np.isin(array, (0, array.min())).all()
     )
-    return bool((is_vector or label in _SHIFTS) and not is_mask)
+    return bool((is_vector or role != "scale") and not is_mask)
 
 
 def _is_fixed(constant: Value) -> bool:
