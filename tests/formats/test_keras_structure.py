@@ -108,6 +108,26 @@ def test_code_is_refused_until_the_user_says_what_stands_for_it(format, tmp_path
     assert_same(again, model, normal(2, 4))
 
 
+@both_versions
+@pytest.mark.parametrize("format", ["keras", "h5"])
+@pytest.mark.parametrize("is_functional", [False, True])
+def test_a_layer_that_stores_only_its_own_settings(K, format, is_functional, tmp_path):
+    class Terse(K.layers.Layer):
+        build, call, shift = Scaled.build, Scaled.call, 0.5
+
+        def get_config(self):
+            return {"shift": self.shift}
+
+    x, layers = K.Input((4,)), [Terse(), K.layers.Dense(4), Terse()]
+    model = K.Sequential([x, *layers])
+    if is_functional:
+        model = K.Model(x, layers[2](layers[1](layers[0](x))))
+    with pytest.raises(UnsupportedError, match=r'custom_layers=\{"Terse": '):
+        imported(shaken(model), tmp_path, format)
+    net = imported(model, tmp_path, format, custom_layers={"Terse": OurScaled})
+    assert_same(net, model, normal(2, 4))
+
+
 def test_half_a_model_says_what_is_missing(tmp_path):
     imported(keras.Sequential([keras.Input((4,)), L.Dense(2)]), tmp_path, "w.weights.h5")
     for name, missing in ("model.json", "no weights"), ("w.weights.h5", "not its layers"):

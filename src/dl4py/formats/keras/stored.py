@@ -54,8 +54,10 @@ def _unify(layer: Json, shared: dict[int, Json], around: tuple[int, ...]) -> Non
             layer["config"] = first
             return
         around = (*around, number)
-    for part in parts(layer):
+    for place, part in enumerate(parts(layer)):
         _unify(part, shared, around)
+        if "name" not in part["config"]:  # a user's `get_config` need not call its base's
+            part.setdefault("name", f"{part['class_name']}_{place}")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,16 @@ from typing import TypeAlias
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
-from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, leaves, name_of, parts
+from dl4py.formats.keras.stored import (
+    WEIGHTS,
+    Json,
+    Origin,
+    is_model,
+    is_operation,
+    leaves,
+    name_of,
+    parts,
+)
 
 _MATRICES = {
     1: r"(TimeDistributed)?Dense|((Atrous|Depthwise|De)?[Cc]onv(olution)?|LocallyConnected)\dD\w*",
@@ -26,6 +35,7 @@ def attach(model: Json, root: Group, origin: Origin) -> None:
         for name, group in groups.items()
         if group is not None and (keys := group.names("weight_names"))
     }
+    _complete_users_layers(model, [*groups])
     layers = {name_of(layer): layer for layer in _outermost(model, groups)}
     weighted = [
         name for name, layer in layers.items() if any(map(any, map(_counts, leaves(layer))))
@@ -46,6 +56,19 @@ def written_by_theano(root: Group) -> bool:
         return bool(root.attributes["backend"] == "theano")
     groups = (root.group(name) for name in root.names("layer_names"))
     return not any(":" in key for x in groups if x for key in x.names("weight_names"))
+
+
+def _complete_users_layers(model: Json, listed: list[str]) -> None:
+    """One that stores only its own settings has no name in a Sequential, and elsewhere looks like
+    an operation. The list has the names of all layers in order, and of no operation."""
+    layers, names = model["config"]["layers"], set(listed)
+    if model["class_name"] == "Sequential":
+        for layer, name in zip(layers[::-1], listed[::-1], strict=False):  # it may lack the input
+            if "name" not in layer["config"]:
+                layer["name"] = name
+    for layer in filter(is_operation, layers):
+        if name_of(layer) in names:
+            layer["config"]["trainable"] = True
 
 
 def _outermost(model: Json, stored: dict[str, Group | None]) -> Iterator[Json]:
