@@ -29,6 +29,10 @@ _BY_START = {
     rb".{4}TFL3": f"a TensorFlow Lite model. {_SOURCE}",
     rb".{4}ORTM": f"a model in ONNX Runtime's .ort format. {_SOURCE}",
     rb".{4}ET\d\d": f"an ExecuTorch program. {_TO_ONNX}",
+    rb"\0\0.\x08.\x1a\x02\x08\x01": (
+        "a TensorFlow checkpoint, which is weights without a model. Restore it in TensorFlow, and "
+        "save the model as .keras or .h5"
+    ),
     rb"GGUF": "a GGUF file, which is for llama.cpp",
     rb"\x93NUMPY": "a NumPy array. Read it with numpy.load",
     rb"\xac\xed\0\x05": "a serialised Java object, which is never opened. Use ModelSerializer",

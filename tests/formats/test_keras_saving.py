@@ -163,3 +163,16 @@ def test_a_users_loss_is_not_taken_for_its_namesake(K, tmp_path):
 def test_an_activation_with_weights_is_refused_by_its_name(K, format, tmp_path):
     with pytest.raises(UnsupportedError, match="activation=PReLU"):
         imported(model_of(K.layers.Dense(3, K.layers.PReLU()), K=K), tmp_path, format)
+
+
+def test_weights_of_another_kind_are_not_called_damaged(tmp_path):
+    imported(model := model_of(tf_keras.layers.Dense(2), K=tf_keras), tmp_path, "weights.h5")
+    model.save_weights(str(tmp_path / "trained"))  # without a suffix, it writes a checkpoint
+    model.save(str(tmp_path / "model.keras"))
+    for first, second, message in [
+        ("model.json", "trained.index", "found a TensorFlow checkpoint"),
+        ("model.json", "model.keras", "expected Keras's weights in HDF5, found .*PK"),
+        ("weights.h5", "model.json", "weights= goes with the JSON"),
+    ]:
+        with pytest.raises(dl4py.FormatError, match=message):
+            dl4py.load(tmp_path / first, weights=tmp_path / second)

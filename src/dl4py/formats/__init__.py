@@ -27,6 +27,7 @@ from dl4py.train.team import is_leader
 
 _READABLE = "a DL4J .zip, a SameDiff .fb, or a Keras, ONNX or TensorFlow file"
 _ONNX_START = b"\x08"  # the tag of the first field
+_HDF5_START = b"\x89HDF"
 _JSON_START = rb'(\xef\xbb\xbf)?\s*\{\s*"'
 
 keras_in_dl4j.register()
@@ -56,14 +57,13 @@ def _read_any(
         return keras.read_folder(path, device, custom_layers)
     start = mixups.checked_start(path, _READABLE)
     if weights:
-        with located(str(weights)):
-            mixups.checked_start(weights, "Keras's weights in HDF5")
+        _check_keras_pair(start, weights)
     with path.open("rb") as file:
         if weights or re.match(_JSON_START, start):
             return keras.read_json_model(file, weights, device, custom_layers)
         if tensorflow.recognizes(path):
             return _read_protobuf("tensorflow", path, device)
-        if start.startswith(b"\x89HDF"):
+        if start.startswith(_HDF5_START):
             return keras.read_h5(file, device, custom_layers)
         if flatbuffers.could_start(start):
             return flatbuffers.read(file.read(), device)
@@ -73,6 +73,15 @@ def _read_any(
             raise FormatError(f"expected {_READABLE}, found {mixups.of_unknown_start(start)}")
         with zips.opened(file) as archive:
             return _read_archive(archive, device, custom_layers)
+
+
+def _check_keras_pair(start: bytes, weights: Path) -> None:
+    if not re.match(_JSON_START, start):
+        raise FormatError("weights= goes with the JSON of a Keras model, which this file is not")
+    with located(str(weights)):
+        its_start = mixups.checked_start(weights, expected := "Keras's weights in HDF5")
+        if not its_start.startswith(_HDF5_START) and weights.suffix != ".json":
+            raise FormatError(f"expected {expected}, found {mixups.of_unknown_start(its_start)}")
 
 
 def _read_protobuf(framework: str, path: Path, device: str) -> SameDiff:
