@@ -233,6 +233,26 @@ def test_max_pooling_gives_ties_to_the_first(seed):
     check(lambda x: pool(x), x=normal(2, 13, 9, 11).round())
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_max_pooling_makes_a_convolutions_gradients_sparse(seed, ran):
+    rng = np.random.default_rng(seed)
+    window, (inputs, outputs) = random_window(rng), rng.choice([1, 3, 8, 19, 37], 2).tolist()
+    size, stride = (tuple(rng.integers(least, 4, 2).tolist()) for least in (1, 2))
+    pool = MaxPool(Window(size, stride, padding="same" if seed % 2 else ()))
+    activation = [None, "relu", "relu", "tanh"][seed % 4]
+
+    def build(x, w, b):
+        y = Conv(window)(x, w, b)
+        return pool(Unary(activation)(y) if activation else y)
+
+    sides = (rng.integers(4, 11, 2) * stride * window.stride + window.size).tolist()
+    # Small multiples of a power of two add up exactly, so both sides see the same ties.
+    shapes = {"x": (9, inputs, *sides), "w": (outputs, inputs, *window.size), "b": (outputs,)}
+    arrays = {name: (normal(*shape) * 2).round() / 16 for name, shape in shapes.items()}
+    check(build, ["x"] if seed % 5 == 0 else [], **arrays)
+    assert "PooledProduct" in ran
+
+
 @pytest.mark.parametrize(
     ("queries", "keys", "key_size", "size"), [(1, 1, 1, 1), (7, 37, 5, 19), (300, 64, 33, 72)]
 )

@@ -8,17 +8,8 @@ from torch import Tensor
 
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding, new_image
-from dl4py.kernels.language import (
-    Int,
-    Pointer,
-    clear,
-    least,
-    loop,
-    most,
-    overlapping_lanes,
-    when,
-)
+from dl4py.kernels.images import Margins, Sliding, new_image
+from dl4py.kernels.language import Int, Pointer
 from dl4py.kernels.products import Packed, Patches, multiply, pack
 from dl4py.kernels.transposed import multiply_transposed
 
@@ -26,24 +17,9 @@ _ONES = 1, 1
 
 
 @Kernel
-def _pad(
-    task: Int,
-    x: Pointer,
-    height: int,
-    length: int,
-    top: int,
-    lead: Int,
-    out: Pointer,
-    out_height: int,
-    out_length: int,
-) -> None:
-    for y in loop(out_height):
-        clear(line := out + (task * out_height + y) * out_length, out_length)
-        with when((y - top).is_within(height)):
-            source = x + (task * height + y - top) * length
-            start, end = most(lead, 0), least(lead + length, out_length)
-            for at in overlapping_lanes(most(end - start, 0)):
-                at.store(line + start, at.load(source + (start - lead)))
+def _pad(image: Int, x: Pointer, margins: Margins, out: Pointer) -> None:
+    x += image * margins.height * margins.length
+    margins.copy(x, out + image * margins.out_height * margins.out_length)
 
 
 def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
@@ -53,18 +29,7 @@ def _patches(x: Tensor, sliding: Sliding) -> tuple[Tensor, Patches | None]:
     (batch, channels, height, width), (top, left) = x.shape, sliding.before
     if top or left or sliding.reach(0) > height or sliding.reach(1) > width:
         padded = new_image(batch, channels, sliding.reach(0), sliding.reach(1))
-        length = sliding.reach(1) * channels
-        _pad(
-            batch,
-            x,
-            height,
-            width * channels,
-            top,
-            left * channels,
-            padded,
-            sliding.reach(0),
-            length,
-        )
+        _pad(batch, x, Margins.around(x.shape, sliding), padded)
         x, (height, width) = padded, padded.shape[2:]
     (rows, columns), (down, across), line = sliding.windows, sliding.stride, width * channels
     return x, Patches(

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from dl4py.kernels.compiling import all_ints
+from dl4py.kernels.language import Int, Pointer, clear, least, loop, most, overlapping_lanes, when
+
 
 class Sliding(NamedTuple):
     """How a window moves. Each field is for (height, width)."""
@@ -22,6 +25,39 @@ class Sliding(NamedTuple):
         """Whether no window lies wholly in the padding."""
         axes = zip(space, *self, strict=True)
         return all(lead < k and (count - 1) * step - lead < n for n, k, step, lead, count in axes)
+
+
+@all_ints
+class Margins(NamedTuple):
+    """From one picture to another that has zeros around it, or is cut. Lengths are in floats."""
+
+    height: int
+    length: int
+    top: int
+    lead: int
+    out_height: int
+    out_length: int
+
+    @classmethod
+    def around(cls, shape: torch.Size, sliding: Sliding) -> "Margins":
+        """Those that give just what the windows cover."""
+        (_, channels, height, width), (top, left) = shape, sliding.before
+        outer = sliding.reach(0), sliding.reach(1) * channels
+        return cls(height, width * channels, top, left * channels, *outer)
+
+    def undone(self) -> "Margins":
+        inner = self.height, self.length
+        return Margins(self.out_height, self.out_length, -self.top, -self.lead, *inner)
+
+    def copy(self, picture: Pointer, out: Pointer) -> None:
+        lead = Int("0") + self.lead
+        start, end = most(lead, 0), least(lead + self.length, self.out_length)
+        for y in loop(self.out_height):
+            clear(line := out + y * self.out_length, self.out_length)
+            with when((y - self.top).is_within(self.height)):
+                source = picture + ((y - self.top) * self.length + start - lead)
+                for at in overlapping_lanes(most(end - start, 0)):
+                    at.store(line + start, at.load(source))
 
 
 def new_image(batch: int, channels: int, height: int, width: int) -> Tensor:

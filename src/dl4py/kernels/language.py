@@ -117,11 +117,17 @@ class Int(Symbol):
         return Bit.of(f"icmp ult {self}, {_index(size).name}")
 
     def to_floats(self) -> Vec:
-        return _splat(Vec, _Float.of(f"sitofp {self} to float"))
+        return _splat(Vec, Float.of(f"sitofp {self} to float"))
 
 
-class _Float(Symbol):
+class Float(Symbol):
     type = "float"
+
+    def is_zero(self) -> Bit:
+        return Bit.of(f"fcmp oeq {self}, 0.0")
+
+    def to_int(self) -> Int:
+        return Int.of(f"fptosi {self} to i64")
 
 
 class _Word(Symbol):
@@ -173,10 +179,10 @@ class Vec(Symbol):
     def total(self) -> Vec:
         """The sum of the lanes, in every lane."""
         call = _call("float", f"vector.reduce.fadd.v{LANES}f32", "float -0.0", self)
-        return _splat(Vec, _Float.of(call.replace("call", "call reassoc")))
+        return _splat(Vec, Float.of(call.replace("call", "call reassoc")))
 
     def largest(self) -> Vec:
-        return _splat(Vec, _Float.of(_call("float", f"vector.reduce.fmax.v{LANES}f32", self)))
+        return _splat(Vec, Float.of(_call("float", f"vector.reduce.fmax.v{LANES}f32", self)))
 
 
 Index: TypeAlias = Int | int
@@ -250,7 +256,7 @@ class Pointer(Symbol):
         return Vec.of(_call(_FLOATS, name, self, "i32 4", mask, f"{_FLOATS} zeroinitializer"))
 
     def broadcast(self) -> Vec:
-        return _splat(Vec, self.read(_Float))
+        return _splat(Vec, self.read(Float))
 
     def store(self, value: Symbol, mask: Mask | None = None) -> None:
         if mask is None:
@@ -266,7 +272,7 @@ class Pointer(Symbol):
 def gather(addresses: Sequence[Pointer]) -> Vec:
     result = Vec("poison")
     for lane, address in enumerate(addresses):
-        result = Vec.of(f"insertelement {result}, {address.read(_Float)}, i32 {lane}")
+        result = Vec.of(f"insertelement {result}, {address.read(Float)}, i32 {lane}")
     return result
 
 

@@ -25,7 +25,7 @@ from dl4py.kernels.language import (
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     length: int
     size: int
     stride: int
@@ -38,20 +38,20 @@ class _Axis(NamedTuple):
         return most(start, 0), least(start + self.size, self.length)
 
 
-def _axes(sliding: Sliding, shape: torch.Size) -> list[_Axis]:
-    return [*map(_Axis, shape[2:], *sliding)]
+def axes(sliding: Sliding, space: tuple[int, ...]) -> list[Axis]:
+    return [*map(Axis, space, *sliding)]
 
 
-class _Window:
-    def __init__(self, down: _Axis, across: _Axis, y: Int, x: Int) -> None:
-        self._width, self._lines, self._columns = across.length, down.cells(y), across.cells(x)
+class Window:
+    def __init__(self, down: Axis, across: Axis, y: Int, x: Int) -> None:
+        self._lines, self._columns = down.cells(y), across.cells(x)
 
-    def cells(self) -> Iterator[tuple[Int, Int]]:
-        """Each real cell's number within the window, from 0, and its pixel within the image."""
+    def cells(self, line_step: int, column_step: int) -> Iterator[tuple[Int, Int]]:
+        """Each real cell's number within the window, from 0, and where it lies in its image."""
         (top, bottom), (left, right) = self._lines, self._columns
         for i in loop(bottom, start=top):
             for j in loop(right, start=left):
-                yield (i - top) * (right - left) + j - left, i * self._width + j
+                yield (i - top) * (right - left) + j - left, i * line_step + j * column_step
 
 
 @Kernel
@@ -60,8 +60,8 @@ def _largest(
     x: Pointer,
     y: Pointer,
     winners: Pointer | None,
-    down: _Axis,
-    across: _Axis,
+    down: Axis,
+    across: Axis,
     channels: int,
     lines: int,
     share: int,
@@ -71,13 +71,13 @@ def _largest(
         source = x + image * down.length * across.length * channels
         for column in loop(across.windows):
             window, position = (
-                _Window(down, across, row, column),
+                Window(down, across, row, column),
                 (line * across.windows + column) * channels,
             )
             for at in overlapping_lanes(channels):
                 best, winner = Register(floats(-math.inf)), Register(floats(0))
-                for cell, pixel in window.cells():
-                    value = at.load(source + pixel * channels)
+                for cell, pixel in window.cells(across.length * channels, channels):
+                    value = at.load(source + pixel)
                     wins = (value > best.value) | value.is_nan()
                     best.value = choose(wins, value, best.value)
                     winner.value = choose(wins, cell.to_floats(), winner.value)
@@ -91,7 +91,7 @@ def largest(x: Tensor, sliding: Sliding, *, with_winners: bool) -> tuple[Tensor,
     winners, lines = torch.empty_like(y) if with_winners else None, x.shape[0] * sliding.windows[0]
     share = ceil_div(lines, tasks_for(8 * x.numel()))
     _largest(
-        ceil_div(lines, share), x, y, winners, *_axes(sliding, x.shape), x.shape[1], lines, share
+        ceil_div(lines, share), x, y, winners, *axes(sliding, x.shape[2:]), x.shape[1], lines, share
     )
     return y, winners
 
@@ -102,8 +102,8 @@ def _route(
     dy: Pointer,
     winners: Pointer,
     dx: Pointer,
-    down: _Axis,
-    across: _Axis,
+    down: Axis,
+    across: Axis,
     channels: int,
 ) -> None:
     size = down.length * across.length * channels
@@ -111,17 +111,15 @@ def _route(
     for row in loop(down.windows):
         for column in loop(across.windows):
             position = ((image * down.windows + row) * across.windows + column) * channels
-            for cell, pixel in _Window(down, across, row, column).cells():
+            window = Window(down, across, row, column)
+            for cell, pixel in window.cells(across.length * channels, channels):
                 for at in lanes(channels):
                     has_won = at.load(winners + position).equals(cell.to_floats())
-                    at.add(
-                        target + pixel * channels,
-                        choose(has_won, at.load(dy + position), floats(0)),
-                    )
+                    at.add(target + pixel, choose(has_won, at.load(dy + position), floats(0)))
 
 
 def route(dy: Tensor, winners: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
     """The input's gradient."""
     dx = new_image(*shape)
-    _route(shape[0], dy, winners, dx, *_axes(sliding, shape), shape[1])
+    _route(shape[0], dy, winners, dx, *axes(sliding, shape[2:]), shape[1])
     return dx

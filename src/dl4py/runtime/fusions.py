@@ -1,13 +1,14 @@
 """The last pass over a plan for the CPU: chains of float32 nodes become fused kernels."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dl4py.graph import Function, Node, Op, Type, Value
-from dl4py.kernels import attention
+from dl4py.kernels import attention, sparse
 from dl4py.kernels.activations import ACTIVATIONS
+from dl4py.kernels.images import Sliding
 from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.elementwise import Binary, Clip, Unary
@@ -17,8 +18,17 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.pooling import MaxPool
 from dl4py.ops.reduction import Reduce
 from dl4py.runtime.fused.attention import FixedAttention
-from dl4py.runtime.fused.methods import Dense, Direct, Method, Winograd, method_for, sliding
+from dl4py.runtime.fused.methods import (
+    Dense,
+    Depthwise,
+    Direct,
+    Method,
+    Winograd,
+    method_for,
+    sliding,
+)
 from dl4py.runtime.fused.normalization import FixedNormalize, Moments, Normalize, Scaling
+from dl4py.runtime.fused.pooled import PooledProduct
 from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.fused.product import FixedProduct, Folding, Product, Readying
 from dl4py.runtime.fused.replaying import joined
@@ -96,9 +106,7 @@ class _Fuser:
         match node.op:
             case BatchNorm() | BatchNormTraining() if y.rank in (2, 4):
                 self._fuse_norm(node, node.op.eps)
-            case MaxPool(window) if (moves := sliding(window, node)) and moves.always_touches(
-                inputs[0].type.sizes[2:]
-            ):
+            case MaxPool() if moves := _max_pooling(node):
                 self._end(node, y, Largest(moves), *inputs)
             case Attention(scale) if y not in self.learning and attention.takes(
                 inputs[1].shape[2], inputs[1].shape[3], inputs[2].shape[3]
@@ -127,7 +135,7 @@ class _Fuser:
             if isinstance(method, Winograd) and not chain.norm and not self._is_normalized(y):
                 # On a blank input, a ReLU's slope would hang on the sign of a rounding error.
                 folding = Folding(Direct(method.sliding), None)
-            op = Product(folding, chain.activation, y.type.sizes, method)
+            op = self._with_pooling(chain, Product(folding, chain.activation, y.type.sizes, method))
         self._end(node, chain.end, op, x, chain.residual, *(ready or parameters))
 
     def _is_normalized(self, y: Value) -> bool:
@@ -148,30 +156,49 @@ class _Fuser:
     def _chain(self, start: Value, with_norm: bool = False, keeps_inner: bool = True) -> _Chain:
         """With `keeps_inner`, the kernel can keep an activation's input for the backward pass."""
         chain = _Chain(start)
-
-        def next_node() -> Iterator[Node]:
-            """The one user of the chain's end. Breaking out of the loop leaves it alone."""
-            match self._users[chain.end]:
-                case [Node() as node] if node not in self._replaced and _fits_kernels(node):
-                    yield node
-                    chain.end, self._replaced[node] = node.outputs[0], []
-
-        for node in next_node():
-            if not (with_norm and isinstance(node.op, BatchNorm) and node.inputs[0] is chain.end):
-                break
-            chain.norm = node
-        for node in next_node():
-            if node.op != Binary("add") or any(x and x.shape != start.shape for x in node.inputs):
-                break
-            [chain.residual] = [x for x in node.inputs if x is not chain.end]
-        for node in next_node():
-            name = _activation(node, learning=chain.end in self.learning)
-            if not name or not (
-                keeps_inner or not chain.residual or ACTIVATIONS[name].reads_output
+        match self._follower(chain):
+            case Node(op=BatchNorm(), inputs=[x, *_]) as norm if with_norm and x is start:
+                chain.norm = self._absorb(chain, norm)
+        match self._follower(chain):
+            case Node(op=Binary("add"), inputs=[Value() as a, Value() as b]) as add if (
+                a.shape == b.shape
             ):
-                break
+                chain.residual = b if a is chain.end else a
+                self._absorb(chain, add)
+        node = self._follower(chain)
+        name = node and _activation(node, learning=chain.end in self.learning)
+        if node and name and (keeps_inner or not chain.residual or ACTIVATIONS[name].reads_output):
             chain.activation = name
+            self._absorb(chain, node)
         return chain
+
+    def _follower(self, chain: _Chain) -> Node | None:
+        """The one user of the chain's end, if it is free to join."""
+        match self._users[chain.end]:
+            case [Node() as node] if node not in self._replaced and _fits_kernels(node):
+                return node
+        return None
+
+    def _absorb(self, chain: _Chain, node: Node) -> Node:
+        chain.end, self._replaced[node] = node.outputs[0], []
+        return node
+
+    def _with_pooling(self, chain: _Chain, product: Product) -> Op:
+        """Takes in the max pooling after a convolution, if that shortens the backward pass."""
+        node, method = self._follower(chain), product.backward
+        if (
+            isinstance(method, Direct)
+            and not isinstance(method, Depthwise)
+            and not chain.residual
+            and ACTIVATIONS[chain.activation].reads_output
+            and chain.end in self.learning
+            and node
+            and (pooling := _max_pooling(node))
+            and sparse.pays(pooling, product.shape[0])
+        ):
+            self._absorb(chain, node)
+            return PooledProduct(product, method.sliding, pooling)
+        return product
 
     def _ready(
         self, chain: _Chain, function: Callable[..., Any], parameters: Sequence[Value | None]
@@ -192,6 +219,13 @@ class _Fuser:
             Node(op, inputs, first.origin, (result,))
         )
         self._replaced.setdefault(first, [])
+
+
+def _max_pooling(node: Node) -> Sliding | None:
+    match node.op, node.inputs:
+        case MaxPool(window), [Value() as x] if moves := sliding(window, node):
+            return moves if moves.always_touches(x.type.sizes[2:]) else None
+    return None
 
 
 def _are_colours(pictures: Value, vector: Value) -> bool:

@@ -73,20 +73,27 @@ class Product(Op):
     def run(self, x: Tensor, residual: Tensor | None, *parameters: Any) -> Any:
         return _Product.apply(self, x, residual, *self.folding(*parameters))
 
+    def forward(
+        self, x: Tensor, residual: Tensor | None, w: Tensor, b: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The output for an arranged input, and what the activation's slope follows from."""
+        method = self.folding.method
+        y = method.new_output(self.shape)
+        before = None if ACTIVATIONS[self.activation].reads_output else torch.empty_like(y)
+        epilogue = Epilogue(
+            y, b, residual if residual is None else method.arranged(residual), before
+        )
+        method.forward(x, method.prepare(w), epilogue, self.activation)
+        return y, None if self.activation is None else y if before is None else before
+
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, op: Product, x: Tensor, residual: Tensor | None, w: Tensor, b: Tensor | None
     ) -> Tensor:
-        method = op.folding.method
-        x, y = method.arranged(x), method.new_output(op.shape)
-        before = None if ACTIVATIONS[op.activation].reads_output else torch.empty_like(y)
-        epilogue = Epilogue(
-            y, b, residual if residual is None else method.arranged(residual), before
-        )
-        method.forward(x, method.prepare(w), epilogue, op.activation)
-        kept = None if op.activation is None else y if before is None else before
+        x = op.folding.method.arranged(x)
+        y, kept = op.forward(x, residual, w, b)
         ctx.op, ctx.shape = op, x.shape
         ctx.save_for_backward(x if ctx.needs_input_grad[3] else None, w, kept)
         return y
