@@ -1,10 +1,14 @@
 import gc
+import os
 from pathlib import Path
 
 import pytest
 from support.jvm import CLASSPATH, Jvm
 
 CORPUS = Path(__file__).parents[2] / "shared" / "corpus"
+
+# TensorFlow turns to oneDNN on some processors, and then gives an empty convolution another shape.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 
 @pytest.fixture(scope="session")

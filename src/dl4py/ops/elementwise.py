@@ -163,6 +163,11 @@ def _division(name: str, kernel: Callable[..., Tensor], reference: Callable[...,
     return binary(name, checked, reference, POSITIVE)
 
 
+def _erf_gelu(x: Tensor) -> Tensor:
+    # With AVX-512, oneDNN's overflows on the largest floats and turns infinity into NaN.
+    return torch.where(x > 10, x, F.gelu(x)) if x.is_cpu else F.gelu(x)
+
+
 absolute = unary("abs", torch.abs, np.abs)
 exp = unary("exp", torch.exp, np.exp)
 log = unary("log", torch.log, np.log, POSITIVE)
@@ -177,7 +182,7 @@ softplus = unary("softplus", F.softplus, lambda x: np.logaddexp(x, 0))
 softsign = unary("softsign", F.softsign, lambda x: x / (1 + np.abs(x)))
 relu6 = unary("relu6", F.relu6, lambda x: np.clip(x, 0, 6), (-4.0, 9.0))
 hard_swish = unary("hard_swish", F.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6, (-5.0, 5.0))
-erf_gelu = unary("erf_gelu", F.gelu, lambda x: x * scipy.special.ndtr(x))
+erf_gelu = unary("erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x))
 tanh_gelu = unary(
     "tanh_gelu",
     partial(F.gelu, approximate="tanh"),
