@@ -54,6 +54,9 @@ class Launch(NamedTuple):
     pointers: list[int]
     """Which of the cells are addresses."""
 
+    def __call__(self) -> None:
+        self.entry(self.cells, self.threads, *openmp())
+
 
 LAUNCHES: ContextVar[list[Launch] | None] = ContextVar("launches", default=None)
 """Where they are noted, while they are recorded."""

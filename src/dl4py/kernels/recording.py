@@ -16,7 +16,7 @@ from dl4py.kernels.compiling import LAUNCHES, Launch
 from dl4py.kernels.machine import openmp
 from dl4py.kernels.tiles import padded
 
-_ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _ALIGNMENT = 64
 
 
@@ -34,7 +34,7 @@ class _Observer(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **(kwargs or {}))
-        if function.__name__ in _ALLOCATORS:
+        if function.__name__ in ALLOCATORS:
             self.allocations.append(_span(result))
         elif isinstance(result, Tensor):
             is_view = isinstance(args[0], Tensor) and _span(result) == _span(args[0])

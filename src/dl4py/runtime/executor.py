@@ -1,10 +1,10 @@
 """Runs a graph on a model's variables, planning once for each kind of call."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from numpy.typing import ArrayLike
@@ -27,8 +27,6 @@ from dl4py.runtime.precision import narrow
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
 from dl4py.runtime.tensors import CPU, Variables, to_feed
-
-T = TypeVar("T")
 
 CACHED_PLANS = 16
 
@@ -89,7 +87,8 @@ class Executor:
         if replica := REPLICA.get():
             seed = replica.seed(seed)
         with torch.enable_grad():
-            return self._run(feeds, wanted, backward.of, training, seed, step, backward)
+            found = self._run(feeds, wanted, backward.of, training, seed, step, backward)
+        return backward.named(found)
 
     def _run(
         self,
@@ -99,8 +98,8 @@ class Executor:
         training: bool,
         seed: int,
         step: int,
-        finish: Callable[[list[Tensor]], T],
-    ) -> T:
+        finish: replay.Finish,
+    ) -> replay.Results:
         device = self.variables.device
         if torch.is_autocast_enabled(device.type):  # the caller's: it would change planned types
             with torch.autocast(device.type, enabled=False):
@@ -108,7 +107,8 @@ class Executor:
         arrays = as_arrays(self.graph, feeds)
         shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
-        may_replay = replay.replays_on(device) and not REPLICA.get()  # a replica hooks gradients
+        is_hooked = REPLICA.get()
+        may_replay = not is_hooked and replay.replays_on(device, learning=bool(watched))
         manner = _Manner(training, self.variables.precision, bool(listeners), may_replay)
         program = self._program(shapes, results, watched, manner)
         workspaces.activate()
@@ -140,9 +140,10 @@ class _Backward:
     outputs: tuple[str, ...]
     updates: tuple[str, ...]
 
-    def __call__(self, values: list[Tensor]) -> Gradients:
-        rest, parts = iter(values), (self.losses, self.of, self.outputs, self.updates)
-        losses, watched, outputs, updates = [[*islice(rest, len(names))] for names in parts]
+    def __call__(self, values: list[Tensor]) -> replay.Results:
+        """The losses become their total, and the watched values their gradients."""
+        rest = iter(values)
+        losses, watched = [*islice(rest, len(self.losses))], [*islice(rest, len(self.of))]
         if replica := REPLICA.get():
             total = replica.total(losses, dict(zip(self.of, watched, strict=True)))
         else:
@@ -150,12 +151,14 @@ class _Backward:
         found: Sequence[Tensor | None] = [None] * len(watched)
         if total.requires_grad:
             found = torch.autograd.grad(total, watched, allow_unused=True)
-        return Gradients(
-            total.detach(),
-            {name: g for name, g in zip(self.of, found, strict=True) if g is not None},
-            {name: x.detach() for name, x in zip(self.updates, updates, strict=True)},
-            {name: x.detach() for name, x in zip(self.outputs, outputs, strict=True)},
-        )
+        return [total.detach(), *found, *(x.detach() for x in rest)]
+
+    def named(self, found: replay.Results) -> Gradients:
+        total, parts = next(rest := iter(found)), (self.of, self.outputs, self.updates)
+        gradients, outputs, updates = [
+            {name: x for name in names if (x := next(rest)) is not None} for names in parts
+        ]
+        return Gradients(total, gradients, updates, outputs)
 
 
 def _summed(x: Tensor) -> Tensor:
@@ -190,9 +193,10 @@ def _program(
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
     if optimize and precision == "bfloat16":
         narrow(function, variables)
+    replayed = optimize and may_replay and replay.suits(function, variables.device)
     if fusing:
-        fuse(function, variables)
-    if optimize and may_replay and replay.can_record(function):
+        fuse(function, variables, replayed=replayed)
+    if replayed:
         return replay.Recordable(function, variables)
     return Program(function, variables, observed)
 

@@ -37,12 +37,15 @@ from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import Variables
 
 
-def fuse(function: Function, variables: Variables) -> None:
-    """Edit the plan in place. The nodes that a chain leaves behind are no longer needed."""
+def fuse(function: Function, variables: Variables, *, replayed: bool = False) -> None:
+    """Edit the plan in place. The nodes that a chain leaves behind are no longer needed.
+
+    If it will be `replayed`, Python's time does not count, and no weights can be made ready in it.
+    """
     graph = function.graph
     results = [graph[name] for name in function.results]
     nodes = needed_nodes(graph, results)
-    fuser = _Fuser(nodes, results, variables)
+    fuser = _Fuser(nodes, results, variables, replayed)
     graph.nodes = [new for node in nodes for new in fuser.in_place_of(node)]
     graph.nodes = [*joined(needed_nodes(graph, results), results, fuser.learning, variables)]
 
@@ -77,9 +80,10 @@ class _Chain:
 
 class _Fuser:
     def __init__(
-        self, nodes: Sequence[Node], results: Sequence[Value], variables: Variables
+        self, nodes: Sequence[Node], results: Sequence[Value], variables: Variables, replayed: bool
     ) -> None:
-        self._variables, self._recipes = variables, recipes(nodes)
+        self._variables, self._replayed = variables, replayed
+        self._recipes = {} if replayed else recipes(nodes)
         self._users: dict[Value | None, list[Node | None]] = defaultdict(list)
         self.learning: set[Value | None] = set()
         """The values that a gradient may pass through."""
@@ -101,7 +105,7 @@ class _Fuser:
     def _fuse(self, node: Node) -> None:
         inputs: Any = node.inputs
         y = node.outputs[0]
-        if method := method_for(node, y in self.learning):
+        if method := method_for(node, y in self.learning, self._replayed):
             self._fuse_product(node, method)
         match node.op:
             case BatchNorm() | BatchNormTraining() if y.rank in (2, 4):

@@ -1,19 +1,19 @@
-"""CUDA graphs: a call that keeps coming is recorded once, and then costs the host one launch.
+"""A call that keeps coming is recorded once: as a CUDA graph or, if it is short, on a tape.
 
 A recording repeats kernels on fixed addresses, and nothing that the host did between them. So
 feeds are copied in, results are copied out, and random numbers are drawn beforehand, as feeds.
 """
 
 import functools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Variable
 from dl4py.ops.attention import Attention
@@ -34,9 +34,13 @@ from dl4py.runtime import workspaces
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.precision import Saturate
 from dl4py.runtime.program import Program
-from dl4py.runtime.tensors import Variables
+from dl4py.runtime.tape import Tape
+from dl4py.runtime.tensors import CPU, Variables
 
-T = TypeVar("T")
+Results: TypeAlias = list[Any]
+"""Tensors, and None for a gradient that does not exist."""
+_Compute: TypeAlias = Callable[[Sequence[Tensor]], Results]
+Finish: TypeAlias = Callable[[list[Tensor]], Results]
 
 REPEATS = 10
 """Recording costs several calls and holds their memory, so it waits for so many in a row."""
@@ -47,19 +51,29 @@ ON_DEVICE = {
     *(Split, StopGradient, Transpose, Unary, Unsqueeze, Watch, Where, WithGradientOf),
 }
 """On floats, these neither read a tensor's elements nor make one on the host, in either pass."""
+_MOST_TAPED_FLOATS = 1 << 21
+"""Beyond this, Python's share of a step is small, and memory that is used again stays cached."""
 _WARM_UPS = 3
-_LOCK = threading.Lock()  # a process can record only one graph at a time
+_LOCK = threading.Lock()  # a process can record only one CUDA graph at a time
 
 
-def replays_on(device: torch.device) -> bool:
-    """Replays share buffers, so they must all queue on one stream."""
-    if device.type != "cuda" or not workspaces.WANTED["cuda_graphs"]:
-        return False
-    return torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
+def replays_on(device: torch.device, learning: bool) -> bool:
+    """Replays share buffers, so they take turns. On a CPU, threads that predict should not wait."""
+    if device.type == "cpu":
+        return learning and not torch.is_inference_mode_enabled()
+    is_default = torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
+    return is_default and workspaces.WANTED["cuda_graphs"]
 
 
-def can_record(function: Function) -> bool:
-    return all(map(_can_record, _nodes(function)))
+def suits(function: Function, device: torch.device) -> bool:
+    nodes = _nodes(function)
+    return all(map(_can_record, nodes)) and (device.type != "cpu" or _is_short(nodes))
+
+
+def _is_short(nodes: Sequence[Node]) -> bool:
+    types = [x.type for node in nodes for x in node.outputs if x.type.is_float]
+    sizes = (math.prod(x.sizes) if x.is_static else math.inf for x in types)
+    return sum(sizes) <= _MOST_TAPED_FLOATS
 
 
 def _nodes(function: Function) -> list[Node]:
@@ -94,56 +108,68 @@ class Recordable:
 
 
 class _Recording(NamedTuple):
+    call: object
     inputs: list[Tensor]
     replay: Callable[[], None]
-    results: Any
+    results: Results
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Any:
+    def __call__(self, inputs: Sequence[Tensor]) -> Results:
         for fixed, x in zip(self.inputs, inputs, strict=True):
             fixed.copy_(x)
         self.replay()
-        return tree_map_only(Tensor, Tensor.clone, self.results)
+        return [x if x is None else x.clone() for x in self.results]
 
 
 class Replayer:
     """Keeps only the latest recording, since each holds all the memory of its call."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._call: object = None
         self._count = 0
         self._recording: _Recording | None = None
 
     def run(
-        self,
-        plan: Recordable,
-        finish: Callable[[list[Tensor]], T],
-        feeds: Sequence[Tensor],
-        random: RandomStreams,
-    ) -> T:
-        """`finish` of the plan's results. It is recorded too, so equal ones must do the same."""
+        self, plan: Recordable, finish: Finish, feeds: Sequence[Tensor], random: RandomStreams
+    ) -> Results:
+        """`finish` of the plan's results. Calls are the same if their `finish` is equal too."""
 
-        def compute(inputs: Sequence[Tensor]) -> T:
+        def compute(inputs: Sequence[Tensor]) -> Results:
             return finish(plan.rest(*inputs))
 
-        inputs = [*feeds, *plan.draw(random=random)]
+        # In one memory order, so that sums round alike before and after the recording.
+        inputs = [*(x.contiguous() for x in feeds), *plan.draw(random=random)]
         layouts = [(x.data_ptr(), x.stride()) for x in plan.rest.stored()]
-        with _LOCK:
-            if (call := (plan, finish, layouts)) != self._call:
-                self._call, self._count, self._recording = call, 0, None
-            self._count += 1
+        call = plan, finish, layouts, torch.get_num_threads()
+        with self._lock:
+            self._call, self._count = call, self._count + 1 if call == self._call else 1
+            if self._recording and self._recording.call == call:
+                return self._recording(inputs)
+            if random.device != CPU:  # a tape is small enough to wait for its call to come again
+                self._recording = None
             if self._count == REPEATS:
-                self._recording = _recorded(compute, [x.clone() for x in inputs], random.device)
-            if self._recording:
-                results: T = self._recording(inputs)
-                return results
+                recorded = _taped if random.device == CPU else _as_cuda_graph
+                self._recording = recorded(call, compute, inputs, random.device)
         return compute(inputs)
 
 
-def _recorded(
-    compute: Callable[[Sequence[Tensor]], Any], inputs: list[Tensor], device: torch.device
+def _taped(call: object, compute: _Compute, inputs: list[Tensor], _: object) -> _Recording | None:
+    """A run that resumes must end with the same bits, so the tape has to prove that it has them."""
+    fixed = [*map(torch.zeros_like, inputs)]
+    tape, results = Tape.of(lambda: compute(fixed))
+    if not tape.is_repeatable:
+        return None
+    recording = _Recording(call, fixed, tape.replay, results)
+    pairs = zip(recording(inputs), compute(inputs), strict=True)
+    return recording if all(a is b or torch.equal(a, b) for a, b in pairs) else None
+
+
+def _as_cuda_graph(
+    call: object, compute: _Compute, inputs: list[Tensor], device: torch.device
 ) -> _Recording | None:
+    fixed = [x.clone() for x in inputs]
     try:
-        return _Recording(inputs, *record(lambda: compute(inputs), device))
+        return _Recording(call, fixed, *record(lambda: compute(fixed), device))
     except RuntimeError as error:
         warnings.warn(
             f"a CUDA graph could not be recorded, so this runs op by op: {error}. "
@@ -153,10 +179,12 @@ def _recorded(
         return None
 
 
-def record(compute: Callable[[], T], device: torch.device) -> tuple[Callable[[], None], T]:
+def record(
+    compute: Callable[[], Results], device: torch.device
+) -> tuple[Callable[[], None], Results]:
     """What repeats the kernels of `compute`, and the tensors that they then fill."""
     graph, stream = torch.cuda.CUDAGraph(), _side_stream(device)
-    with torch.cuda.device(device):
+    with _LOCK, torch.cuda.device(device):
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for _ in range(_WARM_UPS):  # libraries set themselves up anew for each stream

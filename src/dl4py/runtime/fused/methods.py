@@ -126,13 +126,13 @@ def sliding(window: Window, node: Node) -> Sliding | None:
     return Sliding(*(tuple(map(int, field)) for field in fields))
 
 
-def method_for(node: Node, learning: bool) -> Method | None:
+def method_for(node: Node, learning: bool, replayed: bool) -> Method | None:
     """For a node whose sizes are all known."""
     shapes = [x.type.sizes for x in node.inputs if x]
     match node.op:
         case Linear() if len(shapes[0]) > 1 and len(shapes[1]) == 2:
             work = math.prod(shapes[0]) * shapes[1][1]
-            return None if learning and work < LEAST_DENSE_WORK else Dense()
+            return None if learning and not replayed and work < LEAST_DENSE_WORK else Dense()
         case Conv(window, groups=1) if moves := sliding(window, node):
             pays = winograd.pays(moves, shapes[0][0], shapes[1][1], shapes[1][0], learning)
             return Winograd(moves) if pays else Direct(moves)
