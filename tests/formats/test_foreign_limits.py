@@ -177,6 +177,8 @@ _UNPACK = 'node { name: "y" op: "Unpack" input: "x" attr { key: "num" value { i:
         ('op: "Split" input: ["c", "x"] attr { key: "num_split" value { i: 0 } }', "from 1 up"),
         ('op: "Sum" input: ["x", "c"]', "at most 1,048,576 numbers"),
         ('op: "StridedSlice" input: ["c", "c", "c", "c"]', "at most 256 numbers for begin"),
+        ('op: "StridedSlice" input: ["c", "c", "c", "c", "c"]', "do not fit the op"),
+        ('op: "StridedSliceGrad" input: "c"', "do not fit the op"),
         ('op: "Tile" input: ["c", "c"]', "at most 256 numbers for the multiples"),
     ],
 )
@@ -194,7 +196,20 @@ def test_a_size_that_overflows_is_the_files_fault(tmp_path):
     graph = text_format.Parse(_PLACEHOLDER, GraphDef())
     text_format.Parse("dim { size: -1 }" * 4, graph.node[0].attr["shape"].shape)
     graph.node.add(name="y", op="SpaceToDepth", input=["x"]).attr["block_size"].i = 2**40
-    with pytest.raises(FormatError, match=r"'y' \(SpaceToDepth\): a number is too large"):
+    with pytest.raises(FormatError, match=r"'y' \(SpaceToDepth\): .*not fit.*too large"):
+        dl4py.load(saved_graph(graph, tmp_path))
+
+
+def test_a_convolution_of_no_channels(tmp_path):
+    graph = GraphDef()
+    for name, sizes in ("x", (1, 4, 4, 0)), ("w", (1, 1, 3, 2)):
+        node = text_format.Parse(_PLACEHOLDER, graph).node[-1]
+        node.name = name
+        for size in sizes:
+            node.attr["shape"].shape.dim.add(size=size)
+    attributes = graph.node.add(name="y", op="Conv2D", input=["x", "w"]).attr
+    attributes["strides"].list.i[:], attributes["padding"].s = [1] * 4, b"SAME"
+    with pytest.raises(Dl4pyError, match=r"'y' \(Conv2D\): .*channels"):
         dl4py.load(saved_graph(graph, tmp_path))
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from dl4py.errors import FormatError, UnsupportedError
-from dl4py.formats.importing.rules import Imported, rules_of
+from dl4py.errors import Dl4pyError, FormatError, UnsupportedError
+from dl4py.formats.importing.rules import MISFIT, Imported, rules_of
 from dl4py.formats.importing.weights import weights_of
 from dl4py.graph import Graph, Value
 from dl4py.ops import identity
@@ -68,8 +68,10 @@ class Importer:
                 return self.graph.apply(op, *values)
             except UnsupportedError as error:
                 return self.refuse(f"{op_type} {error}", name)
-            except OverflowError as error:
-                raise FormatError(f"a number is too large ({error})") from None
+            except Dl4pyError:
+                raise
+            except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+                raise FormatError(f"{MISFIT}: {error}") from error
 
     def named(self, value: Value, name: str) -> Value:
         """`value` under the file's name: itself, unless it has one already."""

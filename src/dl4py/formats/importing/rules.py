@@ -17,6 +17,7 @@ from dl4py.graph import Macro, Type, UnknownRank, Value
 from dl4py.nd4j.samples import F
 from dl4py.nd4j.table import Context, DTypes
 
+MISFIT = "its inputs and attributes do not fit the op"
 _FILLED_IN = ("opset", "output_count")
 
 
@@ -69,7 +70,7 @@ class Rule:
         try:
             bound = self.signature.bind(*inputs, **self.arguments(node))
         except TypeError as error:
-            raise FormatError(f"its inputs and attributes do not fit the op: {error}") from None
+            raise FormatError(f"{MISFIT}: {error}") from None
         for key, value in bound.arguments.items():
             if value is None and self._parameters[key].annotation is Value:
                 raise FormatError(f"its input {key} is missing")

@@ -31,7 +31,7 @@ def _by_output(w: Value) -> Value:
 
 
 def _groups(channels: int, w: Value) -> int:
-    if not (depth := known_size(w, -2)) or channels % depth:
+    if not (depth := known_size(w, -2)) or channels % depth or not channels:
         raise ShapeError(f"a filter of {depth} channels does not divide an input of {channels}")
     return channels // depth
 
