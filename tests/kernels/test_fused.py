@@ -227,6 +227,38 @@ def test_squeeze_and_excite(ran):
     assert {"SpatialMean", "Gate"} <= ran
 
 
+@pytest.mark.parametrize(
+    ("shape", "mean", "tolerance"), [((3, 21, 29, 23), 0, 1e-5), ((5, 70, 2, 3), 100, 1e-4)]
+)
+@pytest.mark.parametrize("name", [None, "relu", "swish"])
+@pytest.mark.parametrize("by_batch", [False, True])
+def test_squeeze_and_excite_after_a_batch_norm(shape, mean, tolerance, name, by_batch, ran):
+    def build(x, w, gamma, beta, **stored):
+        norm = BatchNormTraining(1e-3) if by_batch else BatchNorm(1e-3)
+        y = norm.outputs(x, gamma, beta, *([] if by_batch else stored.values()))[0]
+        y = Unary(name)(y) if name else y
+        return y * ops.sigmoid(w * ops.reduce("mean", y, (2, 3), keep_dims=True))
+
+    norm = statistics(shape[1])
+    norm["mean"] += mean
+    x, w = normal(*shape) + mean, normal(shape[1], 1, 1)
+    check(build, ["mean", "variance"], tolerance, x=x, w=w, **norm)
+    assert {"Squeeze", "Excite"} <= ran
+
+
+@pytest.mark.parametrize("stopped", ["mean", "product"])
+def test_squeeze_and_excite_of_which_one_end_has_no_gradient(stopped, ran):
+    def build(x, gamma, beta):
+        y = ops.swish(BatchNormTraining(1e-3).outputs(x, gamma, beta)[0])
+        mean = ops.reduce("mean", y, (2, 3), keep_dims=True)
+        if stopped == "mean":
+            return y * ops.stop_gradient(mean)
+        return ops.stop_gradient(y * mean) + mean
+
+    check(build, x=normal(3, 21, 5, 7), gamma=normal(21), beta=normal(21, seed=1))
+    assert "Excite" in ran
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_max_pooling_gives_ties_to_the_first(seed):
     rng = np.random.default_rng(seed)

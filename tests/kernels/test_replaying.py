@@ -8,7 +8,7 @@ import torch
 
 from dl4py import ops
 from dl4py.graph import Graph, Type
-from dl4py.kernels import channels, machine, recording
+from dl4py.kernels import gating, machine, recording
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.pooling import MaxPool
 from dl4py.ops.window import Window
@@ -70,7 +70,7 @@ def test_threads_share_a_recording(sides):
 )
 def test_what_pytorch_computes_is_not_recorded(by_pytorch):
     def function(x):
-        return [by_pytorch(channels.spatial_mean(x))]
+        return [by_pytorch(gating.spatial_mean(x))]
 
-    assert recording.record(lambda x: [channels.spatial_mean(x)], [torch.ones(2, 5, 1, 1)])[1]
+    assert recording.record(lambda x: [gating.spatial_mean(x)], [torch.ones(2, 5, 1, 1)])[1]
     assert recording.record(function, [torch.ones(2, 5, 1, 1)])[1] is None

@@ -14,9 +14,9 @@ from dl4py.kernels.activations import ACTIVATIONS, is_costly, through
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import (
     Int,
+    Lanes,
     Pointer,
     Vec,
-    accumulator,
     choose,
     clamp,
     clear,
@@ -31,7 +31,7 @@ _TASK_FLOATS = 32 * 1024
 
 
 @all_ints
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """`groups` of so many rows each. A task takes a `share` of one group."""
 
     groups: int
@@ -40,7 +40,7 @@ class _Rows(NamedTuple):
     channels: int
 
     @classmethod
-    def of(cls, x: Tensor, channels: int, groups: int = 1) -> "_Rows":
+    def of(cls, x: Tensor, channels: int, groups: int = 1) -> "Rows":
         rows = x.numel() // (groups * channels)
         return cls(
             groups, rows, even_share(rows, min(max(_TASK_FLOATS // channels, 64), 512)), channels
@@ -69,7 +69,7 @@ class _Rows(NamedTuple):
 
 
 @Kernel
-def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: _Rows) -> None:
+def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: Rows) -> None:
     # Measured from a typical value, a large mean cancels before anything is squared.
     origin, plain, squared = rows.cleared(sums, task, 3)
     _, first, count = rows.span(task)
@@ -78,14 +78,14 @@ def _sum_deviations(task: Int, x: Pointer, sums: Pointer, rows: _Rows) -> None:
         at.store(origin, clamp(a, choose(b < c, b, c), choose(b < c, c, b)))  # their median
     for position in rows.positions(task):
         for at in lanes(rows.channels):
-            deviation = at.load(x + position) - at.load(origin)
+            deviation = at.stream(x + position) - at.load(origin)
             at.add(plain, deviation)
             at.add(squared, deviation * deviation)
 
 
 @Kernel
 def _join_deviations(
-    _: Int, sums: Pointer, rows: _Rows, tasks: int, mean: Pointer, variance: Pointer
+    _: Int, sums: Pointer, rows: Rows, tasks: int, mean: Pointer, variance: Pointer
 ) -> None:
     def parts() -> Iterator[tuple[Pointer, Vec, Pointer, Pointer]]:
         for task in loop(tasks):
@@ -110,7 +110,7 @@ def _join_deviations(
 
 def moments(x: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and biased variance."""
-    rows = _Rows.of(x, x.shape[1])
+    rows = Rows.of(x, x.shape[1])
     sums = x.new_empty(rows.tasks, 3, rows.channels)
     mean, variance = x.new_empty(rows.channels), x.new_empty(rows.channels)
     _sum_deviations(rows.tasks, x, sums, rows)
@@ -125,6 +125,11 @@ class Affine(NamedTuple):
     scale: Any
     shift: Any
 
+    def applied(self, at: Lanes, x: Vec) -> tuple[Vec, Vec]:
+        """x − mean, and the result."""
+        centred = x - at.load(self.mean)
+        return centred, centred * at.load(self.scale) + at.load(self.shift)
+
 
 @Kernel
 def _normalize(
@@ -133,21 +138,20 @@ def _normalize(
     by: Affine,
     residual: Pointer | None,
     y: Pointer,
-    rows: _Rows,
+    rows: Rows,
     *,
     activation: str | None,
 ) -> None:
     for position in rows.positions(task):
         for at in overlapping_lanes(rows.channels, interleaved=is_costly(activation)):
-            inner = (at.load(x + position) - at.load(by.mean)) * at.load(by.scale)
-            inner += at.load(by.shift)
+            _, inner = by.applied(at, at.stream(x + position))
             if residual is not None:
-                inner += at.load(residual + position)
+                inner += at.stream(residual + position)
             at.store(y + position, ACTIVATIONS[activation].forward(inner))
 
 
 def normalize(x: Tensor, by: Affine, residual: Tensor | None, activation: str | None) -> Tensor:
-    rows, y = _Rows.of(x, len(by.mean)), torch.empty_like(x)
+    rows, y = Rows.of(x, len(by.mean)), torch.empty_like(x)
     _normalize(rows.tasks, x, by, residual, y, rows, activation=activation)
     return y
 
@@ -161,21 +165,20 @@ def _sum_gradients(
     kept: Pointer | None,
     inner: Pointer | None,
     sums: Pointer,
-    rows: _Rows,
+    rows: Rows,
     *,
     activation: str | None,
 ) -> None:
     totals = rows.cleared(sums, task, 1 if x is None else 2)
     for position in rows.positions(task):
         for at in lanes(rows.channels):
-            gradient = at.load(dy + position)
+            gradient = at.stream(dy + position)
             if kept is not None and inner is not None:
-                gradient = ACTIVATIONS[activation].backward(at.load(kept + position), gradient)
+                gradient = ACTIVATIONS[activation].backward(at.stream(kept + position), gradient)
                 at.store(inner + position, gradient)
             if x is not None and by is not None:
-                centred = at.load(x + position) - at.load(by.mean)
+                centred, given = by.applied(at, at.stream(x + position))
                 if kept is None:
-                    given = centred * at.load(by.scale) + at.load(by.shift)
                     gradient = through(activation, given, gradient)
                 at.add(totals[1], gradient * centred)
             at.add(totals[0], gradient)
@@ -194,7 +197,7 @@ def sum_gradients(
     The activation's slope comes from what was `kept` of it, and then that gradient is returned
     too. Otherwise it comes from normalising `x` again, and `dy` is returned.
     """
-    rows = _Rows.of(dy, dy.shape[axis])
+    rows = Rows.of(dy, dy.shape[axis])
     inner = None if kept is None else torch.empty_like(dy)
     sums = dy.new_empty(rows.tasks, 1 if x is None else 2, rows.channels)
     _sum_gradients(rows.tasks, dy, x, by, kept, inner, sums, rows, activation=activation)
@@ -209,19 +212,24 @@ def _unnormalize(
     by: Affine,
     offset: Pointer | None,
     slope: Pointer | None,
+    by_example: tuple[Pointer, Pointer] | None,
     dx: Pointer,
-    rows: _Rows,
+    rows: Rows,
     *,
     activation: str | None,
 ) -> None:
+    example = rows.span(task)[0] * rows.channels
     for position in rows.positions(task):
         for at in overlapping_lanes(rows.channels):
-            centred, scale = at.load(x + position) - at.load(by.mean), at.load(by.scale)
-            given = centred * scale + at.load(by.shift)
-            gradient = through(activation, given, at.load(dy + position))
+            centred, given = by.applied(at, at.stream(x + position))
+            gradient = at.stream(dy + position)
+            if by_example is not None:
+                factor, term = (at.load(matrix + example) for matrix in by_example)
+                gradient = gradient * factor + term
+            gradient = through(activation, given, gradient)
             if offset is not None and slope is not None:
                 gradient = gradient - at.load(offset) - centred * at.load(slope)
-            at.store(dx + position, gradient * scale)
+            at.store(dx + position, gradient * at.load(by.scale))
 
 
 def unnormalize(
@@ -231,66 +239,13 @@ def unnormalize(
     offset: Tensor | None,
     slope: Tensor | None,
     activation: str | None,
+    by_example: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
     """Batch norm's input gradient: scale·(g − offset − slope·(x − mean)), g as `sum_gradients`'.
 
     The offset and the slope are there only if the statistics are the batch's own.
+    `by_example` holds a factor and a term for `dy`, each as [examples, channels].
     """
-    rows, dx = _Rows.of(x, x.shape[1]), torch.empty_like(x)
-    _unnormalize(rows.tasks, dy, x, by, offset, slope, dx, rows, activation=activation)
+    rows, dx = Rows.of(x, x.shape[1], len(x) if by_example else 1), torch.empty_like(x)
+    _unnormalize(rows.tasks, dy, x, by, offset, slope, by_example, dx, rows, activation=activation)
     return dx
-
-
-@Kernel
-def _gate(
-    task: Int,
-    x: Pointer,
-    gate: Pointer | None,
-    y: Pointer | None,
-    weights: Pointer | None,
-    sums: Pointer | None,
-    rows: _Rows,
-) -> None:
-    example = rows.span(task)[0] * rows.channels
-    totals = [] if sums is None else rows.cleared(sums, task, 1)
-    for position in rows.positions(task):
-        for at in lanes(rows.channels):
-            value = at.load(x + position)
-            if gate is not None and y is not None:
-                at.store(y + position, value * at.load(gate + example))
-            for total in totals:
-                at.add(total, value if weights is None else value * at.load(weights + position))
-
-
-@Kernel
-def _add_up(
-    example: Int, sums: Pointer, parts: int, channels: int, factor: Vec, out: Pointer
-) -> None:
-    for at in lanes(channels):
-        total = accumulator()
-        for part in loop(parts):
-            total.value += at.load(sums + (example * parts + part) * channels)
-        at.store(out + example * channels, total.value * factor)
-
-
-def spatial_mean(x: Tensor) -> Tensor:
-    """[examples, channels]."""
-    rows, mean = _Rows.of(x, x.shape[1], len(x)), x.new_empty(x.shape[:2])
-    sums = x.new_empty(rows.tasks, rows.channels)
-    _gate(rows.tasks, x, None, None, None, sums, rows)
-    _add_up(rows.groups, sums, rows.tasks // rows.groups, rows.channels, 1 / rows.rows, mean)
-    return mean
-
-
-def gated(x: Tensor, gate: Tensor) -> Tensor:
-    """`x` times a factor for each example and channel."""
-    rows, y = _Rows.of(x, x.shape[1], len(x)), torch.empty_like(x)
-    _gate(rows.tasks, x, gate, y, None, None, rows)
-    return y
-
-
-def gate_gradients(dy: Tensor, x: Tensor, gate: Tensor) -> tuple[Tensor, Tensor]:
-    rows, dx = _Rows.of(x, x.shape[1], len(x)), torch.empty_like(x)
-    sums = x.new_empty(rows.groups, rows.tasks // rows.groups, rows.channels)
-    _gate(rows.tasks, dy, gate, dx, x, sums, rows)
-    return dx, sums.sum(1).view_as(gate)

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 from dl4py.kernels.machine import LANES
 
 _TOGETHER = 4
+_PAGE = 1024  # floats
 _FLOATS, _BITS, _WORDS = (f"<{LANES} x {element}>" for element in ("float", "i1", "i32"))
 
 
@@ -334,6 +335,11 @@ class Lanes(NamedTuple):
 
     def load(self, row: Pointer) -> Vec:
         return (row + self.start).load(self.mask)
+
+    def stream(self, row: Pointer) -> Vec:
+        """Load from a long run of memory. The processor's own foresight ends with each page."""
+        (row + self.start + _PAGE).prefetch()
+        return self.load(row)
 
     def store(self, row: Pointer, value: Vec) -> None:
         (row + self.start).store(value, self.mask)

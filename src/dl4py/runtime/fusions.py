@@ -18,6 +18,7 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.pooling import MaxPool
 from dl4py.ops.reduction import Reduce
 from dl4py.runtime.fused.attention import FixedAttention
+from dl4py.runtime.fused.excitation import Excite, Squeeze
 from dl4py.runtime.fused.methods import (
     Dense,
     Depthwise,
@@ -116,14 +117,12 @@ class _Fuser:
                 inputs[1].shape[2], inputs[1].shape[3], inputs[2].shape[3]
             ):
                 self._end(node, y, FixedAttention(scale), *inputs)
-            case Reduce("mean", [2, 3]) if inputs[0].rank == 4:
+            case Reduce() if _is_spatial_mean(node):
                 self._end(node, y, SpatialMean(y.type.sizes), *inputs)
             case Binary() if _are_colours(*inputs):
                 self._end(node, y, ByColour(node.op), *inputs)
-            case Binary("mul") if y.rank == 4:
-                for x, gate in inputs, inputs[::-1]:
-                    if gate.shape == (*y.shape[:2], 1, 1) != x.shape == y.shape and y.shape[1] != 1:
-                        self._end(node, y, Gate(), x, gate)
+            case Binary() if image_and_gate := _gating(node):
+                self._end(node, y, Gate(), *image_and_gate)
 
     def _fuse_product(self, node: Node, method: Method) -> None:
         x, *parameters = node.inputs
@@ -155,7 +154,28 @@ class _Fuser:
             self._replaced[node] = [Node(Moments(), (x,), node.origin, tuple(moments))]
         elif ready := self._ready(chain, Scaling.of(eps, y.type.sizes), parameters):
             op, parameters = FixedNormalize(chain.activation), [*ready]
-        self._end(node, chain.end, op, x, chain.residual, *parameters, *moments)
+        if not (isinstance(op, Normalize) and self._excite(node, chain, op, *parameters, *moments)):
+            self._end(node, chain.end, op, x, chain.residual, *parameters, *moments)
+
+    def _excite(self, norm: Node, chain: _Chain, op: Normalize, *parameters: Value | None) -> bool:
+        """Takes in a mean and a gate, if only these two read the chain's end."""
+        users = self._users[chain.end]
+        free = [x for x in users if x and x not in self._replaced and _fits_kernels(x)]
+        if chain.residual or chain.end not in self.learning or not len(users) == len(free) == 2:
+            return False
+        mean, product = free
+        image, gate = _gating(product) or (None, None)
+        if not _is_spatial_mean(mean) or image is not chain.end:
+            return False
+        squeeze = Node(
+            Squeeze(op, mean.outputs[0].type.sizes), (norm.inputs[0], *parameters), norm.origin
+        )
+        link = _opaque(squeeze, chain.end)
+        squeeze.outputs = mean.outputs[0], link
+        self._replaced.setdefault(norm, [])
+        self._replaced[mean] = [squeeze]
+        self._end(product, product.outputs[0], Excite(), link, gate)
+        return True
 
     def _chain(self, start: Value, with_norm: bool = False, keeps_inner: bool = True) -> _Chain:
         """With `keeps_inner`, the kernel can keep an activation's input for the backward pass."""
@@ -214,7 +234,7 @@ class _Fuser:
         node = Node(
             Prepared.shared(function, inputs, self._variables), (), chain.end.producer.origin
         )
-        node.outputs = (Value("", Type("prepared", None), node, chain.end.graph),)
+        node.outputs = (_opaque(node, chain.end),)
         self._replaced.setdefault(chain.end.producer, []).append(node)
         return [*node.outputs]
 
@@ -223,6 +243,28 @@ class _Fuser:
             Node(op, inputs, first.origin, (result,))
         )
         self._replaced.setdefault(first, [])
+
+
+def _opaque(producer: Node, neighbour: Value) -> Value:
+    """A value that is no tensor, and passes only between fused ops."""
+    return Value("", Type("opaque", None), producer, neighbour.graph)
+
+
+def _is_spatial_mean(node: Node) -> bool:
+    match node.op, node.inputs:
+        case Reduce("mean", [2, 3]), [Value() as x]:
+            return x.rank == 4
+    return False
+
+
+def _gating(node: Node) -> tuple[Value, Value] | None:
+    """The image and the gate, if it multiplies by a factor for each example and channel."""
+    match node.op, node.inputs, node.outputs[0].shape:
+        case Binary("mul"), [Value() as a, Value() as b], (examples, channels, _, _) as shape:
+            for x, gate in (a, b), (b, a):
+                if gate.shape == (examples, channels, 1, 1) != x.shape == shape and channels != 1:
+                    return x, gate
+    return None
 
 
 def _max_pooling(node: Node) -> Sliding | None:

@@ -1,7 +1,7 @@
 """Batch norm with the residual and the activation that follow it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,33 +34,56 @@ class Normalize(Op):
         return _Normalize.apply(self, *inputs)
 
 
+class Norm(NamedTuple):
+    """One call's numbers for each channel. Its gradients follow from `sum_gradients`' sums."""
+
+    by: Affine
+    inverse: Tensor
+    by_batch: bool
+
+    @classmethod
+    def of(cls, op: Normalize, *parameters: Tensor) -> "Norm":
+        gamma, beta, mean, variance = parameters
+        inverse = (variance + op.eps).rsqrt_()
+        by = Affine(mean.contiguous(), gamma * inverse, beta.contiguous())
+        return cls(by, inverse, op.by_batch)
+
+    def gradients(self, sums: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        return sums[1] * self.inverse, sums[0], None, None
+
+    def input_gradient(
+        self,
+        dy: Tensor,
+        x: Tensor,
+        sums: Tensor,
+        activation: str | None,
+        by_example: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        offset = slope = None
+        if self.by_batch:
+            offset, slope = sums * (x.shape[1] / x.numel())
+            slope *= self.inverse.square()
+        return channels.unnormalize(dy, x, self.by, offset, slope, activation, by_example)
+
+
 class _Normalize(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, op: Normalize, x: Tensor, residual: Tensor | None, *norm: Tensor
     ) -> Tensor:
-        (gamma, beta, mean, variance), x = norm, in_rows(x)
-        ctx.op, ctx.inverse = op, (variance + op.eps).rsqrt_()
-        ctx.by = Affine(mean.contiguous(), gamma * ctx.inverse, beta.contiguous())
-        y = channels.normalize(
-            x, ctx.by, residual if residual is None else in_rows(residual), op.activation
-        )
+        x, ctx.op, ctx.norm = in_rows(x), op, Norm.of(op, *norm)
+        residual = residual if residual is None else in_rows(residual)
+        y = channels.normalize(x, ctx.norm.by, residual, op.activation)
         ctx.save_for_backward(x, y if op.activation and residual is not None else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (x, y), by, activation = ctx.saved_tensors, ctx.by, ctx.op.activation
-        dy, sums = channels.sum_gradients(in_rows(gradients[0]), 1, activation, y, x, by)
-        dx = None
-        if ctx.needs_input_grad[1]:
-            offset = slope = None
-            if ctx.op.by_batch:
-                offset, slope = sums * (x.shape[1] / x.numel())
-                slope *= ctx.inverse.square()
-            dx = channels.unnormalize(dy, x, by, offset, slope, activation if y is None else None)
-        for_residual = dy if ctx.needs_input_grad[2] else None
-        return None, dx, for_residual, sums[1] * ctx.inverse, sums[0], None, None
+        (x, y), norm, activation = ctx.saved_tensors, ctx.norm, ctx.op.activation
+        _, for_x, for_residual, *_ = ctx.needs_input_grad
+        dy, sums = channels.sum_gradients(in_rows(gradients[0]), 1, activation, y, x, norm.by)
+        dx = norm.input_gradient(dy, x, sums, activation if y is None else None) if for_x else None
+        return None, dx, dy if for_residual else None, *norm.gradients(sums)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dl4py.graph import Op
-from dl4py.kernels import channels, pooling
+from dl4py.kernels import gating, pooling
 from dl4py.kernels.images import Sliding, in_rows
 
 
@@ -17,14 +17,14 @@ class SpatialMean(Op):
 
     def run(self, x: Tensor) -> Any:
         x = in_rows(x)
-        return (_Mean.apply(x) if x.requires_grad else channels.spatial_mean(x)).view(self.shape)
+        return (_Mean.apply(x) if x.requires_grad else gating.spatial_mean(x)).view(self.shape)
 
 
 class _Mean(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:
         ctx.shape = x.shape
-        return channels.spatial_mean(x)
+        return gating.spatial_mean(x)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> Tensor:
@@ -39,9 +39,7 @@ class Gate(Op):
     def run(self, x: Tensor, gate: Tensor) -> Any:
         x, gate = in_rows(x), gate.contiguous()
         return (
-            _Gate.apply(x, gate)
-            if x.requires_grad or gate.requires_grad
-            else channels.gated(x, gate)
+            _Gate.apply(x, gate) if x.requires_grad or gate.requires_grad else gating.gated(x, gate)
         )
 
 
@@ -49,11 +47,11 @@ class _Gate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, gate: Tensor) -> Tensor:
         ctx.save_for_backward(x, gate)
-        return channels.gated(x, gate)
+        return gating.gated(x, gate)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor]:
-        return channels.gate_gradients(in_rows(gradients[0]), *ctx.saved_tensors)
+        return gating.gate_gradients(in_rows(gradients[0]), *ctx.saved_tensors)
 
 
 @dataclass(frozen=True)
