@@ -159,12 +159,12 @@ def test_the_allocator_changes_at_the_first_run_unless_that_is_turned_off(wanted
     script = f"""
 import dl4py
 from dl4py import nn
-from dl4py.runtime.workspaces import _keep_freed_blocks
+from dl4py.runtime.workspaces import _tuned_glibc
 {"" if wanted else "dl4py.configure(workspaces=False)"}
 net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=1, n_out=2)])
-print(_keep_freed_blocks.cache_info().misses)
+print(_tuned_glibc.cache_info().misses)
 net.output([[1]])
-print(_keep_freed_blocks.cache_info().misses)
+print(_tuned_glibc.cache_info().misses)
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.split() == ["0", str(int(wanted))]

@@ -175,6 +175,7 @@ def _program(
     manner: _Manner,
 ) -> Program | replay.Recordable:
     training, precision, observed, may_replay = manner
+    workspaces.close_gaps()
     feeds = {name: Type(graph[name].dtype, shape) for name, shape in shapes}
     check_shapes(graph, feeds)
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:

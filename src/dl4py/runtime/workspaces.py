@@ -5,6 +5,8 @@ import functools
 import platform
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
+_SLIVERS = [*range(24, 137, 16)] * 7  # the cache holds seven of each size
+_UNCACHED = 2048
 
 WANTED = {"workspaces": True, "cuda_graphs": True}
 
@@ -24,13 +26,30 @@ def configure(*, workspaces: bool | None = None, cuda_graphs: bool | None = None
 
 def activate() -> None:
     if WANTED["workspaces"]:
-        _keep_freed_blocks()
+        _tuned_glibc()
+
+
+def close_gaps() -> None:
+    """Let the free blocks merge, before blocks of new sizes are asked for.
+
+    To align a tensor, glibc cuts slivers off its ends. They wait in a cache that counts as in use,
+    and keep the freed tensors apart. One that has grown into its free neighbour passes that cache.
+    """
+    if WANTED["workspaces"] and (glibc := _tuned_glibc()):
+        for sliver in [glibc.malloc(size) for size in _SLIVERS]:
+            glibc.free(glibc.realloc(sliver, _UNCACHED))
 
 
 @functools.cache
-def _keep_freed_blocks() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_MXFAST, 0)  # small blocks held back between large ones keep those from merging
+def _tuned_glibc() -> ctypes.CDLL | None:
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    glibc = ctypes.CDLL(None)
+    glibc.mallopt(_M_MMAP_MAX, 0)
+    glibc.mallopt(_M_TRIM_THRESHOLD, -1)
+    glibc.mallopt(_M_MXFAST, 0)  # small blocks held back between large ones keep those from merging
+    glibc.malloc.restype = glibc.realloc.restype = ctypes.c_void_p
+    glibc.malloc.argtypes = [ctypes.c_size_t]
+    glibc.realloc.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+    glibc.free.argtypes = [ctypes.c_void_p]
+    return glibc
