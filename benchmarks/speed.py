@@ -90,7 +90,7 @@ def tolerance(row, options):
     if row.precision != "float32" or options.device != "cpu":  # cuDNN rounds to 10 bits
         return 0.2
     # Adam's first steps are as large for a gradient that is only rounding as for any other.
-    return 1e-2 if row.training else 1e-3
+    return 3e-3 if row.training else 1e-3
 
 
 def milliseconds(turns):

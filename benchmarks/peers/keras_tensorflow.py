@@ -105,10 +105,10 @@ def freeze(model, path):
     path.write_bytes(graph.as_graph_def().SerializeToString())
 
 
-def training(model, batches):
+def training(model, batches, rate=1e-3):
     """All steps run in one graph call, as with steps_per_execution. Negative labels are padding."""
     xs, ys = (tf.constant(np.stack(arrays)) for arrays in zip(*batches, strict=True))
-    optimizer = keras.optimizers.Adam(1e-3, epsilon=1e-8)
+    optimizer = keras.optimizers.Adam(rate, epsilon=1e-8)
     optimizer.build(model.trainable_variables)
 
     @tf.function

@@ -31,11 +31,12 @@ class FrozenBase(torch.nn.Module):
         return self.head(features)
 
 
-def training(model, batches, setup, batch_axis=0):
+def training(model, batches, setup, batch_axis=0, rate=1e-3):
     """The classes are on the model's last axis. As in DL4J, the loss is summed over time."""
     model = _placed(model, setup)
     batches = [[_tensor(array, setup) for array in batch] for batch in batches]
-    optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], fused=True)
+    learning = [p for p in model.parameters() if p.requires_grad]
+    optimizer = torch.optim.Adam(learning, rate, fused=True)
 
     def step(*batch):
         x, y = (tensor.to(setup.device, non_blocking=True) for tensor in batch)

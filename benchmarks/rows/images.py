@@ -24,6 +24,11 @@ def pictures(count):
     return x
 
 
+def _rate(setup):
+    """At 1e-3, ResNet's third score hangs on rounding: PyTorch's two layouts differ by 2% in it."""
+    return 1e-4 if setup.checking else 1e-3
+
+
 def _efficientnet():
     """With real statistics: through untrained ones the signal dies, and any two outputs agree."""
     from dl4py import nn, zoo
@@ -92,7 +97,8 @@ class Classifier:
         from dl4py.train import Adam
 
         source = setup.load(self.file(format))
-        transfer = TransferLearning(source).fine_tune_configuration(updater=Adam(1e-3), seed=1)
+        transfer = TransferLearning(source)
+        transfer.fine_tune_configuration(updater=Adam(_rate(setup)), seed=1)
         if frozen:
             transfer.set_feature_extractor(frozen)
         for before, name in pairwise(source.layers):
@@ -116,7 +122,7 @@ def _training(net, batch, target, frozen=None):
 
         model = for_peer(torch_models, setup)
         model = pytorch.FrozenBase(model) if frozen else model
-        return pytorch.training(model, net.batches(batch, "NCHW", setup), setup)
+        return pytorch.training(model, net.batches(batch, "NCHW", setup), setup, rate=_rate(setup))
 
     def in_keras(setup):
         from peers import keras_tensorflow
@@ -124,7 +130,7 @@ def _training(net, batch, target, frozen=None):
         model = for_peer(keras_tensorflow, setup)
         for layer in model.layers[:-2]:
             layer.trainable = not frozen
-        return keras_tensorflow.training(model, net.batches(batch, "NHWC", setup))
+        return keras_tensorflow.training(model, net.batches(batch, "NHWC", setup), _rate(setup))
 
     row = Row(
         name=f"{net.name}-{'frozen' if frozen else 'train'}",

@@ -16,7 +16,7 @@ from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.linalg import Linear
 from dl4py.ops.window import Window
 
-LEAST_DENSE_WORK = 1 << 25
+LEAST_DENSE_WORK = 1 << 22
 """With fewer multiplications, a backward pass written in Python costs more than fusing saves."""
 
 
