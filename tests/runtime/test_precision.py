@@ -97,6 +97,16 @@ def test_casts_between_neighbours_cancel_and_weights_are_cast_once():
     assert ("_softmax", torch.float32) in calls.seen
 
 
+@pytest.mark.usefixtures("native")
+def test_a_depthwise_convolution_stays_float32_on_a_cpu():
+    def output(**options):
+        layers = [nn.DepthwiseConvolution2D(kernel_size=3)]
+        pictures = nn.InputType.convolutional(9, 7, 2)
+        return nn.MultiLayerNetwork(layers, input_type=pictures, **options).output(X)
+
+    np.testing.assert_array_equal(output(precision="bfloat16"), output())
+
+
 def test_training_follows_float32_and_keeps_all_state_in_it():
     narrow, wide = cnn(precision="bfloat16"), cnn()
     narrow.output(X)  # the weights that this casts must not outlive their values

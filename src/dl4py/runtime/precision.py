@@ -46,11 +46,12 @@ def narrow(function: Function, variables: Variables) -> None:
     graph = function.graph
     results = [graph[name] for name in function.results]
     nodes = needed_nodes(graph, results)
-    between, twins = _leading_to_products(nodes, results), _Twins(nodes, variables)
+    products = {node for node in nodes if _is_product(node, variables.device)}
+    between, twins = _leading_to(products, nodes, results), _Twins(nodes, variables)
     graph.nodes = []
     for node in nodes:
         follows = node in between and any(node.inputs[i] in twins.made for i in _carried(node))
-        graph.nodes += twins.in_place_of(node) if follows or _is_product(node) else [node]
+        graph.nodes += twins.in_place_of(node) if follows or node in products else [node]
 
 
 def cpu_multiplies_bfloat16() -> bool:
@@ -76,7 +77,7 @@ class _Twins:
         for position in _carried(node):
             is_bias = isinstance(node.op, Attention) and position == 3
             inputs[position] = self._twin(inputs[position], _SATURATE if is_bias else _DOWN, node)
-        if self._emulates and _is_product(node):
+        if self._emulates and type(node.op) in _PRODUCTS:
             twins = self._emulated(node, inputs)
         else:
             twins = self._add(node.op, inputs, node, like=data)
@@ -126,7 +127,9 @@ class Saturate(Op):
 _UP, _DOWN, _SATURATE = Cast(_WIDE), Cast(_NARROW), Saturate()
 
 
-def _is_product(node: Node) -> bool:
+def _is_product(node: Node, device: torch.device) -> bool:
+    if type(node.op) is DepthwiseConv and device == CPU:
+        return False  # oneDNN's gradients for it in bfloat16 take ten times as long as ours
     return type(node.op) in _PRODUCTS and node.outputs[0].dtype == _WIDE
 
 
@@ -147,13 +150,13 @@ def _carried(node: Node) -> list[int]:
     return [position for position, x in enumerate(inputs) if x and x.dtype == _WIDE]
 
 
-def _leading_to_products(nodes: Sequence[Node], results: Sequence[Value]) -> set[Node]:
+def _leading_to(products: set[Node], nodes: Sequence[Node], results: Sequence[Value]) -> set[Node]:
     """The harmless nodes whose outputs reach nothing but products, by way of others like them."""
     found, needed_wide = set(), set[Value | None](results)
     for node in reversed(nodes):
         if _is_harmless(node.op) and needed_wide.isdisjoint(_data(node)):
             found.add(node)
-        carried = _carried(node) if node in found or _is_product(node) else ()
+        carried = _carried(node) if node in found or node in products else ()
         needed_wide.update(x for position, x in enumerate(node.inputs) if position not in carried)
     return found
 
