@@ -198,9 +198,7 @@ def test_a_value_with_two_users_is_kept():
     check(build, x=normal(3, 5), w=normal(5, 7))
 
 
-def test_frozen_layers_run_as_in_inference(ran, monkeypatch):
-    monkeypatch.setattr("dl4py.runtime.replay._MOST_TAPED_FLOATS", 0)
-
+def test_frozen_layers_run_as_in_inference(ran):
     def build(x, w, head):
         y = ops.swish(ops.stop_gradient(Linear()(ops.stop_gradient(x), w, None)))
         return Linear()(y, head, None) + ops.stop_gradient(ops.reduce("sum", head))

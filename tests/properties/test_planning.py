@@ -1,5 +1,7 @@
 """An optimised plan gives the plain plan's outputs, gradients and running statistics."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -10,7 +12,7 @@ from support.random_graphs import graphs
 from support.random_networks import image_networks, sequence_networks
 
 from dl4py.nn.assembly import SCORE
-from dl4py.runtime import Executor, OpListener, Variables, observed_by, to_numpy
+from dl4py.runtime import Executor, OpListener, Variables, observed_by, replay, to_numpy
 
 
 def stored(weights):
@@ -72,7 +74,14 @@ def check_step(executor, weights, feeds, *call):
     assert_agree(gradients, plain_gradients, lambda: [plain(1)[1], plain(-1)[1]])
 
 
-def check_plans(graph, variables, feeds, *call):
+def check_plans(*arguments):
+    """As a large model is planned, and as a small one, whose second step comes from a tape."""
+    for setting in {"_MOST_TAPED_FLOATS": 0}, {"REPEATS": 1}:
+        with mock.patch.multiple(replay, **setting):
+            check_two_steps(*arguments)
+
+
+def check_two_steps(graph, variables, feeds, *call):
     """The second step reuses the plans, so nothing of the first's data or weights may linger."""
     weights = {name: to_numpy(x) for name, x in variables.items()}
     executor = Executor(graph, stored(weights))
