@@ -310,8 +310,10 @@ def tensorflow_shifting_loop(width):
     return graph
 
 
-def test_a_tensorflow_1_loop_counts_twice_too(tmp_path):
-    path = saved_graph(graph := tensorflow_shifting_loop(20), tmp_path)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_tensorflow_1_loop_counts_twice_too(order, tmp_path):
+    graph = GraphDef(node=order(tensorflow_shifting_loop(20).node))
+    path = saved_graph(graph, tmp_path)
     nodes = len(graph.node) + 22  # the steps and the condition, once more
     ends = dl4py.load(path, limits=dl4py.Limits(nodes=nodes)).output({})
     assert [ends[f"exit{i}"].size for i in range(20)] == [8, 6, 4, *[2] * 17]

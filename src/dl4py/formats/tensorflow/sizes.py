@@ -2,8 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from dl4py import limits
@@ -12,7 +10,15 @@ from dl4py.formats.tensorflow import protos
 from dl4py.formats.tensorflow.dataflow import KINDS
 from dl4py.formats.tensorflow.functions import FUNCTIONAL
 
-_OUTPUT_COUNTS = ("num", "num_split", "num_partitions", "num_outs")
+_OUTPUT_COUNTS = {
+    "Unpack": "num",
+    "Split": "num_split",
+    "SplitV": "num_split",
+    "DynamicPartition": "num_partitions",
+    "_SwitchN": "num_outs",
+}
+_DEPTH_STEPS = {"Enter": 1, "RefEnter": 1, "Exit": -1, "RefExit": -1}
+_BACK_EDGES = ("NextIteration", "RefNextIteration")
 
 
 def check_size(graph: Any) -> None:
@@ -27,16 +33,17 @@ def check_size(graph: Any) -> None:
         count = 0 if function is None else len(library[function].signature.input_arg)
         calls, depths = Counter[str](), _loop_depths(nodes)
         for node in nodes:
-            op, attributes = node.op, node.attr
+            op = node.op
             times = 1 if op in KINDS else limits.LOOP_READS ** depths.get(node.name, 0)
-            outputs = [abs(attributes[key].i) for key in attributes if key in _OUTPUT_COUNTS]
-            count += times * (1 + sum(outputs))
+            count += times
             if op in library:
                 calls[op] += times
             elif op in FUNCTIONAL:
-                for called in _functions(attributes.values()):
+                for called in _functions(node.attr.values()):
                     calls[called] += times * (limits.LOOP_READS if op.endswith("While") else 1)
-        size = sum(map(protos.declared_bytes, _tensors(nodes)))
+            elif op in _OUTPUT_COUNTS and _OUTPUT_COUNTS[op] in node.attr:
+                count += times * abs(node.attr[_OUTPUT_COUNTS[op]].i)
+        size = 0 if function is None else sum(map(protos.declared_bytes, _tensors(nodes)))
         return Outline(count, [pair for pair in calls.items() if pair[0] in library], size)
 
     check_inlined(None, outline, "functions")
@@ -53,17 +60,19 @@ def _functions(attributes: Iterable[Any]) -> Iterator[str]:
 
 def _loop_depths(nodes: Sequence[Any]) -> dict[str, int]:
     """How many of TensorFlow 1's loops lie around each node."""
-    kinds = {x.name: KINDS.get(x.op.removeprefix("Ref")) for x in nodes}
-    if "enter" not in kinds.values():
+    steps = {x.name: _DEPTH_STEPS.get(x.op, 0) for x in nodes if x.op not in _BACK_EDGES}
+    if 1 not in steps.values():
         return {}
-    sources = {}
-    for node in nodes:
-        names = (x.removeprefix("^").partition(":")[0] for x in node.input)
-        sources[node.name] = [x for x in names if x in kinds and kinds[x] != "next_iteration"]
+    unread = {x.name: tuple(x.input[:]) for x in nodes if x.name in steps}
     depths: dict[str, int] = {}
-    with suppress(CycleError):  # which is reported when the nodes are read
-        for name in TopologicalSorter(sources).static_order():
-            around = max((depths[x] for x in sources[name]), default=0)
-            depths[name] = max(around + (kinds[name] == "enter") - (kinds[name] == "exit"), 0)
-    limits.check("nesting", max(depths.values(), default=0), "the depth of its loops")
+    pending: list[tuple[str, list[str] | None]] = [(x, None) for x in reversed(unread)]
+    while pending:
+        name, sources = pending.pop()
+        if sources is not None:  # a cycle counts as 0 here, and is reported when the nodes are read
+            around = max([0, *[depths.get(x, 0) for x in sources]])
+            depths[name] = max(around + steps[name], 0)
+        elif name in unread:
+            sources = [x.lstrip("^").partition(":")[0] for x in unread.pop(name)]
+            pending += [(name, sources), *[(x, None) for x in sources if x in unread]]
+    limits.check("nesting", max(depths.values()), "the depth of its loops")
     return depths
