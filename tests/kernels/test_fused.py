@@ -121,7 +121,8 @@ def test_a_relu_passes_no_gradient_where_the_image_is_blank():
 
 
 @pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 13, 5), (3, 50, 301, 277), (2, 3, 5, 17, 49), (700, 530, 23)]
+    "shape",
+    [(1, 1, 1), (7, 13, 5), (9, 256, 19), (3, 50, 301, 277), (2, 3, 5, 17, 49), (700, 530, 23)],
 )
 def test_dense_layers(shape, ran):
     x, w = normal(*shape[:-1]), normal(*shape[-2:])

@@ -21,7 +21,16 @@ from dl4py.kernels.language import (
     scratch,
 )
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.tiles import Tile, balanced, ceil_div, even_share, padded, tasks_for, tile_for
+from dl4py.kernels.tiles import (
+    Tile,
+    Upcoming,
+    balanced,
+    ceil_div,
+    even_share,
+    padded,
+    tasks_for,
+    tile_for,
+)
 
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
 _BLOCK_COLUMNS = 256
@@ -193,7 +202,8 @@ def _multiply(
                 for run, run_start in _runs(patches):
                     pieces = [row + run_start for row in rows]
                     panel = panels + offset * depth + run * run_length * tile.width
-                    upcoming = choose(wants_weights, later.value, following + run_start), pace
+                    wanted = choose(wants_weights, later.value, following + run_start)
+                    upcoming = [Upcoming(wanted, pace, every=2)]
                     tile.accumulate(sums, lambda r, k: pieces[r] + k, panel, run_length, upcoming)
                     later.value += pace * run_length
                 tile.spill(sums, strip + offset, _BLOCK_COLUMNS)

@@ -39,6 +39,16 @@ def balanced(parts: int, others: int, threads: int) -> int:
     return parts + 1 if is_uneven and (parts + 1) * others % threads == 0 else parts
 
 
+class Upcoming(NamedTuple):
+    """Memory to fetch while a tile is multiplied. In one burst, that would stall the core."""
+
+    start: Pointer
+    pace: Index
+    """In floats for each step along the depth."""
+    every: int = 1
+    """Of an unrolled loop's steps, one in so many fetches."""
+
+
 class Tile(NamedTuple):
     rows: int
     vectors: int
@@ -61,12 +71,9 @@ class Tile(NamedTuple):
         left: Callable[[int, Int], Pointer],
         panel: Pointer,
         depth: Index,
-        upcoming: tuple[Pointer, Int] | None = None,
+        upcoming: Sequence[Upcoming] = (),
     ) -> None:
-        """Add the product of `left(row, k)` and a [depth, width] panel.
-
-        Meanwhile what is `upcoming` is fetched: from where, and how many floats for each k.
-        """
+        """Add the product of `left(row, k)` and a [depth, width] panel."""
 
         def step(k: Int) -> None:
             right = [(panel + k * self.width + v * LANES).load() for v in range(self.vectors)]
@@ -80,8 +87,9 @@ class Tile(NamedTuple):
         unrolled = depth // unroll * unroll
         for k in loop(unrolled, step=unroll):
             for ahead in range(unroll):
-                if upcoming is not None and ahead % 2 == 0:
-                    (upcoming[0] + (k + ahead) * upcoming[1]).prefetch()
+                for start, pace, every in upcoming:
+                    if ahead % every == 0:
+                        (start + (k + ahead) * pace).prefetch()
                 step(k + ahead)
         if unroll > 1:
             for k in loop(depth, start=unrolled):

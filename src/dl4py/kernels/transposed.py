@@ -1,5 +1,6 @@
 """leftᵀ·right, which a weight's gradient is: few results, each a sum over all of a batch's rows."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -7,11 +8,10 @@ from torch import Tensor
 
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import (
-    Index,
     Int,
     Pointer,
     choose,
-    counter,
+    clear,
     first_lanes,
     least,
     loop,
@@ -19,7 +19,16 @@ from dl4py.kernels.language import (
 )
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.products import Blocks, Patches, row_of
-from dl4py.kernels.tiles import Tile, balanced, ceil_div, even_share, padded, tasks_for, tile_for
+from dl4py.kernels.tiles import (
+    Tile,
+    Upcoming,
+    balanced,
+    ceil_div,
+    even_share,
+    padded,
+    tasks_for,
+    tile_for,
+)
 
 _DEPTH = 128  # rows that are packed at a time
 _SIDE = 256  # of a task's block of results
@@ -37,11 +46,6 @@ class _Factors(NamedTuple):
     """Of each run, if the rows are patches. Among the results each is padded to whole vectors."""
 
 
-def _prefetch(row: Pointer, length: Index) -> None:
-    for line in loop(length, step=LINE):
-        (row + line).prefetch()
-
-
 @Kernel
 def _multiply_transposed(
     task: Int,
@@ -53,6 +57,7 @@ def _multiply_transposed(
     out: Pointer,
     *,
     tile: Tile,
+    packs_left: bool,
 ) -> None:
     part, first, end, column, length = blocks.locate(task)
     matrix, start = part.split(ceil_div(n.depth, n.share))
@@ -60,6 +65,7 @@ def _multiply_transposed(
     start = matrix * n.depth + start * n.share
     out += part * blocks.rows * blocks.columns + column
     lefts, rights = scratch(_SLOTS * (_SIDE + 1)), scratch(_SLOTS * _SIDE)
+    clear(dropped := scratch(tile.width), tile.width)
 
     # Where each vector of the block's columns lies in a row, and how many of its lanes are real.
     table, runs = scratch(4 * _SIDE // LANES), 1 if patches is None else patches.runs
@@ -77,31 +83,38 @@ def _multiply_transposed(
                 cell = table + (offset // LANES + lane // LANES) * 4
                 x = (source + cell.read(Int)).load(first_lanes((cell + 2).read(Int)))
                 (rights + offset * _SLOTS + k * tile.width + lane).store(x)
-        for i in loop(end, start=first, step=tile.rows):
+        for i in loop(end, start=first, step=tile.rows) if packs_left else ():
             x = (left + row * n.left_length + i).load(first_lanes(n.left_length - i))
             (lefts + (i - first) * _SLOTS + k * tile.rows).store(x)  # the next k covers the rest
 
-    # While tiles are multiplied, each fetches a few of the rows that are to be packed next.
-    pace = 1 + _DEPTH * tile.rows * tile.width // ((end - first) * length)
+    def upcoming(top: Int, i: Int, offset: Int) -> Iterator[Upcoming]:
+        """The tile's part of the next rows. The tiles that share a panel take turns with it."""
+        yield Upcoming(left + (top + _DEPTH) * n.left_length + i, n.left_length)
+        if patches is None:
+            part = column + offset + i // tile.rows % tile.vectors * LANES
+            yield Upcoming(right + (top + _DEPTH) * n.right_length + part, n.right_length)
+
     for top in loop(stop, start=start, step=_DEPTH):
-        count, fetched = least(stop - top, _DEPTH), counter(top + _DEPTH)
+        count = least(stop - top, _DEPTH)
         for k in loop(count):
             pack(k, top + k)
         for i in loop(end, start=first, step=tile.rows):
+            if packs_left:
+                own, factors, step = i, lefts + (i - first) * _SLOTS, Int(str(tile.rows))
+            else:  # the last tile moves back from the edge, and drops what another has computed
+                own = least(i, n.left_length - tile.rows)
+                factors, step = left + top * n.left_length + own, n.left_length
             for offset in loop(length, step=tile.width):
-                limit = least(fetched.value + pace, least(top + 2 * _DEPTH, stop))
-                for row in loop(limit, start=fetched.value):
-                    _prefetch(left + row * n.left_length + first, end - first)
-                    if patches is None:
-                        _prefetch(right + row * n.right_length + column, length)
-                    fetched.value = row + 1
-                targets = [out + (i + r) * blocks.columns + offset for r in range(tile.rows)]
+                targets = [
+                    choose(own + r < i, dropped, out + (own + r) * blocks.columns + offset)
+                    for r in range(tile.rows)
+                ]
                 for target in targets:
                     for line in range(0, tile.width, LINE):
                         (target + line).prefetch()
-                sums, factors = tile.new_sums(), lefts + (i - first) * _SLOTS
-                panel = rights + offset * _SLOTS
-                tile.accumulate(sums, lambda r, k: factors + k * tile.rows + r, panel, count)
+                sums, panel = tile.new_sums(), rights + offset * _SLOTS
+                ahead = [*upcoming(top, i, offset)]
+                tile.accumulate(sums, lambda r, k: factors + k * step + r, panel, count, ahead)
                 for target, registers in zip(targets, sums, strict=True):
                     for v, register in enumerate(registers):
                         earlier = choose(top.equals(start), 0, (target + v * LANES).load())
@@ -126,7 +139,11 @@ def multiply_transposed(
     share = max(ceil_div(depth, parts), min(depth, _DEPTH))
     out = left.new_empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
     operands = left, right, patches, _Factors(depth, share, rows, length), blocks, out
-    _multiply_transposed(matrices * parts * blocks.tasks, *operands, tile=tile)
+    # Rows of 128 floats or a multiple share a few cache sets. A small tile cannot hide the misses.
+    packs_left = rows < tile.rows or (rows % 128 == 0 and tile.rows * tile.vectors <= 12)
+    _multiply_transposed(
+        matrices * parts * blocks.tasks, *operands, tile=tile, packs_left=packs_left
+    )
     total = out.sum(1) if parts > 1 else out
     steps = blocks.rows * blocks.columns, blocks.columns, columns // runs, 1
     return total.as_strided((matrices, rows, runs, length), steps)
