@@ -45,8 +45,9 @@ fuzz: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python tests/support/manual.py
 
-bench: .venv/installed-dev
-	$(BIN)/python benchmarks/speed.py
+bench: .venv/installed-dev $(INTEROP)/target/classpath.txt
+	$(BIN)/python benchmarks/speed.py --all-peers
+	$(BIN)/python benchmarks/speed.py --only imports bfloat16
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/load_memory.py
 	$(BIN)/python benchmarks/load_scaling.py

@@ -24,8 +24,8 @@ from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OURS, PYTORCH
 # With these, glibc keeps the large blocks that it frees, and a step has no page faults.
 KEEP_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 CHECKED_STEPS = 3
-HEADER = "Work", "Peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
-HEADER += "First result, s", "Share of peak", "Difference"
+HEADER = "Work", "Fastest peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
+HEADER += "First result, s", "Share of peak", "Difference", "Speed beside the others"
 
 
 class Turn(NamedTuple):
@@ -93,28 +93,39 @@ def tolerance(row, options):
     return 3e-3 if row.training else 1e-3
 
 
+def seconds(turns):
+    return median(turn.step for turn in turns)
+
+
+def speed(ours, theirs, form="{}"):
+    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=True))
+    return f"{form.format(f'{median(ratios):.2f}×')} ({ratios[0]:.2f}–{ratios[-1]:.2f})"
+
+
 def milliseconds(turns):
-    value = 1e3 * median(turn.step for turn in turns)
+    value = 1e3 * seconds(turns)
     return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
 
 
-def cells(row, peer, ours, theirs, flops_at_peak):
+def cells(row, ours, peers, flops_at_peak):
+    (peer, theirs), *slower = sorted(peers.items(), key=lambda item: seconds(item[1]))
+
     def both(field, unit, digits):
         medians = (median(getattr(turn, field) for turn in side) for side in (ours, theirs))
         return " / ".join(f"{value / unit:.{digits}f}" for value in medians)
 
-    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=True))
     return (
         row.title,
         peer,
         milliseconds(ours),
         milliseconds(theirs),
-        f"**{median(ratios):.2f}×** ({ratios[0]:.2f}–{ratios[-1]:.2f})",
+        speed(ours, theirs, "**{}**"),
         f"{row.target}×" if row.target else "",
         both("memory", 1e9, 2),
         both("first_result", 1, 1),
-        f"{row.flops / median(turn.step for turn in ours) / flops_at_peak:.0%}",
+        f"{row.flops / seconds(ours) / flops_at_peak:.0%}",
         f"{difference(ours[0].numbers, theirs[0].numbers):.0e}",
+        "<br>".join(f"{name} {speed(ours, turns)}" for name, turns in slower),
     )
 
 
@@ -136,11 +147,11 @@ def compare(rows, options):
         for number in range(options.rounds):
             for side in reversed(turns) if number % 2 else turns:
                 turns[side].append(turn(row, side, options, check=not number))
-        for peer in peers:
-            print_line(cells(row, peer, turns[OURS], turns[peer], flops_at_peak))
-            found = difference(turns[OURS][0].numbers, turns[peer][0].numbers)
+        print_line(cells(row, ours := turns.pop(OURS), turns, flops_at_peak))
+        for peer, theirs in turns.items():
+            found = difference(ours[0].numbers, theirs[0].numbers)
             if not found <= tolerance(row, options):
-                differing.append(f"{row.name} and {peer}")
+                differing.append(f"{row.name} and {peer}, by {found:.0e}")
     return differing
 
 
