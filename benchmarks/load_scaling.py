@@ -1,16 +1,19 @@
 """Whether loading is linear: CPU time and memory at one and ten times ResNet-50's size.
 
 The model is a chain of dense layers and ReLUs, with as many nodes and weights as ResNet-50. Each
-load runs in a process of its own, after a tiny file of its format has paid for the imports. The
+file is loaded in a process of its own, after a tiny one of its format has paid for the imports. The
 time of the process that reads HDF5 is included, and its memory is not. Needs Linux.
+
+The system's time is shown and not judged. It goes into fresh pages, whose cost in a virtual machine
+varies severalfold between runs, so the page faults are counted in its place.
 """
 
+import gc
 import json
 import os
 import re
 import sys
 import tempfile
-import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -20,6 +23,7 @@ import numpy as np
 
 BLOCKS, WIDTH = 88, 540  # 176 nodes and 25.7 million weights
 LIMIT = 15.0
+LOADS = {1: 10, 10: 2}  # by scale, to average over: Linux counts time in hundredths of a second
 KERNEL = np.random.default_rng(0).normal(size=(WIDTH, WIDTH)).astype("float32")
 
 
@@ -107,24 +111,34 @@ WRITERS = {
 }
 
 
-def cpu_seconds() -> float:
-    """With those of the running child that reads HDF5."""
+def usage() -> np.ndarray:
+    """User and system seconds and page faults, with those of the running child that reads HDF5."""
     children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
-    nanoseconds = (int(Path(f"/proc/{x}/schedstat").read_text().split()[0]) for x in children)
-    return time.process_time() + sum(nanoseconds) / 1e9
+    stats = (Path(f"/proc/{x}/stat").read_text().rpartition(")")[2] for x in ["self", *children])
+    user, system, faults = sum(np.array(x.split())[[11, 12, 7]].astype(float) for x in stats)
+    return np.array([user / os.sysconf("SC_CLK_TCK"), system / os.sysconf("SC_CLK_TCK"), faults])
 
 
 def megabytes(key: str) -> float:
     return int(re.findall(rf"{key}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def measure(tiny: Path, path: Path) -> tuple[float, float]:
+def measure(tiny: Path, path: Path, loads: int) -> dict[str, float]:
+    """Later loads reuse the first one's pages, so only their user time counts."""
     import dl4py
 
+    def load() -> np.ndarray:
+        gc.collect()
+        start = usage()
+        dl4py.load(path)
+        return usage() - start
+
     dl4py.load(tiny)
-    seconds, memory = cpu_seconds(), megabytes("VmRSS")
-    dl4py.load(path)
-    return cpu_seconds() - seconds, megabytes("VmHWM") - memory
+    gc.freeze()  # or only the larger load pays for one collection that walks all of torch
+    before = megabytes("VmRSS")
+    (user, system, faults), memory = load(), megabytes("VmHWM") - before
+    user = np.mean([user, *(load()[0] for _ in range(loads - 1))])
+    return {"user ms": 1000 * user, "system ms": 1000 * system, "page faults": faults, "MB": memory}
 
 
 def main(formats: list[str]) -> int:
@@ -137,17 +151,15 @@ def main(formats: list[str]) -> int:
             tiny, path = Path(folder, f"tiny.{suffix}"), Path(folder, f"model.{suffix}")
             WRITERS[suffix](tiny, 1)
             figures = []
-            for scale in 1, 10:
+            for scale, loads in LOADS.items():
                 WRITERS[suffix](path, scale * BLOCKS)
-                figures.append(pool.submit(measure, tiny, path).result())
+                figures.append(pool.submit(measure, tiny, path, loads).result())
             path.unlink()
-            (t1, m1), (t10, m10) = figures
-            print(
-                f".{suffix:6}{t1:6.2f} s → {t10:6.2f} s ({t10 / t1:4.1f}×)"
-                f"{m1:6.0f} MB → {m10:5.0f} MB ({m10 / m1:4.1f}×)",
-                flush=True,
-            )
-            worst = max(worst, t10 / t1, m10 / m1)
+            small, large = figures
+            ratios = {key: large[key] / max(small[key], 1) for key in small}
+            cells = (f"{x} {small[x]:,.0f} → {large[x]:,.0f} ({ratios[x]:.1f}×)" for x in small)
+            print(f".{suffix:5}", *cells, sep=" | ", flush=True)
+            worst = max(worst, *(ratio for key, ratio in ratios.items() if key != "system ms"))
     return int(worst > LIMIT)
 
 
