@@ -24,6 +24,8 @@ from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OURS, PYTORCH
 # With these, glibc keeps the large blocks that it frees, and a step has no page faults.
 KEEP_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 CHECKED_STEPS = 3
+PATIENCE = 15  # seconds. A peer whose calls take longer gets fewer of them
+FAR_BEHIND = 10  # a peer that takes so many times as long gets one round
 HEADER = "Work", "Fastest peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
 HEADER += "First result, s", "Share of peak", "Difference", "Speed beside the others"
 
@@ -45,7 +47,7 @@ def take_turn(name, side, options, started, check):
             return None
         results = [run(1)]
         first_result, times = time.time() - started, []
-        while len(times) < options.calls or sum(times) < options.seconds:
+        while sum(times) < (PATIENCE if len(times) < options.calls else options.seconds):
             start = time.perf_counter()
             result = run()
             times.append(time.perf_counter() - start)
@@ -98,8 +100,9 @@ def seconds(turns):
 
 
 def speed(ours, theirs, form="{}"):
-    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=True))
-    return f"{form.format(f'{median(ratios):.2f}×')} ({ratios[0]:.2f}–{ratios[-1]:.2f})"
+    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=False))
+    spread = f" ({ratios[0]:.2f}–{ratios[-1]:.2f})" if len(ratios) > 1 else ""
+    return form.format(f"{median(ratios):.{2 if spread else 1}f}×") + spread
 
 
 def milliseconds(turns):
@@ -146,7 +149,8 @@ def compare(rows, options):
         turns = {side: [] for side in (OURS, *peers)}
         for number in range(options.rounds):
             for side in reversed(turns) if number % 2 else turns:
-                turns[side].append(turn(row, side, options, check=not number))
+                if not number or seconds(turns[side]) < FAR_BEHIND * seconds(turns[OURS]):
+                    turns[side].append(turn(row, side, options, check=not number))
         print_line(cells(row, ours := turns.pop(OURS), turns, flops_at_peak))
         for peer, theirs in turns.items():
             found = difference(ours[0].numbers, theirs[0].numbers)

@@ -100,7 +100,7 @@ def _multiply_transposed(
             pack(k, top + k)
         for i in loop(end, start=first, step=tile.rows):
             if packs_left:
-                own, factors, step = i, lefts + (i - first) * _SLOTS, Int(str(tile.rows))
+                own, factors, step = i, lefts + (i - first) * _SLOTS, tile.rows
             else:  # the last tile moves back from the edge, and drops what another has computed
                 own = least(i, n.left_length - tile.rows)
                 factors, step = left + top * n.left_length + own, n.left_length
