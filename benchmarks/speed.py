@@ -24,6 +24,7 @@ from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OURS, PYTORCH
 # With these, glibc keeps the large blocks that it frees, and a step has no page faults.
 KEEP_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
 CHECKED_STEPS = 3
+WARM_UP = 2  # seconds after the first result, in which both sides still meet page faults
 PATIENCE = 15  # seconds. A peer whose calls take longer gets fewer of them
 FAR_BEHIND = 10  # a peer that takes so many times as long gets one round
 HEADER = "Work", "Fastest peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
@@ -47,10 +48,12 @@ def take_turn(name, side, options, started, check):
             return None
         results = [run(1)]
         first_result, times = time.time() - started, []
+        warm = time.perf_counter() + WARM_UP
         while sum(times) < (PATIENCE if len(times) < options.calls else options.seconds):
             start = time.perf_counter()
             result = run()
-            times.append(time.perf_counter() - start)
+            if (end := time.perf_counter()) > warm:
+                times.append(end - start)
             if row.training:
                 results.append(result)
     memory = max(peak_bytes(), peak_bytes(resource.RUSAGE_CHILDREN))
@@ -165,7 +168,7 @@ def main():
     add = parser.add_argument
     add("--only", nargs="+", default=["table"], help=f"rows, patterns with *, or of {groups}")
     add("--rounds", type=int, default=3, help="turns for each side")
-    add("--seconds", type=float, default=1.0, help="the least time measured in a turn")
+    add("--seconds", type=float, default=3.0, help="the least time measured in a turn")
     add("--calls", type=int, default=3, help="the fewest calls measured in a turn")
     add("--all-peers", action="store_true", help="also Keras and DL4J, and PyTorch in inference")
     add("--device", default="cpu", help="on cuda, the peer is PyTorch with and without compile")
