@@ -47,7 +47,8 @@ docs: .venv/installed
 
 bench: .venv/installed-dev $(INTEROP)/target/classpath.txt
 	$(BIN)/python benchmarks/speed.py --all-peers
-	$(BIN)/python benchmarks/speed.py --only imports bfloat16
+	$(BIN)/python benchmarks/speed.py --only bfloat16
+	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/load_memory.py
 	$(BIN)/python benchmarks/load_scaling.py

@@ -109,6 +109,11 @@ CASES = {
     "and one with another input": activation(
         lambda x: ops.exp(x) * (erf(x / 2**0.5) + 1) / 2, None
     ),
+    "a factor of ones": activation(lambda x: np.ones((2, 1, 1, 1), x.dtype) * ops.tanh(x), "tanh"),
+    "not all ones": activation(lambda x: ops.tanh(x) * np.array([1, 1, 2, 1, 1], x.dtype), None),
+    "ones that add an axis": activation(
+        lambda x: ops.tanh(x) * np.ones((4, 1, 1, 1, 1), x.dtype), None
+    ),
     "a constant that adds an axis": activation(
         lambda x: x * (erf(x / 2**0.5) + np.ones([1] * 5, x.dtype)) / 2, None
     ),

@@ -2,7 +2,7 @@
 
 import math
 
-from dl4py.graph import Graph, Node, Op, Value
+from dl4py.graph import Constant, Graph, Node, Op, Value
 from dl4py.graph.types import broadcast
 from dl4py.ops.attention import Attention
 from dl4py.ops.einsum import Einsum
@@ -35,6 +35,17 @@ def add_bias_inside_linear(op: Op, inputs: Inputs) -> Value | None:
                 fits = bias.rank <= y.rank and y.shape[y.rank - len(row) :] == row
                 if fits and math.prod(row) == count and bias.dtype == y.dtype:
                     return Reshape()(Linear()(x, w, Reshape()(bias, [count])), y.type.sizes)
+    return None
+
+
+@rewrite(Binary)
+def drop_factor_of_ones(op: Op, inputs: Inputs) -> Value | None:
+    """Stochastic depth leaves one in an export, where it keeps a residual from its convolution."""
+    for x, factor in operands(Node(op, inputs, ""), "mul"):
+        match factor.producer.op:
+            case Constant(array) if is_plain(x, factor) and (array == 1).all():
+                [result] = Graph.infer(op, inputs)
+                return x if result.shape == x.shape else None
     return None
 
 
