@@ -102,8 +102,12 @@ def seconds(turns):
     return median(turn.step for turn in turns)
 
 
+def by_round(ours, theirs):
+    return sorted(b.step / a.step for a, b in zip(ours, theirs, strict=False))
+
+
 def speed(ours, theirs, form="{}"):
-    ratios = sorted(b.step / a.step for a, b in zip(ours, theirs, strict=False))
+    ratios = by_round(ours, theirs)
     spread = f" ({ratios[0]:.2f}–{ratios[-1]:.2f})" if len(ratios) > 1 else ""
     return form.format(f"{median(ratios):.{2 if spread else 1}f}×") + spread
 
@@ -114,7 +118,9 @@ def milliseconds(turns):
 
 
 def cells(row, ours, peers, flops_at_peak):
-    (peer, theirs), *slower = sorted(peers.items(), key=lambda item: seconds(item[1]))
+    # Ranked by time, a close second could hide a lower ratio among "the others".
+    ranked = sorted(peers.items(), key=lambda item: median(by_round(ours, item[1])))
+    (peer, theirs), *slower = ranked
 
     def both(field, unit, digits):
         medians = (median(getattr(turn, field) for turn in side) for side in (ours, theirs))
