@@ -149,5 +149,3 @@ def test_other_classes_do_not_pass_under_the_models_names(table):
     net = fitted(network(), table(FRAME))
     with pytest.raises(DataError, match="class 2 is 'oak' for the model and 'yew' in the data"):
         net.evaluate(table(FRAME, np.array(["ash", "fir", "yew"])[Y]))
-    with pytest.warns(UserWarning, match="Set model.class_names"):
-        fitted(net, table(FRAME, np.array(["cat", "dog", "eel"])[Y]))

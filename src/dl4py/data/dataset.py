@@ -9,9 +9,9 @@ import numpy as np
 
 from dl4py.data.arrays import Array, as_array, is_arrays, rows_of
 from dl4py.data.arrays import Arrays as Arrays
+from dl4py.data.class_names import check_against_data, check_against_model
 from dl4py.data.columns import (
     AxisNames,
-    composed,
     frame_in_order,
     frame_names,
     only_array,
@@ -161,17 +161,18 @@ class Batches:
         self._source: Any = in_order(source, feature_names)
         self.feature_names = feature_names or names_of(source)
         """Named columns come in this order. In a stream, the first batch with names sets it."""
+        self.class_names: list[str] | None = (
+            getattr(self._source, "class_names", None) if self._is_indexed else None
+        )
+        """Those of a folder or a table. In a stream, those that its tables have shown so far."""
         self._needs_labels = needs_labels
+        self._is_checked = False
+        self._models_classes: Sequence[str] | None = None
 
     @property
     def whole(self) -> DataSet | None:
         """All examples, where they are at hand."""
         return self._source if isinstance(self._source, DataSet) else None
-
-    @property
-    def class_names(self) -> list[str] | None:
-        """Those of a folder or a table."""
-        return getattr(self._source, "class_names", None) if self._is_indexed else None
 
     @property
     def count(self) -> int | None:
@@ -192,28 +193,10 @@ class Batches:
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
 
-    def check_numbering(self, class_names: Sequence[str] | None) -> None:
-        """A file that lacks a class numbers the others differently."""
-        if not class_names or not self.class_names or self.class_names == class_names:
-            return
-        known = {composed(name): number for number, name in enumerate(class_names)}
-        own = [*map(composed, self.class_names)]
-        is_related = not known.keys().isdisjoint(own)
-        for number, name in enumerate(own):
-            if known.get(name, number) != number:
-                found = f"the class {name!r} is number {known[name]} for the model and {number}"
-            elif name not in known and is_related and number < len(class_names):
-                found = f"class {number} is {class_names[number]!r} for the model and {name!r}"
-            else:
-                continue
-            raise DataError(
-                f"{found} in the data. Read it with the class_names of the model or of its "
-                "training data"
-            )
-
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
-        self.check_numbering(class_names)
+        self._is_checked, self._models_classes = True, class_names
+        check_against_model(self.class_names, class_names)
         if self.count == 0:
             raise DataError("the data holds no batches")
         if self.whole:
@@ -292,9 +275,16 @@ class Batches:
         self.feature_names = self.feature_names or names_of(data)
         return in_order(data, self.feature_names)
 
+    def _note_classes(self, names: list[str] | None) -> None:
+        if names and names != self.class_names and self._is_checked:
+            check_against_model(names, self._models_classes)
+            check_against_data(names, self.class_names, "the earlier batches")
+            self.class_names = max(self.class_names or [], names, key=len)
+
     def _as_data_set(self, batch: Any) -> DataSet:
         parts = batch if isinstance(batch, tuple | list) else [batch]
         if isinstance(batch, DataSet):
+            self._note_classes(getattr(batch, "class_names", None))
             return self._in_order(batch)  # type: ignore[no-any-return]
         if len(parts) == 2:
             return DataSet(self._in_order(parts[0]), parts[1])

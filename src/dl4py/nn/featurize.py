@@ -1,5 +1,6 @@
 """Runs a frozen base once, so that each epoch pays only for the layers that learn."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class TransferLearningHelper:
             for batch in batches
         ]
         features = {name: np.concatenate([part[name] for part in parts]) for name in self._features}
-        return DataSet(features, whole.labels, whole.features_mask, whole.labels_mask)
+        return replace(whole, features=features, feature_names=[])  # a table keeps its class names
 
     def fit_featurized(self, data: Data, **options: Any) -> History:
         """Takes the options of `fit`."""

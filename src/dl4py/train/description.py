@@ -1,10 +1,10 @@
 """What a model knows of its data besides the numbers. It is all saved with the model."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from dl4py.data.class_names import are_numbers, starts_with
 from dl4py.data.columns import plain
 from dl4py.data.dataset import Batches
 from dl4py.data.normalizers import Normalizer
@@ -18,7 +18,7 @@ class Description:
 
     @property
     def class_names(self) -> list[str] | None:
-        """What the outputs stand for. `fit` takes them from a folder or a table, if unset."""
+        """What the outputs stand for. `fit` takes them from a folder or a table."""
         return self._class_names
 
     @class_names.setter
@@ -75,19 +75,13 @@ class Description:
         if training.feature_names and not self._feature_names:
             self.feature_names = training.feature_names
 
-    def _adopt_names(self, training: Batches) -> None:
-        self._adopt_feature_names(training)
-        if not (found := training.class_names):
+    def _adopt_class_names(self, found: list[str]) -> None:
+        """The model has been trained on these classes, so other names no longer hold."""
+        own = self.class_names or []
+        if own and (starts_with(own, found) or are_numbers(found)):
             return
-        if not self.class_names:
-            if (count := self._class_count()) and len(found) == max(count, 2):
-                self.class_names = found
-        elif set(found).isdisjoint(self.class_names) and not all(map(str.isdecimal, found)):
-            warnings.warn(
-                f"the data's classes begin with {found[:3]}, and the model's with "
-                f"{self.class_names[:3]}. Set model.class_names if it is to learn other classes",
-                stacklevel=3,
-            )
+        count = self._class_count() or len(own)
+        self.class_names = found if count and len(found) == max(count, 2) else None
 
 
 def _texts(names: Iterable[object] | None) -> list[str] | None:

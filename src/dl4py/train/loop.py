@@ -37,6 +37,7 @@ class Loop:
         self._seed, self._shard = model._seed, (0, 1)
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
+        self._class_names: list[str] | None = None
 
     def run(self) -> History:
         model, interrupts = self._model, self._interrupts
@@ -105,6 +106,16 @@ class Loop:
     def _note(self, score: float, carried: dict[str, Tensor], share: Share) -> None:
         self._model._bookmark.advance(score, carried, share.total)
         self._history.scores.append(score)
+        self._adopt_names()
+
+    def _adopt_names(self) -> None:
+        """They go with an update: a fit that makes none renames nothing, and a stream shows its
+        names only as it is read.
+        """
+        self._model._adopt_feature_names(self._training)
+        if (found := self._training.class_names) and found is not self._class_names:
+            self._model._adopt_class_names(found)
+            self._class_names = found
 
     def _end_epoch(self) -> None:
         model, history, trainer = self._model, self._history, self._model._trainer

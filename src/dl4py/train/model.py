@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeAlias
 
+from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation import Evaluation
@@ -128,12 +129,12 @@ class Model(Description, ABC):
         first = self.epoch_count
         last = until_epoch or first + epochs
         training = self._batches(x, y, batch_size)
-        self._adopt_names(training)
+        self._adopt_feature_names(training)
         validation = (
             None if validation_data is None else self._batches(validation_data, None, batch_size)
         )
         if validation:
-            validation.check_numbering(training.class_names)
+            check_against_data(validation.class_names, training.class_names, "the training data")
         if last > first + 1 and not all(
             data.is_repeatable for data in (training, validation) if data
         ):
@@ -150,9 +151,7 @@ class Model(Description, ABC):
                 watchers.insert(0, stack.enter_context(bar))
             is_late = may_run_late(self._trainer.variables.device, watchers)
             loop = TeamLoop if is_in_team() else LateLoop if is_late else Loop
-            history = loop(self, training, validation, class_weights, watchers, last).run()
-        self._adopt_feature_names(training)  # a stream has shown them only now
-        return history
+            return loop(self, training, validation, class_weights, watchers, last).run()
 
     def stop_training(self) -> None:
         """Have `fit` return after the current step. It is for listeners, and for other threads."""
