@@ -167,7 +167,7 @@ def test_core_ops_without_a_rule_are_saved_with_one_warning(tmp_path):
         again = reloaded(sd, tmp_path)
     assert len(caught) == 1
     np.testing.assert_allclose(again.output(X, out)[out], np.tanh(np.logaddexp.accumulate(X) / 9))
-    with pytest.raises(UnsupportedError, match="Leave out strict=True"):
+    with pytest.raises(UnsupportedError, match="Leave out strict if the file is for dl4py"):
         dl4py.save(sd, tmp_path / "strict.fb", strict=True)
     assert [x.name for x in tmp_path.iterdir()] == ["model.fb"]
 
@@ -203,6 +203,8 @@ def test_a_gradient_that_java_gets_wrong_is_warned_of(tmp_path):
     sd = mlp()
     sd.set_loss_variables(sd["loss"] * 0.5)
     with pytest.warns(PortabilityWarning, match="may get the gradient of log_loss wrong"):
+        dl4py.save(sd, tmp_path / "model.fb")
+    with pytest.raises(UnsupportedError, match=r"log_loss wrong\n.* only for inference"):
         dl4py.save(sd, tmp_path / "model.fb", strict=True)
 
 

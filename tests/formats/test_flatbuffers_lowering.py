@@ -63,7 +63,7 @@ def test_the_named_ops_compute_what_the_core_op_does(record, tmp_path):
 @quietly
 def test_java_sees_every_name_the_same_weights_and_a_free_batch(tmp_path):
     graph = network().to_samediff()
-    dl4py.save(graph, tmp_path / "model.fb", strict=True)
+    dl4py.save(graph, tmp_path / "model.fb")
     bare = without_our_field(tmp_path / "model.fb")
     assert all(isinstance(x.op, Named) for x in bare._graph.nodes if x.inputs)
     tensors = {name for name, x in graph._graph.values.items() if x.type.is_tensor}

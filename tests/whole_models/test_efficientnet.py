@@ -20,7 +20,7 @@ PICTURES[1, :100] /= 4
 
 def saved(net, path):
     with pytest.warns(dl4py.PortabilityWarning, match="predicts the same"):
-        dl4py.save(net, path, strict=True)
+        dl4py.save(net, path)
     return path
 
 

@@ -198,7 +198,9 @@ def convert(
         Path | None, Option("--input", help="A .npy or .npz file to check it on.")
     ] = None,
     eps: Annotated[float, Option(min=0, help="As a share of an output's largest value.")] = 1e-3,
-    strict: Annotated[bool, Option("--strict", help="Refuse what DL4J could not open.")] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Refuse a file that would run or train otherwise.")
+    ] = False,
     preprocessing: Annotated[
         bool, Option("--preprocessing", help="Start an .onnx graph with the model's normaliser.")
     ] = False,

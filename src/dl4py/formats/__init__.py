@@ -112,7 +112,7 @@ def save(
 
     The updater's state goes along unless `updater` is False. `outputs` become the saved graph's.
     Nothing is lost: parts that DL4J has no class or op for go under dl4py's own names, with
-    a PortabilityWarning. With `strict`, a file that DL4J could not open is refused instead.
+    a PortabilityWarning. `strict` refuses whatever the file's runtime would run or train otherwise.
     ONNX is for inference; with `preprocessing`, its graph starts with the model's preprocessor.
     An earlier file stays whole until the new one is. Of processes that trained the model
     together, only rank 0 writes.

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.dl4j import custom, kinds
+from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop
+from dl4py.nn.losses import Loss
 
 Json: TypeAlias = dict[str, Any]
 
@@ -135,16 +137,26 @@ class Remarks:
     differences: set[str]
 
     def messages(self, *, strict: bool) -> list[str]:
-        """With `strict`, a file that DL4J could not open is refused."""
+        """With `strict`, any is an error."""
         unreadable = f"DL4J cannot open the file: it has no {', '.join(sorted(self.unreadable))}"
-        if strict and self.unreadable:
+        messages = [unreadable] * bool(self.unreadable) + sorted(self.differences)
+        if strict and messages:
+            causes = "".join(f"\n  {message}" for message in messages)
             raise UnsupportedError(
-                f"{unreadable}. Leave out strict=True to save it for dl4py alone"
+                f"strict saves only what DL4J runs and trains as dl4py does:{causes}\n"
+                f"Leave out strict if the file is {self._use}"
             )
-        return [unreadable] * bool(self.unreadable) + sorted(self.differences)
+        return messages
+
+    @property
+    def _use(self) -> str:
+        predicts = not self.unreadable and all(map(_is_on_training, self.differences))
+        return "only for inference" if predicts else "for dl4py, or to accept that"
 
 
 _remarks: ContextVar[Remarks] = ContextVar("remarks")
+_enclosing: ContextVar[tuple[Any, ...]] = ContextVar("enclosing", default=())
+"""The objects that are being encoded, from the outermost in."""
 
 
 @contextmanager
@@ -157,9 +169,25 @@ def collecting_remarks() -> Iterator[Remarks]:
 
 
 def remark(difference: str) -> None:
-    """Have `save` warn that DL4J will act otherwise on what is being written."""
+    """Have `save` warn that DL4J will act otherwise on what is being written.
+
+    One that starts with "DL4J predicts the same" is on training, and void in a frozen layer.
+    """
+    if _is_on_training(difference) and _is_frozen(_enclosing.get()):
+        return
     if difference and (remarks := _remarks.get(None)):
         remarks.differences.add(difference)
+
+
+def _is_on_training(difference: str) -> bool:
+    return difference.startswith("DL4J predicts the same")
+
+
+def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
+    """Whether the innermost has no part in training. A frozen layer's loss still trains others."""
+    return any(isinstance(x, FrozenLayer | FrozenLayerWithBackprop) for x in enclosing) and not (
+        isinstance(enclosing[-1], Loss) or hasattr(enclosing[-1], "loss")
+    )
 
 
 def remark_unreadable(what: str) -> None:
@@ -180,6 +208,14 @@ def encode(value: Any) -> Any:
         return _encode_as_stored(value)
     if substitute := SUBSTITUTES.get(type(value)):
         value = substitute(value)
+    token = _enclosing.set((*_enclosing.get(), value))
+    try:
+        return _encode_object(value)
+    finally:
+        _enclosing.reset(token)
+
+
+def _encode_object(value: Any) -> Any:
     record = _BY_CLASS.get(type(value)) or _record_of_users(value)
     json, is_ours = {"@class": record.name, **record.required}, record.cls in _BY_CLASS
     for name, field in record.fields.items():
