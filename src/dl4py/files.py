@@ -1,5 +1,6 @@
 """Writing a file so that an earlier one stays whole until the new one is."""
 
+import errno
 import os
 import secrets
 import shutil
@@ -12,6 +13,7 @@ from typing import IO
 from dl4py.errors import FormatError
 
 _NAME_START = 48  # characters, of up to 4 bytes each: the partial file's name must fit too
+_PROTECTED = "it is write-protected. Choose another name, or allow writing with chmod u+w"
 
 
 class SaveFailed(FormatError, OSError):
@@ -23,6 +25,14 @@ def as_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def is_protected(path: Path) -> bool:
+    """A rename would replace such a file all the same, and `os.access` lets root write to any."""
+    try:
+        return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+    except OSError:
+        return False
+
+
 def writable(path: str | os.PathLike[str]) -> Path:
     """Raise now what writing to `path` would raise after the work is done."""
     target = as_path(path)
@@ -30,6 +40,8 @@ def writable(path: str | os.PathLike[str]) -> Path:
         cause = "it is a folder"
     elif target.exists() and not target.is_file():
         cause = "it is a device or a pipe, which saving would replace with a file"
+    elif is_protected(target):
+        cause = _PROTECTED
     elif not os.access(target.parent, os.W_OK | os.X_OK):
         cause = f"{target.parent} is missing or read-only"
     else:
@@ -43,6 +55,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     target = path.resolve()
     partial = target.with_name(f".{target.name[:_NAME_START]}.{secrets.token_hex(4)}.partial")
     try:
+        if is_protected(target):
+            raise PermissionError(errno.EACCES, _PROTECTED)
         with partial.open("xb") as file:
             with suppress(OSError):  # there is none, or this file system has no permissions
                 shutil.copymode(target, partial)
