@@ -18,7 +18,7 @@ from dl4py.data.columns import (
     positions,
     with_only_array,
 )
-from dl4py.data.examples import Examples, Pick, TorchExamples, is_torch, torch_batches
+from dl4py.data.examples import Examples, Pick, TorchExamples, copy_of, is_torch, torch_batches
 from dl4py.errors import DataError, located, unknown_name
 
 _PARTS = "features", "labels", "features_mask", "labels_mask"
@@ -70,6 +70,11 @@ class DataSet:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         return replace(self, **{part: rows_of(getattr(self, part), rows) for part in _PARTS})
+
+
+def copied(data: DataSet) -> DataSet:
+    """With arrays of its own, so that it outlasts the buffers of whoever made it."""
+    return replace(data, **{part: copy_of(getattr(data, part)) for part in _PARTS})
 
 
 def names_of(data: Any) -> list[str] | None:
@@ -166,7 +171,6 @@ class Batches:
         )
         """Those of a folder or a table. In a stream, those that its tables have shown so far."""
         self._needs_labels = needs_labels
-        self._is_checked = False
         self._models_classes: Sequence[str] | None = None
 
     @property
@@ -193,9 +197,15 @@ class Batches:
     def is_repeatable(self) -> bool:
         return not isinstance(self._source, Iterator)
 
+    @property
+    def may_reuse_buffers(self) -> bool:
+        """Whether a batch may change when the next one is read."""
+        has_workers = is_torch(self._source, "DataLoader") and self._source.num_workers
+        return not (self._is_indexed or has_workers or isinstance(self._source, list | tuple))
+
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
-        self._is_checked, self._models_classes = True, class_names
+        self._models_classes = class_names
         check_against_model(self.class_names, class_names)
         if self.count == 0:
             raise DataError("the data holds no batches")
@@ -276,7 +286,7 @@ class Batches:
         return in_order(data, self.feature_names)
 
     def _note_classes(self, names: list[str] | None) -> None:
-        if names and names != self.class_names and self._is_checked:
+        if names and names != self.class_names and self._needs_labels:
             check_against_model(names, self._models_classes)
             check_against_data(names, self.class_names, "the earlier batches")
             self.class_names = max(self.class_names or [], names, key=len)

@@ -50,13 +50,13 @@ class TorchExamples(Examples):
     def _read(self, picks: Iterable[Pick]) -> Iterator[Any]:
         for rows, seeds in picks:
             if seeds is None:
-                yield stacked([self._dataset[row] for row in rows.tolist()])
+                yield stacked([copy_of(self._dataset[row]) for row in rows.tolist()])
                 continue
             examples = []
             with _generators_restored():
                 for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
                     _seed_generators(seed)
-                    examples.append(self._dataset[row])
+                    examples.append(copy_of(self._dataset[row]))
             yield stacked(examples)
 
 
@@ -67,7 +67,8 @@ def torch_batches(source: Any, size: int, shuffler: np.random.Generator | None) 
         items = iter(source)
         if is_torch(source, "DataLoader"):
             yield from items
-        while is_torch(source, "IterableDataset") and (examples := list(islice(items, size))):
+            return
+        while examples := [*map(copy_of, islice(items, size))]:
             yield stacked(examples)
 
     return batches() if shuffler is None else _seeded(batches(), shuffler)
@@ -81,6 +82,16 @@ def _seeded(batches: Iterator[Any], shuffler: np.random.Generator) -> Iterator[A
         if batch is None:
             return
         yield batch
+
+
+def copy_of(given: Any) -> Any:
+    """Of an array, or of those in a dict or a tuple. Their source may fill them anew."""
+    if isinstance(given, Mapping):
+        return {name: copy_of(part) for name, part in given.items()}
+    if isinstance(given, tuple | list):
+        is_flat = bool(given) and np.isscalar(given[0]) and np.isscalar(given[-1])  # token ids
+        return tuple(given if is_flat else map(copy_of, given))
+    return np.array(unwrapped(given)) if hasattr(given, "__array__") else given
 
 
 def stacked(examples: Sequence[Any]) -> Any:

@@ -114,8 +114,9 @@ def save(
     Nothing is lost: parts that DL4J has no class or op for go under dl4py's own names, with
     a PortabilityWarning. `strict` refuses whatever the file's runtime would run or train otherwise.
     ONNX is for inference; with `preprocessing`, its graph starts with the model's preprocessor.
-    An earlier file stays whole until the new one is. Of processes that trained the model
-    together, only rank 0 writes.
+    An earlier file stays whole until the new one is, and a write-protected one is refused. Of
+    processes that trained the model together, only rank 0 writes. While another thread trains,
+    the file holds one whole step, and the next update waits for it.
     """
     if not isinstance(model, Network | SameDiff):
         raise ConfigurationError(f"save takes a model and then a path, found {model!r} first")
@@ -124,13 +125,15 @@ def save(
     target = checked_target(path)
     if target.suffix.lower() == ".onnx":
         writer = importlib.import_module("dl4py.formats.onnx.writing.writer")  # slow to import
-        remarks = writer.write(model, target, outputs, preprocessing, strict)
+        write = partial(writer.write, model, target, outputs, preprocessing, strict)
     elif preprocessing:
         raise ConfigurationError(
             f"preprocessing=True is for .onnx. {target.name} keeps it beside the graph"
         )
     else:
-        remarks = _write_for_dl4j(model, target, updater, outputs, strict)
+        write = partial(_write_for_dl4j, model, target, updater, outputs, strict)
+    with model._lock.whole_step():
+        remarks = write()
     for remark in remarks:
         warnings.warn(f"{target}: {remark}", PortabilityWarning, stacklevel=2)
 

@@ -75,7 +75,8 @@ class EarlyStoppingListener(TrainingListener):
 
     def on_fit_end(self, model: Any, history: History) -> None:
         if self._best:
-            self._best.restore(model)
+            with model._lock.mutex:
+                self._best.restore(model)
 
     def _measure(self, model: Model, history: History) -> float:
         if callable(self._monitor):

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
+from dl4py.data.examples import copy_of
 from dl4py.errors import ConfigurationError
 from dl4py.nn.layer import GraphVertex
 from dl4py.nn.layers.frozen import thawed
 from dl4py.nn.network import Network
 from dl4py.train.history import History
+
+_BESIDE_FEATURES = "labels", "features_mask", "labels_mask"
 
 
 class TransferLearningHelper:
@@ -43,7 +46,8 @@ class TransferLearningHelper:
             for batch in batches
         ]
         features = {name: np.concatenate([part[name] for part in parts]) for name in self._features}
-        return replace(whole, features=features, feature_names=[])  # a table keeps its class names
+        rest = {key: copy_of(getattr(whole, key)) for key in _BESIDE_FEATURES}
+        return replace(whole, features=features, feature_names=[], **rest)  # a table stays one
 
     def fit_featurized(self, data: Data, **options: Any) -> History:
         """Takes the options of `fit`."""

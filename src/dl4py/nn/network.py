@@ -18,7 +18,7 @@ from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name
 from dl4py.nn.labels import class_axis, reading
 from dl4py.nn.layer import Layer, setting, with_settings
-from dl4py.nn.pretraining import Pretraining, pretrainable, unlabelled
+from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
@@ -186,7 +186,7 @@ class Network(Model):
         """Train each autoencoder layer in turn, without labels. Takes the options of `fit`."""
         if not (layers := pretrainable(self._runner)):
             raise ConfigurationError("the network has no autoencoder layer that could learn")
-        data = x if len(layers) == 1 or not isinstance(x, Iterator) else list(x)
+        data = x if len(layers) == 1 else replayable(x, self.feature_names)
         histories = [self.pretrain_layer(layer, data, **options) for layer in layers]
         scores = [score for history in histories for score in history.scores]
         return History(scores, [score for history in histories for score in history.epoch_scores])
@@ -197,9 +197,9 @@ class Network(Model):
         """`x` is an array, a dict of them, a DataSet, or an iterable of batches of those."""
         name = layer_name(layer, self.layers)
         if name not in self._pretrainings:
-            self._pretrainings[name] = Pretraining(self._runner, name, self._variables, self._seed)
+            self._pretrainings[name] = Pretraining(self._runner, name, self)
         (pretraining := self._pretrainings[name]).feature_names = self.feature_names
-        history = pretraining.fit(unlabelled(x), **options)
+        history = pretraining.fit(x, **options)
         self.feature_names = pretraining.feature_names
         return history
 
@@ -221,7 +221,8 @@ class Network(Model):
 
     def param_table(self) -> dict[str, Array]:
         """Copies of the parameters, by "layer_key" and in DL4J's shapes."""
-        return {name: to_numpy(tensor) for name, tensor in self._variables.items()}
+        with self._lock.whole_step():
+            return {name: to_numpy(tensor) for name, tensor in self._variables.items()}
 
     def set_param(self, name: str, value: ArrayLike) -> None:
         parameters = {parameter.name: parameter for parameter in self._assembly.parameters}
@@ -232,7 +233,8 @@ class Network(Model):
     def params(self) -> Array:
         """All parameters as one vector, in DL4J's order."""
         parameters, dtype = self._assembly.parameters, self._configuration.dtype
-        return flat.flatten(parameters, lambda p: to_numpy(self._variables[p.name]), dtype)
+        with self._lock.whole_step():
+            return flat.flatten(parameters, lambda p: to_numpy(self._variables[p.name]), dtype)
 
     def set_params(self, params: ArrayLike) -> None:
         for name, view in flat.views(self._assembly.parameters, np.asarray(params)).items():
@@ -240,7 +242,8 @@ class Network(Model):
 
     def updater_state(self) -> Array:
         """The updaters' state as one vector, in DL4J's order."""
-        state = {name: [*map(to_numpy, parts)] for name, parts in self._trainer.state.items()}
+        with self._lock.whole_step():
+            state = {name: [*map(to_numpy, parts)] for name, parts in self._trainer.state.items()}
         return flat.UpdaterLayout(self._configuration, self._assembly.parameters).flatten(state)
 
     def set_updater_state(self, state: ArrayLike) -> None:
@@ -259,10 +262,11 @@ class Network(Model):
         An output's labels are fed as "NAME/labels". It has a `training_config`, with the updater
         state, only if all parameters learn alike; otherwise give it one.
         """
-        sd = as_samediff(self._assembly, self._trainer, self._seed)
-        sd._describe_as(self)
-        if sd.training_config:
-            sd._bookmark = replace(self._bookmark)
+        with self._lock.whole_step():
+            sd = as_samediff(self._assembly, self._trainer, self._seed)
+            sd._describe_as(self)
+            if sd.training_config:
+                sd._bookmark = replace(self._bookmark)
         return sd
 
     def get_learning_rate(self, layer: str | int) -> float | None:

@@ -5,12 +5,11 @@ from typing import Any
 
 from dl4py.data import DataSet
 from dl4py.data.arrays import is_arrays
-from dl4py.data.dataset import Share
-from dl4py.data.examples import Examples
+from dl4py.data.dataset import Arrays, Batches, Data, Share, copied
 from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
 from dl4py.nn.runner import Runner
-from dl4py.runtime import Gradients, Variables, to_numpy
+from dl4py.runtime import Gradients, to_numpy
 from dl4py.train.assessing import Assessment
 from dl4py.train.model import Model
 from dl4py.train.team import Team
@@ -23,26 +22,30 @@ def pretrainable(runner: Runner) -> list[str]:
     return [name for name in learning if name + PRETRAIN_SCORE in assembly.graph.values]
 
 
-def unlabelled(x: Any) -> Any:
-    """Data for `fit` from features alone: they stand in for the labels, which nothing reads."""
-    if is_arrays(x):
-        return DataSet(x, x)
-    if isinstance(x, DataSet | Examples | tuple):
+def replayable(x: Any, feature_names: list[str] | None) -> Any:
+    """An iterator's batches as a list, for several passes. It may refill one buffer for each."""
+    if not isinstance(x, Iterator):
         return x
-    batches = map(unlabelled, x)
-    return batches if isinstance(x, Iterator) else list(batches)
+    return [*map(copied, Batches(x, None, 1, needs_labels=False, feature_names=feature_names))]
 
 
 class Pretraining(Model):
     """As in DL4J, it has its own updater state and counters. The layers before it only infer."""
 
-    def __init__(self, runner: Runner, layer: str, variables: Variables, seed: int) -> None:
+    _needs_labels = False
+
+    def __init__(self, runner: Runner, layer: str, network: Model) -> None:
         if layer not in (choices := pretrainable(runner)):
             raise ConfigurationError(f"layer {layer!r} cannot be pretrained. These can: {choices}")
         assembly = runner.assembly
         rules = {p.name: p.rule for p in assembly.parameters if p.vertex == layer and p.trainable}
-        super().__init__(Trainer(variables, rules, pretraining=True), seed)
-        self._layer, self._runner = layer, Runner(assembly, self._trainer, seed)
+        trainer = Trainer(network._trainer.variables, rules, pretraining=True)
+        super().__init__(trainer, network._seed)
+        self._layer, self._runner = layer, Runner(assembly, trainer, self._seed)
+        self._lock = network._lock  # the parameters are the network's
+
+    def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
+        return super()._batches(x, {} if is_arrays(x) else y, batch_size)
 
     def _check(self, data: DataSet) -> None:
         pass  # it has no labels

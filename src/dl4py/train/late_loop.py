@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dl4py.data.dataset import Share
+from dl4py.data.dataset import Share, copied
 from dl4py.runtime import Gradients
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
@@ -44,35 +44,61 @@ class LateLoop(Loop):
     def _begin(self) -> None:
         super()._begin()
         self._queue: list[_Queued] = []
+        self._unheard: list[float] = []
+        """The scores of steps that are settled, and of which the listeners have yet to hear."""
+        self._failure: tuple[float, Share] | None = None
         self._is_sound = torch.ones((), dtype=torch.bool, device=self._model.device)
 
     def _train_epoch(self) -> bool:
+        lock = self._model._lock
         try:
+            lock.settle = self._settle
             is_at_end = super()._train_epoch()
         finally:
-            self._catch_up()
+            try:
+                self._catch_up()
+            finally:
+                lock.settle = None
         return is_at_end or self._model._bookmark.batches == self._training.count
 
     def _take(self, gradients: Gradients, share: Share) -> None:
-        trainer = self._model._trainer
-        score, clock = trainer.score(gradients), trainer.clock
+        model, trainer = self._model, self._model._trainer
+        score = trainer.score(gradients)
+        if share.data and self._training.may_reuse_buffers:  # a failed step is run again
+            share = share._replace(data=copied(share.data))
         self._interrupts.patience = math.inf
-        self._is_sound = trainer.apply_if(self._is_sound & score.isfinite(), gradients)
-        report = torch.stack([score.double(), self._is_sound.double()])
-        self._queue.append(_Queued(report, clock, share, gradients.outputs))
-        is_piece = gradients.outputs or self._model._bookmark.carried  # of truncated BPTT
-        if is_piece or len(self._queue) == STEPS_AHEAD:
+        with model._lock.mutex:
+            if not self._failure:
+                clock = trainer.clock
+                self._is_sound = trainer.apply_if(self._is_sound & score.isfinite(), gradients)
+                report = torch.stack([score.double(), self._is_sound.double()])
+                self._queue.append(_Queued(report, clock, share, gradients.outputs))
+            is_piece = gradients.outputs or model._bookmark.carried  # of truncated BPTT
+            is_due = self._failure or len(self._queue) + len(self._unheard) >= STEPS_AHEAD
+        if is_piece or is_due:
             self._catch_up()
 
-    def _catch_up(self) -> None:
-        self._interrupts.patience = math.inf
+    def _settle(self) -> None:
+        """Wait for the device, and count the steps that it took. Any thread may, under the lock."""
         queue, self._queue = self._queue, []
         reports = torch.stack([step.report for step in queue]).tolist() if queue else []
         for step, (score, was_taken) in zip(queue, reports, strict=True):
             if not was_taken:
-                self._model._trainer.clock, self._interrupts.patience = step.clock, 0
-                raise self._not_finite(score, step.share)
+                self._model._trainer.clock, self._failure = step.clock, (score, step.share)
+                return
             self._note(score, step.carried, step.share)
+            self._unheard.append(score)
+
+    def _catch_up(self) -> None:
+        self._interrupts.patience = math.inf
+        with self._model._lock.mutex:
+            self._settle()
+            scores, failure = self._unheard, self._failure
+            self._unheard, self._failure = [], None
+        for score in scores:
             for listener in self._listeners:
                 listener.iteration_done(self._model, score)
+        if failure:
+            self._interrupts.patience = 0
+            raise self._not_finite(*failure)
         self._interrupts.patience = 1

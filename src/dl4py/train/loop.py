@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -62,7 +63,8 @@ class Loop:
             finally:
                 interrupts.patience = math.inf
                 if not self._training.is_repeatable:
-                    model._bookmark.rewind()  # an iterator keeps its own place
+                    with model._lock.mutex:
+                        model._bookmark.rewind()  # an iterator keeps its own place
             model._bookmark.best = None
             for listener in attentive:
                 listener.on_fit_end(model, self._history)
@@ -73,11 +75,12 @@ class Loop:
     def _begin(self) -> None:
         model, cut = self._model, self._training.cut
         bookmark, model._is_stopping, model._is_replicated = model._bookmark, False, False
-        if bookmark.cut != cut:
-            bookmark.rewind()
-        if bookmark.processes > 1:
-            bookmark.carried = {}  # it is one process's, so that batch starts again
-        bookmark.cut, bookmark.processes = cut, 1
+        with model._lock.mutex:
+            if bookmark.cut != cut:
+                bookmark.rewind()
+            if bookmark.processes > 1:
+                bookmark.carried = {}  # it is one process's, so that batch starts again
+            bookmark.cut, bookmark.processes = cut, 1
 
     def _train_epoch(self) -> bool:
         """Whether it reached the end."""
@@ -95,10 +98,12 @@ class Loop:
         model, interrupts, trainer = self._model, self._interrupts, self._model._trainer
         score = float(trainer.score(gradients))
         interrupts.patience = math.inf
-        if not (math.isfinite(score) and trainer.apply(gradients)):
+        with model._lock.mutex:
+            if is_taken := math.isfinite(score) and trainer.apply(gradients):
+                self._note(score, gradients.outputs, share)
+        if not is_taken:
             interrupts.patience = 0
             raise self._not_finite(score, share)
-        self._note(score, gradients.outputs, share)
         interrupts.patience = 1
         for listener in self._listeners:
             listener.iteration_done(model, score)
@@ -119,22 +124,26 @@ class Loop:
 
     def _end_epoch(self) -> None:
         model, history, trainer = self._model, self._history, self._model._trainer
-        bookmark, clock = model._bookmark, trainer.clock
-        try:
+        interrupts, clock, ended = self._interrupts, trainer.clock, copy.copy(model._bookmark)
+        patience, interrupts.patience = interrupts.patience, math.inf
+        with model._lock.mutex:
             trainer.clock = clock._replace(epoch=clock.epoch + 1)
+            model._bookmark.rewind()
+        try:
+            interrupts.patience = patience
             if self._validation:
                 score, accuracy = self._validate(self._validation)
                 history.validation_scores.append(score)
                 history.validation_accuracies += [] if accuracy is None else [accuracy]
-            self._interrupts.patience = math.inf
-        except KeyboardInterrupt:
-            trainer.clock = clock  # no listener has heard the end, so it is still to come
+            interrupts.patience = math.inf
+        except KeyboardInterrupt:  # no listener has heard the end, so it is still to come
+            interrupts.patience = math.inf
+            with model._lock.mutex:
+                trainer.clock = clock
+                vars(model._bookmark).update(vars(ended))
             raise
-        finally:
-            if trainer.clock != clock:
-                history.epoch_scores.append(bookmark.score_sum / max(bookmark.iterations, 1))
-                bookmark.rewind()
-        self._interrupts.patience = 1
+        history.epoch_scores.append(ended.score_sum / max(ended.iterations, 1))
+        interrupts.patience = 1
         for listener in self._listeners:
             listener.on_epoch_end(model, history)
 

@@ -1,9 +1,10 @@
 """What every trainable model has in common."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias, cast
 
 from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
@@ -19,6 +20,7 @@ from dl4py.train.late_loop import LateLoop, may_run_late
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
 from dl4py.train.progress import ProgressBar
+from dl4py.train.state_lock import StateLock
 from dl4py.train.team import Team, alone, is_in_team, is_leader
 from dl4py.train.team_loop import TeamLoop
 from dl4py.train.trainer import Trainer
@@ -31,12 +33,28 @@ class Model(Description, ABC):
 
     _is_replicated = False
     """Other processes have trained the same model."""
+    _needs_labels = True
 
     def __init__(self, trainer: Trainer, seed: int) -> None:
         self._trainer = trainer
         self._seed = seed % 2**64  # Java's seeds are signed
         self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
+        self._lock = StateLock()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Pickle and copy go through the state only after this returns, so they get a snapshot."""
+        with self._lock.whole_step():
+            make, arguments, state, *_ = super().__reduce_ex__(protocol)
+            trainer = copy.copy(self._trainer)  # both copy their tensors
+            trainer.variables = copy.copy(trainer.variables)
+            snapshot = {
+                "_trainer": trainer,
+                "_variables": trainer.variables,
+                "_bookmark": copy.copy(self._bookmark),
+                "_lock": StateLock(),
+            }
+            return make, arguments, {**cast(dict[str, Any], state), **snapshot}
 
     @property
     def iteration_count(self) -> int:
@@ -181,7 +199,9 @@ class Model(Description, ABC):
             and not isinstance(x[0], DataSet | tuple)
         ):
             x, y = x
-        batches = Batches(x, y, batch_size, feature_names=self.feature_names)
+        batches = Batches(
+            x, y, batch_size, needs_labels=self._needs_labels, feature_names=self.feature_names
+        )
         batches.check(self._check, self.class_names)
         return batches
 

@@ -35,8 +35,9 @@ class TeamLoop(Loop):
                         f"{leaders[what]} and rank {rank} has {found}. Give each the same model "
                         "or checkpoint, and all of the data: fit shares it out"
                     )
-        for variable in model._trainer.variables.values():
-            team.copy_from_leader(variable)
+        with model._lock.mutex:
+            for variable in model._trainer.variables.values():
+                team.copy_from_leader(variable)
         model._is_replicated = True
 
     def _description(self) -> dict[str, Any]:
