@@ -5,8 +5,9 @@ import os
 import secrets
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import IO
 
@@ -74,6 +75,36 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         with suppress(OSError):
             partial.unlink()
     _sync_names(target.parent)
+
+
+def unused_name(start: Path, suffix: str = "") -> Path:
+    """The first of START, START1, START2 and so on, with `suffix`, that names nothing yet."""
+    names = (Path(f"{start}{number or ''}{suffix}") for number in count())
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def back_up(path: Path) -> None:
+    """Copy an earlier run's log.csv, if there is one, to log.old.csv, log.old1.csv and so on."""
+    if path.exists():
+        aside = unused_name(path.with_name(f"{path.stem}.old"), path.suffix)
+        with path.open("rb") as earlier, replacing(aside) as file:
+            with suppress(OSError):
+                shutil.copymode(path, file.name)
+            shutil.copyfileobj(earlier, file)
+
+
+def move_aside(paths: Sequence[Path]) -> None:
+    """Move an earlier run's files into a new folder beside them: old/, old1/ and so on."""
+    if paths:
+        (aside := unused_name(paths[0].with_name("old"))).mkdir()
+        for path in paths:
+            path.rename(aside / path.name)
+
+
+def identity(path: Path) -> tuple[int, ...]:
+    """It stays when a file is renamed, and changes when the file is replaced."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_mtime_ns
 
 
 def append_to_log(path: Path, entry: bytes, *, ending: bytes = b"") -> None:

@@ -15,7 +15,7 @@ import torch
 import dl4py
 from dl4py import nn
 from dl4py.listeners import CheckpointListener, CSVListener, OpListener, ScoreIterationListener
-from support import runs
+from support import runs, team_data
 from support.team_cases import CASES, graph, mlp, parameters, rows, run_case, weighted_rows
 
 RANK = int(os.environ["RANK"])
@@ -105,11 +105,26 @@ def refusals():
             mlp(), rows(), listeners=on_rank_1(lambda _: signal.raise_signal(signal.SIGINT))
         ),
         "nan": message(mlp(), [spoilt[:6]]),
-        "other data": message(mlp(), rows(22)[RANK::2]),
         "other model": message(mlp(width=7 + RANK), rows()),
         "joint loss": message(nn.MultiLayerNetwork([joint]), dl4py.DataSet(np.eye(4), [0, 1] * 2)),
         "joint graph": message(worst, weighted_rows()),
     }
+
+
+def shares():
+    return {
+        name: message(mlp(), make(RANK), epochs=epochs)
+        for name, (make, epochs, _) in team_data.REFUSED.items()
+    }
+
+
+def same_data():
+    found = {}
+    for name, make in team_data.ACCEPTED.items():
+        (net := mlp()).fit(make(RANK), **QUIET)
+        found[name] = parameters(net)
+    history = mlp().fit(rows(), validation_data=rows()[RANK::2], **QUIET)
+    return found | {"validation": history.validation_scores + history.validation_accuracies}
 
 
 def long_run(folder, *listeners):
@@ -133,6 +148,7 @@ if sys.argv[1] == "first":
     found = {name: run_case(name) for name in CASES}
     for check in dropout_masks, statistics, sums_during_backward, output_and_files, apart, refusals:
         found[check.__name__] = check()
+    found |= {"shares": shares(), "same_data": same_data()}
     found |= {"rejoined": rejoined(), "finetune": finetune(), "whole": long_run("whole")}
     Path(f"first{RANK}.json").write_text(json.dumps(found))
     long_run("killed", *[runs.At(7, lambda _: os.kill(os.getpid(), signal.SIGKILL))] * RANK)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.team_cases import CASES, mlp, parameters, rows, run_case
+from support.team_data import ACCEPTED, REFUSED
 from typer.testing import CliRunner
 
 import dl4py
@@ -117,10 +119,30 @@ def test_all_processes_stop_or_refuse_together(seen):
     assert leader == other
     assert (leader["stopped"], leader["ctrl-c"]) == (2, "KeyboardInterrupt after 2: ")
     assert "Rank 1: It first appeared as nan in input[1, 2]" in leader["nan"]
-    assert "the first labels must be the same" in leader["other data"]
     assert "names and shapes must be the same" in leader["other model"]
     assert "looks at a batch as a whole" in leader["joint loss"]
     assert "neither a sum nor a mean" in leader["joint graph"]
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_data_that_differs_is_refused_on_all_ranks_before_its_update(case, seen):
+    leader, other = (found[case] for found in seen("shares"))
+    assert leader == other
+    assert re.match(f"DataError after {REFUSED[case][2]}.* Give every rank all of the data", leader)
+
+
+@pytest.mark.parametrize("case", ACCEPTED)
+def test_the_same_examples_train_as_in_one_process(case, seen):
+    leader, other = (found[case] for found in seen("same_data"))
+    (alone := mlp()).fit(ACCEPTED[case](0), batch_size=6, progress=False)
+    assert leader == other
+    np.testing.assert_allclose(leader, parameters(alone), atol=1e-5)
+
+
+def test_validation_counts_every_ranks_share(seen):
+    history = mlp().fit(rows(), validation_data=rows(), batch_size=6, progress=False)
+    expected = pytest.approx(history.validation_scores + history.validation_accuracies, rel=1e-5)
+    assert [found["validation"] for found in seen("same_data")] == [expected] * 2
 
 
 def test_finetune_matches_one_process(seen, folder):

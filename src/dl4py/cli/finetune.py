@@ -72,7 +72,7 @@ def run(
     with folder.kept_until_done():
         best = folder.best_keeper(tuned)
         if validation and not resumed:
-            best._consider(tuned, tuned._validate(validation)[0])
+            best._consider(tuned, tuned._validate(validation).score)
         listeners = [statistics, *folder.savers, *([best] if validation else [])]
         tuned.fit(
             batches, until_epoch=recipe.epochs, validation_data=validation, listeners=listeners

@@ -6,7 +6,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from dl4py.cli.convert import as_if_at
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.files import SaveFailed, replacing
+from dl4py.files import SaveFailed, is_protected, replacing, unused_name
 from dl4py.formats.parsing import reading
 from dl4py.listeners import CheckpointListener, EarlyStoppingListener
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
@@ -67,13 +66,14 @@ class RunFolder:
         if self._out.suffix.lower() != suffix_for(model):
             self._try_format(model)
         if self._saver.last_checkpoint:  # --resume may only have been forgotten
-            places = (Path(f"{self._folder}.old{number or ''}") for number in count())
-            aside = self._folder.rename(next(path for path in places if not path.exists()))
+            aside = self._folder.rename(unused_name(Path(f"{self._folder}.old")))
             warnings.warn(
                 f"without --resume, the unfinished run is moved to {aside}. To go on with it, "
                 f"move it back to {self._folder}",
                 stacklevel=1,
             )
+        else:
+            self._remove()  # what a run left that ended before its first checkpoint
         self._folder.mkdir(exist_ok=True)
         with replacing(self._settings_path) as file:
             file.write(self._settings.encode())
@@ -113,7 +113,8 @@ class RunFolder:
         """Files that the user has put there stay, and so does the folder then."""
         for pattern in _OWN_FILES:
             for path in [*self._folder.glob(pattern)]:
-                path.unlink()
+                if not is_protected(path):
+                    path.unlink()
         with suppress(OSError):
             self._folder.rmdir()
 

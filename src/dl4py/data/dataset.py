@@ -21,7 +21,7 @@ from dl4py.data.columns import (
 from dl4py.data.examples import Examples, Pick, TorchExamples, copy_of, is_torch, torch_batches
 from dl4py.errors import DataError, located, unknown_name
 
-_PARTS = "features", "labels", "features_mask", "labels_mask"
+PARTS = "features", "labels", "features_mask", "labels_mask"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class DataSet:
         if names := frame_names(self.features):
             object.__setattr__(self, "feature_names", names)
         counts: dict[str, int] = {}
-        for part in _PARTS:
+        for part in PARTS:
             if (given := getattr(self, part)) is None:
                 continue
             if isinstance(given, Mapping):
@@ -69,12 +69,12 @@ class DataSet:
         return len(next(iter(features.values())) if isinstance(features, Mapping) else features)
 
     def __getitem__(self, rows: slice | Array) -> Self:
-        return replace(self, **{part: rows_of(getattr(self, part), rows) for part in _PARTS})
+        return replace(self, **{part: rows_of(getattr(self, part), rows) for part in PARTS})
 
 
 def copied(data: DataSet) -> DataSet:
     """With arrays of its own, so that it outlasts the buffers of whoever made it."""
-    return replace(data, **{part: copy_of(getattr(data, part)) for part in _PARTS})
+    return replace(data, **{part: copy_of(getattr(data, part)) for part in PARTS})
 
 
 def names_of(data: Any) -> list[str] | None:
@@ -101,7 +101,7 @@ class MultiDataSet(DataSet):
     """A DataSet for several inputs or outputs, whose arrays and masks go in dicts by name."""
 
     def __post_init__(self) -> None:
-        for part in _PARTS:
+        for part in PARTS:
             if isinstance(getattr(self, part), list | tuple):
                 raise DataError(f"the {part} of a MultiDataSet go in a dict by name, found a list")
         super().__post_init__()
@@ -140,6 +140,12 @@ def share_of(count: int, shard: tuple[int, int]) -> slice:
     return slice(rank * size + min(rank, odd), (rank + 1) * size + min(rank + 1, odd))
 
 
+def shared(batch: DataSet, shard: tuple[int, int]) -> Share:
+    part = share_of(total := len(batch), shard)
+    count = part.stop - part.start
+    return Share(batch if count == total else batch[part] if count else None, total)
+
+
 def check_batch_size(size: object) -> None:
     if not isinstance(size, int | np.integer) or size < 1:
         raise DataError(f"batch_size must be at least 1 and a whole number, found {size!r}")
@@ -162,12 +168,12 @@ class Batches:
         check_batch_size(batch_size)
         self._batch_size: int = x._batch_size if isinstance(x, Batches) else batch_size
         self._even: bool = x._even if isinstance(x, Batches) else even
-        source = x._source if isinstance(x, Batches) else _source_of(in_order(x, feature_names), y)
-        self._source: Any = in_order(source, feature_names)
+        source = x.source if isinstance(x, Batches) else _source_of(in_order(x, feature_names), y)
+        self.source: Any = in_order(source, feature_names)
         self.feature_names = feature_names or names_of(source)
         """Named columns come in this order. In a stream, the first batch with names sets it."""
         self.class_names: list[str] | None = (
-            getattr(self._source, "class_names", None) if self._is_indexed else None
+            getattr(self.source, "class_names", None) if self._is_indexed else None
         )
         """Those of a folder or a table. In a stream, those that its tables have shown so far."""
         self._needs_labels = needs_labels
@@ -176,32 +182,32 @@ class Batches:
     @property
     def whole(self) -> DataSet | None:
         """All examples, where they are at hand."""
-        return self._source if isinstance(self._source, DataSet) else None
+        return self.source if isinstance(self.source, DataSet) else None
 
     @property
     def count(self) -> int | None:
         try:
-            length = len(self._source)
+            length = len(self.source)
         except TypeError:
             return None
-        holds_examples = self._is_indexed or is_torch(self._source, "IterableDataset")
+        holds_examples = self._is_indexed or is_torch(self.source, "IterableDataset")
         return -(-length // self._batch_size) if holds_examples else length
 
     @property
     def cut(self) -> tuple[int, ...]:
         """The number of batches and, where known, of examples; and what decides their sizes."""
-        sizes = (len(self._source), self._batch_size, self._even) if self._is_indexed else ()
+        sizes = (len(self.source), self._batch_size, self._even) if self._is_indexed else ()
         return (self.count or 0, *map(int, sizes))
 
     @property
     def is_repeatable(self) -> bool:
-        return not isinstance(self._source, Iterator)
+        return not isinstance(self.source, Iterator)
 
     @property
     def may_reuse_buffers(self) -> bool:
         """Whether a batch may change when the next one is read."""
-        has_workers = is_torch(self._source, "DataLoader") and self._source.num_workers
-        return not (self._is_indexed or has_workers or isinstance(self._source, list | tuple))
+        has_workers = is_torch(self.source, "DataLoader") and self.source.num_workers
+        return not (self._is_indexed or has_workers or isinstance(self.source, list | tuple))
 
     def check(self, check: Callable[[DataSet], None], class_names: Sequence[str] | None) -> None:
         """Show `check` all that can be known before the first batch is used."""
@@ -211,12 +217,12 @@ class Batches:
             raise DataError("the data holds no batches")
         if self.whole:
             check(self.whole)
-        elif isinstance(self._source, Examples) and (outline := self._source._outline()):
+        elif isinstance(self.source, Examples) and (outline := self.source._outline()):
             check(DataSet(*outline))
-        elif isinstance(self._source, list | tuple):
-            for number, batch in enumerate(self._source):
+        elif isinstance(self.source, list | tuple):
+            for number, batch in enumerate(self.source):
                 with located(f"batch {number}"):
-                    check(self._as_data_set(batch))
+                    check(self.as_data_set(batch))
 
     def __iter__(self) -> Iterator[DataSet]:
         """One pass over whole batches, in order."""
@@ -237,21 +243,21 @@ class Batches:
         if self._is_indexed:
             yield from self._cut(shuffler, skip, shard)
             return
-        if shard[1] > 1 and is_torch(getattr(self._source, "sampler", None), "DistributedSampler"):
-            raise DataError("fit gives each process its share. Remove the DistributedSampler")
         for batch in islice(self._given(shuffler), skip, None):
-            part = share_of(total := len(batch), shard)
-            count = part.stop - part.start
-            yield Share(batch if count == total else batch[part] if count else None, total)
+            yield shared(batch, shard)
+
+    def read(self, picks: Iterable[Pick]) -> Iterator[DataSet]:
+        """A batch for each pick, from a source of Examples."""
+        return map(self.as_data_set, self.source._read(picks))
 
     @property
     def _is_indexed(self) -> bool:
-        return isinstance(self._source, DataSet | Examples)
+        return isinstance(self.source, DataSet | Examples)
 
     def _cut(
         self, shuffler: np.random.Generator | None, skip: int, shard: tuple[int, int]
     ) -> Iterator[Share]:
-        length = len(self._source)
+        length = len(self.source)
         order = shuffler.permutation(length) if shuffler else np.arange(length)
         starts = [*range(0, length, self._batch_size)]
         if self._even:
@@ -268,16 +274,15 @@ class Batches:
         if whole := self.whole:  # rows in order need no copy
             return (whole[rows if shuffler else slice(rows[0], rows[-1] + 1)] for rows in batches)
         # A seed for each example, so that neither skipping nor sharding changes what it draws.
-        seeds = shuffler.integers(2**32, size=len(self._source)) if shuffler else None
-        picks = (Pick(rows, rows_of(seeds, rows)) for rows in batches)
-        return map(self._as_data_set, self._source._read(picks))
+        seeds = shuffler.integers(2**32, size=len(self.source)) if shuffler else None
+        return self.read(Pick(rows, rows_of(seeds, rows)) for rows in batches)
 
     def _given(self, shuffler: np.random.Generator | None) -> Iterator[DataSet]:
-        batches, batch = self._source, None
+        batches, batch = self.source, None
         if is_torch(batches, "DataLoader") or is_torch(batches, "IterableDataset"):
             batches = torch_batches(batches, self._batch_size, shuffler)
         for batch in batches:
-            yield self._as_data_set(batch)
+            yield self.as_data_set(batch)
         if batch is None:
             raise DataError("the data holds no batches")
 
@@ -291,7 +296,7 @@ class Batches:
             check_against_data(names, self.class_names, "the earlier batches")
             self.class_names = max(self.class_names or [], names, key=len)
 
-    def _as_data_set(self, batch: Any) -> DataSet:
+    def as_data_set(self, batch: Any) -> DataSet:
         parts = batch if isinstance(batch, tuple | list) else [batch]
         if isinstance(batch, DataSet):
             self._note_classes(getattr(batch, "class_names", None))

@@ -1,5 +1,6 @@
 """Examples that are read only when a batch needs them, such as those of a torch Dataset."""
 
+import copy
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,8 @@ import numpy as np
 
 from dl4py.data.arrays import Array, is_a, unwrapped
 from dl4py.errors import DataError
+
+_MOST_SAMPLED_BATCHES = 10_000  # a sampler may be endless
 
 
 class Pick(NamedTuple):
@@ -58,6 +61,47 @@ class TorchExamples(Examples):
                     _seed_generators(seed)
                     examples.append(copy_of(self._dataset[row]))
             yield stacked(examples)
+
+
+def subset_indices(source: Any) -> Array:
+    """Those of all the Subsets that a torch Dataset is made of, end to end."""
+    if isinstance(source, TorchExamples):
+        return subset_indices(source._dataset)
+    if is_torch(source, "Subset"):
+        return np.concatenate([np.asarray(source.indices), subset_indices(source.dataset)])
+    parts = source.datasets if is_torch(source, "ConcatDataset") else ()
+    return np.concatenate([np.zeros(0, int), *map(subset_indices, parts)])
+
+
+def loader_order(loader: Any, seed: int) -> list[Any]:
+    """The indices of each batch that a DataLoader would give, or none if those cannot be known.
+
+    They come from a copy of its sampler, which may be in use.
+    """
+    if not is_torch(loader, "DataLoader") or is_torch(loader.dataset, "IterableDataset"):
+        return []
+    if not getattr(loader, "in_order", True):
+        return []
+    sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+    try:
+        sampler = copy.deepcopy(sampler, {id(loader.dataset): loader.dataset})
+    except (TypeError, RuntimeError):
+        return []
+    with _generators_restored():
+        _seed_generators(seed % 2**32)
+        batches = islice(sampler, _MOST_SAMPLED_BATCHES)
+        return [x.tolist() if hasattr(x, "tolist") else x for x in batches]
+
+
+def loaded(loader: Any, indices: Any, seed: int) -> Any:
+    """The batch of a DataLoader with these indices, read in this process."""
+    with _generators_restored():
+        _seed_generators(seed % 2**32)
+        if loader.batch_sampler is None:
+            return loader.collate_fn(loader.dataset[indices])
+        if fetch := getattr(loader.dataset, "__getitems__", None):
+            return loader.collate_fn(fetch(indices))
+        return loader.collate_fn([loader.dataset[index] for index in indices])
 
 
 def torch_batches(source: Any, size: int, shuffler: np.random.Generator | None) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from dl4py.errors import (
     UnsupportedError,
     located,
 )
-from dl4py.files import as_path, replacing, writable
+from dl4py.files import as_path, identity, replacing, writable
 from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
@@ -39,7 +39,9 @@ def read(
     """The format is told by the content, not by the name."""
     with reading_with(custom_layers or {}), located(str(path)):
         try:
-            return _read_any(path, device, custom_layers or {}, weights)
+            model = _read_any(path, device, custom_layers or {}, weights)
+            model._origins.add(identity(path))
+            return model
         except OSError as error:
             raise FormatError(f"cannot read it: {error.strerror or error}") from None
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:

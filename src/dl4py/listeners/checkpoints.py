@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dl4py.errors import ConfigurationError, PortabilityWarning
-from dl4py.files import as_path
+from dl4py.files import as_path, identity, is_protected, move_aside
 from dl4py.formats import save
 from dl4py.listeners.frequency import check_counts
 from dl4py.nn.network import Network
@@ -41,7 +41,8 @@ class CheckpointListener(TrainingListener):
     """Saves into `folder` at the given intervals, by default after each epoch, and on Ctrl-C.
 
     To resume, `load` the `last_checkpoint` and `fit` it on the same data. A folder whose
-    checkpoints are ahead of the model is refused, unless `delete_existing` is set.
+    checkpoints are ahead of the model is refused, unless `delete_existing` is set. Other
+    checkpoints that the model does not come from are moved into old/, old1/ and so on.
     """
 
     _hears_last = True  # what other listeners do to the model belongs to the step
@@ -123,14 +124,23 @@ class CheckpointListener(TrainingListener):
         matches = {path: _NAME.fullmatch(path.name) for path in self._folder.glob("checkpoint_*")}
         return sorted(_Checkpoint(int(m[1]), int(m[2]), path) for path, m in matches.items() if m)
 
+    def _prune(self, earlier: list[_Checkpoint], iteration: int) -> None:
+        # One may be of the same step, from before its epoch's end.
+        stale = [earlier.pop()] if earlier and earlier[-1].iteration == iteration else []
+        stale += earlier[::-1][self._keep_last - 1 :] if self._keep_last else []
+        for checkpoint in stale:
+            if not is_protected(checkpoint.path):
+                checkpoint.path.unlink()
+
     def _save(self, model: Any) -> None:
         if self._run:
             found, iteration = self._found(), model.iteration_count
             number = found[-1].number + 1 if found else 1
             name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
             save_quietly(model, self._folder / name)
-            if found and found[-1].iteration == iteration:  # the same step, before its epoch's end
-                found.pop().path.unlink()
-            for old in found[::-1][self._keep_last - 1 :] if self._keep_last else ():
-                old.path.unlink()
+            model._origins.add(identity(self._folder / name))
+            if found and identity(found[-1].path) not in model._origins:
+                move_aside([checkpoint.path for checkpoint in found])
+            else:
+                self._prune(found, iteration)
         self._is_due, self._saved_at = False, time.monotonic()

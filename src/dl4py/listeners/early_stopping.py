@@ -8,11 +8,12 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from dl4py.errors import ConfigurationError, unknown_name
-from dl4py.files import as_path
+from dl4py.files import as_path, back_up, writable
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.listeners.frequency import check_counts
 from dl4py.sources import load
 from dl4py.train import History, TrainingListener
+from dl4py.train.bookmark import Bookmark
 from dl4py.train.model import Model
 from dl4py.train.schedules import check_range
 from dl4py.train.team import is_leader
@@ -24,7 +25,7 @@ class EarlyStoppingListener(TrainingListener):
     Whenever `fit` returns, the model is as it was after its best epoch, with that epoch's updater
     state and counters. `monitor` is the "score" or "accuracy" on the validation data, or a
     function of the model that should fall. The best model is also saved at `path`, where a run
-    that resumes from a checkpoint finds it.
+    that resumes from a checkpoint finds it. Another run's best.zip is kept as best.old.zip.
     """
 
     def __init__(
@@ -44,6 +45,8 @@ class EarlyStoppingListener(TrainingListener):
         self._monitor, self._max_seconds = monitor, max_seconds
         self._path = None if path is None else as_path(path)
         self._best: _Snapshot | None = None
+        self._run: Bookmark | None = None
+        """That of the model whose best is at `path`."""
 
     @property
     def best_epoch(self) -> int | None:
@@ -58,11 +61,15 @@ class EarlyStoppingListener(TrainingListener):
         self._deadline = time.monotonic() + self._max_seconds
         if self._path and self._path.suffix.lower() != (suffix := suffix_for(model)):
             raise ConfigurationError(f"for this model, {self._path} must end in {suffix}")
+        if self._path and self._path.exists() and is_leader():
+            writable(self._path)
         noted = model._bookmark.best
         if not noted:
             self._best = None
         elif noted != (self.best_epoch, self.best_score):
-            self._best = self._saved_best(model)
+            self._best = self._saved_best(model, *noted)
+        if self._best:
+            self._run = model._bookmark
         self._stop_if_stale(model)
 
     def iteration_done(self, model: Any, score: float) -> None:
@@ -90,29 +97,35 @@ class EarlyStoppingListener(TrainingListener):
         return values[-1]
 
     def _consider(self, model: Model, score: float) -> None:
-        gain = self._best.score - score if self._best else math.inf
-        if self._best and self._monitor == "accuracy":
-            gain = -gain
+        gain = self._gain(self._best.score, score) if self._best else math.inf
         if gain > self._min_improvement and not math.isnan(score):
             self._best = _Snapshot(model, score)
             model._bookmark.best = model.epoch_count, score
             if self._path and is_leader():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
+                if self._run is not model._bookmark:
+                    back_up(writable(self._path))
                 save_quietly(model, self._path)
+                self._run = model._bookmark
+
+    def _gain(self, before: float, now: float) -> float:
+        return now - before if self._monitor == "accuracy" else before - now
 
     def _stop_if_stale(self, model: Model) -> None:
         if self._best and model.epoch_count - self._best.clock.epoch >= self._patience:
             model.stop_training()
 
-    def _saved_best(self, model: Any) -> "_Snapshot | None":
+    def _saved_best(self, model: Any, epoch: int, score: float) -> "_Snapshot | None":
         """It may be newer than the checkpoint, and is then one that the run comes to again."""
         if self._path and self._path.exists():
             best = load(self._path, device=model.device)
-            if best._bookmark.best:
-                model._bookmark.best = best._bookmark.best
-                return _Snapshot(best, best._bookmark.best[1])
+            saved = best._bookmark.best
+            is_newer = saved and saved[0] > epoch and self._gain(score, saved[1]) > 0
+            if saved and (is_newer or saved == (epoch, score)):  # or else it is another run's
+                model._bookmark.best = saved
+                return _Snapshot(best, saved[1])
         warnings.warn(
-            f"the best model so far, of epoch {model._bookmark.best[0]}, was not saved, so early "
+            f"the best model so far, of epoch {epoch}, was not saved, so early "
             "stopping starts anew. Give EarlyStoppingListener a path",
             stacklevel=5,
         )

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from dl4py.files import append_to_log, replacing, writable
+from dl4py.files import append_to_log, back_up, replacing, writable
 from dl4py.runtime import OpExecution, OpListener
 
 
@@ -15,6 +15,7 @@ class ProfilingListener(OpListener):
     """Writes a trace of the forward passes that it hears. The file is whole after each.
 
     An op's first run includes planning it, so set `warmup` to the number of runs to leave out.
+    An earlier trace.json is kept as trace.old.json, trace.old1.json and so on.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, warmup: int = 0) -> None:
@@ -58,6 +59,7 @@ class ProfilingListener(OpListener):
         if self._has_written:
             append_to_log(self._path, f",\n{text}".encode(), ending=b"]")
         else:
+            back_up(self._path)
             with replacing(self._path) as file:
                 file.write(f"[\n{text}]".encode())
             self._has_written = True

@@ -9,7 +9,7 @@ from typing import Any
 
 from dl4py.display.text import printable
 from dl4py.errors import FormatError
-from dl4py.files import append_to_log, replacing, writable
+from dl4py.files import append_to_log, back_up, replacing, writable
 from dl4py.listeners.frequency import checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.train import History, TrainingListener
@@ -22,7 +22,8 @@ class CSVListener(TrainingListener):
     """Writes a row for each measurement of an epoch, and of one iteration in every `frequency`.
 
     With `variables`, each one's learning rate and update ratio are among them. A resumed run goes
-    on in the same file, without the rows that came after its checkpoint.
+    on in the same file, without the rows that came after its checkpoint, and a new run starts it
+    afresh. Before any row goes, log.csv is copied to log.old.csv, log.old1.csv and so on.
     """
 
     def __init__(
@@ -37,6 +38,8 @@ class CSVListener(TrainingListener):
             return
         if model.iteration_count != self._iteration:
             kept = _encoded([_COLUMNS, *self._earlier_rows(model)])
+            if writable(self._path).exists() and not kept.startswith(self._path.read_bytes()):
+                back_up(self._path)
             with replacing(self._path) as file:
                 file.write(kept)
         self._await_step(model)

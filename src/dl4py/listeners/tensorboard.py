@@ -2,14 +2,16 @@
 
 import io
 import os
+import struct
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dl4py.files import append_to_log, as_path
+from dl4py.files import append_to_log, as_path, move_aside
 from dl4py.listeners.frequency import check_counts, checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.runtime import to_numpy
@@ -17,12 +19,15 @@ from dl4py.train import History, TrainingListener
 from dl4py.train.team import is_leader
 
 _BINS = 30
+_RECORD_HEAD = struct.Struct("<Q4x")  # the length and its checksum. Another follows the content
+_LONGEST_START = 1024
 
 
 class TensorBoardListener(TrainingListener):
     """Logs the score, rates and update ratios, and less often histograms, by iteration.
 
     A resumed run goes on in the same folder, and TensorBoard drops what came after its checkpoint.
+    A new run moves the earlier one into old/, old1/ and so on, where TensorBoard still shows it.
     """
 
     def __init__(
@@ -45,6 +50,9 @@ class TensorBoardListener(TrainingListener):
             return
         if model.iteration_count != self._iteration:
             self._folder.mkdir(parents=True, exist_ok=True)
+            earlier = sorted(self._folder.glob("events.out.tfevents.*.dl4py"))
+            if earlier and model.iteration_count < _first_step(earlier[0]):  # it would hide all
+                move_aside(earlier)
             self._path = self._folder / f"events.out.tfevents.{time.time():.6f}.dl4py"
             self._path.touch()
             self._write(0, file_version="brain.Event:2")
@@ -95,6 +103,19 @@ class TensorBoardListener(TrainingListener):
         event = Event(wall_time=time.time(), step=step, **content)
         RecordWriter(record := io.BytesIO()).write(event.SerializeToString())
         append_to_log(self._path, record.getvalue())
+
+
+def _first_step(path: Path) -> int:
+    """That of the start which follows the version, in the file's second record."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    with path.open("rb") as file, suppress(struct.error, DecodeError):
+        for _ in range(2):
+            [length] = _RECORD_HEAD.unpack(file.read(_RECORD_HEAD.size))
+            record = file.read(min(length, _LONGEST_START) + 4)[:-4]
+        return int(Event.FromString(record).step) or 1
+    return 1  # the run was killed before it wrote that
 
 
 def _distinct_rates(model: Any) -> dict[str, float]:

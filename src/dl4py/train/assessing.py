@@ -21,10 +21,26 @@ class Assessment(NamedTuple):
     outcomes: Mapping[str, Outcome]
 
 
+class Validation(NamedTuple):
+    score: float
+    """The mean over the examples."""
+    examples: int
+    evaluation: Evaluation | None
+    """For a classifier with one output."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Validation"]) -> "Validation":
+        scores, examples, (evaluation, *others) = zip(*parts, strict=True)
+        if not all([evaluation, *others]):
+            return cls(statistics.fmean(scores, examples), sum(examples), None)
+        for other in others:
+            evaluation.merge(other)
+        return cls(statistics.fmean(scores, examples), sum(examples), evaluation)
+
+
 def validate(
     assess: Callable[[DataSet], Assessment], batches: Batches, class_names: list[str] | None
-) -> tuple[float, Evaluation | None]:
-    """The mean score and, for a classifier with one output, how often it is right."""
+) -> Validation:
     evaluation, classifies, scores, sizes = Evaluation(class_names), True, [], []
     for batch in batches:
         score, outcomes = assess(batch)
@@ -32,7 +48,8 @@ def validate(
         sizes.append(len(batch))
         if classifies := classifies and [x.task for x in outcomes.values()] == ["classification"]:
             next(iter(outcomes.values())).add_to(evaluation, "classification")
-    return statistics.fmean(scores, sizes), evaluation if classifies else None
+    mean = statistics.fmean(scores, sizes)
+    return Validation(mean, sum(sizes), evaluation if classifies else None)
 
 
 def evaluate(

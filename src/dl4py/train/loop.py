@@ -12,6 +12,7 @@ from torch import Tensor
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
 from dl4py.runtime import Gradients
+from dl4py.train.assessing import Validation
 from dl4py.train.history import History
 from dl4py.train.interrupts import Interrupts
 from dl4py.train.listener import TrainingListener
@@ -35,7 +36,7 @@ class Loop:
     ) -> None:
         self._model, self._training, self._validation = model, training, validation
         self._class_weights, self._last_epoch = class_weights, last_epoch
-        self._seed, self._shard = model._seed, (0, 1)
+        self._seed = model._seed
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
         self._class_names: list[str] | None = None
@@ -86,7 +87,8 @@ class Loop:
         """Whether it reached the end."""
         for listener in self._listeners:
             listener.on_epoch_start(self._model)
-        for share in self._shares():
+        shuffler = np.random.default_rng([self._seed, self._model.epoch_count])
+        for share in self._shares(shuffler, self._model._bookmark.batches):
             for gradients in self._steps(share):
                 self._take(gradients, share)
                 del gradients  # their memory serves the next step
@@ -132,9 +134,9 @@ class Loop:
         try:
             interrupts.patience = patience
             if self._validation:
-                score, accuracy = self._validate(self._validation)
+                score, _, evaluation = self._validate(self._validation)
                 history.validation_scores.append(score)
-                history.validation_accuracies += [] if accuracy is None else [accuracy]
+                history.validation_accuracies += [evaluation.accuracy] if evaluation else []
             interrupts.patience = math.inf
         except KeyboardInterrupt:  # no listener has heard the end, so it is still to come
             interrupts.patience = math.inf
@@ -147,10 +149,8 @@ class Loop:
         for listener in self._listeners:
             listener.on_epoch_end(model, history)
 
-    def _shares(self) -> Iterator[Share]:
-        model = self._model
-        shuffler = np.random.default_rng([self._seed, model.epoch_count])
-        return self._training.epoch(shuffler, skip=model._bookmark.batches, shard=self._shard)
+    def _shares(self, shuffler: np.random.Generator, skip: int) -> Iterator[Share]:
+        return self._training.epoch(shuffler, skip=skip)
 
     def _steps(self, share: Share) -> Iterator[Gradients]:
         assert share.data is not None
@@ -163,9 +163,8 @@ class Loop:
             self._interrupts.deliver()
         return self._model._is_stopping
 
-    def _validate(self, batches: Batches) -> tuple[float, float | None]:
-        score, evaluation = self._model._validate(batches)
-        return score, evaluation.accuracy if evaluation else None
+    def _validate(self, batches: Batches) -> Validation:
+        return self._model._validate(batches)
 
     def _cause(self, share: Share) -> str | None:
         assert share.data is not None

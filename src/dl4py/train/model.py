@@ -9,10 +9,9 @@ from typing import Any, SupportsIndex, TypeAlias, cast
 from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
-from dl4py.evaluation import Evaluation
 from dl4py.runtime import Gradients, OpListener, observed_by
 from dl4py.runtime.tensors import checked_precision
-from dl4py.train.assessing import Assessment, Evaluations, evaluate, validate
+from dl4py.train.assessing import Assessment, Evaluations, Validation, evaluate, validate
 from dl4py.train.bookmark import Bookmark
 from dl4py.train.description import Description
 from dl4py.train.history import History
@@ -41,20 +40,23 @@ class Model(Description, ABC):
         self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
         self._lock = StateLock()
+        self._origins: set[tuple[int, ...]] = set()
+        """The identities of the file that it was loaded from, and of its checkpoints since."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         """Pickle and copy go through the state only after this returns, so they get a snapshot."""
         with self._lock.whole_step():
-            make, arguments, state, *_ = super().__reduce_ex__(protocol)
+            make, arguments, state, *_ = cast(Any, super().__reduce_ex__(protocol))
             trainer = copy.copy(self._trainer)  # both copy their tensors
             trainer.variables = copy.copy(trainer.variables)
             snapshot = {
                 "_trainer": trainer,
                 "_variables": trainer.variables,
                 "_bookmark": copy.copy(self._bookmark),
+                "_origins": set(self._origins),
                 "_lock": StateLock(),
             }
-            return make, arguments, {**cast(dict[str, Any], state), **snapshot}
+            return make, arguments, state | snapshot
 
     @property
     def iteration_count(self) -> int:
@@ -135,8 +137,8 @@ class Model(Description, ABC):
         of it is the first of `epochs`. `until_epoch`, in place of those, trains until
         `epoch_count` has that value, which suits a script that resumes from a checkpoint.
 
-        Under `torchrun`, give every process all the data. They share each batch between them,
-        unless `distributed` is False.
+        Under `torchrun`, give every rank all the data, in the same order: other data is refused.
+        The ranks share each batch between them, unless `distributed` is False.
         """
         if epochs < 1:
             raise ConfigurationError(f"epochs must be at least 1, found {epochs}")
@@ -205,5 +207,5 @@ class Model(Description, ABC):
         batches.check(self._check, self.class_names)
         return batches
 
-    def _validate(self, batches: Batches) -> tuple[float, Evaluation | None]:
+    def _validate(self, batches: Batches) -> Validation:
         return validate(self._assess, batches, self.class_names)

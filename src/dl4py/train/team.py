@@ -76,6 +76,13 @@ class Team:
         self.wait(self.start_sum(counts))
         return [count > 0 for count in counts.tolist()]
 
+    def differing(self, numbers: list[int]) -> list[int]:
+        """The positions at which not all ranks have the same number, by one small all-reduce."""
+        bounds = torch.tensor([numbers, [-x for x in numbers]], device=self.device)
+        with self._in_contact():
+            dist.all_reduce(bounds, op=dist.ReduceOp.MAX)
+        return [at for at, (most, least) in enumerate(bounds.T.tolist()) if most != -least]
+
     def start_sum(self, x: Tensor) -> Any:
         """After a `wait` for the result, `x` holds the sum of everyone's."""
         with self._in_contact():

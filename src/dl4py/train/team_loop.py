@@ -1,7 +1,7 @@
 """The training loop, as one of several processes runs it."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,10 @@ import numpy as np
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import ConfigurationError
 from dl4py.runtime import Gradients
+from dl4py.train.assessing import Validation
 from dl4py.train.exchange import Exchange
 from dl4py.train.loop import Loop
+from dl4py.train.same_data import SameData
 from dl4py.train.team import Team
 
 
@@ -23,7 +25,6 @@ class TeamLoop(Loop):
         self._team = team = Team(model._trainer.variables.device)
         self._weigh = model._loss_weights(team)
         self._exchange = Exchange(team, model._trainer)
-        self._shard = team.rank, team.size
         model._bookmark.carried, model._bookmark.processes = {}, team.size
         everyones = team.gather((self._seed, self._description()))
         self._seed, leaders = everyones[0]
@@ -35,16 +36,15 @@ class TeamLoop(Loop):
                         f"{leaders[what]} and rank {rank} has {found}. Give each the same model "
                         "or checkpoint, and all of the data: fit shares it out"
                     )
+        self._same_data = SameData(team, self._training, self._seed)
         with model._lock.mutex:
             for variable in model._trainer.variables.values():
                 team.copy_from_leader(variable)
         model._is_replicated = True
 
     def _description(self) -> dict[str, Any]:
-        model, trainer, whole = self._model, self._model._trainer, self._training.whole
+        model, trainer = self._model, self._model._trainer
         shapes = [(name, x.shape, name in trainer.rules) for name, x in trainer.variables.items()]
-        labels = whole.labels if whole else {}
-        arrays = labels.values() if isinstance(labels, Mapping) else [labels]
         return {
             "the checksum of the variables' names and shapes": zlib.crc32(repr(shapes).encode()),
             "the iteration, epoch and batch": (*trainer.clock, model._bookmark.batches),
@@ -52,11 +52,12 @@ class TeamLoop(Loop):
             "the number of batches, of examples and of examples in a batch": model._bookmark.cut[
                 :3
             ],
-            "the checksum of the first labels": [
-                zlib.crc32(np.asarray(x)[:1024].tobytes()) for x in arrays
-            ],
+            "the kind of data": type(self._training.source).__name__,
             "whether there is validation data": bool(self._validation),
         }
+
+    def _shares(self, shuffler: np.random.Generator, skip: int) -> Iterator[Share]:
+        return self._same_data.epoch(shuffler, self._model.epoch_count, skip)
 
     def _steps(self, share: Share) -> Iterator[Gradients]:
         weights = self._weigh(share)
@@ -78,9 +79,9 @@ class TeamLoop(Loop):
             interrupts.deliver()
         return stops
 
-    def _validate(self, batches: Batches) -> tuple[float, float | None]:
-        """Kernels on a GPU may round differently, and listeners must all decide alike."""
-        return self._team.gather(super()._validate(batches))[0]
+    def _validate(self, batches: Batches) -> Validation:
+        """One result for all listeners, whether the ranks hold the same data or shares of it."""
+        return Validation.joined(self._team.gather(super()._validate(batches)))
 
     def _cause(self, share: Share) -> str | None:
         with self._exchange.alone():

@@ -1,0 +1,146 @@
+"""Checks that every rank was given the same data.
+
+Each rank trains on its rows of a batch and leaves the rest to the others. If they hold other
+examples there, those rows are never trained on.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import compress, count
+from typing import Any
+
+import numpy as np
+
+from dl4py.data import checksums
+from dl4py.data.arrays import Array
+from dl4py.data.dataset import PARTS, Batches, DataSet, Share, shared
+from dl4py.data.examples import Examples, Pick, is_torch, loaded, loader_order, subset_indices
+from dl4py.errors import DataError
+from dl4py.train.team import Team
+
+_FIRST_PROBES = 32
+_REREADS = 16
+"""Random augmentation passes for other data only if each rank draws one result 17 times in a row,
+and they differ. For two ranks the odds are below 1e-9.
+"""
+
+
+class SameData:
+    """All ranks get the same verdict, before the update that would be wrong.
+
+    Arrays and streams must be equal. Where examples are read by index, the indices must be, and
+    so must whatever an example gives twice in a row: the rest is its random augmentation.
+    """
+
+    def __init__(self, team: Team, batches: Batches, seed: int) -> None:
+        self._team, self._batches, self._seed = team, batches, seed
+        self._random: set[str] = set()
+        """The parts of an example that some rank has seen change between two readings."""
+        source = batches.source
+        if isinstance(source, DataSet):
+            if differing := self._differing_parts(checksums.of_data_set(source)):
+                raise _refusal(_difference(differing, "in the arrays"))
+        elif isinstance(source, Examples):
+            self._check_examples(source)
+        elif team.any(is_torch(getattr(source, "sampler", None), "DistributedSampler"))[0]:
+            raise _refusal("a DistributedSampler gives each rank other examples")
+
+    def epoch(self, shuffler: np.random.Generator, epoch: int, skip: int) -> Iterator[Share]:
+        """This rank's share of each batch but the first `skip`."""
+        batches, shard = self._batches, (self._team.rank, self._team.size)
+        if isinstance(batches.source, DataSet):
+            yield from batches.epoch(shuffler, skip=skip, shard=shard)
+        elif isinstance(batches.source, Examples):
+            rng = np.random.default_rng([self._seed, epoch, 1])
+            probes = self._probe(rng.integers(len(batches.source), size=batches.count)[skip:])
+            for share in batches.epoch(shuffler, skip=skip, shard=shard):
+                next(probes)
+                yield share
+        else:
+            yield from (shared(batch, shard) for batch in self._stream(shuffler, skip))
+
+    def _check_examples(self, examples: Examples) -> None:
+        outline = examples._outline()
+        known = [subset_indices(examples), outline[1] if outline else np.zeros(0)]
+        if differing := self._team.differing([*map(checksums.of_array, known)]):
+            what = ("the indices of a Subset", "the labels")[differing[0]]
+            raise _refusal(f"{what} differ between the ranks")
+        rows = np.unique(np.linspace(0, len(examples) - 1, _FIRST_PROBES, dtype=int))
+        for _ in self._probe(rows):
+            pass
+
+    def _probe(self, rows: Array) -> Iterator[None]:
+        """Each rank reads only its own rows of a batch, so all read these to compare them."""
+        picks = [Pick(row, row) for row in rows[:, None]]  # any seed does, if all use the same
+        for pick, example in zip(picks, self._batches.read(picks), strict=True):
+            again = partial(self._read_one, pick)
+            self._require_alike(example, again, f"in example {pick.rows[0]}")
+            yield
+
+    def _read_one(self, pick: Pick) -> DataSet:
+        [example] = self._batches.read([pick])
+        return example
+
+    def _stream(self, shuffler: np.random.Generator, skip: int) -> Iterator[DataSet]:
+        source = self._batches.source
+        batches = (share.data for share in self._batches.epoch(shuffler, skip=skip))
+        order: list[Any] = []
+        augmented: set[str] = set()
+        for number in count(skip + 1):
+            batch = next(batches, None)
+            sums = checksums.of_batch(batch) if batch else [0] * len(PARTS)
+            positions = self._team.differing([*sums, len(batch or ())])
+            if len(PARTS) in positions:
+                sizes = self._team.gather(len(batch or ()))
+                raise _refusal(f"by rank, batch {number} has {sizes} examples")
+            if not batch:
+                return
+            if not augmented.issuperset(differing := [PARTS[at] for at in positions]):
+                if not (order := order or self._common_order(source)):
+                    raise _refusal(_difference(differing, f"in batch {number}"))
+                read = partial(self._load, order[(number - 1) % len(order)])
+                self._require_alike(read(), read, "in their DataLoaders' data sets")
+                # What a worker draws cannot be seen from this process.
+                has_workers = self._team.any(source.num_workers > 0)[0]
+                augmented.update(differing if has_workers else self._random)
+            yield batch
+
+    def _common_order(self, loader: Any) -> list[Any]:
+        """The indices of each batch, if this is a DataLoader that samples alike on all ranks."""
+        order = loader_order(loader, self._seed)
+        if self._team.any(not order)[0]:
+            return []
+        indices = [subset_indices(loader.dataset), np.array([*map(repr, order)], object)]
+        return [] if self._team.differing([*map(checksums.of_array, indices)]) else order
+
+    def _load(self, indices: Any) -> DataSet:
+        return self._batches.as_data_set(loaded(self._batches.source, indices, self._seed))
+
+    def _differing_parts(self, sums: list[int]) -> list[str]:
+        return [PARTS[at] for at in self._team.differing(sums)]
+
+    def _require_alike(self, first: DataSet, read: Callable[[], DataSet], where: str) -> None:
+        """Equal on all ranks, but for the parts that `read` gives differently on one of them."""
+        sums = checksums.of_batch(first)
+        differing = self._differing_parts(sums)
+        for _ in range(_REREADS):
+            if self._random.issuperset(differing):
+                return
+            pairs = zip(sums, checksums.of_batch(read()), strict=True)
+            changed = self._team.any(*(before != now for before, now in pairs))
+            self._random.update(compress(PARTS, changed))
+        if fixed := [part for part in differing if part not in self._random]:
+            raise _refusal(_difference(fixed, where))
+
+
+def _difference(parts: list[str], where: str) -> str:
+    return f"the ranks have different {' and '.join(parts)} {where}"
+
+
+def _refusal(cause: str) -> DataError:
+    return DataError(
+        f"{cause}. fit gives each rank its rows of every batch, so examples would be left out. "
+        "Give every rank all of the data in the same order: no Subset, sampler or slice by rank, "
+        "and one seed on all ranks for your own shuffling or noise. Or pass distributed=False, "
+        "to train a separate model on each"
+    )
