@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -199,7 +199,7 @@ class Network(Model):
         if name not in self._pretrainings:
             self._pretrainings[name] = Pretraining(self._runner, name, self)
         (pretraining := self._pretrainings[name]).feature_names = self.feature_names
-        history = pretraining.fit(x, **options)
+        history = pretraining.fit(cast(Data, x), **options)
         self.feature_names = pretraining.feature_names
         return history
 
