@@ -6,7 +6,7 @@ examples there, those rows are never trained on.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import compress, count
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from dl4py.data.examples import Examples, Pick, is_torch, loaded, loader_order, 
 from dl4py.errors import DataError
 from dl4py.train.team import Team
 
-_FIRST_PROBES = 32
+_PROBES = 32  # examples that are compared in one all-reduce
 _REREADS = 16
 """Random augmentation passes for other data only if each rank draws one result 17 times in a row,
 and they differ. For two ranks the odds are below 1e-9.
@@ -52,9 +52,10 @@ class SameData:
             yield from batches.epoch(shuffler, skip=skip, shard=shard)
         elif isinstance(batches.source, Examples):
             rng = np.random.default_rng([self._seed, epoch, 1])
-            probes = self._probe(rng.integers(len(batches.source), size=batches.count)[skip:])
-            for share in batches.epoch(shuffler, skip=skip, shard=shard):
-                next(probes)
+            rows = rng.integers(len(batches.source), size=batches.count)[skip:]
+            for at, share in enumerate(batches.epoch(shuffler, skip=skip, shard=shard)):
+                if at % _PROBES == 0:
+                    self._probe(rows[at : at + _PROBES])
                 yield share
         else:
             yield from (shared(batch, shard) for batch in self._stream(shuffler, skip))
@@ -65,17 +66,17 @@ class SameData:
         if differing := self._team.differing([*map(checksums.of_array, known)]):
             what = ("the indices of a Subset", "the labels")[differing[0]]
             raise _refusal(f"{what} differ between the ranks")
-        rows = np.unique(np.linspace(0, len(examples) - 1, _FIRST_PROBES, dtype=int))
-        for _ in self._probe(rows):
-            pass
+        self._probe(np.unique(np.linspace(0, len(examples) - 1, _PROBES, dtype=int)))
 
-    def _probe(self, rows: Array) -> Iterator[None]:
+    def _probe(self, rows: Array) -> None:
         """Each rank reads only its own rows of a batch, so all read these to compare them."""
         picks = [Pick(row, row) for row in rows[:, None]]  # any seed does, if all use the same
-        for pick, example in zip(picks, self._batches.read(picks), strict=True):
-            again = partial(self._read_one, pick)
-            self._require_alike(example, again, f"in example {pick.rows[0]}")
-            yield
+        sums = [*map(checksums.of_batch, self._batches.read(picks))]
+        for position in self._team.differing([*chain.from_iterable(sums)]):
+            at, part = divmod(position, len(PARTS))
+            if PARTS[part] not in self._random:
+                again = partial(self._read_one, picks[at])
+                self._require_alike(sums[at], again, f"in example {rows[at]}")
 
     def _read_one(self, pick: Pick) -> DataSet:
         [example] = self._batches.read([pick])
@@ -99,7 +100,8 @@ class SameData:
                 if not (order := order or self._common_order(source)):
                     raise _refusal(_difference(differing, f"in batch {number}"))
                 read = partial(self._load, order[(number - 1) % len(order)])
-                self._require_alike(read(), read, "in their DataLoaders' data sets")
+                where = "in their DataLoaders' data sets"
+                self._require_alike(checksums.of_batch(read()), read, where)
                 # What a worker draws cannot be seen from this process.
                 has_workers = self._team.any(source.num_workers > 0)[0]
                 augmented.update(differing if has_workers else self._random)
@@ -119,9 +121,8 @@ class SameData:
     def _differing_parts(self, sums: list[int]) -> list[str]:
         return [PARTS[at] for at in self._team.differing(sums)]
 
-    def _require_alike(self, first: DataSet, read: Callable[[], DataSet], where: str) -> None:
+    def _require_alike(self, sums: list[int], read: Callable[[], DataSet], where: str) -> None:
         """Equal on all ranks, but for the parts that `read` gives differently on one of them."""
-        sums = checksums.of_batch(first)
         differing = self._differing_parts(sums)
         for _ in range(_REREADS):
             if self._random.issuperset(differing):
