@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +27,10 @@ SAVED = {
     "title": "Trees, 2024\n\n" + CLEAN,
     "padded title": "Trees, measured in May, 2024;;\nYear;2024;\n;;\n" + GERMAN,
     "wide title": "Trees, measured, in May\n\n" + CLEAN,
+    "title and CR": ("Trees\n\n" + CLEAN).replace("\n", "\r"),
+    "title of two lines": '"Trees\nin May"\n\n' + CLEAN,
+    "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
+    "ragged margin": CLEAN.replace("ash", "ash,,,,"),
     "Excel's hint": "sep=;\n" + GERMAN,
     "capitals": CLEAN.replace("kind", "Kind").replace("length", "LENGTH"),
     "spaces": CLEAN.replace(",", " , "),
@@ -92,6 +98,68 @@ def test_without_a_header_no_row_is_lost(text, saved):
 def test_a_fault_is_named_with_its_place(text, label, message, saved):
     with pytest.raises(DataError, match=rf"t\.csv.*{message}"):
         read_csv(saved(text), label)
+
+
+LONG = 300_000  # far beyond the sampled rows, and several of pandas's chunks
+FILLER = "1,2,oak\n"
+
+
+def long_file(middle, end=""):
+    return "a,b,kind\n" + FILLER * LONG + middle + FILLER * LONG + end
+
+
+@pytest.mark.parametrize(
+    ("middle", "end"),
+    [
+        ("1.5,1200,ash\n", ""),
+        ('"1,5",1.200, ash \n', ""),
+        ("\n,,\na,b,kind\n1.5,1200,ash,,,,\n", "Total,9,\n"),
+    ],
+)
+def test_what_comes_late_in_a_long_file_reads_as_it_does_early(middle, end, saved):
+    table = read_csv(saved(long_file(middle, end)), "kind")
+    features, labels = np.tile([1.0, 2], (2 * LONG + 1, 1)), np.ones(2 * LONG + 1)
+    features[LONG], labels[LONG] = (1.5, 1200), 0
+    np.testing.assert_equal((table.features, table.labels), (features, labels))
+
+
+@pytest.mark.parametrize(
+    ("middle", "message"),
+    [
+        (b"1,,oak\n", "row 300002, column 2.*the cell is empty"),
+        (b"1,n/a,oak\n", "row 300002, column 2.*found 'n/a'"),
+        (b"1,5,2,oak\n", "row 300002: expected 3 cells, found 4"),
+        (b"1,5,2,5,oak\n", "row 300002: expected 3 cells, found 5"),
+        (b'1,2,"oak\n1,2,"ash"\n', "row 300002: .*quotes"),
+        (b'"1,234",2,oak\n', "row 300002, column 1.*decimals or thousands"),
+        (b"1,2,caf\xe9\n", "not UTF-8"),
+    ],
+)
+def test_a_late_fault_is_named_with_its_place(middle, message, saved):
+    with pytest.raises(DataError, match=message):
+        read_csv(saved(long_file("@").encode().replace(b"@", middle)), "kind")
+
+
+def test_an_unnamed_column_that_starts_late_is_not_dropped(saved):
+    with pytest.raises(DataError, match="row 1, column 2: the cell is empty"):
+        read_csv(saved("1,,2\n" * 1000 + "1,5,2\n"))
+
+
+def test_numbers_are_exact_and_names_are_not_taken_for_numbers(saved):
+    values = np.random.default_rng(0).normal(size=500) * np.logspace(-20, 5, 500)
+    rows = [f"{x:.40f},{'1.1' if x < 0 else '1.10'},{'007' if x < 0 else 'NA'}" for x in values]
+    path = saved("\n".join(["x,id,kind", *rows]))
+    table = read_csv(path, "kind", ignore="id", class_names=["007", "NA"])
+    np.testing.assert_equal((table.features[:, 0], table.labels), (values, values > 0))
+    assert len(read_csv_sequences(path, sequence="id", features="x")) == 2
+
+
+def test_a_pipe_is_read_whole():
+    reading, writing = os.pipe()
+    with os.fdopen(reading), os.fdopen(writing, "w") as file:
+        file.write("a,b,kind\n" + FILLER * 1500)
+        file.close()
+        assert len(read_csv(f"/dev/fd/{reading}", "kind")) == 1500
 
 
 def test_options_settle_what_is_ambiguous(saved):

@@ -46,14 +46,22 @@ class Reading:
 class Labelled:
     data: DataSet | ImageFolder
     """Preprocessed, so ready for `fit`, `evaluate` and `output`."""
-    names: Sequence[str]
-    """Of each example: a picture's path, or FILE[ROW]."""
+    path: Path
+    rows: Array
+    """Where each example stands in the file or the folder."""
     class_names: list[str] | None
     preprocessor: Any
     """What was applied, to be stored with a model that is trained on the data."""
 
     def __len__(self) -> int:
         return len(self.data)
+
+    @property
+    def names(self) -> list[str]:
+        """Of each example: an image's path, or FILE[ROW]."""
+        if isinstance(self.data, ImageFolder):
+            return [*map(str, self.data.paths)]
+        return [f"{self.path}[{row}]" for row in self.rows]
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -78,7 +86,7 @@ class Labelled:
 
     def _take(self, rows: Array) -> "Labelled":
         data = self.data._take(rows) if isinstance(self.data, ImageFolder) else self.data[rows]
-        return replace(self, data=data, names=[self.names[row] for row in rows])
+        return replace(self, data=data, rows=self.rows[rows])
 
 
 def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> Labelled:
@@ -151,7 +159,7 @@ def _read(
             )
         preprocessor = picture_preprocessor(model, reading.pixels)
         folder = ImageFolder(path, preprocessor, class_names=class_names)
-        return Labelled(folder, [*map(str, folder.paths)], folder.class_names, preprocessor)
+        return Labelled(folder, path, np.arange(len(folder)), folder.class_names, preprocessor)
     data: DataSet
     if suffix == ".npz":
         data, class_names = _labelled_archive(model, path, reading, class_names)
@@ -160,8 +168,8 @@ def _read(
     else:
         data = table = _table(model, path, reading, class_names=class_names, regression=regression)
         class_names = table.class_names
-    names = [f"{path}[{row}]" for row in range(len(data))]
-    return Labelled(normalized(model, data), names, class_names, model.preprocessor)
+    rows = np.arange(len(data))
+    return Labelled(normalized(model, data), path, rows, class_names, model.preprocessor)
 
 
 def _inputs(model: Network | SameDiff) -> list[str]:
@@ -183,7 +191,7 @@ def _table(
         raise DataError(f"a CSV file feeds one input, and the model has {inputs}. Use a .npz")
     columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
     known = model.feature_names
-    sheet = Sheet.read(
+    sheet = Sheet.sample(
         path,
         [*columns, *ignore, *(known or ())],
         header=reading.header,

@@ -1,18 +1,21 @@
-"""Finds the table in a CSV file as people save it: its delimiter, its header and its rows."""
+"""Finds the table in the first rows of a CSV file as people save it, and has pandas parse it."""
 
 import csv
+import io
 import os
 import re
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, zip_longest
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dl4py.data.arrays import Array
 from dl4py.data.columns import plain, positions
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.files import as_path
@@ -20,8 +23,8 @@ from dl4py.files import as_path
 Column: TypeAlias = str | int
 """A name in the header, or a position from 0. The last is −1."""
 
-_DELIMITERS = "\t;|,"  # in a tie, commas are likelier to be decimal marks
-_SAMPLED_ROWS = 200
+_DELIMITERS = "\t;|,"  # in a tie or a single column, commas are likelier to be decimal marks
+_SAMPLED_LINES = 256
 _TOTALS = "total", "totals", "grand total", "sum"
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
 
@@ -31,19 +34,26 @@ class _Row(NamedTuple):
     """From 1, as a spreadsheet counts."""
     cells: list[str]
     """Stripped, and without the empty ones at the end."""
+    width: int
+    """With them."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sheet:
     path: Path
+    encoding: str
+    copy: bytes | None
+    """In place of a pipe, which can be read only once, or of lines that pandas would miscount."""
     delimiter: str
     header: list[str] | None
-    cells: Array
-    """Text, as [rows, columns]."""
-    row_numbers: Array
+    width: int
+    skipped: int
+    """The rows above the data."""
+    cells: Any = None
+    """A frame of numbers and text, with NaN where a cell is empty. Its index numbers the rows."""
 
     @staticmethod
-    def read(
+    def sample(
         source: str | os.PathLike[str],
         named: Sequence[Column],
         *,
@@ -51,46 +61,104 @@ class Sheet:
         delimiter: str | None,
         encoding: str,
     ) -> "Sheet":
-        """`named` are the columns that the caller will ask for, which helps to find the header."""
+        """The first rows, as text. The columns `named` by the caller help to find the header."""
         if delimiter is not None and len(delimiter) != 1:
             raise ConfigurationError(f"delimiter must be one character, found {delimiter!r}")
         path = as_path(source)
-        try:
-            with path.open(encoding=encoding, newline="") as file:
-                lines = file.readlines()
-        except UnicodeError:
-            raise DataError(
-                f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as "
-                '"CSV UTF-8", or give its encoding, such as "cp1252" or "utf-16"'
-            ) from None
-        except LookupError:
-            raise ConfigurationError(f"there is no text encoding {encoding!r}") from None
-        except OSError as error:
-            raise DataError(f"cannot read {path}: {error.strerror}") from None
-        chosen = delimiter or max(_DELIMITERS, key=lambda one: _regularity(path, lines, one))
-        if not delimiter and not _regularity(path, lines, chosen):
-            chosen = "\t"  # there is one column, so a comma is part of its cell
-        rows = list(_rows(path, lines, chosen, strict=True))
+        with _opened(path, encoding) as file:
+            lines = list(islice(file, _SAMPLED_LINES))
+            is_plain = file.seekable() and file.newlines in ("\n", "\r\n")
+            copy = None if is_plain else "".join([*lines, file.read()]).encode(encoding)
+        chosen = max(delimiter or _DELIMITERS, key=lambda one: _regularity(path, lines, one))
+        rows = list(_rows(path, lines, chosen))
         names = {plain(name) for name in named if isinstance(name, str)}
-        top, start = _layout(path, rows[:_SAMPLED_ROWS], names, header) if rows else (None, 0)
+        top, start = _layout(path, rows, names, header) if rows else (None, 0)
         if not top and header is None and not delimiter and chosen == ",":
             _check_not_one_column(path, rows[: start + 1])
-        body = [row for row in rows[start:] if not top or row.cells != top.cells]
-        if not body:
+        if not (body := [row for row in rows[start:] if not top or row.cells != top.cells]):
             raise DataError(f"{path} holds no rows of data")
-        if len(body) > 1 and [row for row in body if _is_total(row)] == body[-1:]:
-            body.pop()
-        numbers = np.array([row.number for row in body])
-        return Sheet(path, chosen, top and top.cells, _grid(path, body, top), numbers)
+        width, skipped = len(top.cells) if top else _usual_width(body), body[0].number - 1
+        sheet = Sheet(path, encoding, copy, chosen, top and top.cells, width, skipped)
+        return sheet.parsed(range(width), None, _SAMPLED_LINES)
 
-    @property
+    def parsed(self, texts: Collection[int], mark: str | None, nrows: int | None = None) -> "Sheet":
+        """Read the rows. The columns `texts` stay text, as do decimals that have another `mark`."""
+        import pandas as pd
+
+        def read(width: int) -> Any:
+            # Read as empty, a repeated header does not turn the numbers around it into text.
+            names = zip_longest(range(width), self.header or (), fillvalue="")
+            empty = {at: ["", "" if at in texts or looks_numeric(x) else x] for at, x in names}
+            is_inexact = pd.__version__.split(".") < ["3", "1"]  # by default, in the last digits
+            with warnings.catch_warnings(action="ignore"):  # of columns with numbers and text
+                return pd.read_csv(
+                    io.BytesIO(self.copy) if self.copy else self.path,
+                    encoding=self.encoding,
+                    compression=None,
+                    sep=self.delimiter,
+                    skipinitialspace=True,
+                    skiprows=self.skipped,
+                    skip_blank_lines=False,
+                    nrows=nrows,
+                    names=range(width),
+                    index_col=False,
+                    dtype=dict.fromkeys(texts, object),
+                    decimal=mark or "\0",
+                    keep_default_na=False,
+                    na_values=empty,
+                    **({"float_precision": "round_trip"} if is_inexact else {}),
+                )
+
+        try:
+            cells = read(self.width + 1)  # one more, for the cells that must not be there
+        except (pd.errors.ParserError, UnicodeError):
+            cells = read(self._checked_width())
+        has_line_breaks = False
+        for at in cells.select_dtypes(exclude=["number", "bool"]):
+            codes, distinct = pd.factorize(cells[at].to_numpy(object))
+            stripped = [x.strip() or np.nan if isinstance(x, str) else x for x in distinct]
+            has_line_breaks |= any(isinstance(x, str) and "\n" in x for x in stripped)
+            cells[at] = pd.Series(np.array([*stripped, np.nan], object)[codes], dtype=object)
+        if has_line_breaks and not nrows:  # pandas lets a stray quote swallow the rows below it
+            self._checked_width()
+        cells.index += self.skipped + 1
+        return replace(self, cells=self._data_rows(cells))
+
+    def _checked_width(self) -> int:
+        """Of the longest row. This is slow, but names the faults that pandas cannot."""
+        with _opened(self.path, self.encoding, self.copy) as file:
+            return max(row.width for row in _rows(self.path, file, self.delimiter, strict=True))
+
+    def _data_rows(self, cells: Any) -> Any:
+        """Without empty rows, repeated headers and a last row of totals."""
+        import pandas as pd
+
+        idle = np.arange(len(cells))
+        for at, name in zip_longest(cells, self.header or (), fillvalue=""):
+            if idle.size:
+                column = cells[at].to_numpy()[idle]
+                spelled = name if column.dtype == object else pd.to_numeric(name, errors="coerce")
+                idle = idle[pd.isna(column) | (column == spelled)]
+        cells = cells.drop(cells.index[idle]) if idle.size else cells
+        if cells.empty:
+            raise DataError(f"{self.path} holds no rows of data")
+        first = cells[cells.iloc[-1].first_valid_index()]
+        if len(first) > 1 and _is_total(first.iloc[-1]) and not any(map(_is_total, first[:-1])):
+            cells = cells[:-1]
+        if len(extra := cells.iloc[:, self.width :].dropna(how="all")):
+            raise DataError(
+                f"{self.path}, row {extra.index[0]}: expected {self.width} cells, found "
+                f"{extra.iloc[0].last_valid_index() + 1}. A cell that holds the delimiter must be "
+                "in quotes"
+            )
+        return cells
+
+    @cached_property
     def columns(self) -> list[int]:
         """Those that hold data: not an empty margin, nor the unnamed index that pandas writes."""
-        places = range(self.cells.shape[1])
-        if self.header is None:
-            return [at for at in places if self.cells[:, at].any()]
-        filled = [at for at in places if self.header[at] or self.cells[:, at].any()]
-        return filled[1:] if self.header[filled[0]] in ("", "Unnamed: 0") else filled
+        names = self.header or [""] * self.width
+        filled = [at for at, name in enumerate(names) if name or self.cells[at].count()]
+        return filled[1:] if self.header and names[filled[0]] in ("", "Unnamed: 0") else filled
 
     def find(self, column: Column) -> int:
         """The position of a column. Letter case matters only where it tells two names apart."""
@@ -109,21 +177,34 @@ class Sheet:
 
     def error(self, row: int, position: int, problem: str) -> DataError:
         name = f" ({self.header[position]!r})" if self.header else ""
-        place = f"row {self.row_numbers[row]}, column {position + 1}{name}"
+        place = f"row {self.cells.index[row]}, column {position + 1}{name}"
         return DataError(f"{self.path}, {place}: {problem}")
-
-    def texts(self, position: int) -> Array:
-        cells: Array = self.cells[:, position]
-        if (empty := np.flatnonzero(cells == "")).size:
-            raise self.error(empty[0], position, "the cell is empty. Fill it or remove the row")
-        return cells
 
 
 def looks_numeric(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _rows(path: Path, lines: Iterable[str], delimiter: str, *, strict: bool) -> Iterator[_Row]:
+@contextmanager
+def _opened(path: Path, encoding: str, copy: bytes | None = None) -> Iterator[io.TextIOWrapper]:
+    try:
+        with (
+            io.BytesIO(copy) if copy else path.open("rb") as raw,
+            io.TextIOWrapper(raw, encoding) as file,
+        ):
+            yield file
+    except UnicodeError:
+        raise DataError(
+            f"{path} is not {encoding.removesuffix('-sig').upper()} text. Save it as "
+            '"CSV UTF-8", or give its encoding, such as "cp1252" or "utf-16"'
+        ) from None
+    except LookupError:
+        raise ConfigurationError(f"there is no text encoding {encoding!r}") from None
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _rows(path: Path, lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[_Row]:
     """Those that are not empty."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 0
@@ -133,7 +214,7 @@ def _rows(path: Path, lines: Iterable[str], delimiter: str, *, strict: bool) -> 
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield _Row(number, cells)
+                yield _Row(number, cells, len(record))
     except csv.Error as error:
         raise DataError(f"{path}, row {number + 1}: {error}. Check its quotes") from None
 
@@ -149,7 +230,7 @@ def _usual_width(rows: Sequence[_Row]) -> int:
 def _regularity(path: Path, lines: Sequence[str], delimiter: str) -> int:
     """How many of the first rows this delimiter cuts into several cells, if it makes a table."""
     try:
-        rows = list(islice(_rows(path, lines, delimiter, strict=False), _SAMPLED_ROWS))
+        rows = list(_rows(path, lines, delimiter))
     except DataError:
         return 0
     return sum(len(row.cells) > 1 for row in rows) if rows and _usual_width(rows) > 1 else 0
@@ -188,8 +269,8 @@ def _layout(
     return None, start
 
 
-def _is_total(row: _Row) -> bool:
-    return next(filter(None, row.cells)).casefold().rstrip(":") in _TOTALS
+def _is_total(cell: object) -> bool:
+    return isinstance(cell, str) and cell.casefold().rstrip(":") in _TOTALS
 
 
 def _check_not_one_column(path: Path, rows: Sequence[_Row]) -> None:
@@ -199,16 +280,3 @@ def _check_not_one_column(path: Path, rows: Sequence[_Row]) -> None:
             f"{path}, row {rows[-1].number}: {','.join(cells)!r} may be two numbers under a "
             "title, or one with a decimal comma under a header. Give the delimiter"
         )
-
-
-def _grid(path: Path, body: Sequence[_Row], header: _Row | None) -> Array:
-    width = len(header.cells) if header else _usual_width(body)
-    cells = np.full((len(body), width), "", object)
-    for target, row in zip(cells, body, strict=True):
-        if len(row.cells) > width:
-            raise DataError(
-                f"{path}, row {row.number}: expected {width} cells, found {len(row.cells)}. A "
-                "cell that holds the delimiter must be in quotes"
-            )
-        target[: len(row.cells)] = row.cells
-    return cells

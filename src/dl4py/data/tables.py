@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from dl4py.data.arrays import Array
-from dl4py.data.cells import classes, decimal_mark, numbers
+from dl4py.data.cells import classes, decimal_mark, distinct, numbers
 from dl4py.data.columns import AxisNames
 from dl4py.data.dataset import DataSet
 from dl4py.data.sheets import Column, Sheet
@@ -56,7 +56,7 @@ def read_csv(
     are found in the file.
     """
     named = [*_listed(label), *_listed(features), *_listed(ignore)]
-    sheet = Sheet.read(path, named, header=header, delimiter=delimiter, encoding=encoding)
+    sheet = Sheet.sample(path, named, header=header, delimiter=delimiter, encoding=encoding)
     return table_of(sheet, label, features, ignore, regression, class_names, decimal)
 
 
@@ -69,7 +69,8 @@ def table_of(
     class_names: Iterable[object] | None,
     decimal: str | None,
 ) -> Table:
-    selection = _select(sheet, label, features, ignore, decimal)
+    texts = _class_column(label, regression)
+    selection = _select(sheet, label, features, ignore, texts, decimal)
     [labels], names = _labels([selection], label, regression, class_names)
     return Table(selection.features(), labels, **selection.names(), class_names=names)
 
@@ -106,10 +107,11 @@ def read_csv_sequences(
     files: Any = [path] if is_one else path
     others = [*_listed(ignore), *_listed(sequence)]
     named = [*_listed(label), *_listed(features), *others]
+    texts = [*_class_column(label, regression), *_listed(sequence)]
     selections: list[_Selection] = []
     for file in files:
-        sheet = Sheet.read(file, named, header=header, delimiter=delimiter, encoding=encoding)
-        selection = _select(sheet, label, features, others, decimal)
+        sheet = Sheet.sample(file, named, header=header, delimiter=delimiter, encoding=encoding)
+        selection = _select(sheet, label, features, others, texts, decimal)
         selections.append(selection.ordered_as(selections[0]) if selections else selection)
     if not selections:
         raise DataError("there are no files to read")
@@ -172,15 +174,34 @@ def _listed(columns: Columns) -> list[Column]:
     )
 
 
+def _class_column(label: Columns, regression: bool) -> list[Column]:
+    return [] if regression or _listed(label) != [label] else _listed(label)
+
+
 def _select(
-    sheet: Sheet, label: Columns, features: Columns, ignore: Columns, decimal: str | None
+    sample: Sheet,
+    label: Columns,
+    features: Columns,
+    ignore: Columns,
+    texts: Columns,
+    decimal: str | None,
 ) -> _Selection:
-    labels, chosen, ignored = ([*map(sheet.find, _listed(x))] for x in (label, features, ignore))
+    """Choose columns from a file's first rows, and read it whole."""
+    if decimal not in (None, ".", ","):
+        raise ConfigurationError(f"decimal must be '.' or ',', found {decimal!r}")
+    labels, chosen, ignored, kept = (
+        [*map(sample.find, _listed(x))] for x in (label, features, ignore, texts)
+    )
     if features is None:
-        chosen = [at for at in sheet.columns if at not in (*labels, *ignored)]
+        chosen = [at for at in sample.columns if at not in (*labels, *ignored)]
     if not chosen:
-        raise DataError(f"{sheet.path} has no column left for the features. Check its delimiter")
-    return _Selection(sheet, chosen, labels, decimal_mark(sheet, [*chosen, *labels], decimal))
+        raise DataError(f"{sample.path} has no column left for the features. Check its delimiter")
+    mark = decimal or decimal_mark(sample, [*chosen, *labels], is_whole=False)
+    sheet = sample.parsed(kept, mark)
+    if sheet.columns != sample.columns:  # an unnamed one is filled only further down
+        return _select(sheet, label, features, ignore, texts, mark)
+    mark = mark or decimal_mark(sheet, [*chosen, *labels], is_whole=True) or "."
+    return _Selection(sheet, chosen, labels, mark)
 
 
 def _labels(
@@ -192,7 +213,7 @@ def _labels(
     """A label for each row of each sheet, and the class names."""
     if not _listed(label):
         return [{} for _ in selections], None
-    if regression or _listed(label) != [label]:
+    if not _class_column(label, regression):
         if class_names is not None:
             raise ConfigurationError("class_names is for one label column, which holds classes")
         return [numbers(s.sheet, s.label_columns, s.mark) for s in selections], None
@@ -202,11 +223,9 @@ def _labels(
 
 def _sequences(sheet: Sheet, column: Column | None) -> list[Array]:
     """The rows of each, in the order in which they first appear."""
-    import pandas as pd
-
     if column is None:
         return [np.arange(len(sheet.cells))]
-    codes, _ = pd.factorize(sheet.texts(sheet.find(column)))
+    codes = distinct(sheet, sheet.find(column)).codes
     return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
