@@ -1,3 +1,7 @@
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,6 +9,7 @@ from sklearn.datasets import load_sample_image
 from support.digits import write_digit_folder
 
 from dl4py import ConfigurationError, DataError, nn
+from dl4py.cli import datasets, predict
 from dl4py.data import ImageFolder, ImagePreprocessor
 from dl4py.data.dataset import Batches
 
@@ -118,3 +123,46 @@ def test_a_link_that_leads_back_repeats_no_picture(root):
     for name, target in ("self", "."), ("up", ".."), ("other", "../b"):
         (root / "a" / name).symlink_to(target)
     assert np.bincount(ImageFolder(root, SMALL).labels).tolist() == [14, 7, 7]
+
+
+@contextmanager
+def forbidden(path, mode):
+    """Permissions do not bind root, so it stands in as nobody."""
+    user, before = os.geteuid(), path.stat().st_mode
+    path.chmod(mode)
+    os.seteuid(user or 65534)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+        path.chmod(before)
+
+
+def read_all(folder):
+    list(Batches(ImageFolder(folder, SMALL), None, 4))
+
+
+def predict_all(folder):
+    list(predict._batches(network(), [folder], datasets.Reading(pixels="raw"), 4))
+
+
+@pytest.mark.parametrize("read", [read_all, predict_all])
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("data", 0), ("data/a", 0), ("data/a/more", 0), ("data/a/more", 0o444), ("data/b/1.png", 0)],
+)
+def test_what_cannot_be_read_is_named(name, mode, read, tmp_path, monkeypatch):
+    write_digit_folder(tmp_path / "data", {"a": 0, "b": 1, "a/more": 0}, slice(3), side=12)
+    tmp_path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)  # the folders above it are private
+    read(Path("data"))
+    with forbidden(Path(name), mode), pytest.raises(DataError, match=f"{name}.*Permission denied"):
+        read(Path("data"))
+
+
+@pytest.mark.parametrize("read", [read_all, predict_all])
+@pytest.mark.parametrize("name", ["d", "a/more", "a/9.png"])
+def test_a_broken_link_is_named(name, read, root):
+    (root / name).symlink_to(root / "unmounted")
+    with pytest.raises(DataError, match=f"{name}: No such file"):
+        read(root)

@@ -33,11 +33,30 @@ def find_pictures(folder: Path) -> list[Path]:
     known = Image.registered_extensions()
     suffixes = {suffix for suffix, kind in known.items() if kind in Image.OPEN}
     suffixes = (suffixes | _UNREADABLE_SUFFIXES) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
-    pictures = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [x for x in folders if not (_is_hidden(x) or _leads_back(Path(parent, x)))]
-        pictures += [Path(parent, name) for name in files if not _is_hidden(name)]
-    return sorted(path for path in pictures if path.suffix.lower() in suffixes)
+    return sorted(path for path in _files_under(folder) if path.suffix.lower() in suffixes)
+
+
+def _files_under(folder: Path) -> list[Path]:
+    folders, files = _listing(folder)
+    return files + [file for x in folders if not _leads_back(x) for file in _files_under(x)]
+
+
+def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
+    """(subfolders, files), less hidden ones. `os.walk` would pass over what it cannot read."""
+    folders, files = list[Path](), list[Path]()
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if not _is_hidden(entry.name):
+                    if entry.is_symlink():
+                        entry.stat()  # a broken link may have led to a folder of images
+                    (folders if entry.is_dir() else files).append(folder / entry.name)
+    except OSError as error:
+        raise DataError(
+            f"cannot read {error.filename or folder}: {error.strerror}. Make it readable, or "
+            "move it out of the data"
+        ) from None
+    return sorted(folders), files
 
 
 def _leads_back(folder: Path) -> bool:
@@ -147,12 +166,13 @@ def _random_window(least_area: float, rng: np.random.Generator) -> Window:
 
 
 def _pictures_by_class(root: Path, fewest: int) -> dict[str, list[Path]]:
-    if not root.is_dir():
-        found = "a file" if root.exists() else "nothing"
+    try:
+        found = None if root.is_dir() else "a file" if root.exists() else "nothing"
+    except OSError as error:
+        raise DataError(f"cannot read {root}: {error.strerror}") from None
+    if found:
         raise DataError(f"expected a folder of pictures at {root}, found {found}")
-    folders = [
-        path for path in sorted(root.iterdir()) if path.is_dir() and not _is_hidden(path.name)
-    ]
+    folders, _ = _listing(root)
     if len(folders) < fewest:
         raise DataError(
             f"{root} must hold one subfolder of pictures for each of two or more classes, "
