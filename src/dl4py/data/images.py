@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
 from dl4py.errors import ConfigurationError, DataError, located
 
@@ -16,6 +17,7 @@ Picture: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
 _OVERSAMPLING = 2
 """A JPEG that is decoded small keeps this many pixels across for each one of the result."""
+_WHITE_IS_ZERO = 0
 
 
 class Window(NamedTuple):
@@ -87,7 +89,8 @@ class ImagePreprocessor:
         """Write one picture's numbers as [height, width, channels]."""
         opened = _as_image(picture, self._enough_pixels(window) if window else None)
         with located(str(picture) if isinstance(picture, str | os.PathLike) else ""):
-            image, mode = _opaque_8_bit(opened), "L" if self.color == "L" else "RGB"
+            image = _opaque(_8_bit(opened, picture if isinstance(picture, Image.Image) else opened))
+        mode = "L" if self.color == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         image = self._cut_out(image, window) if window else self._resized(image)
         image = ImageOps.mirror(image) if mirrored else image
@@ -165,12 +168,27 @@ def _as_image(picture: Picture, enough: int | None) -> Image.Image:
         raise DataError(f"cannot read the picture {picture}: {cause}") from None
 
 
-def _opaque_8_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit values and shows what transparency hides."""
-    if image.mode in ("I", "F"):
-        raise DataError("32-bit pixels have no defined range. Save it in 8 or 16 bits")
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype("uint8"))
+def _8_bit(image: Image.Image, source: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey values. `source` still knows the file's format."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    tiff = getattr(source, "tag_v2", {})
+    bits = tiff.get(Tag.BitsPerSample, [16])[0]
+    # Pillow stretches a PGM of any maxval above 255 to 16 bits, and holds those in 32.
+    if not image.mode.startswith("I;16") and (image.mode, source.format) != ("I", "PPM"):
+        kind = "signed 16-bit" if tiff and bits == 16 else "32-bit"
+        raise DataError(f"{kind} pixels have no defined range. Save it in 8 or 16 unsigned bits")
+    pixels = np.asarray(image)
+    grey = (pixels * (255 / (2**bits - 1))).round().astype("uint8")
+    if tiff.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        grey = 255 - grey
+    if "transparency" in image.info:
+        grey[pixels == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion shows what transparency hides."""
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image
