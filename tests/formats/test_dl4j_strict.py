@@ -1,10 +1,15 @@
 """A .zip trains in DL4J as it does here, or `strict` refuses it."""
 
+import warnings
+from contextlib import nullcontext
+
 import pytest
-from support.cases import IMAGES, ROWS
+from support.cases import IMAGES, ROWS, all_cases, each_variant, variants
+from support.dl4j_faults import EXAMPLES, each_example
 
 import dl4py
-from dl4py import PortabilityWarning, UnsupportedError, nn, train
+from dl4py import PortabilityWarning, UnsupportedError, nn, train, zoo
+from dl4py.formats.dl4j.faults import FAULTS, faults_in
 
 OUT = nn.OutputLayer(n_out=3)
 
@@ -42,3 +47,63 @@ def test_how_a_frozen_layer_would_train_does_not_matter(freeze, path):
     dl4py.save(network(freeze(dense), OUT), path, strict=True)
     with pytest.raises(UnsupportedError, match="AdaBelief"):
         dl4py.save(network(freeze(dense), dense, OUT), path, strict=True)
+
+
+def differs(variant):
+    return variant.difference("training") or variant.difference("outputs")
+
+
+# Masks come with the data, so they are no part of the verdict.
+@each_variant(lambda variant: not variant.masked and differs(variant))
+def test_a_case_that_differs_in_dl4j_is_refused(variant, path):
+    with pytest.raises(UnsupportedError, match="strict saves only"):
+        dl4py.save(variant.network(), path, strict=True)
+
+
+@each_variant(lambda variant: not (variant.masked or variant.case.random or differs(variant)))
+def test_a_case_that_dl4j_retraces_is_accepted(variant, path):
+    dl4py.save(variant.network(), path, strict=True)
+    assert path.exists()
+
+
+@each_example
+def test_either_side_of_a_fault(example, path):
+    net = example.variant.network(example.dtype)
+    with pytest.raises(UnsupportedError, match=example.fault) if example.fault else nullcontext():
+        dl4py.save(net, path, strict=True)
+    assert path.exists() == (example.fault is None)
+    with warnings.catch_warnings(action="error"):  # DL4J's own faults are no cause for one
+        dl4py.save(net, path)
+
+
+def test_every_fault_has_a_network_that_meets_it():
+    networks = [v.network() for case in all_cases() for v in variants(case) if differs(v)]
+    networks += [example.variant.network(example.dtype) for example in EXAMPLES]
+    met = "".join(
+        remark
+        for net in networks
+        for remark in faults_in(net._assembly, as_chain=isinstance(net, nn.MultiLayerNetwork))
+    )
+    assert [remark for remark in FAULTS if remark not in met] == []
+
+
+def test_a_refusal_names_the_layers(path):
+    layers = nn.DenseLayer(n_out=4, name="first"), nn.DenseLayer(n_out=4), OUT
+    with pytest.raises(UnsupportedError, match=r"ELU .* \(layer 'first' and 1 more\)"):
+        dl4py.save(network(*layers, activation=nn.ActivationELU(0.5)), path, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (zoo.LeNet, None),
+        (zoo.ResNet18, None),
+        (zoo.MobileNetV1, None),
+        (zoo.EfficientNetB0, "StochasticDepth"),
+        (zoo.TextGenerationLSTM, "truncated BPTT"),
+    ],
+)
+def test_the_zoo(make, cause, path):
+    with pytest.raises(UnsupportedError, match=cause) if cause else nullcontext():
+        dl4py.save(make(), path, strict=True)
+    assert path.exists() == (cause is None)

@@ -20,6 +20,7 @@ from dl4py.formats.dl4j.configuration import (
     write_configuration,
 )
 from dl4py.formats.dl4j.extras import Extras, newer_preprocessor, read_extras, write_extras
+from dl4py.formats.dl4j.faults import faults_in
 from dl4py.formats.dl4j.legacy import upgraded
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
 from dl4py.formats.parsing import parse_json, read_json, reading
@@ -132,6 +133,8 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
         configuration = write_configuration(
             network._assembly, network._trainer.clock, as_chain=as_chain
         )
+    if strict:
+        remarks.differences.update(faults_in(network._assembly, as_chain=as_chain))
     entries = {
         n: data for n, data in network._file_entries.items() if updater or n != _JAVA_UPDATER
     }

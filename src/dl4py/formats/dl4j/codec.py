@@ -21,6 +21,8 @@ Json: TypeAlias = dict[str, Any]
 
 OWN_PACKAGE = "dl4py"
 """For classes that DL4J lacks. As a key, it holds the original of an object that stands in."""
+PREDICTS_THE_SAME = "DL4J predicts the same"
+"""How every remark on training starts."""
 
 
 class Field:
@@ -171,7 +173,7 @@ def collecting_remarks() -> Iterator[Remarks]:
 def remark(difference: str) -> None:
     """Have `save` warn that DL4J will act otherwise on what is being written.
 
-    One that starts with "DL4J predicts the same" is on training, and void in a frozen layer.
+    A remark on training is void in a frozen layer.
     """
     if _is_on_training(difference) and _is_frozen(_enclosing.get()):
         return
@@ -180,7 +182,7 @@ def remark(difference: str) -> None:
 
 
 def _is_on_training(difference: str) -> bool:
-    return difference.startswith("DL4J predicts the same")
+    return difference.startswith(PREDICTS_THE_SAME)
 
 
 def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
