@@ -10,6 +10,7 @@ from support.dl4j_faults import EXAMPLES, each_example
 import dl4py
 from dl4py import PortabilityWarning, UnsupportedError, nn, train, zoo
 from dl4py.formats.dl4j.faults import FAULTS, faults_in
+from dl4py.nn.keras_losses import LossHuber
 
 OUT = nn.OutputLayer(n_out=3)
 
@@ -47,6 +48,12 @@ def test_how_a_frozen_layer_would_train_does_not_matter(freeze, path):
     dl4py.save(network(freeze(dense), OUT), path, strict=True)
     with pytest.raises(UnsupportedError, match="AdaBelief"):
         dl4py.save(network(freeze(dense), dense, OUT), path, strict=True)
+
+
+def test_a_frozen_layers_loss_still_trains_the_others(path):
+    head = nn.FrozenLayerWithBackprop(nn.OutputLayer(n_out=3, loss=LossHuber()))
+    with pytest.raises(UnsupportedError, match="predicts the same"):
+        dl4py.save(network(nn.DenseLayer(n_out=4), head), path, strict=True)
 
 
 def differs(variant):
