@@ -25,7 +25,7 @@ from dl4py.kernels.language import (
 from dl4py.kernels.machine import LANES
 from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tile_for
 
-_MOST_FLOATS = 64 * 1024  # of one head's keys and values, which a task keeps on its stack
+_MOST_FLOATS = 64 * 1024  # of one head's keys and values, of which each task makes a copy
 _TASK_QUERIES = 256
 _SCORES = tile_for(4 * LANES)
 

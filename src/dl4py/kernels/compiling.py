@@ -130,7 +130,7 @@ def _source(
         function(Int("%task"), *(_symbol(operand, positions) for operand in operands), **options)
     finally:
         LISTING.reset(token)
-    body = "\n".join(listing.allocations + listing.lines)
+    body = "\n".join(listing.allocations + listing.lines + listing.releases)
     declarations = "\n".join(sorted(listing.declarations))
     return _LAUNCH + _TASK.format(body=body, declarations=declarations, bits=32 * LANES)
 

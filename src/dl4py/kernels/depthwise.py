@@ -35,7 +35,7 @@ from dl4py.kernels.language import (
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
-_MOST_CHANNELS = 8192  # a strip of them lies on the stack
+_MOST_CHANNELS = 8192  # each task keeps a strip of them
 
 
 def takes(sliding: Sliding, channels: int) -> bool:

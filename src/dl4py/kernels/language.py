@@ -14,10 +14,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from dl4py.kernels.machine import LANES
+from dl4py.kernels.machine import LANES, LINE
 
 _TOGETHER = 4
 _PAGE = 1024  # floats
+_MOST_ON_STACK = 4 * _PAGE  # in one block. The caller's thread may have a stack of only 128 KB
 _FLOATS, _BITS, _WORDS = (f"<{LANES} x {element}>" for element in ("float", "i1", "i32"))
 
 
@@ -27,6 +28,7 @@ class Listing:
 
     allocations: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
+    releases: list[str] = field(default_factory=list)
     declarations: set[str] = field(default_factory=set)
 
 
@@ -278,12 +280,20 @@ def gather(addresses: Sequence[Pointer]) -> Vec:
 
 
 def scratch(count: Index) -> Pointer:
-    """Floats on the thread's stack, until the task ends."""
-    if isinstance(count, Int):
-        return Pointer.of(f"alloca float, {count}, align 64")
-    name = f"%{_new_name()}"
-    LISTING.get().allocations.append(f"{name} = alloca [{count} x float], align 64")
-    return Pointer(name)
+    """Floats that start on a cache line, and last until the task ends.
+
+    A few lie on the stack. More come from the heap, and are asked for outside any `loop` or `when`.
+    """
+    listing = LISTING.get()
+    if isinstance(count, int) and count <= _MOST_ON_STACK:
+        name = f"%{_new_name()}"
+        listing.allocations.append(f"{name} = alloca [{count} x float], align 64")
+        return Pointer(name)
+    listing.declarations |= {"declare noalias ptr @malloc(i64)", "declare void @free(ptr)"}
+    # Not aligned_alloc, whose offcuts would keep freed tensors from merging.
+    block = Pointer.of(f"call ptr @malloc({_index(4 * (count + LINE))})")
+    listing.releases.append(f"call void @free({block})")
+    return Pointer.of(_call("ptr", "ptrmask.p0.i64", block + LINE, _index(-4 * LINE)))
 
 
 class Register(Generic[_S]):

@@ -41,7 +41,7 @@ from dl4py.kernels.transposed import multiply_transposed
 _IN = 6
 _CELLS = _IN * _IN
 _GROUP_FLOATS = 1 << 20  # of transformed pieces at a time: they stay in the last-level cache
-_MOST_CHANNELS = 4096  # a piece of them lies on the stack
+_MOST_CHANNELS = 4096  # each task keeps a piece of them
 
 # Interpolation at these points and infinity. The usual 0, ±1 and ±2 would round worse.
 _POINTS = np.array([0, 0.625, -0.625, 1.5, -1.5])
