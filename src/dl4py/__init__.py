@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from dl4py import forking  # noqa: F401  (its hooks must be in place before anything runs)
 from dl4py.errors import (
     ConfigurationError,
     DataError,

@@ -48,7 +48,8 @@ def load(
     camel case; an instance; or a function from the object's JSON to an instance. For a Keras
     file, the keys are names of layers or classes, and a Lambda takes a function of `ops` values.
 
-    `precision="bfloat16"` computes convolutions, products and attention in that type.
+    `precision="bfloat16"` computes convolutions, products and attention in that type. "tf32"
+    lets a GPU round their float32 inputs to TF32.
 
     `weights` is the HDF5 file that goes with a Keras model's JSON, or the `.json` list of shards.
 

@@ -5,8 +5,6 @@ import ctypes
 import gc
 import mmap
 import pickle
-import subprocess
-import sys
 import weakref
 from multiprocessing.reduction import ForkingPickler
 
@@ -175,21 +173,6 @@ def test_no_access_outside_a_tensor(n, c, height, width):
         side.gradients({}, "loss", [*shapes]).gradients | {"y": output(side)} for side in sides
     )
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
-
-
-@pytest.mark.sweep
-def test_a_forked_child_has_threads_of_its_own():
-    script = """
-import os, signal, torch
-from dl4py.kernels.channels import moments
-torch.set_num_threads(2)
-expected, _ = moments(x := torch.rand(4000, 70))
-if not (child := os.fork()):
-    signal.alarm(60)
-    os._exit(not moments(x)[0].equal(expected))
-assert os.waitpid(child, 0)[1] == 0 and moments(x)[0].equal(expected)
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("updater", [train.Adam, train.RmsProp, train.AdaBelief, train.Nadam])

@@ -169,7 +169,7 @@ def test_every_way_to_make_a_model_takes_it():
     builder.add_layer("y", nn.OutputLayer(n_in=2, n_out=3), "x").set_outputs("y")
     for make in dl4py.SameDiff, zoo.LeNet, zoo.MobileNetV1:
         assert make(precision="bfloat16").precision == builder.build().precision == "bfloat16"
-    with pytest.raises(ConfigurationError, match="'float32' or 'bfloat16', found 'float16'"):
+    with pytest.raises(ConfigurationError, match="'tf32' or 'bfloat16', found 'float16'"):
         cnn().precision = "float16"
 
 

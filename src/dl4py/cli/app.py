@@ -34,7 +34,7 @@ ModelArgument = Annotated[
 ]
 Device = Annotated[str, Option(help="cpu, cuda or cuda:N.")]
 Precision = Annotated[
-    str, Option(help="float32, or bfloat16 for hardware that has instructions for it.")
+    str, Option(help="float32, or tf32 or bfloat16 for hardware that has instructions for it.")
 ]
 Debug = Annotated[bool, Option("--debug", help="Show the traceback of an error.")]
 PixelsOption = Annotated[

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import struct
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -18,10 +17,11 @@ import torch
 from torch import Tensor
 
 from dl4py.files import replacing
+from dl4py.forking import new_lock
 from dl4py.kernels.language import LISTING, Int, Listing, Pointer, Symbol
 from dl4py.kernels.machine import LANES, openmp
 
-_LOCK = threading.Lock()  # LLVM's context is shared
+_LOCK = new_lock()  # LLVM's context is shared
 _DIGEST_BYTES = 32
 _MEMSET = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
 

@@ -2,13 +2,11 @@
 
 import ctypes
 import functools
-import os
 import sys
 
 import torch
 
 _CAPABILITY = torch.backends.cpu.get_cpu_capability()
-_OMP_PAUSE_SOFT = 1
 
 LANES, REGISTERS = (16, 32) if _CAPABILITY == "AVX512" else (8, 16)
 """The floats in a vector, and how many vectors a core can hold."""
@@ -20,9 +18,6 @@ LINE = 16
 def openmp() -> tuple[int | None, ...]:
     """Two addresses in PyTorch's OpenMP. A pool of our own would fight it for the cores."""
     library = ctypes.CDLL(torch._C.__file__)
-    if stop_threads := getattr(library, "omp_pause_resource_all", None):
-        # A child would wait for ever for its parent's threads. These start again when needed.
-        os.register_at_fork(before=lambda: stop_threads(_OMP_PAUSE_SOFT))
     found = (getattr(library, name, 0) for name in ("GOMP_parallel", "omp_get_thread_num"))
     return tuple(ctypes.cast(function, ctypes.c_void_p).value for function in found)
 

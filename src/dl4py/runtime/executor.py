@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.shape import Transpose
 from dl4py.ops.window import channels_last
-from dl4py.runtime import replay, workspaces
+from dl4py.runtime import replay, tf32, workspaces
 from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.fusions import fuse
 from dl4py.runtime.observing import LISTENERS
@@ -26,7 +27,7 @@ from dl4py.runtime.planner import plan
 from dl4py.runtime.precision import narrow
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
-from dl4py.runtime.tensors import CPU, Variables, to_feed
+from dl4py.runtime.tensors import CPU, Variables, outside_inference_mode, to_feed
 
 CACHED_PLANS = 16
 
@@ -63,7 +64,7 @@ class Executor:
         seed: int = 0,
         step: int = 0,
     ) -> dict[str, Tensor]:
-        with torch.no_grad():
+        with torch.no_grad(), self._own_settings():
             values = self._run(feeds, tuple(outputs), (), training, seed, step, list)
         return dict(zip(outputs, values, strict=True))
 
@@ -86,9 +87,21 @@ class Executor:
         wanted = *losses, *of, *outputs, *[new.name for new in pending.values()]
         if replica := REPLICA.get():
             seed = replica.seed(seed)
-        with torch.enable_grad():
+        with torch.enable_grad(), self._own_settings():
             found = self._run(feeds, wanted, backward.of, training, seed, step, backward)
         return backward.named(found)
+
+    def _own_settings(self) -> ExitStack:
+        """Sets aside the modes of PyTorch that would change a result, or live on in a plan."""
+        device, precision = self.variables.device.type, self.variables.precision
+        with ExitStack() as settings:
+            if torch.is_inference_mode_enabled():
+                settings.enter_context(outside_inference_mode())
+            if torch.is_autocast_enabled(device):
+                settings.enter_context(torch.autocast(device, enabled=False))
+            if device in tf32.DEVICES:
+                settings.enter_context(tf32.allowing(precision == "tf32"))
+            return settings.pop_all()
 
     def _run(
         self,
@@ -101,9 +114,6 @@ class Executor:
         finish: replay.Finish,
     ) -> replay.Results:
         device = self.variables.device
-        if torch.is_autocast_enabled(device.type):  # the caller's: it would change planned types
-            with torch.autocast(device.type, enabled=False):
-                return self._run(feeds, results, watched, training, seed, step, finish)
         arrays = as_arrays(self.graph, feeds)
         shapes = tuple([(name, x.shape) for name, x in arrays.items()])
         listeners = LISTENERS.get()
@@ -192,6 +202,7 @@ def _program(
         fusing=fusing,
     )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
+    variables.pin(watched)
     if optimize and precision == "bfloat16":
         narrow(function, variables)
     replayed = optimize and may_replay and replay.suits(function, variables.device)
@@ -213,6 +224,10 @@ def _arrange_filters(graph: Graph, variables: Variables) -> None:
         if w and isinstance(w.producer.op, Watch):
             w = w.producer.inputs[0]
         if w and isinstance(stored := w.producer.op, Variable):
-            seen = variables[stored.name].permute(order)
-            if (arranged := channels_last(seen)) is not seen:
-                variables.rearrange(stored.name, arranged.movedim(tuple(range(seen.ndim)), order))
+            variables.rearrange(stored.name, functools.partial(_as_filter, order))
+
+
+def _as_filter(order: tuple[int, ...], x: Tensor) -> Tensor:
+    """`x` such that it is channels-last once its axes are in this order."""
+    arranged = channels_last(seen := x.permute(order))
+    return x if arranged is seen else arranged.movedim(tuple(range(x.ndim)), order)

@@ -6,7 +6,6 @@ feeds are copied in, results are copied out, and random numbers are drawn before
 
 import functools
 import math
-import threading
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from dl4py.forking import new_lock
 from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Variable
 from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import Conv, DepthwiseConv
@@ -54,13 +54,13 @@ ON_DEVICE = {
 _MOST_TAPED_FLOATS = 1 << 21
 """Beyond this, Python's share of a step is small, and memory that is used again stays cached."""
 _WARM_UPS = 3
-_LOCK = threading.Lock()  # a process can record only one CUDA graph at a time
+_LOCK = new_lock()  # a process can record only one CUDA graph at a time
 
 
 def replays_on(device: torch.device, learning: bool) -> bool:
     """Replays share buffers, so they take turns. On a CPU, threads that predict should not wait."""
     if device.type == "cpu":
-        return learning and not torch.is_inference_mode_enabled()
+        return learning
     is_default = torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
     return is_default and workspaces.WANTED["cuda_graphs"]
 
@@ -124,7 +124,7 @@ class Replayer:
     """Keeps only the latest recording, since each holds all the memory of its call."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._call: object = None
         self._count = 0
         self._recording: _Recording | None = None

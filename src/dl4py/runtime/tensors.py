@@ -1,7 +1,8 @@
 """The border between the caller's NumPy arrays and the engine's tensors."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import ml_dtypes
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from torch import Tensor
 
 from dl4py.errors import ConfigurationError, UnsupportedError
+from dl4py.forking import new_lock
 from dl4py.graph import Type
 
 CPU = torch.device("cpu")
@@ -31,8 +33,10 @@ def find_device(name: str) -> torch.device:
 
 
 def checked_precision(name: str) -> str:
-    if name not in ("float32", "bfloat16"):
-        raise ConfigurationError(f"expected the precision 'float32' or 'bfloat16', found {name!r}")
+    if name not in ("float32", "tf32", "bfloat16"):
+        raise ConfigurationError(
+            f"expected the precision 'float32', 'tf32' or 'bfloat16', found {name!r}"
+        )
     return name
 
 
@@ -76,6 +80,8 @@ class Variables(Mapping[str, Tensor]):
     def __init__(self, device: str = "cpu", precision: str = "float32") -> None:
         self.device, self.precision = find_device(device), checked_precision(precision)
         self._tensors: dict[str, Tensor] = {}
+        self._pinned: set[str] = set()
+        self._lock = new_lock()  # a write must not go to a tensor that is being replaced
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -92,30 +98,49 @@ class Variables(Mapping[str, Tensor]):
     def assign(self, name: str, array: ArrayLike, dtype: str) -> None:
         """Store a copy. A variable that exists keeps its memory, and so its order."""
         source = to_tensor(array, dtype)
-        if name not in self._tensors:
-            empty = torch.empty(source.shape, dtype=source.dtype, device=self.device)
-            self._tensors[name] = _counting_writes(empty)
-        self._tensors[name].copy_(source)
+        with self._lock:
+            if name not in self._tensors:
+                empty = torch.empty(source.shape, dtype=source.dtype, device=self.device)
+                self._tensors[name] = _counting_writes(empty)
+            self._tensors[name].copy_(source)
 
     def pop(self, name: str) -> Tensor:
-        self.replacements += 1
-        return self._tensors.pop(name)
+        with self._lock:
+            self.replacements += 1
+            self._pinned.discard(name)
+            return self._tensors.pop(name)
 
     def rename(self, old: str, new: str) -> None:
         self._tensors[new] = self.pop(old)
 
-    def rearrange(self, name: str, tensor: Tensor) -> None:
-        """Keep the same values in another memory order."""
-        self._tensors[name] = _counting_writes(tensor)
-        self.replacements += 1
+    def rearrange(self, name: str, arranged: Callable[[Tensor], Tensor]) -> None:
+        """Keep the same values in another memory order, unless the variable is pinned."""
+        with self._lock:
+            if name not in self._pinned and (new := arranged(self[name])) is not self[name]:
+                self._tensors[name] = _counting_writes(new)
+                self.replacements += 1
+
+    def pin(self, names: Iterable[str]) -> None:
+        """From now on these keep their tensors, so a trainer may write to them without the lock."""
+        with self._lock:
+            self._pinned.update(names)
 
     def __getstate__(self) -> dict[str, Any]:
         # For multiprocessing, PyTorch moves a tensor into memory that both processes then write.
-        return vars(self) | {"_tensors": {name: x.clone() for name, x in self.items()}}
+        tensors = {name: x.clone() for name, x in self.items()}
+        return vars(self) | {"_tensors": tensors, "_pinned": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         tensors = {name: _counting_writes(x) for name, x in state["_tensors"].items()}
-        vars(self).update(state, _tensors=tensors)
+        vars(self).update(state, _tensors=tensors, _pinned=set(), _lock=new_lock())
+
+
+@contextmanager
+def outside_inference_mode() -> Iterator[None]:
+    """Makes a `no_grad` of the caller's `torch.inference_mode`, whose tensors could never train."""
+    tracks_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(tracks_gradients):
+        yield
 
 
 def _counting_writes(x: Tensor) -> Tensor:

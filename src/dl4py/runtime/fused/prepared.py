@@ -1,7 +1,6 @@
 """What a kernel needs of weights that are not learning: made once, and again when they change."""
 
 import operator
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -9,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from torch import Tensor
 
+from dl4py.forking import new_lock
 from dl4py.graph import Constant, Node, Op, Value, Variable
 from dl4py.ops.elementwise import Binary, Cast, Clip, Unary
 from dl4py.ops.indexing import Concat
@@ -106,7 +106,7 @@ class Prepared(HoldsWeights):
         self._function, self._inputs, self._variables = function, inputs, variables
         self.names = {name for x in inputs if x for name in x.variables()}
         self._stamp = Stamp(self.names, variables)
-        self._lock, self._seen, self._result = threading.Lock(), list[int](), None
+        self._lock, self._seen, self._result = new_lock(), list[int](), None
 
     @classmethod
     def shared(
