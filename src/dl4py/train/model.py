@@ -10,7 +10,7 @@ from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.runtime import Gradients, OpListener, observed_by
-from dl4py.runtime.tensors import checked_precision
+from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.assessing import Assessment, Evaluations, Validation, evaluate, validate
 from dl4py.train.bookmark import Bookmark
 from dl4py.train.description import Description
@@ -163,7 +163,7 @@ class Model(Description, ABC):
         watchers: list[Any] = [
             x for x in everyone if isinstance(x, TrainingListener) or not isinstance(x, OpListener)
         ]
-        with observed_by(everyone), ExitStack() as stack:
+        with outside_inference_mode(), observed_by(everyone), ExitStack() as stack:
             if not distributed:
                 stack.enter_context(alone())
             if progress and is_leader():
