@@ -149,7 +149,7 @@ def test_results_are_copies_and_a_variable_that_moves_is_followed(recorders):
     results = [executor.run({"x": np.full(3, n)}, ["y"])["y"] for n in range(13)]
     np.testing.assert_array_equal(np.stack(results), np.outer(range(13), [1, 2, 3]))
     assert recorders[0].replays == 3
-    variables.rearrange("w", torch.tensor([4, 5, 6]).double())
+    variables.rearrange("w", lambda _: torch.tensor([4, 5, 6]).double())
     assert executor.run({"x": np.ones(3)}, ["y"])["y"].tolist() == [4, 5, 6]
 
 
