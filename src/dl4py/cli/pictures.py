@@ -64,6 +64,6 @@ def _image_type(model: Network) -> InputType:
 
 def _as_settings(normalizer: Callable[[Any], Any], channels: int) -> dict[str, Any]:
     """A DL4J normaliser scales and shifts each channel. DL4J's image loader feeds it BGR."""
-    black, white = normalizer(np.multiply.outer([0.0, 255.0], np.ones((channels, 1, 1))))[..., 0, 0]
+    black, white = normalizer(np.multiply.outer([0.0, 255.0], np.ones(channels)))
     std = 255 / (white - black)
     return {"color": "BGR" if channels == 3 else "L", "mean": -black * std, "std": std}

@@ -15,9 +15,11 @@ _SHOWN = 30
 class AxisNames(list[str]):
     """Features' names that know their axis. It is None if they only count a file's columns."""
 
-    def __init__(self, names: Iterable[str] = (), axis: int | None = 1) -> None:
+    def __init__(
+        self, names: Iterable[str] = (), axis: int | None = 1, *, is_counted: bool = False
+    ) -> None:
         super().__init__(names)
-        self.axis = axis
+        self.axis, self.channels_last = None if is_counted else axis, axis == 2
 
 
 def composed(name: str) -> str:

@@ -47,6 +47,11 @@ class MultiNormalizer(Normalizer):
             raise unknown_name("output" if of_labels else "input", name, parts)
         return parts[name]._scaling(None, False)
 
+    def _part(self, name: str | None, of_labels: bool) -> tuple[Part, bool] | None:
+        parts = self.outputs if of_labels else self.inputs
+        part = parts and parts.get(_named(name, parts))
+        return (part, False) if part else None
+
 
 def _named(name: str | None, known: Collection[str]) -> str:
     if name is None and len(known) != 1:
@@ -59,9 +64,13 @@ class MultiNormalizerStandardize(MultiNormalizer):
     """A NormalizerStandardize for each input, and with `fit_label` for each output."""
 
     fit_label: bool = False
+    format: str | None = None
+
+    def __post_init__(self) -> None:
+        self._new_part("", False)  # checks the format
 
     def _new_part(self, name: str, of_labels: bool) -> Part:
-        return NormalizerStandardize()
+        return NormalizerStandardize(format=self.format)
 
 
 @dataclass(eq=False)
@@ -72,12 +81,13 @@ class MultiNormalizerMinMaxScaler(MultiNormalizer):
     max_range: float = 1.0
     _: KW_ONLY
     fit_label: bool = False
+    format: str | None = None
 
     def __post_init__(self) -> None:
-        self._new_part("", False)  # checks the range
+        self._new_part("", False)  # checks the range and the format
 
     def _new_part(self, name: str, of_labels: bool) -> Part:
-        return NormalizerMinMaxScaler(self.min_range, self.max_range)
+        return NormalizerMinMaxScaler(self.min_range, self.max_range, format=self.format)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -114,14 +124,14 @@ class MultiNormalizerHybrid(MultiNormalizer):
         super()._learn(features, labels)
 
     def _new_part(self, name: str, of_labels: bool) -> Part | None:
-        part = self._part(name, of_labels)
+        part = self._chosen(name, of_labels)
         return part and replace(part)
 
     def _scaling(self, name: str | None, of_labels: bool) -> Scaling | None:
-        part = self._part(_named(name, self.outputs if of_labels else self.inputs), of_labels)
+        part = self._chosen(_named(name, self.outputs if of_labels else self.inputs), of_labels)
         return part._scaling(None, False) if part else None
 
-    def _part(self, name: str, of_labels: bool) -> Part | None:
+    def _chosen(self, name: str, of_labels: bool) -> Part | None:
         if of_labels:
             return self.outputs.get(name, self.all_outputs)
         return self.inputs.get(name, self.all_inputs)

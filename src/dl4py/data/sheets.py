@@ -85,11 +85,13 @@ class Sheet:
         """Read the rows. The columns `texts` stay text, as do decimals that have another `mark`."""
         import pandas as pd
 
+        is_old = pd.__version__.split(".") < ["3", "1"]  # its default drops the last digits
+        exact: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
+
         def read(width: int) -> Any:
             # Read as empty, a repeated header does not turn the numbers around it into text.
             names = zip_longest(range(width), self.header or (), fillvalue="")
-            empty = {at: ["", "" if at in texts or looks_numeric(x) else x] for at, x in names}
-            is_inexact = pd.__version__.split(".") < ["3", "1"]  # by default, in the last digits
+            empty: Any = {at: ["", "" if at in texts or looks_numeric(x) else x] for at, x in names}
             with warnings.catch_warnings(action="ignore"):  # of columns with numbers and text
                 return pd.read_csv(
                     io.BytesIO(self.copy) if self.copy else self.path,
@@ -106,7 +108,7 @@ class Sheet:
                     decimal=mark or "\0",
                     keep_default_na=False,
                     na_values=empty,
-                    **({"float_precision": "round_trip"} if is_inexact else {}),
+                    **exact,
                 )
 
         try:

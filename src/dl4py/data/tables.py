@@ -149,7 +149,7 @@ class _Selection(NamedTuple):
     def names(self, axis: int = 1) -> dict[str, Any]:
         features = map(self.sheet.name, self.feature_columns)
         return {
-            "feature_names": AxisNames(features, axis if self.sheet.header else None),
+            "feature_names": AxisNames(features, axis, is_counted=not self.sheet.header),
             "label_names": [self.sheet.name(at) for at in self.label_columns],
         }
 

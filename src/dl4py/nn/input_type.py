@@ -1,7 +1,9 @@
 """What the axes of a network's input mean."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from dl4py.data.normalizers import Features
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Type
 from dl4py.runtime.feeds import CHANNELS_FIRST, CHANNELS_LAST
@@ -69,6 +71,18 @@ class InputType:
     def shape(self) -> tuple[int | None, ...]:
         """Of one example."""
         return (*self.space, self.size) if self.channels_last else (self.size, *self.space)
+
+
+def features_by_name(
+    inputs: Mapping[str, InputType], outputs: Mapping[str, InputType]
+) -> dict[tuple[str, bool], Features]:
+    """What a normaliser must know of a network. Rows have no layout."""
+    return {
+        (name, is_output): Features(type.channels_last, type.size)
+        for is_output, types in ((False, inputs), (True, outputs))
+        for name, type in types.items()
+        if type.space
+    }
 
 
 def batch_of(input_type: InputType, dtype: str) -> Type:

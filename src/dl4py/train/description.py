@@ -7,7 +7,7 @@ from typing import Any
 from dl4py.data.class_names import are_numbers, starts_with
 from dl4py.data.columns import plain
 from dl4py.data.dataset import Batches
-from dl4py.data.normalizers import Normalizer
+from dl4py.data.normalizers import Features, Normalizer
 from dl4py.errors import ConfigurationError
 
 
@@ -55,8 +55,9 @@ class Description:
 
     @preprocessor.setter
     def preprocessor(self, preprocessor: Callable[[Any], Any] | None) -> None:
-        if isinstance(preprocessor, Normalizer) and not preprocessor._feature_names:
-            preprocessor._feature_names = self._feature_names
+        if isinstance(preprocessor, Normalizer):
+            preprocessor._serve(self._features())
+            preprocessor._feature_names = preprocessor._feature_names or self._feature_names
         self._preprocessor = preprocessor
 
     def _describe_as(
@@ -66,6 +67,10 @@ class Description:
             self._feature_names, self._preprocessor = source._feature_names, source._preprocessor
         if outputs:
             self.class_names = source.class_names
+
+    def _features(self) -> dict[tuple[str, bool], Features]:
+        """Of the sequences and images that go in and come out, where the model knows its axes."""
+        return {}
 
     def _class_count(self) -> int | None:
         """The width of the only output, where that is known."""

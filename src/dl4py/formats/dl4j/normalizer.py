@@ -1,4 +1,7 @@
-"""normalizer.bin, as ND4J's NormalizerSerializer writes it."""
+"""normalizer.bin, as ND4J's NormalizerSerializer writes it.
+
+DL4J's statistics are [1, features], for axis 1. Those for the last axis are [1, 1, features].
+"""
 
 import io
 import struct
@@ -9,6 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from dl4py.data.multi_normalizers import (
+    MultiNormalizer,
     MultiNormalizerHybrid,
     MultiNormalizerMinMaxScaler,
     MultiNormalizerStandardize,
@@ -57,10 +61,7 @@ def read_normalizer(stream: Stream, inputs: Names, outputs: Names) -> Normalizer
     limits = _read_doubles(stream, 2 * name.endswith("MIN_MAX"))
     blank: Part = NormalizerMinMaxScaler(*limits) if limits else NormalizerStandardize()
     if not counts:
-        part = _with_statistics(blank, _read_pair(stream))
-        if fit_label:
-            part = replace(_with_statistics(part, _read_pair(stream), "label_"), fit_label=True)
-        return part
+        return _with_statistics(blank, *(_read_pair(stream) for _ in range(1 + fit_label)))
     parts = [
         {_name(names, i): _with_statistics(blank, _read_pair(stream)) for i in range(count)}
         for names, count in zip((inputs, outputs), counts, strict=True)
@@ -106,7 +107,7 @@ def _read_kind_and_pair(stream: Stream) -> list[Any]:
 
 
 def _read_pair(stream: Stream) -> list[Any]:
-    first, second = (read_array(stream).ravel() for _ in range(2))
+    first, second = (read_array(stream) for _ in range(2))
     if first.size != second.size or not first.size or first.dtype == bool:
         found = " and ".join(f"{x.size} of {x.dtype}" for x in (first, second))
         raise FormatError(f"expected two statistics for each feature, found {found}")
@@ -117,9 +118,17 @@ def _read_doubles(stream: Stream, count: int) -> list[float]:
     return [read_number(stream, ">d") for _ in range(count)]
 
 
-def _with_statistics(part: Part, pair: list[Any], prefix: str = "") -> Part:
-    keys = ("min", "max") if isinstance(part, NormalizerMinMaxScaler) else ("mean", "std")
-    return replace(part, **{prefix + key: array for key, array in zip(keys, pair, strict=True)})
+def _with_statistics(blank: Part, *pairs: list[Any]) -> Part:
+    """Those of the features, and perhaps those of the labels."""
+    keys = ("min", "max") if isinstance(blank, NormalizerMinMaxScaler) else ("mean", "std")
+    statistics: dict[str, Any] = {
+        prefix + key: array.ravel()
+        for prefix, pair in zip(("", "label_"), pairs, strict=False)
+        for key, array in zip(keys, pair, strict=True)
+    }
+    part = replace(blank, fit_label=len(pairs) > 1, **statistics)
+    part._layouts = {bool(side): pair[0].ndim == 3 for side, pair in enumerate(pairs)}
+    return part
 
 
 def _name(names: Names, index: int) -> str:
@@ -155,6 +164,14 @@ def write_normalizer(normalizer: Any, inputs: Names, outputs: Names) -> bytes | 
         for of_labels in [False, True] if normalizer.fit_label else [False]:
             _write_statistics(stream, normalizer, of_labels)
     return stream.getvalue()
+
+
+def scales_last_axis(normalizer: object) -> bool:
+    """DL4J's never do."""
+    if isinstance(normalizer, MultiNormalizer):
+        parts = *normalizer.inputs.values(), *normalizer.outputs.values()
+        return any(map(scales_last_axis, parts))
+    return isinstance(normalizer, Part) and any(map(normalizer._channels_last, (False, True)))
 
 
 def _write_hybrid(
@@ -202,4 +219,4 @@ def _limits(normalizer: Any) -> bytes:
 def _write_statistics(stream: Stream, part: Part, of_labels: bool = False) -> None:
     pair = np.stack(part._statistics(of_labels))
     for row in pair if pair.dtype.kind == "f" else pair.astype("float32"):
-        write_array(stream, row[None])
+        write_array(stream, row[None, None] if part._channels_last(of_labels) else row[None])

@@ -29,11 +29,12 @@ def preprocessed(preprocessor: object, name: str, x: Value, mask: Value | None) 
     assert isinstance(preprocessor, Normalizer)
     if not (scaling := preprocessor._scaling(name, of_labels=False)):
         return x
-    y = _standardized(_floats(x), scaling.offset, scaling.spread, axis=1)
+    axis = scaling.axis(x.shape)
+    y = _standardized(_floats(x), scaling.offset, scaling.spread, axis)
     if (scaling.low, scaling.high) != (0, 1):
         y = y * float(scaling.high - scaling.low) + float(scaling.low)
     if mask and x.rank == 3 and scaling.zeroes_masked:
-        return ops.where(ops.equal(ops.unsqueeze(mask, 1), 0), 0, y)
+        return ops.where(ops.equal(ops.unsqueeze(mask, axis), 0), 0, y)
     return y
 
 
