@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import scipy
-from support.onnx_writing import session_of
+from support.onnx_writing import Refusals, session_of
 
 import dl4py.ops
 from dl4py.errors import UnsupportedError
@@ -34,17 +34,35 @@ CORE = [
     if op.__module__.startswith("dl4py.ops")
     and op not in (Primitive, Composite, ControlFlow, ByMode)
 ]
-SAMPLES = [
-    sample
+SAMPLES = {
+    (sample.op.label, number): sample
     for op in CORE
     if issubclass(op, Primitive) and op not in REFUSALS
-    for sample in op.samples()
+    for number, sample in enumerate(op.samples())
     if not sample.rejected
-]
-PARTLY_REFUSED = {"lgamma", "digamma", "erfinv", "ndtri", "bessel_i0e", "bessel_i1e"}
-PARTLY_REFUSED |= {"Random", "NonMaxSuppression"}
-NEED_SIZES = {"LSTM", "GRU", "Resize", "GridSample"}
-"""The ops of which a sample may be refused, at all or with symbolic sizes."""
+}
+REFUSED = Refusals(
+    {
+        "ONNX has no such function": "lgamma digamma erfinv ndtri bessel_i0e bessel_i1e",
+        "ONNX has no decomposition or solver": """
+            cholesky log_abs_determinant determinant_sign inverse square_root lu qr singular_values
+            svd complete_basis eig solve solve_lower solve_upper least_squares""",
+        "ONNX has no gamma distribution": "Random-3",
+        "ONNX has no poisson distribution": "Random-4",
+        "ONNX has no binomial distribution": "Random-5",
+        "ONNX takes boxes, not their overlaps": "NonMaxSuppression-3",
+    }
+)
+REFUSED_WITH_SYMBOLIC_SIZES = Refusals(
+    {
+        "that only the data tells": """
+            LSTM-0 LSTM-1 LSTM-2 LSTM-3 LSTM-5 GRU-0 GRU-1 GRU-3 GRU-4
+            GridSample-1 GridSample-2 GridSample-7 GridSample-8 GridSample-9""",
+        "needs sizes that are fixed": """
+            Resize-3 Resize-4 Resize-5 Resize-6 Resize-7 Resize-9 Resize-13 Resize-14 Resize-17
+            Resize-18""",
+    }
+)
 
 
 def run_exported(sample, symbolic):
@@ -76,16 +94,20 @@ def test_every_core_op_has_a_rule_or_a_refusal(op):
     assert op in RULES or issubclass(op, Composite)
 
 
+def test_every_listed_refusal_has_a_sample():
+    assert not REFUSED.without_a_sample(SAMPLES)
+    assert not REFUSED_WITH_SYMBOLIC_SIZES.without_a_sample(SAMPLES)
+
+
 @pytest.mark.parametrize("symbolic", [False, True], ids=["static", "symbolic"])
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.op.label)
-def test_samples_match_the_reference(sample, symbolic):
-    try:
-        actual = run_exported(sample, symbolic)
-    except UnsupportedError as error:
-        needs_sizes = symbolic and sample.op.label in NEED_SIZES
-        if needs_sizes or sample.op.label in PARTLY_REFUSED or "no decomposition" in str(error):
-            pytest.skip("a known refusal")
-        raise
+@pytest.mark.parametrize(("name", "number"), SAMPLES)
+def test_samples_match_the_reference_or_are_listed_as_refused(name, number, symbolic):
+    sample, reason = SAMPLES[name, number], REFUSED.reason(name, number)
+    if reason := reason or (symbolic and REFUSED_WITH_SYMBOLIC_SIZES.reason(name, number)):
+        with pytest.raises(UnsupportedError, match=reason):
+            run_exported(sample, symbolic)
+        return
+    actual = run_exported(sample, symbolic)
     expected = sample.op.reference(*sample.inputs)
     if isinstance(sample.op, Random):
         values, counts = np.unique(actual[0], return_counts=True)

@@ -54,10 +54,12 @@ def check_gradients(jvm, sd, results, varied, path):
     sd.training_config = TrainingConfig(updater=Sgd(), features=[])
     if not terms or not varied or not saved(sd, path):
         return
-    with suppress(JavaError, dl4py.UnsupportedError):
-        theirs, ours = jvm.run_graph(path, {}, varied, True), sd.calculate_gradients({}, varied)
-        for name, gradient in theirs.items():
-            np.testing.assert_allclose(gradient.ravel(), ours[name].ravel(), 1e-4, 1e-5)
+    theirs = {}
+    with suppress(JavaError):
+        theirs = jvm.run_graph(path, {}, varied, True)
+    ours = theirs and sd.calculate_gradients({}, varied)
+    for name, gradient in theirs.items():
+        np.testing.assert_allclose(gradient.ravel(), ours[name].ravel(), 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: f"{family(record)}-{record.name}")

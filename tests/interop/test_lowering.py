@@ -1,6 +1,6 @@
 """Every core op, saved by dl4py and run by SameDiff: nothing is silently wrong or unreadable."""
 
-from contextlib import suppress
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -24,14 +24,28 @@ from dl4py.train import Sgd, TrainingConfig
 LOWERED = [x for x in RECORDS if (x in RULES or issubclass(x, Composite)) and x is not Random]
 each_record = pytest.mark.parametrize("record", LOWERED, ids=lambda record: record.__name__)
 
+_ALWAYS = Counter(
+    Unary=5, Binary=8, ShapeOf=1, Reshape=1, Reduce=2, ArgMax=1, Cumulative=1, AvgPool=2, Einsum=2
+)
+WARNED = {False: _ALWAYS + Counter(Slice=1), True: _ALWAYS + Counter(Resize=2)}
+"""How many of an op's samples are saved with a warning, by whether the batch size is free."""
+NO_GRADIENT_IN_JAVA = Counter(
+    Unary=5, Binary=1, Where=1, Gather=1, Expand=1, MatMul=2, WithGradientOf=1, LSTM=4, GRU=2,
+    LastUnmasked=1, GatherND=2, Resize=19, SoftmaxCrossEntropy=2, Einsum=1,
+)  # fmt: skip
+"""For how many of them Java raises an error when it is asked for one."""
 
-def portable(record, path, **options):
+
+def portable(record, path, free_batch=False):
+    warned = 0
     for sample in record.samples():
         if not sample.rejected:
-            sd, feeds, names = model_of(sample, **options)
-            with suppress(dl4py.UnsupportedError):  # an op that holds code
-                if saved_for_java(sd, path):
-                    yield sample.op, sd, feeds, names
+            sd, feeds, names = model_of(sample, free_batch=free_batch)
+            if saved_for_java(sd, path):
+                yield sample.op, sd, feeds, names
+            else:
+                warned += 1
+    assert warned == WARNED[free_batch][record.__name__]
 
 
 @each_record
@@ -50,7 +64,7 @@ def test_java_computes_what_is_saved_without_a_warning(jvm, record, free_batch, 
 
 @each_record
 def test_java_gives_the_same_gradient_or_an_error(jvm, record, tmp_path):
-    path = tmp_path / "op.fb"
+    path, errors = tmp_path / "op.fb", 0
     for core, sd, _, names in portable(record, path):
         results, varied = sd.output({}, names), list(sd._variables)
         floats = {name: x for name, x in results.items() if x.dtype == "float64"}
@@ -59,12 +73,17 @@ def test_java_gives_the_same_gradient_or_an_error(jvm, record, tmp_path):
         )
         sd.training_config = TrainingConfig(updater=Sgd(), features=[])
         if floats and varied and saved_for_java(sd, path):
-            with suppress(JavaError):
-                ours = sd.calculate_gradients({}, varied)
-                for name, x in jvm.run_graph(path, {}, varied, True).items():
-                    np.testing.assert_allclose(
-                        x.ravel(), ours[name].ravel(), 1e-4, 1e-5, err_msg=str(core)
-                    )
+            ours = sd.calculate_gradients({}, varied)
+            try:
+                theirs = jvm.run_graph(path, {}, varied, True)
+            except JavaError:
+                errors += 1
+                continue
+            for name, x in theirs.items():
+                np.testing.assert_allclose(
+                    x.ravel(), ours[name].ravel(), 1e-4, 1e-5, err_msg=str(core)
+                )
+    assert errors == NO_GRADIENT_IN_JAVA[record.__name__]
 
 
 @pytest.mark.parametrize("name", ["sub", "pow", "maximum", "floor_mod", "less", "logical_and"])
