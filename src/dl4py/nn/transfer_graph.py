@@ -88,6 +88,7 @@ def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
         }
     is_head_kept = sd.outputs == source.outputs and edits.added.keys().isdisjoint(sd.outputs)
     sd._describe_as(source, outputs=is_head_kept)
+    sd._onnx_metadata = source._onnx_metadata
     return sd
 
 
@@ -207,7 +208,7 @@ def _pruned(graph: Graph, results: Sequence[Value], fixed: Collection[Node]) -> 
     graph.updates = {
         name: new
         for name, new in graph.updates.items()
-        if name in needed and graph[name].producer not in fixed
+        if name in needed and graph[name].producer not in fixed and new.producer not in fixed
     }
     return copied(graph, nodes=ancestry(graph, [*results, *graph.updates.values()]))
 

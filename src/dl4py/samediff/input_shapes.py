@@ -7,10 +7,10 @@ import numpy as np
 
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError, located, unknown_name
 from dl4py.graph import Graph, Placeholder, Type
-from dl4py.graph.walks import ancestry
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, to_numpy
 from dl4py.runtime.feeds import trial_array
+from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.builder import checked_shape
 from dl4py.samediff.free_batch import with_free_batch
 from dl4py.samediff.model import SameDiff
@@ -55,7 +55,7 @@ def _check_examples_stay_apart(sd: SameDiff, original: Graph, freed: Sequence[st
     first = {name: trial_array(original[name].type, rng) for name in sd.inputs}
     second = first | {name: trial_array(original[name].type, rng) for name in freed}
     outputs = [name for name in sd.outputs if name not in sd.loss_variables]
-    nodes = ancestry(graph, map(graph.__getitem__, outputs))
+    nodes = needed_nodes(graph, [graph[name] for name in outputs])
     last = [x.name for node in nodes[-_LAST_NODES:] for x in node.outputs if x.type.is_float]
     stored = copy(sd._variables)
     stored.precision = "float32"  # or rounding would pass for mixing

@@ -39,6 +39,9 @@ if TYPE_CHECKING:
 class SameDiff(TrainableGraph, BaseArithmetic, BaseReductions, BaseShapes, BaseIndexing):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
+    _onnx_metadata = b""
+    """What the ONNX file that it came from says about it, for the files that it is saved to."""
+
     @property
     def _sd(self) -> Builder:  # type: ignore[override]
         return self

@@ -50,6 +50,8 @@ class Extras:
     preprocessor: Json = field(default_factory=dict)
     bookmark: Json | None = None
     feature_names: list[str] | None = None
+    onnx_metadata: str = ""
+    """In Base64."""
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -59,7 +61,7 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        optional = "bookmark", "feature_names"
+        optional = "bookmark", "feature_names", "onnx_metadata"
         return json.dumps({k: v for k, v in asdict(self).items() if v or k not in optional})
 
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
@@ -67,6 +69,7 @@ class Extras:
         config = sd.training_config
         self.outputs, self.seed, self.clock = outputs, sd._seed, sd._trainer.clock
         self.bookmark, self.feature_names = sd._bookmark.to_json(), sd.feature_names
+        self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
@@ -83,6 +86,7 @@ class Extras:
         sd._rates = {name: decode(rate) for name, rate in self.rates.items()}
         sd._frozen, sd.class_names = set(self.frozen), read_names(self.class_names, "class")
         sd.feature_names = read_names(self.feature_names, "feature")
+        sd._onnx_metadata = base64.b64decode(self.onnx_metadata)
         if not sd.training_config:
             sd._trainer.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)

@@ -8,8 +8,9 @@ from typing import Any
 from dl4py.errors import Dl4pyError, FormatError, UnsupportedError
 from dl4py.formats.importing.rules import MISFIT, Imported, rules_of
 from dl4py.formats.importing.weights import weights_of
-from dl4py.graph import Graph, Value
+from dl4py.graph import Graph, Type, Value, Variable
 from dl4py.ops import identity
+from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
 
 _UNNAMED = "~"
@@ -78,6 +79,12 @@ class Importer:
         is_new = value.graph is self.graph and value.name.startswith(_UNNAMED)
         with self.graph.scope(_UNNAMED, value.producer.origin):
             return self.graph.rename(value if is_new else identity(value), name)
+
+    def make_state(self, value: Value, array: Array) -> None:
+        """From now on `value` is a variable that starts as `array`, and that no gradient moves."""
+        value.producer.op, value.producer.inputs = Variable(value.name, Type.of(array)), ()
+        self._sd._variables.assign(value.name, array, value.dtype)
+        self._sd._frozen.add(value.name)
 
     def finish(self, outputs: Sequence[str] | None = None) -> SameDiff:
         """The model, or one error that lists everything unsupported."""

@@ -2,7 +2,4 @@
 
 from dl4py.formats.importing.rules import FRAMEWORKS
 
-NAMES = "class_names", "feature_names"
-"""Attributes of a model, and the metadata keys that hold them as JSON lists."""
-
 rule = FRAMEWORKS["onnx"]

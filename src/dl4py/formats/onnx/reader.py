@@ -1,9 +1,8 @@
 """From an ONNX model to a SameDiff."""
 
-import json
 from collections import ChainMap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -25,13 +24,14 @@ from onnx.defs import OpSchema
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.importing.importer import REFUSED, Importer, Refused
-from dl4py.formats.onnx import NAMES, definitions, structure
+from dl4py.formats.onnx import definitions, metadata, structure
 from dl4py.formats.onnx.control import CONTROL_FLOW
 from dl4py.formats.onnx.definitions import domain_of, opsets_of
 from dl4py.formats.onnx.element_types import DTYPES
 from dl4py.formats.onnx.optionals import OPTIONALS
 from dl4py.formats.onnx.scope import AlreadyRefused, Call, Item, Maybe, Scope, Unusable, values_of
 from dl4py.formats.onnx.tensors import Tensors
+from dl4py.formats.onnx.training_mode import Site, TrainingMode
 from dl4py.formats.parsing import reading
 from dl4py.graph import Constant, Default, Type, Value
 from dl4py.samediff import SameDiff
@@ -47,12 +47,12 @@ def read(path: Path, device: str) -> SameDiff:
     try:
         with reading(""):
             # The parsed file is dropped here, before weights are copied into variables.
-            outputs, metadata = _Reader(importer, path).add_model()
+            outputs, attributes = _Reader(importer, path).add_model()
     except (DecodeError, ArithmeticError, MemoryError) as error:
         raise FormatError(f"the ONNX model is cut short or damaged ({error})") from None
     sd = importer.finish(outputs)
-    for key, names in metadata.items():
-        setattr(sd, key, names)
+    for key, value in attributes.items():
+        setattr(sd, key, value)
     return sd
 
 
@@ -61,9 +61,10 @@ class _Reader:
         self._importer, self._tensors = importer, Tensors(path)
         self._model = onnx.ModelProto.FromString(path.read_bytes())
         self._functions = structure.functions_of(self._model)
+        self._training_mode = TrainingMode(importer, self._model.producer_name)
 
-    def add_model(self) -> tuple[list[str], dict[str, list[Any] | None]]:
-        """Returns the names of the outputs, and those of the classes and features."""
+    def add_model(self) -> tuple[list[str], dict[str, Any]]:
+        """Returns the names of the outputs, and the model's attributes that metadata gives."""
         graph, scope = self._model.graph, Scope(opsets_of(self._model.opset_import))
         if not graph.output or not scope.opsets:
             raise FormatError("expected an ONNX model, found no outputs or no opset in it")
@@ -84,14 +85,9 @@ class _Reader:
             with self._at(output.name, "an output"):
                 if any(x.type.is_list for x in values_of([scope[output.name]], "of the type")):
                     raise UnsupportedError("of the type sequence")
-        return [output.name for output in graph.output], {key: self._names(key) for key in NAMES}
-
-    def _names(self, key: str) -> list[Any] | None:
-        """Metadata is free text, so another program may keep anything under this key."""
-        text = next((x.value for x in self._model.metadata_props if x.key == key), "")
-        with suppress(ValueError, RecursionError):
-            return names if isinstance(names := json.loads(text), list) else None
-        return None
+        self._training_mode.store_statistics()
+        outputs, names = [output.name for output in graph.output], metadata.take_names(self._model)
+        return outputs, {**names, "_onnx_metadata": metadata.strip_to_metadata(self._model)}
 
     @contextmanager
     def _at(self, name: str, op_type: str) -> Iterator[None]:
@@ -213,14 +209,21 @@ class _Reader:
         if op_type == "com.microsoft.QLinearSoftmax":  # names the opset of the Softmax that it was
             opset = attributes.pop("opset", opset)
         is_sound = REFUSED not in inputs and not rule.refusals(attributes)
+        dtypes = definitions.output_dtypes(schema, node, types) if schema and is_sound else None
+        count = definitions.output_count(node)
+        if is_sound and not rule.is_custom:
+            values = [x if isinstance(x, Value) else None for x in inputs]
+            site = Site(name, op_type, values, attributes, opset, count, scope.may_not_run)
+            if outputs := self._training_mode.outputs(site):
+                return outputs
         return self._importer.node(
             name,
             op_type,
             [x if isinstance(x, Value | Refused) else None for x in inputs],
             attributes,
             opset=opset,
-            output_count=definitions.output_count(node),
-            dtypes=definitions.output_dtypes(schema, node, types) if schema and is_sound else None,
+            output_count=count,
+            dtypes=dtypes,
             may_not_run=scope.may_not_run,
         )
 

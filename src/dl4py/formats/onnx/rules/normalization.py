@@ -4,13 +4,14 @@ import math
 from typing import Literal, TypeAlias
 
 from dl4py import ops
-from dl4py.errors import ShapeError, UnsupportedError
+from dl4py.errors import ShapeError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag, window_over
 from dl4py.graph import Constant, Value
 from dl4py.graph.macro import known_size
 from dl4py.nd4j.table import Context
 from dl4py.ops.layer_norm import LayerNorm
+from dl4py.ops.normalization import MovingAverage
 from dl4py.ops.pooling import root
 
 Precision: TypeAlias = Literal[1, 10, 11]
@@ -20,6 +21,13 @@ PRECISIONS = {1: "float32", 10: "float16", 11: "float64"}
 
 def _widest(*dtypes: str) -> str:
     return max(dtypes, key=lambda name: int(name[-2:]))
+
+
+def _bessels_correction(x: Value) -> Value:
+    """n / (n − 1), for the n values of each channel."""
+    sizes = ops.gather(ops.shape_of(x), x.graph.constant([0, *range(2, x.rank)]), axis=0)
+    count = ops.cast(ops.reduce("prod", sizes), "float64")
+    return ops.cast(count / ops.maximum(count - 1, 1), x.dtype)
 
 
 @rule("BatchNormalization", gives=(0, 3, 4), weights=(1, 2), statistics=(3, 4))
@@ -34,11 +42,9 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: Flag = 1,
     training_mode: Flag = 0,
-    opset: int,
-    output_count: int = 1,
+    unbiased: Flag = 0,
 ) -> tuple[Value, ...]:
-    if opset < 14 and output_count > 1:
-        raise UnsupportedError("in training mode before opset 14")
+    """`unbiased` is no attribute of the standard. It gives PyTorch's running variance."""
     vectors = [scale, bias, mean, variance]
     wide = _widest(x.dtype, *(v.dtype for v in vectors))
     # A vector is one channel, and without `spatial` every cell is one.
@@ -47,8 +53,10 @@ def batch_normalization(
     vectors = [ops.cast(v if spatial else ops.reshape(v, [-1]), wide) for v in vectors]
     if training_mode:
         y, *found = ops.BatchNormTraining(epsilon).outputs(data, *vectors[:2])
+        if unbiased:
+            found[1] *= _bessels_correction(data)
         running = [
-            old * momentum + ops.cast(new, old.dtype) * (1 - momentum)
+            MovingAverage(momentum)(old, ops.cast(ops.reshape(new, ops.sizes(old)), old.dtype))
             for old, new in zip((mean, variance), found, strict=True)
         ]
     else:

@@ -1,6 +1,5 @@
 """From a network or a graph to an ONNX file."""
 
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from dl4py import ops
 from dl4py.errors import Dl4pyError, UnsupportedError, located
-from dl4py.formats.onnx import NAMES
+from dl4py.formats.onnx.metadata import add_metadata
 from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
 from dl4py.formats.onnx.writing.lowering import Lowering
@@ -56,9 +55,7 @@ def write(
         proto, arrays, remarks = export(model, keys, model.preprocessor if preprocessing else None)  # type: ignore[arg-type]
         if strict and remarks:
             raise UnsupportedError(f"{'; '.join(remarks)}. Save without strict to accept that")
-    for key in NAMES:
-        if (names := getattr(model, key)) is not None:
-            proto.metadata_props.add(key=key, value=json.dumps(names))
+        add_metadata(proto, model._onnx_metadata if isinstance(model, SameDiff) else b"", model)
     store(proto, arrays, path)
     return remarks
 

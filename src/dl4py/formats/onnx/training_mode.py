@@ -1,0 +1,141 @@
+"""Gives a file that was exported in training mode both of PyTorch's modes.
+
+Such a file normalises by the batch and drops out in every run, and never stores the running
+statistics that it computes. Here it does all three in training, and none in inference.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dl4py import ops
+from dl4py.errors import UnsupportedError
+from dl4py.formats.importing.importer import Importer, Refused
+from dl4py.formats.onnx.scope import AlreadyRefused, Item, Unusable
+from dl4py.graph import Constant, Graph, Node, Value
+from dl4py.ops.record import Array
+
+_STATISTICS = (3, 4)  # among BatchNormalization's inputs
+_HAS_TRAINING_MODE = {"Dropout": 12, "BatchNormalization": 14}
+"""From these opsets on, a node says which mode it is in."""
+_SAVED = Unusable("that BatchNormalization saves in training mode")
+"""Its outputs 3 and 4 before opset 14. The standard does not say what they hold."""
+
+
+class Site(NamedTuple):
+    """A node of the file."""
+
+    name: str
+    op_type: str
+    inputs: Sequence[Value | None]
+    attributes: Mapping[str, Any]
+    opset: int
+    output_count: int
+    may_not_run: bool
+
+
+class _Norm(NamedTuple):
+    training: Node
+    inference: Node
+    initial: Sequence[Array]
+    """The mean and the variance in the file."""
+
+
+class TrainingMode:
+    def __init__(self, importer: Importer, producer: str) -> None:
+        self._importer, self._is_pytorch = importer, producer == "pytorch"
+        self._norms: list[_Norm] = []
+
+    def outputs(self, site: Site) -> Sequence[Item] | None:
+        """Adds a node that the file pins to training mode. Any other is left to its rule."""
+        is_old = site.opset < _HAS_TRAINING_MODE.get(site.op_type, 0)
+        match site.op_type, site.inputs:
+            case "BatchNormalization", [_, _, _, Value() as mean, Value() as variance]:
+                if site.output_count > 1 if is_old else site.attributes.get("training_mode"):
+                    stored = [x for x in map(_stored, (mean, variance)) if x is not None]
+                    return [*self._batch_norm(site, stored), *[_SAVED] * 2 * is_old]
+            case "Dropout", [Value(), _, Value() as mode] if not is_old:
+                if (array := _stored(mode)) is not None and array.any():
+                    return self._dropout(site)
+            case "Dropout", [Value() as x] if is_old and self._is_pytorch:
+                # For inference, PyTorch leaves the node out.
+                mode = self._importer.graph.constant(True)
+                return self._dropout(site._replace(inputs=[x, None, mode]))
+        return None
+
+    def store_statistics(self) -> None:
+        """Turns the running statistics into variables that each training step updates."""
+        graph, readers = self._importer.graph, defaultdict(set)
+        for node in graph.nodes:
+            for position, value in enumerate(node.inputs):
+                readers[value].add((node, position))
+        for index, position in enumerate(_STATISTICS):
+            own = {(node, position) for x in self._norms for node in (x.training, x.inference)}
+            for training, inference, initial in self._norms:
+                statistic = inference.inputs[position]
+                assert statistic
+                if not readers[statistic] <= own:
+                    # Optimisers merge equal tensors, such as a fresh layer's shift and mean.
+                    statistic = _beside(graph, statistic, initial[index])
+                self._importer.make_state(statistic, initial[index])
+                _set_input(inference, position, statistic)
+                # A layer that is called twice updates twice.
+                _set_input(training, position, graph.updates.get(statistic.name, statistic))
+                graph.updates[statistic.name] = training.outputs[1 + index]
+
+    def _batch_norm(self, site: Site, stored: Sequence[Array]) -> Sequence[Value]:
+        settings = {key: x for key, x in site.attributes.items() if key != "training_mode"}
+        if len(stored) < len(
+            _STATISTICS
+        ):  # fed, or computed from the batch: there is nothing to keep
+            return self._add(site, attributes=settings | {"training_mode": 1}, output_count=3)
+        if self._importer.graph.parent:
+            raise UnsupportedError(
+                "in training mode inside a loop or a branch; export the model in inference mode"
+            )
+        in_training = settings | {"training_mode": 1, "unbiased": 1}
+        training = self._add(site, attributes=in_training, output_count=3)
+        [inference] = self._add(site, attributes=settings, output_count=1)
+        self._norms.append(_Norm(training[0].producer, inference.producer, stored))
+        return [ops.by_mode(training[0], inference), *training[1:]]
+
+    def _dropout(self, site: Site) -> Sequence[Value]:
+        training = self._add(site, opset=max(site.opset, _HAS_TRAINING_MODE["Dropout"]))
+        inference = self._add(site, inputs=site.inputs[:1])
+        # Before opset 10 the mask has the input's type.
+        return [
+            ops.by_mode(ops.cast(on, off.dtype), off)
+            for on, off in zip(training, inference, strict=True)
+        ]
+
+    def _add(self, site: Site, **changes: Any) -> Sequence[Value]:
+        outputs = self._importer.node(**site._replace(**changes)._asdict())
+        if isinstance(outputs, Refused):
+            raise AlreadyRefused
+        return outputs
+
+
+def _stored(value: Value) -> Array | None:
+    """Its elements, if the file holds them."""
+    dtypes = []
+    while value.producer.op.label in ("Identity", "Cast") and (source := value.producer.inputs[0]):
+        dtypes.append(value.dtype)
+        value = source
+    if not isinstance(op := value.producer.op, Constant):
+        return None
+    array = op.array
+    for dtype in reversed(dtypes):
+        array = array.astype(dtype)
+    return array
+
+
+def _beside(graph: Graph, statistic: Value, array: Array) -> Value:
+    """A constant that is named after it, and comes before every node."""
+    with graph.scope(statistic.name, statistic.producer.origin):
+        copy = graph.constant(array)
+    graph.nodes.insert(0, graph.nodes.pop())
+    return copy
+
+
+def _set_input(node: Node, position: int, value: Value) -> None:
+    node.inputs = (*node.inputs[:position], value, *node.inputs[position + 1 :])
