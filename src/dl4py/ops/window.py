@@ -1,7 +1,9 @@
 """The geometry that convolution and pooling share."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -21,8 +23,27 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """`x` in the memory order that oneDNN and cuDNN are fastest in. Mostly it already is."""
-    return x.contiguous(memory_format=_CHANNELS_LAST.get(x.ndim, torch.contiguous_format))
+    """`x` in the memory order that oneDNN and cuDNN are fastest in. Mostly it already is.
+
+    Axes of size 1 get that order's strides too. `contiguous` ignores them, but PyTorch's kernels
+    guess a memory format from them, and read the wrong elements where the two disagree.
+    """
+    x = x.contiguous(memory_format=_CHANNELS_LAST.get(x.ndim, torch.contiguous_format))
+    if 1 not in x.shape or x.stride() == (strides := _strides(x.shape)):
+        return x
+    return x.as_strided(x.shape, strides)
+
+
+@lru_cache(256)
+def _strides(shape: torch.Size) -> tuple[int, ...]:
+    if len(shape) not in _CHANNELS_LAST:
+        return _row_major(shape)
+    batch, *space, channel = _row_major((shape[0], *shape[2:], shape[1]))
+    return batch, channel, *space
+
+
+def _row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
@@ -84,7 +105,8 @@ class Window:
         axes = zip(pads, self.size, strict=True)
         if all(a == b and not (pool and 2 * a > k) for (a, b), k in axes):
             return x, [before for before, _ in pads]
-        return F.pad(x, [side for pad in pads[::-1] for side in pad], value=fill), [0] * len(pads)
+        padded = F.pad(x, [side for pad in pads[::-1] for side in pad], value=fill)
+        return channels_last(padded), [0] * len(pads)
 
     def patches(self, x: Array, fill: float) -> Array:
         """[batch, channel, *output space, window cells], for references."""
