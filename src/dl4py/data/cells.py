@@ -49,9 +49,9 @@ def distinct(sheet: Sheet, position: int) -> Distinct:
 
 def decimal_mark(sheet: Sheet, columns: Sequence[int], *, is_whole: bool) -> str | None:
     """The mark that the cells show: 1.5 and 1,234.5 have one reading each, and 1,234 has two."""
-    texts = {at: sheet.cells[at].unique() for at in columns if sheet.cells[at].dtype == object}
-    cells = [(at, x) for at in texts for x in texts[at] if isinstance(x, str)]
-    cells = [(at, cell) for at, cell in cells if "." in cell or "," in cell]
+    texts = {at: x for at in columns if (x := sheet.cells[at].to_numpy()).dtype == object}
+    found = ((at, x) for at in texts for x in dict.fromkeys(texts[at]) if isinstance(x, str))
+    cells = [(at, cell) for at, cell in found if "." in cell or "," in cell]
     if cells and sheet.delimiter != ";" and not any("," in cell for _, cell in cells):
         return "."
     readings = [[mark for mark in ".," if _SPELLINGS[mark].fullmatch(x)] for _, x in cells]

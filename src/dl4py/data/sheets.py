@@ -62,6 +62,8 @@ class Sheet:
         encoding: str,
     ) -> "Sheet":
         """The first rows, as text. The columns `named` by the caller help to find the header."""
+        import pandas as pd
+
         if delimiter is not None and len(delimiter) != 1:
             raise ConfigurationError(f"delimiter must be one character, found {delimiter!r}")
         path = as_path(source)
@@ -79,10 +81,12 @@ class Sheet:
             raise DataError(f"{path} holds no rows of data")
         width, skipped = len(top.cells) if top else _usual_width(body), body[0].number - 1
         sheet = Sheet(path, encoding, copy, chosen, top and top.cells, width, skipped)
-        return sheet.parsed(range(width), None, _SAMPLED_LINES)
+        places = range(max(width, *(len(row.cells) for row in body)))
+        cells = [[cell or np.nan for _, cell in zip_longest(places, row.cells)] for row in body]
+        return sheet._with_rows(pd.DataFrame(cells, [row.number for row in body], dtype=object))
 
-    def parsed(self, texts: Collection[int], mark: str | None, nrows: int | None = None) -> "Sheet":
-        """Read the rows. The columns `texts` stay text, as do decimals that have another `mark`."""
+    def parsed(self, texts: Collection[int], mark: str | None) -> "Sheet":
+        """Read all rows. The columns `texts` stay text, as do decimals that have another `mark`."""
         import pandas as pd
 
         is_old = pd.__version__.split(".") < ["3", "1"]  # its default drops the last digits
@@ -101,7 +105,6 @@ class Sheet:
                     skipinitialspace=True,
                     skiprows=self.skipped,
                     skip_blank_lines=False,
-                    nrows=nrows,
                     names=range(width),
                     index_col=False,
                     dtype=dict.fromkeys(texts, object),
@@ -116,22 +119,22 @@ class Sheet:
         except (pd.errors.ParserError, UnicodeError):
             cells = read(self._checked_width())
         has_line_breaks = False
-        for at in cells.select_dtypes(exclude=["number", "bool"]):
+        for at in [at for at, dtype in cells.dtypes.items() if dtype.kind not in "biuf"]:
             codes, distinct = pd.factorize(cells[at].to_numpy(object))
             stripped = [x.strip() or np.nan if isinstance(x, str) else x for x in distinct]
             has_line_breaks |= any(isinstance(x, str) and "\n" in x for x in stripped)
             cells[at] = pd.Series(np.array([*stripped, np.nan], object)[codes], dtype=object)
-        if has_line_breaks and not nrows:  # pandas lets a stray quote swallow the rows below it
+        if has_line_breaks:  # pandas lets a stray quote swallow the rows below it
             self._checked_width()
         cells.index += self.skipped + 1
-        return replace(self, cells=self._data_rows(cells))
+        return self._with_rows(cells)
 
     def _checked_width(self) -> int:
         """Of the longest row. This is slow, but names the faults that pandas cannot."""
         with _opened(self.path, self.encoding, self.copy) as file:
             return max(row.width for row in _rows(self.path, file, self.delimiter, strict=True))
 
-    def _data_rows(self, cells: Any) -> Any:
+    def _with_rows(self, cells: Any) -> "Sheet":
         """Without empty rows, repeated headers and a last row of totals."""
         import pandas as pd
 
@@ -147,13 +150,14 @@ class Sheet:
         first = cells[cells.iloc[-1].first_valid_index()]
         if len(first) > 1 and _is_total(first.iloc[-1]) and not any(map(_is_total, first[:-1])):
             cells = cells[:-1]
-        if len(extra := cells.iloc[:, self.width :].dropna(how="all")):
+        if (is_extra := cells.iloc[:, self.width :].notna().to_numpy()).any():
+            row = cells.iloc[is_extra.any(1).argmax()]
             raise DataError(
-                f"{self.path}, row {extra.index[0]}: expected {self.width} cells, found "
-                f"{extra.iloc[0].last_valid_index() + 1}. A cell that holds the delimiter must be "
+                f"{self.path}, row {row.name}: expected {self.width} cells, found "
+                f"{row.last_valid_index() + 1}. A cell that holds the delimiter must be "
                 "in quotes"
             )
-        return cells
+        return replace(self, cells=cells)
 
     @cached_property
     def columns(self) -> list[int]:
