@@ -1,16 +1,45 @@
 """How a DL4J `.zip` holds the objects that only the Keras reader makes."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, Field, Json, Key, java
+from dl4py.formats.dl4j.codec import OWN_PACKAGE, Field, Json, Key, java, remark
 from dl4py.formats.dl4j.custom import given_for
 from dl4py.formats.keras.custom import Lambda
 from dl4py.formats.keras.operation import Operation
-from dl4py.nn.keras_losses import AdjustedLoss, LossHuber
+from dl4py.nn.adjusted_losses import AdjustedLoss, LossHuber
+from dl4py.nn.keras_losses import KerasLoss
+from dl4py.nn.layers.adapting import WithLoss
 from dl4py.nn.layers.scaling import LayerScale
-from dl4py.nn.losses import LossL2, loss_function
-from dl4py.train.updaters import Momentum, Nesterovs
+from dl4py.nn.losses import LossL2, LossLike, WeightedLoss, loss_function
+from dl4py.train import keras_updaters as like_keras
+from dl4py.train.schedules import FixedSchedule
+from dl4py.train.updaters import (
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    AdaMax,
+    AMSGrad,
+    Nadam,
+    Nesterovs,
+    RmsProp,
+    Updater,
+)
+
+_SAME_IN_DL4J = {
+    "categorical_crossentropy": "mcxent",
+    "sparse_categorical_crossentropy": "mcxent",
+    "mean_squared_error": "mse",
+    "mean_absolute_error": "mean_absolute_error",
+}
+_NEAREST_LOSSES = _SAME_IN_DL4J | {
+    "binary_crossentropy": "xent",
+    "cosine_similarity": "cosine_proximity",
+    "huber": "mse",
+}
+"""The others have DL4J's names."""
 
 
 class _GivenAgain(Field):
@@ -28,10 +57,57 @@ class _GivenAgain(Field):
         return found[1]
 
 
+def _nearest_loss(loss: KerasLoss) -> LossLike:
+    """With the weights that make up for DL4J's sum over outputs, where it takes any."""
+    nearest = loss_function(_NEAREST_LOSSES.get(loss.function, loss.function))
+    if loss.from_logits:  # a cross-entropy of the logits themselves would be NaN
+        return LossL2()
+    if not isinstance(nearest, WeightedLoss) or not (size := loss.output_size):
+        return nearest
+    weight = loss.weight / (size if loss._cross_entropy == "binary" else 1)
+    return nearest if weight == 1 else replace(nearest, weights=[weight] * size)
+
+
+def _loss_keys(loss: KerasLoss) -> Json:
+    if loss.from_logits:
+        remark("DL4J predicts the same, but has no cross-entropy of logits to train by")
+    elif loss.output_rank != 2:
+        remark("DL4J predicts the same, but would sum the loss over steps, where Keras averages")
+    elif loss.function not in _SAME_IN_DL4J or loss.label_smoothing or not loss.sees_logits:
+        remark(f"DL4J predicts the same, but would train by another loss than {loss.function}")
+    return {}
+
+
+def _nearest_rms_prop(rms: like_keras.KerasRmsProp) -> Updater:
+    """With as much state, or DL4J could not open the file."""
+    if (count := len(rms._initial_state)) == 1:
+        return RmsProp(rms.learning_rate, rms.rho, rms.epsilon)
+    return (Adam if count == 2 else AMSGrad)(rms.learning_rate, rms.momentum, rms.rho, rms.epsilon)
+
+
+_NEAREST: dict[type, Callable[[Any], Any]] = {
+    like_keras.Momentum: lambda x: Nesterovs(x.learning_rate, x.momentum),
+    like_keras.KerasAdadelta: lambda x: AdaDelta(x.rho, x.epsilon),
+    like_keras.KerasAdagrad: lambda x: AdaGrad(x.learning_rate, x.epsilon),
+    like_keras.KerasAdamax: lambda x: AdaMax(x.learning_rate, x.beta1, x.beta2, x.epsilon),
+    like_keras.KerasNadam: lambda x: Nadam(x.learning_rate, x.beta1, x.beta2, x.epsilon),
+    like_keras.KerasRmsProp: _nearest_rms_prop,
+    like_keras.KerasCosineDecay: lambda x: FixedSchedule(x.warmup_target or x.value_at(0, 0)),
+    like_keras.KerasPolynomialDecay: lambda x: FixedSchedule(x.initial_learning_rate),
+}
+
+
 def register() -> None:
     java(f"{OWN_PACKAGE}.keras", Operation)
     java(f"{OWN_PACKAGE}.keras", Lambda, name="Function", function=_GivenAgain())
     java(OWN_PACKAGE, LayerScale, data_format=Key("dataFormat"))
+    java(OWN_PACKAGE, KerasLoss, stand_in=_nearest_loss, extra=_loss_keys)
+    java(
+        OWN_PACKAGE,
+        WithLoss,
+        stand_in=lambda x: x.layer,
+        difference="DL4J predicts the same, but has no loss on such an output to train by",
+    )
     other_loss = "DL4J predicts the same, but would train with a simpler loss"
     java(OWN_PACKAGE, LossHuber, stand_in=lambda _: LossL2(), difference=other_loss)
     java(
@@ -41,9 +117,7 @@ def register() -> None:
         difference=other_loss,
         loss=Key("loss"),
     )
-    java(
-        OWN_PACKAGE,
-        Momentum,
-        stand_in=lambda x: Nesterovs(x.learning_rate, x.momentum),
-        difference="DL4J predicts the same, but would train with Nesterov's momentum",
-    )
+    for cls, nearest in _NEAREST.items():
+        name = cls.__name__.removeprefix("Keras")
+        difference = f"DL4J predicts the same, but lacks Keras's {name} to train by"
+        java(OWN_PACKAGE, cls, stand_in=nearest, difference=difference)

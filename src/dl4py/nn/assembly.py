@@ -12,12 +12,13 @@ from dl4py.nn.configuration import Configuration, Vertex
 from dl4py.nn.input_type import InputType, batch_of, is_channels_last
 from dl4py.nn.layer import Layer, Wrapper, receiver, setting, unwrapped, with_settings
 from dl4py.nn.layers.dense import ActivationLayer
+from dl4py.nn.losses import over_outputs
 from dl4py.nn.preprocessors import RnnToFeedForwardPreProcessor, automatic_preprocessor
 from dl4py.nn.scope import PRETRAIN_LOSS, Objective, Parameter, Scope
 from dl4py.nn.signal import Signal
 
 SCORE, BATCH_SIZE, PRETRAIN_SCORE = "/score", "/batch_size", "/pretrain_score"
-_START = "/start"
+CLASS_WEIGHTS, _START = "/class_weights", "/start"
 
 
 def mask_name(name: str) -> str:
@@ -27,6 +28,15 @@ def mask_name(name: str) -> str:
 
 def labels_name(output: str) -> str:
     return f"{output}/labels"
+
+
+def score_name(output: str) -> str:
+    return f"{output}/loss/score"
+
+
+def count_name(output: str) -> str:
+    """Of the number of positions that an output's loss is averaged over, if it is."""
+    return f"{output}/loss/count"
 
 
 class Types(NamedTuple):
@@ -43,9 +53,17 @@ class Assembly:
     """
 
     def __init__(
-        self, source: Configuration, masks: Mapping[str, int] = {}, *, refit: bool = False
+        self,
+        source: Configuration,
+        masks: Mapping[str, int] = {},
+        *,
+        class_weights: int | None = None,
+        refit: bool = False,
     ) -> None:
-        """With `refit`, inferred sizes replace the layers' own instead of having to match them."""
+        """With `refit`, inferred sizes replace the layers' own instead of having to match them.
+
+        `class_weights` is the number of those that will be fed.
+        """
         self.graph = Graph()
         self._parameters: dict[str, Parameter] = {}
         self.objectives: dict[str, Objective] = {}
@@ -59,7 +77,7 @@ class Assembly:
         vertices = {name: self.add(name, vertex) for name, vertex in source.vertices.items()}
         self.configuration = replace(source, vertices=vertices)
         """The source with everything inferred filled in."""
-        self._add_score()
+        self._add_score(class_weights)
 
     @classmethod
     def of_inputs(cls, inputs: Mapping[str, InputType], dtype: str) -> Self:
@@ -70,6 +88,11 @@ class Assembly:
     @property
     def parameters(self) -> list[Parameter]:
         return list(self._parameters.values())
+
+    @property
+    def scores(self) -> list[str]:
+        """The names of the terms of SCORE, one for each output with a loss."""
+        return [*map(score_name, self.objectives)]
 
     def signal(self, name: str) -> Signal:
         return self._signals[name]
@@ -170,27 +193,57 @@ class Assembly:
             raise ShapeError(f"n_in is {n_in}, but its input has {x.size} features or channels")
         return x
 
-    def _add_score(self) -> None:
-        totals = []
-        for name, (loss, logits, activation) in self.objectives.items():
+    def _add_score(self, class_weights: int | None) -> None:
+        if class_weights:
+            self.graph.placeholder(CLASS_WEIGHTS, Type(self._source.dtype, (class_weights,)))
+        scores = []
+        for name, objective in self.objectives.items():
             with self.graph.scope(f"{name}/loss", f"the loss of layer {name!r}"):
-                example = loss.labels_type(logits.type).shape
-                shape = (self.graph[name].shape[0], *example)
-                array = self.graph.placeholder(labels_name(name), Type(self._source.dtype, shape))
-                labels = Signal.from_array(
-                    array, logits.channels_last, self._mask(name, logits.type)
-                )
-                mask: Value | None
-                if labels.mask and labels.mask.rank == labels.rank:  # one entry for each output
-                    mask = Signal.from_array(labels.mask, logits.channels_last).value
-                else:
-                    mask = labels.mask and labels.broadcast_mask()
-                totals.append(loss.total(labels.value, logits.value, activation, mask))
-        if totals:
-            ops.named(self._per_example(sum(totals[1:], totals[0])), SCORE)
+                scores.append(ops.named(self._score(name, objective), score_name(name)))
+        if scores:
+            ops.named(sum(scores[1:], scores[0]), SCORE)
+
+    def _score(self, name: str, objective: Objective) -> Value:
+        loss, logits, activation, features_mask = objective
+        shape = (self.graph[name].shape[0], *loss.labels_type(logits.type).shape)
+        array = self.graph.placeholder(labels_name(name), Type(self._source.dtype, shape))
+        labels = Signal.from_array(array, logits.channels_last, self._mask(name, logits.type))
+        mask: Value | None
+        if labels.mask and labels.mask.rank == labels.rank:  # one entry for each output
+            mask = Signal.from_array(labels.mask, logits.channels_last).value
+        else:
+            mask = labels.mask and labels.broadcast_mask()
+        # Keras heeds both masks. In DL4J the labels' replaces the features'.
+        mask = _product(mask, features_mask) if loss._averages_positions else mask or features_mask
+        by_class = self.graph.values.get(CLASS_WEIGHTS)
+        weights = _product(mask, by_class and _weights_of(labels, by_class))
+        total = loss.total(labels.value, logits.value, activation, weights)
+        if not loss._averages_positions:
+            return self._per_example(total)
+        count = ops.named(_unmasked_positions(labels.value, mask), count_name(name))
+        return total / ops.clip(count, 1)
 
     def _per_example(self, total: Value) -> Value:
         return total / ops.cast(self._batch_size, total.dtype) if self._source.mini_batch else total
+
+
+def _product(a: Value | None, b: Value | None) -> Value | None:
+    return a * b if a and b else a or b
+
+
+def _weights_of(labels: Signal, by_class: Value) -> Value:
+    y = labels.value
+    shares = ops.concat([1 - y, y], axis=1) if labels.size == 1 else y
+    return over_outputs(shares * ops.per_channel(by_class, shares))
+
+
+def _unmasked_positions(labels: Value, mask: Value | None) -> Value:
+    """Of all examples' steps or pixels, those at which any output counts."""
+    batch, _, *space = ops.sizes(labels)
+    present = ops.full([batch, 1, *space], 1.0, like=labels)
+    if mask:
+        present *= ops.reduce("max", ops.sign(ops.absolute(mask)), [1], keep_dims=True)
+    return ops.reduce("sum", present)
 
 
 def _check_input_count(layer: Layer, count: int) -> None:

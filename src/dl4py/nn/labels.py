@@ -11,8 +11,6 @@ from dl4py.errors import DataError, ShapeError
 from dl4py.evaluation.outcomes import Reading
 from dl4py.graph.types import clash, format_shape
 from dl4py.nn.input_type import InputType
-from dl4py.nn.keras_losses import AdjustedLoss
-from dl4py.nn.losses import LossBinaryXENT, LossMCXENT, LossSparseMCXENT, loss_function
 from dl4py.nn.scope import Objective
 
 Array = NDArray[Any]
@@ -20,20 +18,19 @@ Array = NDArray[Any]
 
 def classifies(objective: Objective) -> bool:
     """Whether the output picks one class: a softmax, or a single sigmoid."""
-    return objective.activation == ("sigmoid" if objective.logits.type.size == 1 else "softmax")
+    if objective.logits.type.size == 1:
+        return objective.activation == "sigmoid" or objective.loss._cross_entropy == "binary"
+    return objective.activation == "softmax"
 
 
 def reading(objective: Objective) -> Reading:
     """A cross-entropy shows what the output is, also where an earlier layer has the activation."""
-    loss, axis, of_logits = objective.loss, class_axis(objective.logits.type), None
-    if isinstance(loss, AdjustedLoss):
-        of_logits = loss.of_logits
-        loss = loss_function(loss.loss)
+    loss, axis = objective.loss, class_axis(objective.logits.type)
     if objective.activation == "softmax" and objective.logits.type.size != 1:
-        return Reading("softmax", bool(of_logits), axis)
-    if (is_binary := isinstance(loss, LossBinaryXENT)) or objective.activation == "sigmoid":
-        return Reading("sigmoid", bool(of_logits), axis, has_cross_entropy=is_binary)
-    return Reading("softmax" if isinstance(loss, LossMCXENT) else "identity", False, axis)
+        return Reading("softmax", loss._takes_logits, axis)
+    if (is_binary := loss._cross_entropy == "binary") or objective.activation == "sigmoid":
+        return Reading("sigmoid", loss._takes_logits, axis, has_cross_entropy=is_binary)
+    return Reading("softmax" if loss._cross_entropy else "identity", False, axis)
 
 
 def class_axis(output: InputType) -> int:
@@ -44,16 +41,14 @@ def check_labels(labels: Array, objective: Objective) -> bool:
     """Whether these are class numbers, as opposed to an array shaped like the output."""
     output = objective.loss.labels_type(objective.logits.type)
     check_numeric(labels)
-    if isinstance(objective.loss, LossBinaryXENT):
+    if objective.loss._cross_entropy == "binary":
         expected = "labels for the loss 'xent' must be from 0 to 1"
         check_each(labels, lambda block: ~((block < 0) | (block > 1)), expected)
     if _fits(labels, output.shape):
         return False
     column = (*output.space, 1) if output.channels_last else (1, *output.space)
     numbered = _fits(labels, output.space) or _fits(labels, column)
-    takes_numbers = objective.activation == "softmax" or isinstance(
-        objective.loss, LossSparseMCXENT
-    )
+    takes_numbers = objective.activation == "softmax" or objective.loss._is_sparse
     if not numbered or (output.size != 1 and not takes_numbers):
         numbers = f", or class numbers as {format_shape(('batch', *output.space))}"
         raise ShapeError(
@@ -86,30 +81,17 @@ def encode_labels(labels: Array, objective: Objective) -> Array:
     return one_hot
 
 
-def weighted_mask(
-    labels: Array, mask: Array | None, class_weights: Sequence[float], objective: Objective
-) -> Array:
-    """The labels' mask, with each example or step scaled by the weight of its class."""
-    output = objective.logits.type
-    shares = np.moveaxis(labels, class_axis(output), -1).astype(float)
-    if output.size == 1:
-        shares = np.concatenate([1 - shares, shares], axis=-1)
-    if not classifies(objective) or len(class_weights) != shares.shape[-1]:
-        expected = f"{shares.shape[-1]} class weights" if classifies(objective) else "a classifier"
+def weights_by_class(class_weights: Sequence[float], objective: Objective) -> Array:
+    classes = max(objective.logits.type.size or 0, 2)
+    if not classifies(objective) or len(class_weights) != classes:
+        expected = f"{classes} class weights" if classifies(objective) else "a classifier"
         raise DataError(f"expected {expected}, found {len(class_weights)} class weights")
-    if isinstance(class_weights, Mapping) and set(class_weights) != set(range(len(class_weights))):
+    if isinstance(class_weights, Mapping) and set(class_weights) != set(range(classes)):
         raise DataError(f"class weights go by class numbers from 0, found {list(class_weights)}")
-    by_class = np.array([class_weights[i] for i in range(len(class_weights))], float)
+    by_class = np.array([class_weights[i] for i in range(classes)], float)
     if not (np.isfinite(by_class) & (by_class >= 0)).all():
         raise DataError(f"class weights must be finite and not negative, found {by_class.tolist()}")
-    weights: Array = shares @ by_class
-    weights = weights[:, None] if weights.ndim == 1 else weights
-    if mask is None:
-        return weights
-    if mask.ndim == labels.ndim > 2:  # it has an axis for the outputs
-        weights = np.expand_dims(weights, class_axis(output))
-    masked: Array = weights * mask.reshape(mask.shape + (1,) * (weights.ndim - mask.ndim))
-    return masked
+    return by_class
 
 
 def _fits(labels: Array, example: tuple[int | None, ...]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -21,6 +21,27 @@ class Loss:
 
     _joins_examples = False
     """Its total is no sum of what each example would give alone."""
+    _averages_positions = False
+    """The score is its mean over the unmasked steps or pixels, and not their sum."""
+
+    @property
+    def _cross_entropy(self) -> str | None:
+        """ "categorical" or "binary", if it is one."""
+        return None
+
+    @property
+    def _is_sparse(self) -> bool:
+        """Whether it takes class numbers, whatever the activation."""
+        return False
+
+    @property
+    def _takes_logits(self) -> bool:
+        """Whether it applies a softmax or a sigmoid that the layer leaves out."""
+        return False
+
+    def _fitted(self, output: InputType) -> Self:
+        """With any settings that follow from the layer's output."""
+        return self
 
     def labels_type(self, output: InputType) -> InputType:
         """Most losses take labels that are shaped like the output."""
@@ -84,6 +105,10 @@ class LossMCXENT(WeightedLoss):
         super().__post_init__()
         _check_clip(self.softmax_clip_eps)
 
+    @property
+    def _cross_entropy(self) -> str:
+        return "categorical"
+
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         if activation != "softmax":
             return self._weighted(-labels * ops.log(activate(activation, logits)))
@@ -100,6 +125,10 @@ class LossNegativeLogLikelihood(LossMCXENT):
 class LossSparseMCXENT(LossMCXENT):
     """LossMCXENT for class numbers, which reach `terms` one-hot."""
 
+    @property
+    def _is_sparse(self) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class LossBinaryXENT(WeightedLoss):
@@ -110,6 +139,10 @@ class LossBinaryXENT(WeightedLoss):
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_clip(self.clip_eps)
+
+    @property
+    def _cross_entropy(self) -> str:
+        return "binary"
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         a = activate(activation, logits)
@@ -132,7 +165,7 @@ class LossMSE(LossL2):
     """(a − y)², averaged over the outputs."""
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
-        return super().terms(labels, logits, activation) / _width(logits)
+        return super().terms(labels, logits, activation) / width(logits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +181,7 @@ class LossMAE(LossL1):
     """|a − y|, averaged over the outputs."""
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
-        return super().terms(labels, logits, activation) / _width(logits)
+        return super().terms(labels, logits, activation) / width(logits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +190,7 @@ class LossMAPE(WeightedLoss):
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         error = (activate(activation, logits) - labels) / labels
-        return self._weighted(100 * ops.absolute(error)) / _width(logits)
+        return self._weighted(100 * ops.absolute(error)) / width(logits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +199,7 @@ class LossMSLE(WeightedLoss):
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         error = ops.log((1 + activate(activation, logits)) / (1 + labels))
-        return self._weighted(error * error) / _width(logits)
+        return self._weighted(error * error) / width(logits)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,7 +243,7 @@ class LossCosineProximity(Loss):
     """−y·a / (‖y‖·‖a‖), with each norm at least 1e-5."""
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
-        return -_unit(labels) * _unit(activate(activation, logits))
+        return -unit(labels, _EPS) * unit(activate(activation, logits), _EPS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -218,15 +251,15 @@ class LossWasserstein(Loss):
     """y·a, averaged over the outputs."""
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
-        return labels * activate(activation, logits) / _width(logits)
+        return labels * activate(activation, logits) / width(logits)
 
 
-def _unit(x: Value) -> Value:
-    wide = ops.cast(x, "float32") if x.dtype == "float16" else x  # where _EPS² is not zero
-    return ops.cast(wide * ops.rsqrt(ops.clip(over_outputs(wide * wide), _EPS**2)), x.dtype)
+def unit(x: Value, least_norm: float) -> Value:
+    wide = ops.cast(x, "float32") if x.dtype == "float16" else x  # where that squared is not zero
+    return ops.cast(wide * ops.rsqrt(ops.clip(over_outputs(wide * wide), least_norm**2)), x.dtype)
 
 
-def _width(x: Value) -> Value | int:
+def width(x: Value) -> Value | int:
     count = ops.size(x, 1)
     return count if isinstance(count, int) else ops.cast(count, x.dtype)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 import numpy as np
@@ -29,7 +30,7 @@ from dl4py.samediff.targets import unscored
 from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
 from dl4py.train.model import Model
-from dl4py.train.schedules import Rate, current
+from dl4py.train.schedules import Clock, Rate, current
 from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Sgd
@@ -213,7 +214,7 @@ class Network(Model):
 
         Penalties are left out. DL4J's `gradient()` holds these times the number of examples.
         """
-        found = self._runner.gradients(self._labelled(x, y), SCORE).gradients
+        found = self._runner.gradients(self._labelled(x, y), [SCORE]).gradients
         return {name: to_numpy(gradient) for name, gradient in found.items()}
 
     def num_params(self) -> int:
@@ -248,13 +249,7 @@ class Network(Model):
 
     def set_updater_state(self, state: ArrayLike) -> None:
         layout = flat.UpdaterLayout(self._configuration, self._assembly.parameters)
-        dtype, device = self._configuration.dtype, self._variables.device
-        self._trainer.set_state(
-            {
-                name: tuple(to_tensor(part, dtype, device) for part in parts)
-                for name, parts in layout.unflatten(np.asarray(state)).items()
-            }
-        )
+        self._set_state(layout.unflatten(np.asarray(state)), self._trainer.clock)
 
     def to_samediff(self) -> SameDiff:
         """A copy as a graph, in which layers and parameters keep their names. It takes no masks.
@@ -300,6 +295,16 @@ class Network(Model):
         for model in self, *self._pretrainings.values():
             model._trainer.set_rules({name: rules[name] for name in model._trainer.rules})
 
+    def _set_state(self, state: Mapping[str, Sequence[Array]], clock: Clock) -> None:
+        dtype, device = self._configuration.dtype, self._variables.device
+        self._trainer.clock = clock
+        self._trainer.set_state(
+            {
+                name: tuple(to_tensor(x, dtype, device) for x in parts)
+                for name, parts in state.items()
+            }
+        )
+
     def _assign(self, parameter: Parameter, value: ArrayLike, dtype: str) -> None:
         if np.shape(value) != parameter.shape:
             raise ShapeError(
@@ -336,16 +341,17 @@ class Network(Model):
         if length := self._configuration.tbptt_length:
             yield from recurrence.truncated_bptt(self._runner, call, length, self._bookmark.carried)
         else:
-            yield self._runner.gradients(call, SCORE)
+            yield self._runner.gradients(call, self._assembly.scores)
 
     def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
         for name, objective in self._assembly.objectives.items():
-            if objective.loss._joins_examples:
+            is_cut = objective.loss._averages_positions and self._configuration.tbptt_length
+            if objective.loss._joins_examples or is_cut:
                 raise UnsupportedError(
                     f"the loss of {name!r} looks at a batch as a whole, so several processes "
                     "cannot compute it. Train in one process"
                 )
-        return self._runner.part_of_score
+        return partial(self._runner.parts_of_scores, team)
 
     def _assess(self, batch: DataSet) -> Assessment:
         if not (objectives := self._assembly.objectives):

@@ -57,7 +57,7 @@ class Pretraining(Model):
         sources = self._runner.assembly.configuration.vertices[self._layer].inputs
         inputs = {name: to_numpy(x) for name, x in self._runner.run(call, sources).items()}
         call = call._replace(feeds={**call.feeds, **inputs})
-        yield self._runner.gradients(call, self._layer + PRETRAIN_SCORE, update_state=False)
+        yield self._runner.gradients(call, [self._layer + PRETRAIN_SCORE], update_state=False)
 
     def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
         return self._runner.part_of_score

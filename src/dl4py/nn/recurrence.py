@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from dl4py.errors import DataError, ShapeError, UnsupportedError
-from dl4py.nn.assembly import SCORE, Assembly, labels_name
+from dl4py.nn.assembly import Assembly, labels_name
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer, Wrapper
 from dl4py.nn.layers.bidirectional import (
@@ -57,7 +57,8 @@ def truncated_bptt(
     for start in range(first, steps, length):
         feeds = {name: piece(name, x, start) for name, x in whole.feeds.items()}
         masks = {name: piece(name, x, start) for name, x in whole.masks.items()}
-        found = runner.gradients(Call(feeds | state, masks, True), SCORE, _carried(assembly))
+        call = Call(feeds | state, masks, True)
+        found = runner.gradients(call, assembly.scores, _carried(assembly))
         state = _next_state(found.outputs)
         following = state | {_NEXT_STEP: np.array(end)} if (end := start + length) < steps else {}
         yield found._replace(outputs={k: to_tensor(x, "float64") for k, x in following.items()})

@@ -10,13 +10,21 @@ from torch import Tensor
 
 from dl4py.data.dataset import Arrays, DataSet, Share, by_name
 from dl4py.errors import ConfigurationError, DataError, located
-from dl4py.nn.assembly import BATCH_SIZE, Assembly, labels_name, mask_name
+from dl4py.nn.assembly import (
+    BATCH_SIZE,
+    CLASS_WEIGHTS,
+    Assembly,
+    count_name,
+    labels_name,
+    mask_name,
+)
 from dl4py.nn.dropout import CLOCK
 from dl4py.nn.input_type import InputType
-from dl4py.nn.labels import check_finite, check_labels, encode_labels, weighted_mask
+from dl4py.nn.labels import check_finite, check_labels, encode_labels, weights_by_class
 from dl4py.runtime import Executor, Gradients
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.rows import keeps_rows_apart
+from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer
 
 Array = NDArray[Any]
@@ -30,11 +38,19 @@ class Call(NamedTuple):
     """These are pieces of sequences, so a length that the input type states does not hold."""
 
 
+class _Variant(NamedTuple):
+    """What a call's graph depends on."""
+
+    mask_ranks: frozenset[tuple[str, int]] = frozenset()
+    any_length: bool = False
+    class_weights: int | None = None
+
+
 class Runner:
     def __init__(self, assembly: Assembly, trainer: Trainer, seed: int) -> None:
         self.assembly = assembly
         self._trainer, self._seed = trainer, seed
-        self._executors = {(frozenset[Any](), False): Executor(assembly.graph, trainer.variables)}
+        self._executors = {_Variant(): Executor(assembly.graph, trainer.variables)}
 
     def unlabelled(self, features: Arrays, mask: Arrays | None) -> Call:
         """A dict of features may also hold the values of inner layers."""
@@ -52,9 +68,9 @@ class Runner:
         masks = {**feature_masks, **by_name(batch.labels_mask, list(objectives), "output")}
         for name, objective in objectives.items():
             with located(f"output {name!r}"):
-                labels = feeds[labels_name(name)] = encode_labels(given[name], objective)
+                feeds[labels_name(name)] = encode_labels(given[name], objective)
                 if class_weights is not None:
-                    masks[name] = weighted_mask(labels, masks.get(name), class_weights, objective)
+                    feeds[CLASS_WEIGHTS] = weights_by_class(class_weights, objective)
         return Call(feeds, masks)
 
     def check(self, data: DataSet) -> None:
@@ -76,12 +92,17 @@ class Runner:
         return keeps_rows_apart(executor.graph, feeds, names, shared=[CLOCK])
 
     def gradients(
-        self, call: Call, loss: str, outputs: Sequence[str] = (), *, update_state: bool = True
+        self,
+        call: Call,
+        losses: Sequence[str],
+        outputs: Sequence[str] = (),
+        *,
+        update_state: bool = True,
     ) -> Gradients:
         executor, feeds = self._prepare(call)
         trainable, step = list(self._trainer.rules), self._trainer.clock.iteration
         found = executor.gradients(
-            feeds, loss, trainable, outputs, update_state=update_state, seed=self._seed, step=step
+            feeds, losses, trainable, outputs, update_state=update_state, seed=self._seed, step=step
         )
         if not found.gradients:
             raise ConfigurationError(
@@ -92,6 +113,20 @@ class Runner:
     def part_of_score(self, share: Share) -> list[float]:
         is_mean = self.assembly.configuration.mini_batch
         return [len(share.data or ()) / share.total if is_mean else 1.0]
+
+    def parts_of_scores(self, team: Team, share: Share) -> list[float]:
+        """By output. A mean over positions goes by how many of them each process has unmasked."""
+        objectives = self.assembly.objectives
+        averaged = [
+            count_name(name) for name, x in objectives.items() if x.loss._averages_positions
+        ]
+        mine = dict.fromkeys(averaged, 0.0)
+        if averaged and share.data:
+            mine = {k: float(x) for k, x in self.run(self.labelled(share.data), averaged).items()}
+        everyones = team.gather(mine) if averaged else []
+        parts = {k: x / max(sum(counts[k] for counts in everyones), 1) for k, x in mine.items()}
+        [by_examples] = self.part_of_score(share)
+        return [parts.get(count_name(name), by_examples) for name in objectives]
 
     def _labels(self, data: DataSet) -> dict[str, Array]:
         if not (objectives := self.assembly.objectives):
@@ -108,12 +143,16 @@ class Runner:
         configuration = self.assembly.configuration
         masks = {name: x[:, None] if x.ndim == 1 else x for name, x in call.masks.items()}
         ranks = {name: mask.ndim for name, mask in masks.items()}
-        if (key := (frozenset(ranks.items()), call.any_length)) not in self._executors:
+        classes = len(call.feeds[CLASS_WEIGHTS]) if CLASS_WEIGHTS in call.feeds else None
+        key = _Variant(frozenset(ranks.items()), call.any_length, classes)
+        if key not in self._executors:
             inputs = {
                 name: replace(type, space=(None,)) if call.any_length and type.rank == 3 else type
                 for name, type in configuration.inputs.items()
             }
-            graph = Assembly(replace(configuration, inputs=inputs), ranks).graph
+            graph = Assembly(
+                replace(configuration, inputs=inputs), ranks, class_weights=classes
+            ).graph
             self._executors[key] = Executor(graph, self._trainer.variables)
         executor = self._executors[key]
         feeds = {**call.feeds, **{mask_name(name): mask for name, mask in masks.items()}}

@@ -67,6 +67,8 @@ class Objective(NamedTuple):
     loss: Loss
     logits: Signal
     activation: ActivationLike
+    features_mask: Value | None
+    """Shaped to broadcast against the logits."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Scope:
     frozen: bool = False
     infers: bool = False
     """Whether the layer runs as in inference although it learns."""
+    keeps_dropout: bool = False
+    """Whether it drops out although it is frozen."""
     owner: str = ""
     """The layer whose parameters this one shares, if any."""
     keeps_updater_state: bool = True
@@ -98,7 +102,7 @@ class Scope:
 
     @property
     def never_trains(self) -> bool:
-        return self.frozen or self.infers
+        return self.infers or (self.frozen and not self.keeps_dropout)
 
     def build(self, layer: Layer, *inputs: Signal, **changes: Any) -> Signal:
         """Build a layer, or a wrapped one with `changes` to this scope."""
@@ -117,14 +121,17 @@ class Scope:
         return output
 
     def settled_layer(self) -> Layer:
-        """The layer once it is built: its constraints name the keys that they apply to."""
-        if not (constraints := setting(self.layer, "constraints")):
-            return self.layer
-        roles = {parameter.own_key: parameter.role for parameter in self.parameters}
-        return with_settings(self.layer, {"constraints": with_keys(constraints, roles)})
+        """The layer once it is built: its constraints name their keys, and its loss is fitted."""
+        settled: dict[str, Any] = {}
+        if constraints := setting(self.layer, "constraints"):
+            roles = {parameter.own_key: parameter.role for parameter in self.parameters}
+            settled["constraints"] = with_keys(constraints, roles)
+        if self.objectives and isinstance(loss := setting(self.layer, "loss"), Loss):
+            settled["loss"] = loss._fitted(self.objectives[0].logits.type)
+        return with_settings(self.layer, settled)
 
     def by_mode(self, training: Value, inference: Value) -> Value:
-        """A frozen layer always runs as in inference."""
+        """A frozen layer runs as in inference."""
         return inference if self.never_trains else ops.by_mode(training, inference)
 
     def weight(self, key: str, shape: tuple[int, ...], fans: Fans, order: Order = "C") -> Value:
@@ -190,8 +197,15 @@ class Scope:
         """Offer an unsupervised loss, summed over the examples, for `pretrain` to minimise."""
         ops.named(total, self.vertex + PRETRAIN_LOSS)
 
-    def minimize(self, loss: Loss, logits: Signal, activation: ActivationLike) -> None:
-        self.objectives.append(Objective(loss, logits, loss.activation_seen(activation)))
+    def minimize(
+        self,
+        loss: Loss,
+        logits: Signal,
+        activation: ActivationLike,
+        features_mask: Value | None = None,
+    ) -> None:
+        seen = loss.activation_seen(activation)
+        self.objectives.append(Objective(loss, logits, seen, features_mask))
 
     def _variable(self, name: str, shape: tuple[int, ...]) -> Value:
         """The uses of a shared layer have one variable, and update their state in turn."""

@@ -338,7 +338,9 @@ class TransferLearning(Generic[Built]):
                 layers[name] = FrozenLayerWithBackprop(thawed(layers[name]))
         if self._freeze_batch_norm:
             for name in layers.keys() - self._added:
-                if isinstance(layers[name], BatchNormalization):
+                if isinstance(unwrapped(layers[name]), BatchNormalization) and _learns(
+                    layers[name]
+                ):
                     layers[name] = FrozenLayerWithBackprop(layers[name])
         vertices = {
             name: replace(v, layer=layers[name]) for name, v in configuration.vertices.items()

@@ -2,8 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +15,9 @@ from dl4py.train.normalization import GradientNormalization, Normalizer
 from dl4py.train.regularization import Regularization
 from dl4py.train.schedules import Clock, current
 from dl4py.train.updaters import RateUpdater, Updater
+
+_MODERATE = 1e12
+"""No step of this size takes a finite float32 to infinity."""
 
 
 @dataclass(frozen=True)
@@ -76,19 +78,20 @@ class Trainer:
         return found.loss + self.penalty() if self._penalized else found.loss
 
     def apply(self, found: Gradients) -> bool:
-        """Take one step, or none if a gradient is not finite. Variables without one stay."""
+        """Take one step, or none if a gradient or a new value is not finite.
+
+        Variables without a gradient stay.
+        """
         step = self._step_for(found)
-        if not all(map(_is_finite, step.gather(found))):
+        if not step.take(found, self.variables, self.clock):
             return False
-        self._take(step, found, None)
+        self._tick()
         return True
 
     def apply_if(self, condition: Tensor, found: Gradients) -> Tensor:
         """As `apply`, but the device decides, so nothing waits for it. The clock moves anyway."""
-        step = self._step_for(found)
-        for numbers in step.gather(found):
-            condition = condition & numbers.isfinite().all()
-        self._take(step, found, condition)
+        condition = self._step_for(found).take_if(condition, found, self.variables, self.clock)
+        self._tick()
         return condition
 
     def _step_for(self, found: Gradients) -> "_Step":
@@ -97,8 +100,7 @@ class Trainer:
             self._step = _Step(self, *names)
         return self._step
 
-    def _take(self, step: "_Step", found: Gradients, condition: Tensor | None) -> None:
-        step.take(found, self.variables, self.clock, condition)
+    def _tick(self) -> None:
         self.clock = Clock(self.clock.iteration + 1, self.clock.epoch)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -135,7 +137,38 @@ class _Step:
         normalized = {name for group in alike.values() for layer in group for name in layer}
         self._normalized_statistics = [name for name in statistics if name in normalized]
 
-    def gather(self, found: Gradients) -> list[Tensor]:
+    def take(self, found: Gradients, variables: Variables, clock: Clock) -> bool:
+        vectors = self._gather(found)
+        norms = [*map(_norm, vectors)]
+        if not all(map(_is_finite, vectors, norms)):
+            return False
+        # Copying the state would slow every step, so it is done only where one may overflow.
+        risky = [x for x, norm in zip(self._blocks, norms, strict=False) if x.is_risky(norm, clock)]
+        earlier = [(part, part.clone()) for block in risky for part in block.state]
+        updates = self._make_steps(found, variables, clock)
+        if not all(block.stays_finite(variables) for block in self._blocks):
+            for part, before in earlier:
+                part.copy_(before)
+            return False
+        self._commit(updates, variables)
+        return True
+
+    def take_if(
+        self, condition: Tensor, found: Gradients, variables: Variables, clock: Clock
+    ) -> Tensor:
+        for vector in self._gather(found):
+            condition = condition & vector.isfinite().all()
+        moving = variables.several(dict.fromkeys([*self._gradients, *found.updates]))
+        moving += [variables[name] for name, _ in self._constraints]
+        changed = [*moving, *(part for block in self._blocks for part in block.state)]
+        earlier = torch._foreach_mul(changed, 1)
+        self._commit(self._make_steps(found, variables, clock), variables)
+        condition = condition & torch.stack(torch._foreach_norm(moving, math.inf)).isfinite().all()
+        for x, before in zip(changed, earlier, strict=True):
+            torch.where(condition, x, before, out=x)
+        return condition
+
+    def _gather(self, found: Gradients) -> list[Tensor]:
         """Lay the gradients end to end. It gives them and the statistics, in a few vectors."""
         if self._gradients:
             given = [found.gradients[name] for name in self._gradients]
@@ -144,19 +177,22 @@ class _Step:
         flat = [block.gradient for block in self._blocks]
         return [*flat, torch.cat(statistics)] if statistics else flat
 
-    def take(
-        self, found: Gradients, variables: Variables, clock: Clock, condition: Tensor | None
-    ) -> None:
+    def _make_steps(
+        self, found: Gradients, variables: Variables, clock: Clock
+    ) -> dict[str, Tensor]:
+        """Turn the gradients into steps, and give the new statistics. No variable changes yet."""
         updates = self._normalize(found.updates, variables) if self._normalizers else found.updates
         for block in self._blocks:
-            block.apply(variables, clock, condition)
-        if condition is not None:
-            updates = {name: x.where(condition, variables[name]) for name, x in updates.items()}
+            block.make_steps(variables, clock)
+        return updates
+
+    def _commit(self, updates: dict[str, Tensor], variables: Variables) -> None:
+        for block in self._blocks:
+            block.commit(variables)
         if updates:
             torch._foreach_copy_(variables.several(updates), [*updates.values()])
         for name, constraint in self._constraints:
-            with _undone_unless(condition, [variables[name]]):
-                constraint.apply(variables[name])
+            constraint.apply(variables[name])
 
     def _normalize(self, updates: dict[str, Tensor], variables: Variables) -> dict[str, Tensor]:
         """To DL4J the change of a running statistic is one more gradient of its layer."""
@@ -166,27 +202,19 @@ class _Step:
         return updates | {name: variables[name] - change for name, change in changes.items()}
 
 
-def _is_finite(x: Tensor) -> bool:
-    return math.isfinite(x.sum()) or bool(x.isfinite().all())  # the sum alone may overflow
+def _norm(x: Tensor) -> float:
+    return math.sqrt(torch.dot(x, x))  # as fast as a sum, and it bounds every element
 
 
-def _undone_unless(condition: Tensor | None, tensors: list[Tensor]) -> AbstractContextManager[None]:
-    return nullcontext() if condition is None else _undoing(condition, tensors)
-
-
-@contextmanager
-def _undoing(condition: Tensor, tensors: list[Tensor]) -> Iterator[None]:
-    earlier = [x.clone() for x in tensors]
-    yield
-    for x, before in zip(tensors, earlier, strict=True):
-        torch.where(condition, x, before, out=x)
+def _is_finite(x: Tensor, norm: float) -> bool:
+    return math.isfinite(norm) or bool(x.isfinite().all())  # the norm alone may overflow
 
 
 class _Block:
     """Variables that learn alike, whose gradients and state lie end to end for one updater call."""
 
     def __init__(self, rule: UpdateRule, names: list[str], trainer: Trainer) -> None:
-        self._rule = rule
+        self._rule, self._sign = rule, 1 if rule.ascends else -1
         parameters = [trainer.variables[name] for name in names]
         sizes = [parameter.numel() for parameter in parameters]
 
@@ -196,23 +224,42 @@ class _Block:
 
         # float16 would round epsilon and most squared gradients to zero.
         wide = torch.promote_types(parameters[0].dtype, torch.float32)
+        self._is_narrow = wide != parameters[0].dtype
         self.gradient = parameters[0].new_empty(sum(sizes), dtype=wide)
         self.gradients = dict(zip(names, views(self.gradient), strict=True))
-        self._state = [torch.full_like(self.gradient, x) for x in rule.updater._initial_state]
-        for name, *parts in zip(names, *map(views, self._state), strict=True):
+        self.state = [torch.full_like(self.gradient, x) for x in rule.updater._initial_state]
+        for name, *parts in zip(names, *map(views, self.state), strict=True):
             for part, earlier in zip(parts, trainer.state.get(name, ()), strict=False):
                 part.copy_(earlier)
             trainer.state[name] = tuple(parts)
 
-    def apply(self, variables: Variables, clock: Clock, condition: Tensor | None) -> None:
+    def is_risky(self, gradient_norm: float, clock: Clock) -> bool:
+        return self._is_narrow or not gradient_norm * max(self._rate(clock), 1) < _MODERATE
+
+    def make_steps(self, variables: Variables, clock: Clock) -> None:
         updater, regularization = self._rule.updater, self._rule.regularization
         parameters = variables.several(self.gradients)
-        gradients = [*self.gradients.values()]
+        gradients, rate = [*self.gradients.values()], self._rate(clock)
         regularization.add_to_gradients(gradients, parameters, clock)
-        with _undone_unless(condition, self._state):
-            updater._step(self.gradient, self._state, clock)
-        rate = current(updater.learning_rate, clock) if isinstance(updater, RateUpdater) else 1.0
+        updater._step(self.gradient, self.state, clock)
         regularization.add_to_steps(gradients, parameters, clock, rate)
-        if condition is not None:
-            self.gradient.masked_fill_(~condition, 0)
-        torch._foreach_add_(parameters, gradients, alpha=1 if self._rule.ascends else -1)
+        if isinstance(updater, RateUpdater) and updater.decoupled_decay:
+            torch._foreach_add_(gradients, parameters, alpha=updater.decoupled_decay * rate)
+
+    def stays_finite(self, variables: Variables) -> bool:
+        if not self._is_narrow and _norm(self.gradient) < _MODERATE:
+            return True
+        return all(
+            torch.add(x, step, alpha=self._sign).to(x.dtype).isfinite().all()
+            for x, step in zip(
+                variables.several(self.gradients), self.gradients.values(), strict=True
+            )
+        )
+
+    def commit(self, variables: Variables) -> None:
+        steps = [*self.gradients.values()]
+        torch._foreach_add_(variables.several(self.gradients), steps, alpha=self._sign)
+
+    def _rate(self, clock: Clock) -> float:
+        updater = self._rule.updater
+        return current(updater.learning_rate, clock) if isinstance(updater, RateUpdater) else 1.0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
@@ -59,9 +59,16 @@ class NoOp(Updater):
 @dataclass(frozen=True)
 class RateUpdater(Updater):
     learning_rate: Rate = 1e-3
+    _: KW_ONLY
+    decoupled_decay: float = 0.0
+    """AdamW's weight decay: each step also takes this times the rate off every parameter.
+
+    Unlike a layer's `weight_decay`, it is no part of the score, and it ends with the updater.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_range("decoupled_decay", self.decoupled_decay)
         check_range("a learning rate", self.learning_rate, scheduled=True)
 
 
@@ -95,16 +102,6 @@ class Nesterovs(RateUpdater):
     def _formula(gradient: Tensor, velocity: Tensor, rate: float, momentum: float) -> Tensors:
         velocity = velocity * momentum - gradient * rate
         return gradient * rate - velocity * momentum, velocity
-
-
-@dataclass(frozen=True)
-class Momentum(Nesterovs):
-    """Steps by the velocity without looking ahead, as Keras's SGD does. DL4J has no such class."""
-
-    @staticmethod
-    def _formula(gradient: Tensor, velocity: Tensor, rate: float, momentum: float) -> Tensors:
-        velocity = velocity * momentum - gradient * rate
-        return -velocity, velocity
 
 
 @dataclass(frozen=True)
@@ -144,7 +141,7 @@ class RmsProp(RateUpdater):
 
     @staticmethod
     def _formula(gradient: Tensor, square: Tensor, rate: float, eps: float, pace: float) -> Tensors:
-        square = _toward(square, gradient * gradient, pace)
+        square = toward(square, gradient * gradient, pace)
         return gradient / (square.sqrt() + eps) * rate, square
 
 
@@ -166,9 +163,9 @@ class AdaDelta(Updater):
     def _formula(
         gradient: Tensor, square: Tensor, step_square: Tensor, eps: float, pace: float
     ) -> Tensors:
-        square = _toward(square, gradient * gradient, pace)
+        square = toward(square, gradient * gradient, pace)
         step = gradient * ((step_square + eps) / (square + eps)).sqrt()
-        return step, square, _toward(step_square, step * step, pace)
+        return step, square, toward(step_square, step * step, pace)
 
 
 @dataclass(frozen=True)
@@ -201,8 +198,8 @@ class Adam(MomentUpdater):
     def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
         mean, square = (
-            _toward(mean, gradient, pace),
-            _toward(square, gradient * gradient, size_pace),
+            toward(mean, gradient, pace),
+            toward(square, gradient * gradient, size_pace),
         )
         return mean / (square.sqrt() + eps) * rate, mean, square
 
@@ -221,8 +218,8 @@ class AMSGrad(MomentUpdater):
     ) -> Tensors:
         rate, eps, pace, size_pace = numbers
         mean, square = (
-            _toward(mean, gradient, pace),
-            _toward(square, gradient * gradient, size_pace),
+            toward(mean, gradient, pace),
+            toward(square, gradient * gradient, size_pace),
         )
         peak = peak.maximum(square)
         return mean / (peak.sqrt() + eps) * rate, mean, square, peak
@@ -237,8 +234,8 @@ class AdaBelief(MomentUpdater):
     @staticmethod
     def _formula(gradient: Tensor, mean: Tensor, variance: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
-        mean = _toward(mean, gradient, pace)
-        variance = _toward(variance, (gradient - mean) * (gradient - mean), size_pace) + eps
+        mean = toward(mean, gradient, pace)
+        variance = toward(variance, (gradient - mean) * (gradient - mean), size_pace) + eps
         return mean / (variance.sqrt() + eps) * rate, mean, variance
 
 
@@ -251,7 +248,7 @@ class AdaMax(MomentUpdater):
     @staticmethod
     def _formula(gradient: Tensor, mean: Tensor, peak: Tensor, *numbers: float) -> Tensors:
         rate, _, pace, size_pace = numbers
-        mean = _toward(mean, gradient, pace)
+        mean = toward(mean, gradient, pace)
         peak = (peak - peak * size_pace).maximum(abs(gradient)) + 1e-32
         return mean / peak * rate, mean, peak
 
@@ -266,12 +263,12 @@ class Nadam(MomentUpdater):
     def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
         mean, square = (
-            _toward(mean, gradient, pace),
-            _toward(square, gradient * gradient, size_pace),
+            toward(mean, gradient, pace),
+            toward(square, gradient * gradient, size_pace),
         )
-        return _toward(mean, gradient, pace) / (square.sqrt() + eps) * rate, mean, square
+        return toward(mean, gradient, pace) / (square.sqrt() + eps) * rate, mean, square
 
 
-def _toward(average: Tensor, value: Tensor, pace: float) -> Tensor:
+def toward(average: Tensor, value: Tensor, pace: float) -> Tensor:
     """An average that has overflowed stays infinite. Subtracting a share of it would give NaN."""
     return average * (1 - pace) + value * pace

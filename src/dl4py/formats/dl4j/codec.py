@@ -126,6 +126,12 @@ def full_name(name: str) -> str:
     return next((known for known in _BY_NAME if known.endswith(f".{name}")), name)
 
 
+def stand_in_for(value: Any) -> Any:
+    """What DL4J will take the object for."""
+    record = _BY_CLASS.get(type(value))
+    return record.stand_in(value) if record and record.stand_in else value
+
+
 def camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.capitalize() for word in rest)
@@ -187,9 +193,23 @@ def _is_on_training(difference: str) -> bool:
 
 def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
     """Whether the innermost has no part in training. A frozen layer's loss still trains others."""
-    return any(isinstance(x, FrozenLayer | FrozenLayerWithBackprop) for x in enclosing) and not (
+    around = enclosing[:-1]
+    return any(isinstance(x, FrozenLayer | FrozenLayerWithBackprop) for x in around) and not (
         isinstance(enclosing[-1], Loss) or hasattr(enclosing[-1], "loss")
     )
+
+
+class OwnKey(Key):
+    """A setting that DL4J lacks and passes over. It is written only where it is set."""
+
+    def __init__(self, key: str, difference: str) -> None:
+        super().__init__(key)
+        self._difference = difference
+
+    def write(self, value: Any, json: Json) -> None:
+        if value:
+            remark(self._difference)
+            super().write(value, json)
 
 
 def remark_unreadable(what: str) -> None:

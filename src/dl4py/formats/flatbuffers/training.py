@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from dl4py.errors import FormatError
-from dl4py.formats.dl4j.codec import SHARED_FIELDS, Json, decode, encode
+from dl4py.formats.dl4j.codec import SHARED_FIELDS, Json, decode, encode, stand_in_for
 from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.flatbuffers import arrays
 from dl4py.formats.flatbuffers.tables import Table
@@ -35,6 +35,7 @@ _STATE_KEYS: dict[type, tuple[str, ...]] = {
 
 
 def _state_keys(updater: updaters.Updater) -> Sequence[str]:
+    updater = stand_in_for(updater)
     numbered = [str(index) for index in range(len(updater._initial_state))]
     return next((keys for cls, keys in _STATE_KEYS.items() if isinstance(updater, cls)), numbered)
 

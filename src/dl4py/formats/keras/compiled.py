@@ -3,26 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dl4py import nn
 from dl4py.formats.keras.settings import is_built_in
 from dl4py.nn.activations import ActivationLike
-from dl4py.nn.keras_losses import AdjustedLoss, LossHuber
-from dl4py.nn.losses import LossLike
+from dl4py.nn.keras_losses import FUNCTIONS, KerasLoss
 
-# Keras's names, in lower case and without underscores.
-_LOSSES = {
-    **dict.fromkeys(("categoricalcrossentropy", "sparsecategoricalcrossentropy"), "mcxent"),
-    **dict.fromkeys(("meansquarederror", "mse"), "mse"),
-    **dict.fromkeys(("meanabsoluteerror", "mae"), "mean_absolute_error"),
-    **dict.fromkeys(("kldivergence", "kullbackleiblerdivergence", "kld"), "kl_divergence"),
-    **dict.fromkeys(("huber", "huberloss"), "huber"),
-    "binarycrossentropy": "xent",
-    "cosinesimilarity": "cosine_proximity",
-    "poisson": "poisson",
+# Functions and classes differ only in case and underscores.
+_FUNCTIONS = {name.replace("_", ""): name for name in FUNCTIONS} | {
+    "mse": "mean_squared_error",
+    "mae": "mean_absolute_error",
+    "mape": "mean_absolute_percentage_error",
+    "msle": "mean_squared_logarithmic_error",
+    "bce": "binary_crossentropy",
+    "kld": "kl_divergence",
+    "kullbackleiblerdivergence": "kl_divergence",
+    "huberloss": "huber",
 }
-_SUMMED_BY_DL4J = ("xent", "poisson", "huber")  # over the outputs, where Keras averages
-_SQUASHED_BY = {"mcxent": "softmax", "xent": "sigmoid"}
-_USUAL = {"axis": (-1,), "ignore_class": (None,), "reduction": ("auto", "sum_over_batch_size")}
+_USUAL = {
+    "axis": (-1,),
+    "ignore_class": (None,),
+    "reduction": ("auto", "sum_over_batch_size", "mean"),
+}
 
 
 class StoredLoss(NamedTuple):
@@ -60,30 +60,29 @@ def _is_nest(stored: Any) -> bool:
     return isinstance(stored, list) or (isinstance(stored, dict) and "class_name" not in stored)
 
 
-def loss_for(given: Any, activation: ActivationLike, width: int | None) -> LossLike | None:
-    """dl4py's loss for an output, or None where it has no equal. Then `fit` refuses that output.
+def loss_for(
+    given: StoredLoss | bool | None, activation: ActivationLike, keras_version: tuple[int, int]
+) -> KerasLoss | None:
+    """An output's loss, or None where dl4py lacks it. Then `fit` refuses that output.
 
     A model that was never compiled gets the loss that goes with a softmax or a sigmoid.
     """
     if given is None:
         natural = {"softmax": "categorical_crossentropy", "sigmoid": "binary_crossentropy"}
         given = isinstance(activation, str) and StoredLoss(natural.get(activation), 1.0)
-    if not given or not width:
+    if not isinstance(given, StoredLoss):
         return None
     name, config = _named(given.stored)
     if name is None or any(config.get(key, usual[0]) not in usual for key, usual in _USUAL.items()):
         return None
-    squashing = _SQUASHED_BY.get(name)
-    of_logits = squashing if config.get("from_logits") and activation == "identity" else None
-    if squashing and not of_logits and activation != squashing:
-        return None
-    loss: LossLike = LossHuber(config.get("delta", 1.0)) if name == "huber" else name
-    factor = given.weight / (width if name in _SUMMED_BY_DL4J else 1)
-    smoothing = config.get("label_smoothing") or 0.0
-    if name == "xent" and factor != 1 and not (of_logits or smoothing):
-        return nn.LossBinaryXENT(weights=[factor] * width)
-    is_plain = factor == 1 and not (of_logits or smoothing)
-    return loss if is_plain else AdjustedLoss(loss, factor, smoothing, of_logits)
+    return KerasLoss(
+        name,
+        given.weight,
+        from_logits=bool(config.get("from_logits")),
+        label_smoothing=config.get("label_smoothing") or 0.0,
+        delta=config.get("delta", 1.0),
+        keras_version=keras_version[0],
+    )
 
 
 def _named(stored: Any) -> tuple[str | None, Mapping[str, Any]]:
@@ -95,4 +94,4 @@ def _named(stored: Any) -> tuple[str | None, Mapping[str, Any]]:
         if not is_unclear:
             return None, {}
     name = stored["class_name"] if isinstance(config, dict) else str(config)
-    return _LOSSES.get(name.lower().replace("_", "")), config if isinstance(config, dict) else {}
+    return _FUNCTIONS.get(name.lower().replace("_", "")), config if isinstance(config, dict) else {}

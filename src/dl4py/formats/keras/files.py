@@ -11,7 +11,7 @@ from dl4py.errors import FormatError, UnsupportedError, located
 from dl4py.formats.keras import hdf5, weights_by_name, weights_by_path
 from dl4py.formats.keras.custom import CustomLayers
 from dl4py.formats.keras.model import convert
-from dl4py.formats.keras.stored import Json, Origin, prepared
+from dl4py.formats.keras.stored import OPTIMIZER_ARRAYS, Json, Origin, prepared
 from dl4py.formats.parsing import beside, parse_json, read_json, reading
 from dl4py.nn.network import Network
 
@@ -67,6 +67,9 @@ def read_h5(file: IO[bytes], device: str, custom: CustomLayers) -> Network:
             model["compile_config"] = parse_json(root.attributes.get("training_config", "null"))
         with reading("model_weights"):
             origin = _attach(model, root, root.attributes["keras_version"])
+        with reading("optimizer_weights"):
+            if model["compile_config"] and (group := root.group("optimizer_weights")):
+                model[OPTIMIZER_ARRAYS] = [*map(group.array, group.names("weight_names"))]
     with reading("model_config"):
         return convert(model, origin, custom, device)
 

@@ -65,10 +65,14 @@ def data_format_of(layer: Json) -> str | None:
 
 
 def imported(
-    call: Call, site_of: SiteOf, origin: Origin, key: str | None, given: custom.CustomLayers
+    call: Call,
+    site_of: SiteOf,
+    origin: Origin,
+    key: str | None,
+    given: custom.CustomLayers,
+    weights: list[Array],
 ) -> tuple[Imported, list[Tensor]]:
     """With its inputs. `key` is its entry in the user's `custom_layers`."""
-    weights = next(leaves(call.layer))["config"].get(WEIGHTS, [])
     if key is not None:
         layer, inputs = _users(call, key, given[key])
         result = Imported(layer)
@@ -163,13 +167,13 @@ def _trained(layer: Json) -> set[bool]:
 
 
 def _in_its_mode(call: Call, layer: Layer, has_weights: bool) -> Layer:
+    """Unfreezing a layer does not end the training=False that it was called with."""
     kind, config = call.layer["class_name"], call.layer["config"].get("layer", call.layer)["config"]
     trained = {False} if call.frozen else _trained(call.layer)
-    if has_weights and trained == {False} and kind != "Normalization":
-        return nn.FrozenLayerWithBackprop(layer)
-    if len(trained) > 1:
-        return TrainedAsInKeras(layer, lacks="layers that are frozen only in part")
     drops = any(config.get(key) for key in ("rate", "stddev", "dropout", "recurrent_dropout"))
-    if call.infers and (drops or "momentum" in config or ("seed" in config and not has_weights)):
-        return AsInInference(layer) if has_weights else nn.FrozenLayerWithBackprop(layer)
-    return layer
+    has_modes = drops or "momentum" in config or ("seed" in config and not has_weights)
+    if has_weights and trained == {False} and kind != "Normalization":
+        layer = nn.FrozenLayerWithBackprop(layer, keeps_dropout=drops and not call.infers)
+    elif len(trained) > 1:
+        return TrainedAsInKeras(layer, lacks="layers that are frozen only in part")
+    return AsInInference(layer) if call.infers and has_modes else layer

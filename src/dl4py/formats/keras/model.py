@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 from dl4py import nn
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
@@ -11,7 +12,8 @@ from dl4py.formats.keras.calls import MASKING, Call, Calls, Handover, Input, key
 from dl4py.formats.keras.masks import is_implicit, makes_mask, unordered_user
 from dl4py.formats.keras.nodes import Tensor, paths, tensors
 from dl4py.formats.keras.operation import Operation, as_data
-from dl4py.formats.keras.optimizers import training
+from dl4py.formats.keras.optimizer_state import state_of
+from dl4py.formats.keras.optimizers import optimizer_of
 from dl4py.formats.keras.rule import Array, Imported, Site
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, leaves
 from dl4py.graph import Value
@@ -19,12 +21,14 @@ from dl4py.nn.assembly import Assembly
 from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order
 from dl4py.nn.input_type import is_channels_last
 from dl4py.nn.keras_preprocessors import PermutePreprocessor
-from dl4py.nn.layer import GraphVertex, Layer, receiver, unwrapped
+from dl4py.nn.layer import GraphVertex, Layer, receiver, setting, unwrapped
+from dl4py.nn.layers.adapting import WithLoss
 from dl4py.nn.layers.masking import Unmasked
 from dl4py.nn.layers.wiring import MaskVertex, OutputVertex, Shared
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.signal import Signal
+from dl4py.train.schedules import Clock
 
 _SAME_FOR_INTEGERS = r"(?i)^$|\.(cast|NotEqual|TrueDivide|truediv)$"
 
@@ -39,7 +43,9 @@ def convert(model: Json, origin: Origin, given: custom.CustomLayers, device: str
         raise UnsupportedError(str(error)) from None
     is_chain = model["class_name"] == "Sequential" and configuration.is_chain
     kind = nn.MultiLayerNetwork if is_chain else nn.ComputationGraph
-    return kind._from(assembly, converter.parameters, device)
+    network = kind._from(assembly, converter.parameters, device)
+    network._set_state(converter.updater_state, Clock(converter.stored_state.iteration))
+    return network
 
 
 class _Converter:
@@ -63,7 +69,10 @@ class _Converter:
         self._mask_makers: dict[Value | None, Call] = {}
         self._refusals: dict[str, list[str]] = defaultdict(list)
         self._unknown: list[Json] = []
+        self._optimizer = optimizer_of(self._compiled, origin)
+        self.stored_state = state_of(model, flat.calls, self._optimizer, origin)
         self.parameters: dict[str, Array] = {}
+        self.updater_state: dict[str, list[Array]] = defaultdict(list)
 
     def configuration(self) -> Configuration:
         for name, given in self._flat.inputs.items():
@@ -85,13 +94,22 @@ class _Converter:
         whole = Configuration(inputs=self._inputs, vertices=self._vertices, outputs=outputs)
         needed = whole.ancestors(*outputs)  # not so the operations by which Keras computes masks
         vertices = {name: vertex for name, vertex in self._vertices.items() if name in needed}
-        roles = {parameter.role for parameter in self._sketch.parameters}
+        for name, stored in zip(outputs, self._losses, strict=True):
+            vertices[name] = self._with_loss(name, stored)
         return replace(
             whole,
             vertices=in_dl4j_order(list(self._inputs), vertices),
             dtype=self._dtype,
-            **training(self._compiled, can_decay_all="unregularized" not in roles),
+            **(self._optimizer.settings if self._optimizer else {}),
         )
+
+    def _with_loss(self, output: str, stored: compiled.StoredLoss | bool | None) -> Vertex:
+        """DL4J has classes with a loss for some layers, and their rules have chosen those."""
+        vertex = self._vertices[output]
+        loss = stored and compiled.loss_for(stored, "identity", self._origin.version)
+        if not loss or setting(vertex.layer, "loss") or self._sketch.signal(output).rank < 2:
+            return vertex
+        return replace(vertex, layer=WithLoss(vertex.layer, loss))
 
     def _changed_on_entry(self, handover: Handover) -> str | None:
         """Keras casts what a model is given, and adds or drops a last axis of size one."""
@@ -161,19 +179,24 @@ class _Converter:
             self._built[column] = self._reshaped(column.source, "ExpandDims", *tensors(call.args))
             self._built[Tensor(call.name)] = self._place(call._replace(args=[column]), key)
             return self._reshaped(f"{call.name}/squeezed", "Squeeze", Tensor(call.name))
-        imported, inputs = layers.imported(call, self._site, self._origin, key, self._custom)
+        [leaf, *_] = leaves(call.layer)
+        weights = leaf["config"].get(WEIGHTS, [])
+        by_rule = partial(layers.imported, call, self._site, self._origin, key, self._custom)
+        imported, inputs = by_rule(weights)
         if key is None:
             dtypes = (self._signal(x).value.dtype for x in inputs)
             policies.check_uncast(call.layer, dtypes, self._origin)
         name = next((k for k, x in self._outputs if k and x == Tensor(call.name)), call.name)
-        [leaf, *_] = leaves(call.layer)
-        weights, layer = leaf["config"].get(WEIGHTS, []), imported.layer
-        owner = self._owners.setdefault(id(leaf["config"]), name)
+        layer, owner = imported.layer, self._owners.setdefault(id(leaf["config"]), name)
         if weights and owner != name:
             layer = Shared(layer, owner)
         self._add(name, layer, [*map(self._name, inputs)], imported.preprocessor)
         if owner == name or not weights:
-            self._keep(name, imported, weights if key else None)
+            self.parameters |= self._by_name(name, imported, weights if key else None)
+            for slot in self.stored_state.slots.get(id(leaf["config"]), ()):
+                arrays = self._by_name(name, by_rule(slot)[0], slot if key else None)
+                for parameter, array in arrays.items():
+                    self.updater_state[parameter].append(array)
         if makes_mask(call) and (mask := self._sketch.signal(name).mask):
             self._mask_makers[mask] = call
         if takes_masks_away(call.layer, self._origin):
@@ -206,16 +229,17 @@ class _Converter:
     def _signal(self, tensor: Tensor) -> Signal:
         return self._sketch.signal(self._name(tensor))
 
-    def _keep(self, name: str, imported: Imported, custom_weights: list[Array] | None) -> None:
+    def _by_name(
+        self, name: str, imported: Imported, custom_weights: list[Array] | None
+    ) -> dict[str, Array]:
         """A user's layer takes the stored arrays in the order in which it declares parameters."""
         if custom_weights is None:
-            self.parameters |= {f"{name}_{key}": x for key, x in imported.parameters.items()}
-            return
+            return {f"{name}_{key}": x for key, x in imported.parameters.items()}
         declared = [p for p in self._sketch.parameters if p.vertex == name]
         wanted, found = [p.shape for p in declared], [x.shape for x in custom_weights]
         if wanted != found:
             raise FormatError(f"the file has weights of {found}, the given layer of {wanted}")
-        self.parameters |= {p.name: x for p, x in zip(declared, custom_weights, strict=True)}
+        return {p.name: x for p, x in zip(declared, custom_weights, strict=True)}
 
     def _site(self, call: Call, inputs: list[Tensor], weights: list[Array]) -> Site:
         signals = [*map(self._signal, inputs)]

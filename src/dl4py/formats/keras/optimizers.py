@@ -1,47 +1,63 @@
-"""The optimiser that a Keras model was compiled with, as a network's settings."""
+"""The optimizer that a Keras model was compiled with, as an updater."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from dl4py import train
 from dl4py.formats.keras.settings import is_built_in
+from dl4py.formats.keras.stored import Origin
+from dl4py.train import keras_updaters as like_keras
 from dl4py.train.schedules import Rate
-from dl4py.train.updaters import Momentum
+from dl4py.train.updaters import RateUpdater
 
 _CHANGE_THE_STEP = (
-    *("clipnorm", "global_clipnorm", "clipvalue", "use_ema", "centered"),
-    *("gradient_accumulation_steps", "initial_accumulator_value"),
+    *("clipnorm", "global_clipnorm", "clipvalue"),
+    *("use_ema", "gradient_accumulation_steps", "adaptive_epsilon"),
 )
 _ADAM = {"learning_rate": 1e-3, "beta_1": 0.9, "beta_2": 0.999}
 _BY_NAME: dict[str, tuple[str, dict[str, Any]]] = {
+    "adadelta": ("Adadelta", {"learning_rate": 1e-3, "rho": 0.95}),
+    "adagrad": ("Adagrad", {"learning_rate": 1e-3, "initial_accumulator_value": 0.1}),
     "adam": ("Adam", _ADAM),
     "adamax": ("Adamax", _ADAM),
     "adamw": ("AdamW", _ADAM | {"weight_decay": 4e-3}),
+    "nadam": ("Nadam", _ADAM),
     "rmsprop": ("RMSprop", {"learning_rate": 1e-3, "rho": 0.9}),
     "sgd": ("SGD", {"learning_rate": 1e-2}),
 }
 """Some versions store `compile("adam")` as it was written."""
 
 
-def training(compiled: Mapping[str, Any], *, can_decay_all: bool) -> dict[str, Any]:
-    """Keras decays every weight, and DL4J never those of a normalisation."""
-    if not (optimizer := compiled.get("optimizer") or compiled.get("optimizer_config")):
-        return {}
-    if isinstance(optimizer, str):
-        kind, config = _BY_NAME.get(optimizer.lower(), (optimizer, {}))
-    else:  # "Addons>AdamW" is another optimiser than AdamW
-        kind, config = optimizer["class_name"].removeprefix("Custom>"), optimizer["config"]
-        kind = kind if is_built_in(optimizer) else f"{optimizer['module']}.{kind}"
-    decay, rate = config.get("weight_decay"), _rate(config)
-    is_usable = rate is not None and (can_decay_all or not decay)
-    if not is_usable or any(map(config.get, _CHANGE_THE_STEP)):
-        updater = None
-    else:
-        updater = _updater(kind, config, rate)
-    if updater is None:
-        return {"unsupported_optimizer": f"Keras's {kind} with its stored settings"}
-    decays = {"weight_decay": decay, "weight_decay_bias": decay} if decay else {}
-    return {"defaults": {"updater": updater, **decays}}
+class Optimizer(NamedTuple):
+    kind: str
+    updater: RateUpdater | None
+    """None where dl4py has no equal."""
+    is_legacy: bool
+    """Of the family from before Keras 2.11, which differs in its arithmetic and in its files."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For a network's configuration."""
+        if self.updater:
+            return {"defaults": {"updater": self.updater}}
+        return {"unsupported_optimizer": f"Keras's {self.kind} with its stored settings"}
+
+
+def optimizer_of(compiled: Mapping[str, Any], origin: Origin) -> Optimizer | None:
+    if not (stored := compiled.get("optimizer") or compiled.get("optimizer_config")):
+        return None
+    if isinstance(stored, str):
+        (kind, config), is_legacy = _BY_NAME.get(stored.lower(), (stored, {})), False
+    else:  # "Addons>AdamW" is another optimizer than AdamW
+        kind, config = stored["class_name"].removeprefix("Custom>"), stored["config"]
+        kind = kind if is_built_in(stored) else f"{stored['module']}.{kind}"
+        is_legacy = origin.version < (3, 0) and "jit_compile" not in config
+    rate = _rate(config | {"decay": None} if kind == "Nadam" else config)  # that is its momentum's
+    if rate is None or any(map(config.get, _CHANGE_THE_STEP)):
+        return Optimizer(kind, None, is_legacy)
+    updater, decay = _updater(kind, config, rate, is_legacy), config.get("weight_decay") or 0.0
+    return Optimizer(kind, updater and replace(updater, decoupled_decay=decay), is_legacy)
 
 
 def _rate(config: Mapping[str, Any]) -> Rate | None:
@@ -50,10 +66,14 @@ def _rate(config: Mapping[str, Any]) -> Rate | None:
         return train.InverseSchedule(rate, config["decay"], 1) if config.get("decay") else rate
     if not isinstance(rate, dict) or not is_built_in(rate) or config.get("decay"):
         return None
-    settings = rate["config"]
+    settings = {key: value for key, value in rate["config"].items() if key != "name"}
     match rate["class_name"], settings:
         case "PiecewiseConstantDecay", {"boundaries": ends, "values": values}:
             return train.MapSchedule(zip([0, *(int(x) + 1 for x in ends)], values, strict=True))
+        case "CosineDecay", _:
+            return like_keras.KerasCosineDecay(**settings)
+        case "PolynomialDecay", _:
+            return like_keras.KerasPolynomialDecay(**settings)
         case kind, {"initial_learning_rate": first, "decay_rate": decay, "decay_steps": steps}:
             if kind == "ExponentialDecay" and settings.get("staircase"):
                 return train.StepSchedule(first, decay, steps)
@@ -64,22 +84,35 @@ def _rate(config: Mapping[str, Any]) -> Rate | None:
     return None
 
 
-def _updater(kind: str, config: Mapping[str, Any], rate: Any) -> train.Updater | None:
-    momentum, epsilon = config.get("momentum"), config.get("epsilon") or 1e-7
+def _updater(
+    kind: str, config: Mapping[str, Any], rate: Rate, is_legacy: bool
+) -> RateUpdater | None:
+    """DL4J's own class wherever that computes the same."""
+    momentum, epsilon = config.get("momentum") or 0.0, config.get("epsilon")
+    epsilon = 1e-7 if epsilon is None else epsilon
     match kind:
         case "SGD" if momentum:
-            return (train.Nesterovs if config.get("nesterov") else Momentum)(rate, momentum)
+            return (train.Nesterovs if config.get("nesterov") else like_keras.Momentum)(
+                rate, momentum
+            )
         case "SGD":
             return train.Sgd(rate)
         case "Adam" | "AdamW":
             adam = train.AMSGrad if config.get("amsgrad") else train.Adam
             return adam(rate, config["beta_1"], config["beta_2"], epsilon)
         case "Adamax":
-            return train.AdaMax(rate, config["beta_1"], config["beta_2"], epsilon)
-        case "RMSprop" if not momentum:
-            return train.RmsProp(rate, config["rho"], epsilon)
+            return like_keras.KerasAdamax(rate, config["beta_1"], config["beta_2"], epsilon)
+        case "Nadam":
+            decay = config.get("schedule_decay", config.get("decay", 0.004)) if is_legacy else 1.0
+            return like_keras.KerasNadam(rate, config["beta_1"], config["beta_2"], epsilon, decay)
+        case "RMSprop":
+            is_under_root, is_centered = not is_legacy or momentum > 0, bool(config.get("centered"))
+            return like_keras.KerasRmsProp(
+                rate, epsilon, is_under_root, config["rho"], momentum, is_centered
+            )
         case "Adagrad":
-            return train.AdaGrad(rate, epsilon)
-        case "Adadelta" if rate == 1 and not config.get("weight_decay"):
-            return train.AdaDelta(config["rho"], epsilon)
+            initial = config.get("initial_accumulator_value", 0.0)
+            return like_keras.KerasAdagrad(rate, epsilon, not is_legacy, initial)
+        case "Adadelta":
+            return like_keras.KerasAdadelta(rate, config["rho"], epsilon)
     return None

@@ -12,6 +12,8 @@ Json: TypeAlias = dict[str, Any]
 
 WEIGHTS = "/weights"
 """Once the file's weights are read, each layer's "config" holds its arrays under this key."""
+OPTIMIZER_ARRAYS = "/optimizer_arrays"
+"""The outermost model holds its optimizer's arrays under this key, in the stored order."""
 
 
 class Origin(NamedTuple):

@@ -38,7 +38,7 @@ def attach(model: Json, root: Group, origin: Origin) -> None:
     _complete_users_layers(model, [*groups])
     layers = {name_of(layer): layer for layer in _outermost(model, groups)}
     weighted = [
-        name for name, layer in layers.items() if any(map(any, map(_counts, leaves(layer))))
+        name for name, layer in layers.items() if any(map(any, map(weight_counts, leaves(layer))))
     ]
     if not layers.keys() >= filled.keys() >= set(weighted):
         if len(weighted) != len(filled):
@@ -86,7 +86,7 @@ def _share_out(layer: Json, arrays: list[_Named], origin: Origin) -> None:
     """A nested model's list holds what is trained of all its layers, and then the rest."""
     inner = list({id(leaf["config"]): leaf for leaf in leaves(layer)}.values())
     by_name = [[x for x in arrays if f"/{name_of(leaf)}/" in f"/{x[0]}"] for leaf in inner]
-    counts = [*map(_counts, inner)]
+    counts = [*map(weight_counts, inner)]
     if len(inner) == 1:
         shares = [arrays]
     elif sum(map(len, by_name)) == len(arrays) and all(
@@ -124,7 +124,9 @@ def _as_if_unfrozen(layer: Json, arrays: list[_Named]) -> list[_Named]:
     if kind == "RNN" and config.get("trainable", True):
         cells = config["cell"]["config"].get("cells", [])
         frozen = [
-            not x["config"].get("trainable", True) for x in cells for _ in range(_counts(x)[0])
+            not x["config"].get("trainable", True)
+            for x in cells
+            for _ in range(weight_counts(x)[0])
         ]
         if len(frozen) == len(arrays):
             stored_order = sorted(range(len(arrays)), key=frozen.__getitem__)
@@ -132,7 +134,7 @@ def _as_if_unfrozen(layer: Json, arrays: list[_Named]) -> list[_Named]:
     return arrays
 
 
-def _counts(layer: Json) -> tuple[int, int]:
+def weight_counts(layer: Json) -> tuple[int, int]:
     """How many trained and untrained arrays a built-in layer has."""
     kind, config = layer["class_name"], layer["config"]
     bias = bool(config.get("use_bias", config.get("bias", True)))
@@ -141,7 +143,7 @@ def _counts(layer: Json) -> tuple[int, int]:
         return (3 if config.get("consume_less") == "gpu" else 9 if kind == "GRU" else 12), 0
     if kind in ("Bidirectional", "RNN", "StackedRNNCells"):
         inner = config.get("cells") or [config.get("cell") or config["layer"]]
-        return sum(_counts(x)[0] for x in inner) * (2 if kind == "Bidirectional" else 1), 0
+        return sum(weight_counts(x)[0] for x in inner) * (2 if kind == "Bidirectional" else 1), 0
     for matrices, kinds in _MATRICES.items():
         if re.fullmatch(kinds, kind):
             return matrices + bias, 0

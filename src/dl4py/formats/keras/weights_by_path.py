@@ -8,7 +8,15 @@ from typing import Any, TypeAlias
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
 from dl4py.formats.keras.rule import Array
-from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_model, leaves, parts
+from dl4py.formats.keras.stored import (
+    OPTIMIZER_ARRAYS,
+    WEIGHTS,
+    Json,
+    Origin,
+    is_model,
+    leaves,
+    parts,
+)
 
 _Tree: TypeAlias = dict[str, Any]
 
@@ -23,14 +31,16 @@ def holds_a_model(root: Group) -> bool:
 
 def attach(model: Json, shards: Iterable[Group], origin: Origin) -> None:
     tree: _Tree = {}
+    is_compiled = bool(model.get("compile_config"))
     for root in shards:
         for path in root.leaves():
             *folders, name = re.split(r"[/\\]", path)  # some versions join paths as Windows does
-            if folders[:1] != ["optimizer"]:
+            if folders[:1] != ["optimizer"] or (folders[1:] == ["vars"] and is_compiled):
                 branch = tree
                 for folder in folders:
                     branch = branch.setdefault(folder, {})
                 branch[name] = root.array(path)
+    model[OPTIMIZER_ARRAYS] = list(_arrays(tree.pop("optimizer", {}), {}))
     _Walk(origin).attach(model, tree)
 
 

@@ -6,12 +6,17 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dl4py import ops
+from dl4py.graph import Value
 from dl4py.nn.input_type import InputType
+from dl4py.nn.keras_losses import KerasLoss
 from dl4py.nn.layer import Wrapper, unwrapped, with_settings
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.scope import Parameter, Scope
 from dl4py.nn.signal import Signal
+from dl4py.ops.passthrough import Identity
+from dl4py.ops.reduction import Softmax
 from dl4py.ops.requiring import require
+from dl4py.ops.shape import Transpose
 from dl4py.train.regularization import Regularization
 
 
@@ -36,8 +41,13 @@ class TrainedAsInKeras(Wrapper):
             f"it cannot train as in Keras, since dl4py lacks {self.lacks}. "
             "Freeze, replace or remove the layer with TransferLearning"
         )
-        refused = require(y.value, scope.graph.active.constant(False, "bool"), message)
-        return y.like(scope.by_mode(refused, y.value))
+
+        def refused(x: Signal) -> Signal:
+            never = scope.graph.active.constant(False, "bool")
+            return x.like(scope.by_mode(require(x.value, never, message), x.value))
+
+        scope.objectives[:] = [x._replace(logits=refused(x.logits)) for x in scope.objectives]
+        return refused(y)
 
     def _adjusted(self, parameter: Parameter) -> Parameter:
         for key, l1, l2 in self.penalties:
@@ -46,6 +56,35 @@ class TrainedAsInKeras(Wrapper):
                 rule = replace(parameter.rule, regularization=regularization)
                 parameter = replace(parameter, rule=rule)
         return replace(parameter, trainable=False) if parameter.own_key in self.fixed else parameter
+
+
+@dataclass(frozen=True)
+class WithLoss(Wrapper):
+    """A loss on any layer's result, whose last axis holds the outputs."""
+
+    loss: KerasLoss
+
+    def build(self, scope: Scope, *inputs: Signal) -> Signal:
+        y = scope.build(self.layer, *inputs)
+        logits, activation = _before_activation(y.to_array())
+        seen = Signal.from_array(logits, True, y.mask)
+        mask = seen.broadcast_mask() if y.mask and y.keras_masking else None
+        scope.minimize(self.loss, seen, activation, mask)
+        return y
+
+
+def _before_activation(array: Value) -> tuple[Value, str]:
+    """What a sigmoid or a softmax over the last axis made the array from, and which it was."""
+    value, order = array, tuple(range(array.rank))  # the array's axes, among those of `value`
+    while type(op := value.producer.op) in (Identity, Transpose) and (
+        x := value.producer.inputs[0]
+    ):
+        value = x
+        order = tuple(op.permutation[a] for a in order) if isinstance(op, Transpose) else order
+    is_softmax = op in (Softmax(order[-1]), Softmax(order[-1] - array.rank))
+    if (is_softmax or op == ops.sigmoid) and (logits := value.producer.inputs[0]):
+        return ops.transpose(logits, order), "softmax" if is_softmax else "sigmoid"
+    return array, "identity"
 
 
 @dataclass(frozen=True)

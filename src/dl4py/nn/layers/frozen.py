@@ -1,6 +1,6 @@
-"""Wrappers that stop a layer from learning. A frozen layer always runs as in inference."""
+"""Wrappers that stop a layer from learning. A frozen layer runs as in inference."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from dl4py import ops
 from dl4py.nn.layer import Layer, Wrapper
@@ -21,8 +21,11 @@ class FrozenLayer(Wrapper):
 class FrozenLayerWithBackprop(Wrapper):
     """Passes the gradient on to the layers before it."""
 
+    keeps_dropout: bool = field(default=False, kw_only=True)
+    """The layer still drops out in training, as a frozen one does in Keras."""
+
     def build(self, scope: Scope, *inputs: Signal) -> Signal:
-        return scope.build(self.layer, *inputs, frozen=True)
+        return scope.build(self.layer, *inputs, frozen=True, keeps_dropout=self.keeps_dropout)
 
 
 def thawed(layer: Layer) -> Layer:

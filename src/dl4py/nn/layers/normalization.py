@@ -32,6 +32,8 @@ class BatchNormalization(TrainedLayer):
     """DL4J applies the constants only if gamma ≠ 1 and beta ≠ 0 both hold, and so does this."""
     use_log_std: bool = True
     """Store "log10stdev" in place of "var"."""
+    unbiased_variance: bool = False
+    """The running variance takes the batch's times n / (n − 1), as in PyTorch and tf.keras."""
     data_format: str | None = None
 
     keeps_size = True
@@ -57,6 +59,9 @@ class BatchNormalization(TrainedLayer):
         if x.mask and x.keras_masking:
             batch_mean, batch_variance = _moments_of_real_steps(x)
             by_batch = ops.BatchNorm(self.eps)(x.value, gamma, beta, batch_mean, batch_variance)
+        if self.unbiased_variance:
+            count = ops.reduce("prod", ops.cast(ops.shape_of(x.value), "float32")) / x.size
+            batch_variance *= ops.cast(count / ops.clip(count - 1, 1), scope.dtype)
         batch_mean = ops.named(batch_mean, f"{scope.vertex}/batch_mean")
         batch_variance = ops.named(batch_variance, f"{scope.vertex}/batch_variance")
         average = MovingAverage(self.decay)

@@ -5,42 +5,20 @@ The labels' mask masks the loss. Without one the features' mask does, except in 
 
 from dataclasses import dataclass
 
-from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
-from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.layers.dense import AffineLayer
-from dl4py.nn.losses import Loss, LossLike, loss_function
+from dl4py.nn.losses import LossLike, loss_function
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
-
-
-@dataclass(frozen=True)
-class _MaskedByFeatures(Loss):
-    loss: Loss
-    features_mask: Value
-
-    @property
-    def _joins_examples(self) -> bool:  # type: ignore[override]
-        return self.loss._joins_examples
-
-    def labels_type(self, output: InputType) -> InputType:
-        return self.loss.labels_type(output)
-
-    def total(
-        self, labels: Value, logits: Value, activation: ActivationLike, mask: Value | None
-    ) -> Value:
-        return self.loss.total(labels, logits, activation, mask or self.features_mask)
 
 
 def finish(
     scope: Scope, logits: Signal, activation: ActivationLike | None, loss: LossLike
 ) -> Signal:
     """Ask for the loss to be minimised, and give the output. Only masked rows come out as zeros."""
-    activation, function = activation or "sigmoid", loss_function(loss)
-    if logits.mask:
-        function = _MaskedByFeatures(function, logits.broadcast_mask())
-    scope.minimize(function, logits, activation)
+    activation = activation or "sigmoid"
+    scope.minimize(loss_function(loss), logits, activation, logits.mask and logits.broadcast_mask())
     output = logits.like(activate(activation, logits.value))
     return output.zero_masked() if output.rank == 2 else output.without_mask()
 

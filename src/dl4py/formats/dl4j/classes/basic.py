@@ -3,7 +3,16 @@
 from typing import Any
 
 from dl4py.formats.dl4j.classes.settings import LAYERS, format_key
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, SHARED_FIELDS, Json, Key, Unstored, java, remark
+from dl4py.formats.dl4j.codec import (
+    OWN_PACKAGE,
+    SHARED_FIELDS,
+    Json,
+    Key,
+    OwnKey,
+    Unstored,
+    java,
+    remark,
+)
 from dl4py.nn.layers import dense, frozen, normalization, output, scaling
 from dl4py.train.updaters import NoOp
 
@@ -87,9 +96,19 @@ java(
     data_format=Key(
         "cnn2DFormat", lambda f: "NHWC" if f.endswith("C") else "NCHW", unset="NCHW", absent="NCHW"
     ),
+    unbiased_variance=OwnKey(
+        "dl4pyUnbiasedVariance", "DL4J predicts the same, but would record a biased variance"
+    ),
     extra=_batch_norm_keys,
 )
 java(LAYERS, normalization.LocalResponseNormalization, data_format=format_key("dataFormat", "NCHW"))
 java(OWN_PACKAGE, normalization.FixedNormalization, stand_in=_batch_norm_for)
 java(f"{LAYERS}.misc", frozen.FrozenLayer, extra=_frozen_keys)
-java(f"{LAYERS}.misc", frozen.FrozenLayerWithBackprop, layer="underlying")
+java(
+    f"{LAYERS}.misc",
+    frozen.FrozenLayerWithBackprop,
+    layer="underlying",
+    keeps_dropout=OwnKey(
+        "dl4pyKeepsDropout", "DL4J predicts the same, but would drop nothing out in a frozen layer"
+    ),
+)

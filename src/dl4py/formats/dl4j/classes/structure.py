@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, SUBSTITUTES, Field, Json, Key, Unstored, java
+from dl4py.formats.dl4j.codec import (
+    OWN_PACKAGE,
+    SUBSTITUTES,
+    Field,
+    Json,
+    Key,
+    Unstored,
+    java,
+    remark,
+)
 from dl4py.nn import keras_preprocessors, preprocessors
 from dl4py.nn.layer import GraphVertex, Layer, unwrapped
 from dl4py.nn.layers import arithmetic, frozen, stacking, vertices, wiring
@@ -55,11 +64,23 @@ def _frozen_with_backprop(wrapper: frozen.FrozenLayerWithBackprop) -> Layer:
     if not isinstance(inner := unwrapped(wrapper), GraphVertex):
         return wrapper
     # A vertex without an updater has nothing to freeze.
-    return FrozenVertexWithBackprop(wrapper.layer) if hasattr(inner, "updater") else wrapper.layer
+    if not hasattr(inner, "updater"):
+        return wrapper.layer
+    return FrozenVertexWithBackprop(wrapper.layer, keeps_dropout=wrapper.keeps_dropout)
+
+
+def _frozen_in_place_of(wrapper: wiring.AsInInference) -> Layer:
+    """In DL4J, only a frozen layer runs as in inference."""
+    if frozen.thawed(layer := wrapper.layer) != layer:
+        return layer
+    if hasattr(unwrapped(layer), "updater"):
+        remark("DL4J predicts the same, but would freeze a layer that runs with training=False")
+    return frozen.FrozenLayerWithBackprop(layer, name=wrapper.name)
 
 
 java(OWN_PACKAGE, FrozenVertexWithBackprop)
-java(OWN_PACKAGE, wiring.Shared, wiring.WithState, wiring.AsInInference)
+java(OWN_PACKAGE, wiring.Shared, wiring.WithState)
+java(OWN_PACKAGE, wiring.AsInInference, stand_in=_frozen_in_place_of)
 java(OWN_PACKAGE, wiring.OutputVertex, wiring.MaskVertex)
 SUBSTITUTES[frozen.FrozenLayer] = _frozen
 SUBSTITUTES[frozen.FrozenLayerWithBackprop] = _frozen_with_backprop

@@ -10,6 +10,7 @@ from dl4py.formats.dl4j.codec import (
     Field,
     Json,
     Key,
+    OwnKey,
     decode,
     encode,
     java,
@@ -77,6 +78,9 @@ class _RampBase(Key):
 
 
 SHARED_FIELDS.update(
+    decoupled_decay=OwnKey(
+        "dl4pyDecoupledDecay", "DL4J predicts the same, but would train without the weight decay"
+    ),
     learning_rate=RateKeys("learningRate", "learningRateSchedule"),
     momentum=RateKeys("momentum", "momentumISchedule"),
     schedule_type=Key("scheduleType", str.upper, str.lower),

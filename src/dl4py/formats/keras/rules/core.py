@@ -26,7 +26,7 @@ def dense(
 ) -> Imported:
     weights, function = site.named("W", use_bias and "b"), activation_for(activation)
     settings: dict[str, Any] = {"n_out": units, "activation": function, "has_bias": use_bias}
-    loss = loss_for(site.loss, function, units)
+    loss = loss_for(site.loss, function, site.keras_version)
     if site.rank == 2:
         return Imported(
             nn.OutputLayer(loss=loss, **settings) if loss else nn.DenseLayer(**settings), weights
@@ -110,7 +110,7 @@ def reversible_embedding(
 @rule("Activation", takes_mask=True)
 def activation_layer(site: Site, *, activation: Any) -> Imported:
     function = activation_for(activation)
-    if site.rank == 2 and (loss := loss_for(site.loss, function, site.shape[1])):
+    if site.rank == 2 and (loss := loss_for(site.loss, function, site.keras_version)):
         return Imported(nn.LossLayer(activation=function, loss=loss))
     layer = nn.ActivationLayer(activation=function, softmax_on_last_axis=function == "softmax")
     if site.rank > 2 and getattr(function, "function", None) in ALONG_AN_AXIS:

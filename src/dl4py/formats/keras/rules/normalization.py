@@ -41,8 +41,14 @@ def batch_normalization(
 ) -> Imported:
     keys = scale and "gamma", center and "beta", "mean", "var"
     weights = site.named(*keys, *(_RENORM_STATE if renorm else ()))
+    # Before Keras 3, images and volumes go to TensorFlow's fused kernel, which corrects the bias.
+    is_fusible = site.rank in (4, 5) and site.axes(axis) in ((1,), (site.rank - 1,))
     layer = nn.BatchNormalization(
-        decay=momentum, eps=epsilon, use_log_std=False, lock_gamma_beta=not (scale or center)
+        decay=momentum,
+        eps=epsilon,
+        use_log_std=False,
+        lock_gamma_beta=not (scale or center),
+        unbiased_variance=site.keras_version < (3, 0) and is_fusible and not synchronized,
     )
     imported = _over(site, axis, layer, {key: x for key, x in weights.items() if key in keys})
     if scale == center and not renorm:

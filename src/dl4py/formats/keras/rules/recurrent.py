@@ -19,15 +19,19 @@ _MERGE_MODES = {"concat": "concat", "sum": "add", "mul": "mul", "ave": "average"
 _CELLS = ("SimpleRNNCell", "LSTMCell", "GRUCell")
 
 
-def passing_mask_on(site: Site, imported: Imported) -> Imported:
+def passing_mask_on(site: Site, imported: Imported, *, needs_mask: bool = True) -> Imported:
     """As the recurrent layers and wrappers of the file's version of Keras do."""
-    if not site.is_output:
-        site.require_version()
-    if not site.is_masked or site.is_output or site.keras_version < _ENDS_MASKS:
+    if not site.is_masked or (site.is_output and not site.loss):
         return imported
-    if site.keras_version > _ENDS_MASKS:
+    if site.is_output and site.is_version_guessed:
+        lacks = 'the "keras_version", which says whether the mask reaches the loss'
+        return replace(imported, layer=TrainedAsInKeras(imported.layer, lacks=lacks))
+    site.require_version()
+    if site.keras_version < _ENDS_MASKS:
+        return imported
+    if site.keras_version > _ENDS_MASKS and not site.is_output:
         raise UnsupportedError("between a mask and later layers, where Keras's versions differ")
-    return site.ending_mask(imported)
+    return site.ending_mask(imported, hidden=not needs_mask)
 
 
 def _through_time(
@@ -128,7 +132,7 @@ def _cells(
     if kind in _CELLS:
         count = 2 + config["use_bias"]
         as_layer = {"class_name": kind.removesuffix("Cell"), "config": config}
-        inner = replace(site, weights=weights[:count], is_output=True)
+        inner = replace(site, weights=weights[:count], is_output=True, loss=False)
         return wrapped(inner, as_layer, return_sequences=True), weights[count:]
     first, *others = config["cells"]
     lower, weights = _cells(site, first, weights)
@@ -168,7 +172,7 @@ def bidirectional(
     count = _weight_count(layer)
     forward, backward = (
         wrapped(
-            replace(site, weights=weights, is_output=True),
+            replace(site, weights=weights, is_output=True, loss=False),
             stored,
             go_backwards=layer["config"].get("go_backwards", False),  # the wrapper turns the second
             zero_output_for_mask=every_step,

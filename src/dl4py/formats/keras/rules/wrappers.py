@@ -7,7 +7,7 @@ from typing import Any
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, rule, wrapped
 from dl4py.formats.keras.rules.recurrent import passing_mask_on
-from dl4py.nn.layer import setting, unwrapped
+from dl4py.nn.layer import setting, unwrapped, with_settings
 from dl4py.nn.layers.adapting import EachStep, TrainedAsInKeras
 
 _ALONG_LAST_AXIS = ("Dense", "Activation")
@@ -17,7 +17,11 @@ _ALONG_LAST_AXIS = ("Dense", "Activation")
 def time_distributed(site: Site, *, layer: Mapping[str, Any]) -> Imported:
     kind = layer["class_name"]
     if kind in _ALONG_LAST_AXIS:
-        return passing_mask_on(site, wrapped(site, layer))
+        along = wrapped(site, layer)
+        if loss := setting(along.layer, "loss"):
+            loss = replace(loss, sees_logits=False)
+            along = replace(along, layer=with_settings(along.layer, {"loss": loss}))
+        return passing_mask_on(site, along, needs_mask=False)
     shape = (None, *site.shape[2:])
     step = replace(site, shape=shape, shapes=(shape,), loss=False, is_masked=False)
     inner = wrapped(step, layer)
