@@ -4,6 +4,7 @@ import numpy as np
 
 import dl4py
 from dl4py import DataSet, nn
+from dl4py.nn.keras_losses import KerasLoss
 from dl4py.train import Adam, Nesterovs, Sgd, TrainingConfig
 from support.runs import pictures, sequences
 
@@ -30,6 +31,12 @@ def cnn():
 def lstm(**settings):
     layers = [nn.LSTM(n_in=2, n_out=5), nn.RnnOutputLayer(n_out=3)]
     return nn.MultiLayerNetwork(layers, updater=UPDATER, **settings)
+
+
+def like_keras():
+    """Its loss is a mean over the unmasked steps, of which the processes have unequal numbers."""
+    head = nn.RnnOutputLayer(n_out=3, loss=KerasLoss("categorical_crossentropy"))
+    return nn.MultiLayerNetwork([nn.LSTM(n_in=2, n_out=5), head], updater=UPDATER)
 
 
 def graph(*losses):
@@ -81,6 +88,7 @@ CASES = {
         {"batch_size": 6},
     ),
     "masks": (lstm, sequences, {"batch_size": 11}),
+    "mean over steps": (like_keras, sequences, {"batch_size": 11, "class_weights": [1, 2, 0]}),
     "truncated": (lambda: lstm(tbptt_length=4), sequences, {"batch_size": 11}),
     "as a graph": (lambda: mlp(l2=0).to_samediff(), rows, {"batch_size": 11}),
     "loss ops": (

@@ -3,7 +3,7 @@ import pytest
 from support.runs import cnn, everything, lstm, pictures, sequences
 
 import dl4py
-from dl4py.train import Adam, TrainingConfig
+from dl4py.train import Adam, Nesterovs, Sgd, TrainingConfig
 
 
 def test_a_bad_batch_is_named_and_touches_nothing():
@@ -33,6 +33,26 @@ def test_a_statistic_that_overflows_is_not_stored():
     np.testing.assert_equal(net.params(), before)
 
 
+@pytest.mark.parametrize(
+    ("updater", "dtype", "scale"),
+    [
+        (Sgd(1e30), "float32", 1e6),
+        (Nesterovs(1e30), "float32", 1e6),
+        (Nesterovs(1e4), "float16", 3.0),
+        (Sgd(1e300), "float64", 1e6),
+    ],
+)
+@pytest.mark.parametrize("is_late", [False, True], ids=["at once", "as on a GPU"])
+def test_an_update_that_overflows_is_not_made(updater, dtype, scale, is_late, monkeypatch):
+    monkeypatch.setattr(dl4py.train.model, "may_run_late", lambda *_: is_late)
+    layer = dl4py.nn.OutputLayer(n_in=2, n_out=1, activation="identity", loss="mse")
+    net = dl4py.nn.MultiLayerNetwork([layer], updater=updater, dtype=dtype)
+    before = net.params(), net.updater_state(), net.iteration_count
+    with pytest.raises(dl4py.Dl4pyError, match=r"iteration 0 .* the step overflowed"):
+        net.fit(np.full((1, 2), scale), np.full((1, 1), 7 * scale), progress=False)
+    np.testing.assert_equal((net.params(), net.updater_state(), net.iteration_count), before)
+
+
 def graph(loss):
     """Its softmax has a mask of infinities, which do no harm."""
     sd = dl4py.SameDiff()
@@ -52,7 +72,7 @@ def graph(loss):
         ),
         (
             lambda sd, x: sd.math.sqrt(x) * 2,
-            r"a gradient .* nan in w\[2\] .* the derivative of op sqrt of .*test_not_finite",
+            r"a gradient, .* nan in w\[2\] .* the derivative of op sqrt of .*test_not_finite",
         ),
     ],
 )

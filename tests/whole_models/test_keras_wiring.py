@@ -248,5 +248,4 @@ def test_training_settings_carry_over(K, format, name, tmp_path):
     expected = model.fit(x, y, epochs=5, verbose=0).history["loss"]
     scores = net.fit([(x, y)] * 5, progress=False).scores
     np.testing.assert_allclose(net.output(x), model(x), atol=1e-3)
-    if name != "binary":  # DL4J's score counts the weight decay
-        np.testing.assert_allclose(scores, expected, rtol=1e-3)
+    np.testing.assert_allclose(scores, expected, rtol=1e-3)

@@ -193,7 +193,7 @@ class Assembly:
             raise ShapeError(f"n_in is {n_in}, but its input has {x.size} features or channels")
         return x
 
-    def _add_score(self, class_weights: int | None) -> None:
+    def _add_score(self, class_weights: int | None = None) -> None:
         if class_weights:
             self.graph.placeholder(CLASS_WEIGHTS, Type(self._source.dtype, (class_weights,)))
         scores = []

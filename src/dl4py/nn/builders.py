@@ -61,13 +61,14 @@ class MultiLayerNetwork(Network):
 
     def to_computation_graph(self) -> ComputationGraph:
         """A copy as a graph, with the same names, parameters, updater state and counters."""
-        graph = ComputationGraph._from(
-            self._assembly, self.param_table(), self.device, self.precision
-        )
-        graph.set_updater_state(self.updater_state())
-        graph._trainer.clock, graph._file_entries = self._trainer.clock, dict(self._file_entries)
+        with self._lock.whole_step():
+            weights, state = self.param_table(), self.updater_state()
+            clock, bookmark = self._trainer.clock, copy(self._bookmark)
+        graph = ComputationGraph._from(self._assembly, weights, self.device, self.precision)
+        graph.set_updater_state(state)
+        graph._trainer.clock, graph._bookmark = clock, bookmark
+        graph._file_entries = dict(self._file_entries)
         graph._describe_as(self)
-        graph._bookmark = copy(self._bookmark)
         graph.add_listeners(*self.listeners)
         return graph
 

@@ -84,7 +84,7 @@ class Scope:
     frozen: bool = False
     infers: bool = False
     """Whether the layer runs as in inference although it learns."""
-    keeps_dropout: bool = False
+    keeps_dropout: bool = field(default=False, kw_only=True)
     """Whether it drops out although it is frozen."""
     owner: str = ""
     """The layer whose parameters this one shares, if any."""

@@ -230,7 +230,8 @@ class TransferLearning(Generic[Built]):
             self._freeze_batch_norm,
             {**self._settings, **self._network_settings},
         )
-        return edited(self._source, edits)
+        with self._source._lock.whole_step():
+            return edited(self._source, edits)
 
     @property
     def _layers(self) -> dict[str, Vertex]:

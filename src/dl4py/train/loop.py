@@ -172,10 +172,12 @@ class Loop:
 
     def _not_finite(self, score: float, share: Share) -> Dl4pyError:
         model = self._model
-        what = "a gradient or statistic is not finite"
+        what = "a gradient, a statistic or the update is not finite"
         cause = self._cause(share)
         if not cause and not math.isfinite(model._trainer.penalty()):
             cause = "The regularisation penalty overflowed."
+        if not cause and math.isfinite(score):
+            cause = "The gradients are finite, so the step overflowed."
         return Dl4pyError(
             f"{what if math.isfinite(score) else f'the score is {score}'} at iteration "
             f"{model.iteration_count} (epoch {model.epoch_count + 1}, batch "
