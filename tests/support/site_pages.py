@@ -15,7 +15,8 @@ NAMESPACES = "math", "nn", "cnn", "rnn", "loss", "linalg", "image", "random", "b
 def on_files(files, config):
     packages = [name for name in dl4py.__all__ if (ROOT / "src" / "dl4py" / name).is_dir()]
     pages = {
-        "index.md": _front_page(),
+        "index.md": _top_level("README.md"),
+        "CHANGELOG.md": _top_level("CHANGELOG.md"),
         **{f"examples/{path.stem}.md": _listing(path) for path in ROOT.glob("examples/*.py")},
         "reference/dl4py.md": _reference(dl4py, without=packages),
         **{f"reference/{name}.md": _reference(getattr(dl4py, name)) for name in packages},
@@ -31,8 +32,8 @@ def on_page_markdown(markdown, **_):
     return re.sub(r"\]\(\.\./(examples/\w+)\.py\)", r"](\1.md)", markdown)
 
 
-def _front_page():
-    return (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
+def _top_level(name):
+    return (ROOT / name).read_text("utf-8").replace("](docs/", "](")
 
 
 def _listing(path):
