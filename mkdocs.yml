@@ -32,6 +32,7 @@ nav:
       - limits.md
       - performance.md
       - architecture.md
+      - CHANGELOG.md
   - API:
       - reference/dl4py.md
       - reference/namespaces.md
