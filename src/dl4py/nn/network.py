@@ -13,11 +13,13 @@ from dl4py.data.dataset import Arrays, Data, DataSet, Share, in_order
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.evaluation.outcomes import Outcome
+from dl4py.graph import Graph
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name
-from dl4py.nn.labels import class_axis, reading
+from dl4py.nn.input_type import InputType
+from dl4py.nn.labels import class_axis, classifies, reading
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Array, Call, Runner
@@ -31,6 +33,7 @@ from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
 from dl4py.train.model import Model
 from dl4py.train.schedules import Clock, Rate, current
+from dl4py.train.structure import Structure
 from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Sgd
@@ -39,7 +42,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Network(Model):
+class Network(Model, Structure):
     """What MultiLayerNetwork and ComputationGraph share, which is everything but construction."""
 
     def _initialize(
@@ -320,6 +323,31 @@ class Network(Model):
         return self._runner.labelled(
             data if y is None or isinstance(x, DataSet) else DataSet(data, y)
         )
+
+    @property
+    def _graph(self) -> Graph:
+        """The one without masks."""
+        return self._assembly.graph
+
+    def _prediction_outputs(self) -> list[str]:
+        return self.outputs
+
+    def _feature_inputs(self) -> list[str]:
+        return self.inputs
+
+    def _classifies(self, output: str) -> bool:
+        objective = self._assembly.objectives.get(output)
+        return objective is not None and classifies(objective)
+
+    def _weight_names(self) -> list[str]:
+        return [x.name for x in self._assembly.parameters if x.role == "weight"]
+
+    def _layer_types(self) -> Mapping[str, InputType]:
+        results = {name: types.output for name, types in self._assembly.types.items()}
+        return {**self._configuration.inputs, **results}
+
+    def _layers_unused_by(self, name: str) -> set[str]:
+        return self._configuration.vertices.keys() - self._configuration.ancestors(name)
 
     def _class_count(self) -> int | None:
         first, *others = self.outputs

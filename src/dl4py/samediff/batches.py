@@ -47,7 +47,7 @@ class Feeder:
     def check(self, data: DataSet) -> None:
         """Raise what a batch of `data` would raise about its names, shapes and class numbers."""
         self.feeds(data[:1])
-        for name, features in _named(data.features, self._config.features, "feature").items():
+        for name, features in self._features(data).items():
             if (dims := self._graph[name].type.dims) and not isinstance(dims[0], int):
                 check_shapes(self._graph, {name: features})
         for name, labels in self._labels(data).items():
@@ -57,7 +57,7 @@ class Feeder:
     def feeds(self, batch: DataSet) -> dict[str, Array]:
         config, labels = self._config, self._labels(batch)
         return {
-            **_named(batch.features, config.features, "feature"),
+            **self._features(batch),
             **{name: self._encoded(name, array) for name, array in labels.items()},
             **features_masks(config, batch.features_mask),
             **_masks(batch.labels_mask, config.labels, config.labels_masks, "label"),
@@ -74,6 +74,15 @@ class Feeder:
             for name, (value, reading, _) in self._targets.items()
         }
         return {name: outcome for name, outcome in outcomes.items() if outcome.is_comparable}
+
+    def _features(self, batch: DataSet) -> dict[str, Array]:
+        """Inner tensors may stand in for the inputs, as those of a frozen base that has run."""
+        given, values = batch.features, self._graph.values
+        if isinstance(given, Mapping) and any(
+            values[x].producer.inputs for x in given if x in values
+        ):
+            return by_name(given, values, "feature")
+        return _named(given, self._config.features, "feature")
 
     def _labels(self, batch: DataSet) -> dict[str, Array]:
         names, given = self._config.labels, batch.labels

@@ -31,12 +31,13 @@ from dl4py.samediff.summary import plot, summary
 from dl4py.samediff.targets import unscored
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
 from dl4py.train.assessing import Assessment
+from dl4py.train.structure import Structure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class SameDiff(TrainableGraph, BaseArithmetic, BaseReductions, BaseShapes, BaseIndexing):
+class SameDiff(TrainableGraph, Structure, BaseArithmetic, BaseReductions, BaseShapes, BaseIndexing):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
     _onnx_metadata = b""
@@ -165,6 +166,24 @@ class SameDiff(TrainableGraph, BaseArithmetic, BaseReductions, BaseShapes, BaseI
         score = float(sum(results[name].sum() for name in self._losses) + self._trainer.penalty())
         predictions = {name: to_numpy(results[name]) for name in feeder.predictions}
         return Assessment(score, feeder.outcomes(feeds, predictions))
+
+    def _prediction_outputs(self) -> list[str]:
+        return self._predicted({})
+
+    def _feature_inputs(self) -> list[str]:
+        return placeholders_of(self._graph, self._prediction_outputs())
+
+    def _classifies(self, output: str) -> bool:
+        value = self._graph[output]
+        while value.producer.op.label.lower() in ("identity", "reshape", "squeeze", "flatten"):
+            value = value.producer.inputs[0] or value
+        op = value.producer.op
+        if op.label.lower() == "sigmoid":
+            return (self[output].shape or ())[1:] == (1,)
+        return op.label.lower() == "softmax" and not op.arguments.get("log", False)
+
+    def _weight_names(self) -> list[str]:
+        return [name for name, x in self._variables.items() if x.ndim > 1]
 
     def _predicted(self, feeds: Arrays) -> list[str]:
         """The outputs, without those that need labels which are not among the feeds."""

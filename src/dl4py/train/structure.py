@@ -1,0 +1,30 @@
+"""What every kind of model can say about its own structure."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+
+class Structure(ABC):
+    @abstractmethod
+    def _prediction_outputs(self) -> list[str]:
+        """The outputs that need no labels."""
+
+    @abstractmethod
+    def _feature_inputs(self) -> list[str]:
+        """The inputs that predictions are made from."""
+
+    @abstractmethod
+    def _classifies(self, output: str) -> bool:
+        """Whether this output holds the probabilities of classes."""
+
+    @abstractmethod
+    def _weight_names(self) -> list[str]:
+        """The matrices and filters among the parameters."""
+
+    def _layer_types(self) -> Mapping[str, Any]:
+        """The `InputType` of each input and of each layer's result. A graph has no layers."""
+        return {}
+
+    def _layers_unused_by(self, name: str) -> set[str]:
+        return set()
