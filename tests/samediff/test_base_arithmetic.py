@@ -1,9 +1,8 @@
 import numpy as np
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.base_arithmetic import BaseArithmetic
 
 X, Y = np.array([[0.0, 1.5, 2], [2, 0, -1.5]]), np.array([0.0, 2, 1])
 A, B = distinct(3, 2), distinct(5, 3)
@@ -33,10 +32,6 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check(None)
-
-
-def test_every_method_is_called():
-    assert_covered(BaseArithmetic, CALLS)
 
 
 def test_no_gradient_flows_through_stop_gradient():

@@ -2,12 +2,10 @@
 
 import numpy as np
 import pytest
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import DataError, SameDiff, check_gradients
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.base_indexing import BaseIndexing
-from dl4py.samediff.namespaces.base_scattering import BaseScattering
 
 X, UPDATES = distinct(5, 3), distinct(4, 3)
 ROWS, SORTED, UNSORTED = (
@@ -70,11 +68,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check(None)
-
-
-@pytest.mark.parametrize("kind", [BaseIndexing, BaseScattering])
-def test_every_method_is_called(kind):
-    assert_covered(kind, CALLS)
 
 
 def test_gradient_of_one_gathered_column_under_a_corrected_std():

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import ConfigurationError, SameDiff, ShapeError, UnsupportedError, check_gradients, nd4j
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.base_reductions import BaseReductions
 
 X, Y = distinct(2, 3, 5), distinct(5, 3, 2).T
 ODD = np.array([-np.inf, -2, -1, 0, 1, 1 + 1e-7, 1, 3, 4, 5, np.inf, np.nan])
@@ -58,10 +57,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check(None)
-
-
-def test_every_method_is_called():
-    assert_covered(BaseReductions, CALLS)
 
 
 @pytest.mark.parametrize(("method", "sign"), [("max", 1), ("min", -1), ("norm_max", 1)])

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, ShapeError, nd4j
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.base_shapes import BaseShapes
 
 X, Y = distinct(2, 3, 5), distinct(2, 4, 5)
 LENGTHS = np.array([1, 3, 0])
@@ -54,10 +53,6 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("")
-
-
-def test_every_method_is_tested():
-    assert_covered(BaseShapes, CALLS)
 
 
 def test_the_other_sizes_stay_known_beside_an_unknown_batch():

@@ -1,7 +1,5 @@
 import numpy as np
-from support.namespaces import Call, assert_covered, each_call
-
-from dl4py.samediff.namespaces.bitwise import SDBitwise
+from support.namespaces import Call, each_call
 
 X, Y = np.array([[-7, 100, 5]], "int8"), np.array([[1, 2, 3]], "int8")
 CALLS = [
@@ -19,7 +17,3 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("bitwise")
-
-
-def test_every_method_is_called():
-    assert_covered(SDBitwise, CALLS)

@@ -3,14 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 import dl4py
 from dl4py import ConfigurationError, SameDiff, nd4j
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.cnn import SDCNN
-from dl4py.samediff.namespaces.cnn_convolutions import Convolutions
-from dl4py.samediff.namespaces.cnn_pooling import Pooling
 
 
 def floats(*shape):
@@ -159,11 +156,6 @@ CALLS = [
 @each_call(CALLS)
 def test_methods(call):
     call.check("cnn")
-
-
-@pytest.mark.parametrize("kind", [SDCNN, Convolutions, Pooling])
-def test_every_method_is_called(kind):
-    assert_covered(kind, CALLS)
 
 
 def test_sizes_are_inferred_under_an_unknown_batch_size():

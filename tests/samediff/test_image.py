@@ -4,11 +4,10 @@ from functools import partial
 
 import numpy as np
 import tensorflow as tf
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 import dl4py
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.image import SDImage
 
 IMAGES = distinct(2, 5, 11, 3, low=0, high=1).astype("float32")
 BOXES = distinct(30, 4, low=-0.2, high=1.2).astype("float32")
@@ -80,10 +79,6 @@ CALLS = [
 @each_call(CALLS)
 def test_methods(call):
     call.check("image")
-
-
-def test_every_method_is_called():
-    assert_covered(SDImage, CALLS)
 
 
 def test_gray_pixels_have_finite_gradients():

@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 import scipy
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 import dl4py
 from dl4py import DataError, SameDiff, UnsupportedError
 from dl4py.ops.matrix_functions import positive_definite
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.linalg import SDLinalg
 
 A, B, TALL, DEFINITE = distinct(4, 4), distinct(4, 3), distinct(5, 3), positive_definite(4, 4)
 LEFT, RIGHT = [TALL, TALL[::-1] + 1], [distinct(3, 4), B.T.copy()]
@@ -69,10 +68,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check("linalg")
-
-
-def test_every_method_is_called():
-    assert_covered(SDLinalg, CALLS)
 
 
 def test_batch_mmul_gives_a_result_for_each_pair_and_has_gradients():

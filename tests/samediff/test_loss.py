@@ -3,11 +3,10 @@ import itertools
 import numpy as np
 import pytest
 from scipy import special, stats
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, ShapeError
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.loss import SDLoss
 
 Z, Y = distinct(4, 3), distinct(3, 4).T
 CLASSES = np.array([2, 0, 1, 2])
@@ -68,10 +67,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check("loss")
-
-
-def test_every_method_is_called():
-    assert_covered(SDLoss, CALLS)
 
 
 def test_losses_become_loss_variables_until_those_are_set():

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
 import scipy
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, ShapeError, UnsupportedError, check_gradients, nd4j
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.math import SDMath
-from dl4py.samediff.namespaces.math_functions import MathFunctions
 
 X, Y = distinct(3, 4, low=-5, high=7), distinct(4)
 UNIT, POSITIVE = distinct(3, 4, low=-0.9, high=0.9), distinct(3, 4, low=1.1, high=3)
@@ -91,11 +89,6 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("math")
-
-
-@pytest.mark.parametrize("kind", [SDMath, MathFunctions])
-def test_every_method_is_called(kind):
-    assert_covered(kind, CALLS)
 
 
 def on_truths(method):

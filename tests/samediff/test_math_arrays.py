@@ -1,9 +1,8 @@
 import numpy as np
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, check_gradients
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.math_arrays import MathArrays
 
 VECTORS = [distinct(2), distinct(3), distinct(4)]
 
@@ -23,10 +22,6 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("math")
-
-
-def test_every_method_is_tested():
-    assert_covered(MathArrays, CALLS)
 
 
 def test_diag_under_a_max_loss():

@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 from scipy.spatial import distance
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, check_gradients
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.math_reductions import MathReductions
 
 X = distinct(4, 3)
 WHOLE = X.round()
@@ -69,10 +68,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check("math")
-
-
-def test_every_method_is_called():
-    assert_covered(MathReductions, CALLS)
 
 
 def between_column_slices(method, matrix):

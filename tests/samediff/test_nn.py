@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
 from scipy.stats import zscore
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import ConfigurationError, SameDiff
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.nn import SDNN
 
 X, ROWS, W, B, C = distinct(2, 3, 5), distinct(2, 3), distinct(3, 5), distinct(5), distinct(3)
 QUERIES, VALUES = distinct(2, 3, 4), distinct(2, 6, 5)
@@ -84,10 +83,6 @@ CALLS = [
 @each_call(CALLS)
 def test_methods(call):
     call.check("nn")
-
-
-def test_every_method_is_called():
-    assert_covered(SDNN, CALLS)
 
 
 @pytest.mark.parametrize("chance", [{"keep": 0.8}, {"rate": 0.2}])

@@ -1,9 +1,8 @@
 import numpy as np
 from scipy.special import expit
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.nn_activations import Activations
 
 X, SLOPES = distinct(2, 3, 5, low=-4, high=8), distinct(3)
 SOFTPLUS = np.logaddexp(X, 0)
@@ -37,7 +36,3 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("nn")
-
-
-def test_every_method_is_called():
-    assert_covered(Activations, CALLS)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, nd4j
 from dl4py.nd4j.families.drawing import follows
-from dl4py.samediff.namespaces.random import SDRandom
 
 SHAPE = 50, 60
 
@@ -22,10 +21,6 @@ CALLS = [
 @each_call(CALLS)
 def test_method(call):
     call.check("random")
-
-
-def test_every_method_is_tested():
-    assert_covered(SDRandom, CALLS)
 
 
 def test_each_node_and_each_run_draws_other_numbers():

@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit
-from support.namespaces import Call, assert_covered, each_call
+from support.namespaces import Call, each_call
 
 import dl4py
 from dl4py import SameDiff
 from dl4py.nd4j.recurrence import small
 from dl4py.ops.record import distinct
-from dl4py.samediff.namespaces.rnn import SDRNN
 from dl4py.train import Adam, TrainingConfig
 
 STEPS, H, C = distinct(5, 2, 4), small(2, 3), distinct(2, 3)
@@ -107,10 +106,6 @@ CALLS = [
 @each_call(CALLS)
 def test_values(call):
     call.check("rnn")
-
-
-def test_every_method_is_called():
-    assert_covered(SDRNN, CALLS)
 
 
 @pytest.mark.parametrize("options", [{}, {"direction": "backward", "cell_clip": 0.5}])

@@ -1,4 +1,4 @@
-"""Writes docs/ops.md, and the named ops in docs/differences.md, from the table: `make docs`."""
+"""Writes what follows from the op table: two pages and SameDiff's methods. `make docs`."""
 
 import inspect
 import sys
@@ -9,6 +9,7 @@ from dl4py.nd4j.arguments import Positional
 from dl4py.nd4j.backward import BackwardOp
 from dl4py.nd4j.left_out import LEFT_OUT
 from dl4py.nd4j.table import OPS
+from dl4py.samediff.namespaces import codegen
 
 DOCS = Path(__file__).parents[2] / "docs"
 START, END = "<!-- `make docs` writes from here -->", "<!-- to here -->"
@@ -123,3 +124,4 @@ PAGES = {"ops.md": ops_page, "differences.md": differences_page}
 if __name__ == "__main__":
     for name, write in PAGES.items():
         (DOCS / name).write_text(write(), "utf-8")
+    codegen.TARGET.write_text(codegen.source(), "utf-8")

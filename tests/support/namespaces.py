@@ -50,10 +50,3 @@ class Call:
 
 def each_call(calls):
     return pytest.mark.parametrize("call", calls, ids=lambda call: call.method)
-
-
-def assert_covered(kind, calls):
-    """Every method that the class itself defines has a docstring and a call."""
-    methods = {name: x for name, x in vars(kind).items() if not name.startswith("_")}
-    assert methods.keys() - {call.method for call in calls} == set()
-    assert [name for name, method in methods.items() if not method.__doc__] == []

@@ -61,6 +61,7 @@ def _namespaces():
             f"{kind.__module__}.{kind.__name__}",
             heading_level=3,
             inherited_members=True,
+            members_order="alphabetical",
             show_bases=False,
             show_root_heading=False,
             show_root_toc_entry=False,

@@ -55,7 +55,7 @@ _NATIVE: dict[str, Callable[[Any], Any]] = {
 _HOME = {int: "i_args", float: "t_args", bool: "b_args", str: "d_args"}
 
 
-class _Keyword(NamedTuple):
+class Keyword(NamedTuple):
     name: str
     default: Any
     list: str
@@ -106,7 +106,7 @@ class _Keyword(NamedTuple):
         return [*map(_NATIVE[self.list], values)]
 
 
-def _keyword(parameter: inspect.Parameter) -> _Keyword:
+def _keyword(parameter: inspect.Parameter) -> Keyword:
     kind = parameter.annotation
     if get_origin(kind) in (Union, UnionType):
         [kind] = set(get_args(kind)) - {NoneType}
@@ -122,7 +122,7 @@ def _keyword(parameter: inspect.Parameter) -> _Keyword:
     if kind not in _HOME:
         raise ConfigurationError(f"annotate {parameter.name} as int, float, bool or a tuple of one")
     home = f"{named}_args" if named else _HOME[kind]
-    return _Keyword(parameter.name, parameter.default, home, kind, choices, is_tuple, count)
+    return Keyword(parameter.name, parameter.default, home, kind, choices, is_tuple, count)
 
 
 class Schema:
@@ -185,7 +185,7 @@ class Schema:
             words.append(word if keyword.default is _REQUIRED else f"[{word}]")
         return ", ".join(words)
 
-    def _taking(self, name: str) -> list[_Keyword]:
+    def _taking(self, name: str) -> list[Keyword]:
         return [keyword for keyword in self.keywords.values() if keyword.list == name]
 
     def _miscounted(self, name: str, given: Sequence[Any]) -> ConfigurationError:

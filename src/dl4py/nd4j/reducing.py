@@ -11,6 +11,7 @@ from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import DTypes, Legacy, named
 from dl4py.ops.record import Array, distinct
 
@@ -134,13 +135,16 @@ def reduction(
     reference: Callable[..., Any] | None = None,
     gives: DTypes | Callable[..., DTypes] = 0,
     x: Array = _SAMPLE,
+    sd: str = "",
 ) -> Callable[[Reduction], Reduction]:
     """Enters a function of an input and its axes as an op, with samples of `x`.
 
     One that libnd4j has no name for needs a `reference`, with NumPy's `axis` and `keepdims`.
+    `sd` names its method in SameDiff.
     """
 
     def enter(function: Reduction) -> Reduction:
+        @sd_method(sd and f"{sd}(x, axis: Axes = None, *, keep_dims=False)")
         def rule(
             x: Value,
             axes: Value | None = None,

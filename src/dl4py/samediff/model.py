@@ -14,10 +14,7 @@ from dl4py.runtime import OpListener, observed_by, to_numpy
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
-from dl4py.samediff.namespaces.base_arithmetic import BaseArithmetic
-from dl4py.samediff.namespaces.base_indexing import BaseIndexing
-from dl4py.samediff.namespaces.base_reductions import BaseReductions
-from dl4py.samediff.namespaces.base_shapes import BaseShapes
+from dl4py.samediff.namespaces.base import SDBaseOps
 from dl4py.samediff.namespaces.bitwise import SDBitwise
 from dl4py.samediff.namespaces.cnn import SDCNN
 from dl4py.samediff.namespaces.image import SDImage
@@ -37,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class SameDiff(TrainableGraph, Structure, BaseArithmetic, BaseReductions, BaseShapes, BaseIndexing):
+class SameDiff(TrainableGraph, Structure, SDBaseOps):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
     _onnx_metadata = b""

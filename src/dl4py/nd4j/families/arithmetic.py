@@ -10,6 +10,7 @@ from dl4py.nd4j import pairwise
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.pairwise import Pairwise, computed, scalar_like
 from dl4py.nd4j.samples import Sample, sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.record import distinct
 
@@ -28,6 +29,7 @@ def _enter(
     *samples: Callable[[Any], Any],
     also: Sequence[Legacy] = (),
     is_legacy: bool = False,
+    sd: str = "",
 ) -> None:
     def rule(x: Value, y: Value) -> Value:
         return function(x, y)
@@ -35,6 +37,7 @@ def _enter(
     rule.__doc__ = f"{function.text}."
     for attach in reversed(samples or [sample(*_BROADCASTING, reference=function.reference)]):
         attach(rule)
+    sd_method(*sd.split(), paired=True)(rule)
     legacy = [*also] if number is None else [*also, Legacy("PAIRWISE", number)]
     named(*names.split(), legacy=legacy, origin="legacy" if is_legacy else "libnd4j")(rule)
 
@@ -62,10 +65,11 @@ _enter(
     sample(distinct(2, 3).astype("float32"), np.array([1, 2, 3])),
     sample(_INTEGERS[0], np.float32(2.5)),
     sample(distinct(2, 3), distinct(3, 2), rejected="do not broadcast"),
+    sd="math.add",
 )
-_enter("subtract sub Sub", pairwise.SUBTRACT, 6, *_USUAL)
-_enter("reversesubtract rsub RSub", pairwise.REVERSE_SUBTRACT, 5, *_USUAL)
-_enter("multiply mul Mul", pairwise.MULTIPLY, 3, *_USUAL)
+_enter("subtract sub Sub", pairwise.SUBTRACT, 6, *_USUAL, sd="math.sub")
+_enter("reversesubtract rsub RSub", pairwise.REVERSE_SUBTRACT, 5, *_USUAL, sd="math.rsub")
+_enter("multiply mul Mul", pairwise.MULTIPLY, 3, *_USUAL, sd="math.mul")
 _enter(
     "divide div Div",
     pairwise.DIVIDE,
@@ -74,8 +78,9 @@ _enter(
     sample(*_UNSIGNED),
     sample([1], [0], rejected="divided by zero"),
     sample(np.uint64(4), np.uint64(2), rejected="does not take uint64"),
+    sd="math.div",
 )
-_enter("reversedivide rdiv RDiv", pairwise.REVERSE_DIVIDE, 11, *_USUAL)
+_enter("reversedivide rdiv RDiv", pairwise.REVERSE_DIVIDE, 11, *_USUAL, sd="math.rdiv")
 _enter(
     "realdiv RealDiv",
     pairwise.REAL_DIVIDE,
@@ -101,6 +106,7 @@ _enter(
         reference=np.floor_divide,
         differs="ND4J rounds negative quotients of integers up; NumPy rounds them down.",
     ),
+    sd="math.floor_div",
 )
 _enter(
     "truncatediv",
@@ -108,11 +114,18 @@ _enter(
     17,
     _with_fractions(pairwise.TRUNCATE_DIVIDE),
     _ON_INTEGERS,
+    sd="math.truncate_div",
 )
-_enter("floormod", pairwise.FLOOR_MOD, 19, *_USUAL)
-_enter("mod", pairwise.MOD, 23, *_USUAL)
+_enter("floormod", pairwise.FLOOR_MOD, 19, *_USUAL, sd="math.floor_mod")
+_enter("mod", pairwise.MOD, 23, *_USUAL, sd="math.mod")
 _enter("reversemod", pairwise.REVERSE_MOD, 21, _with_fractions(pairwise.REVERSE_MOD), _ON_INTEGERS)
-_enter("squaredsubtract squareddifference", pairwise.SQUARED_DIFFERENCE, 20, *_USUAL)
+_enter(
+    "squaredsubtract squareddifference",
+    pairwise.SQUARED_DIFFERENCE,
+    20,
+    *_USUAL,
+    sd="math.squared_difference",
+)
 _enter(
     "Pow pow_pairwise",
     pairwise.POWER,
@@ -120,11 +133,24 @@ _enter(
     sample(distinct(2, 1, 5, low=0.1), distinct(3, 1)),
     _ON_INTEGERS,
     also=[Legacy("TRANSFORM_ANY", 4)],
+    sd="math.pow",
 )
-_enter("maximum max_pairwise", pairwise.MAXIMUM, 7, *_extreme(pairwise.MAXIMUM))
-_enter("minimum min_pairwise", pairwise.MINIMUM, 8, *_extreme(pairwise.MINIMUM))
+_enter(
+    "maximum max_pairwise",
+    pairwise.MAXIMUM,
+    7,
+    *_extreme(pairwise.MAXIMUM),
+    sd="sd.maximum math.max",
+)
+_enter(
+    "minimum min_pairwise",
+    pairwise.MINIMUM,
+    8,
+    *_extreme(pairwise.MINIMUM),
+    sd="sd.minimum math.min",
+)
 _enter("tf_atan2", pairwise.ATAN2, None, *_USUAL)
-_enter("assign set copy", pairwise.COPY, 1, *_USUAL)
+_enter("assign set copy", pairwise.COPY, 1, *_USUAL, sd="sd.assign")
 
 # Java files these under the family of the class that they inherit from.
 _enter("fmod", pairwise.FMOD, 15, is_legacy=True)

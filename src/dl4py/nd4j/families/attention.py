@@ -14,6 +14,7 @@ from dl4py.graph.macro import known_size
 from dl4py.graph.types import format_shape
 from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.nd4j.windows import (
     floats,
@@ -53,6 +54,7 @@ def _by_step(inputs: Sequence[Value], *allowed: int) -> list[Value]:
 
 
 @named("dot_product_attention", gives=_outputs)
+@sd_method("nn.dot_product_attention(queries, keys, values, mask=None, *, scaled) -> SDVariable")
 @sample(*_QKV)
 @sample(*_QKV, _MASK, scaled=False, with_weights=True, constant=(3,))
 @sample(*_HEADS, _MASK, with_weights=True, constant=(3,))
@@ -67,7 +69,11 @@ def dot_product_attention(
     scaled: Flag = True,
     with_weights: Flag = False,
 ) -> list[Value]:
-    """The values, weighted by softmax(keysᵀ·queries). An axis of heads may follow the batch's."""
+    """The values, weighted by softmax(keysᵀ·queries), all as [batch, features, steps].
+
+    An axis of heads may follow the batch's. `mask` is [batch, steps], and 0 for the keys to
+    leave out. `scaled` divides the scores by the root of the keys' size.
+    """
     inputs = _by_step([queries, keys, values], 3, 4)
     q, k, v = inputs if queries.rank == 4 else [ops.unsqueeze(x, 1) for x in inputs]
     found, *weights = _attend(q, k, v, mask, scaled, with_weights)

@@ -14,6 +14,7 @@ from dl4py.nd4j import pairwise
 from dl4py.nd4j.arguments import DTypeCode
 from dl4py.nd4j.pairwise import computed
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.bitcast import Bitcast
 from dl4py.ops.elementwise import (
@@ -78,7 +79,8 @@ def _rolled(x: Array, counts: Array) -> Array:
     return np.asarray(np.frompyfunc(roll, 2, 1)(x, counts), "uint32").view("int32")
 
 
-def _enter(name: str, text: str, build: Callable[..., Value], **on_negatives: Any) -> None:
+def _enter(name: str, text: str, build: Callable[..., Value], sd: str, **on_negatives: Any) -> None:
+    @sd_method(f"bitwise.{sd}", paired=True)
     @sample(*_SIGNED, **on_negatives)
     @sample(*_UNSIGNED)
     @sample(*_BYTES)
@@ -96,24 +98,37 @@ for _word, _op in ("and", bitwise_and), ("or", bitwise_or), ("xor", bitwise_xor)
         f"bitwise_{_word}",
         f"x {_word} y, bit by bit",
         lambda x, y, op=_op: computed(op, x, y, any_sign=True),
+        sd=_word if _word == "xor" else f"{_word}_",
     )
-_enter("shift_bits", "x shifted left by y bits", _left)
-_enter("rshift_bits", "x shifted right by y bits, keeping its sign", _right)
+_enter(
+    "shift_bits",
+    "x shifted left by a count of bits",
+    _left,
+    sd="left_shift(x, count)",
+)
+_enter(
+    "rshift_bits",
+    "x shifted right by a count of bits, keeping its sign",
+    _right,
+    sd="right_shift(x, count)",
+)
 
 _SMEARED = "ND4J fills a negative number with ones; rotating its binary digits does not."
 _enter(
     "cyclic_shift_bits",
-    "x rotated left by y bits",
+    "x rotated left by a count of bits",
     lambda x, y: _rotated(x, _count(y)),
     reference=_rolled,
     differs=_SMEARED,
+    sd="left_shift_cyclic(x, count)",
 )
 _enter(
     "cyclic_rshift_bits",
-    "x rotated right by y bits",
+    "x rotated right by a count of bits",
     lambda x, y: _rotated(x, -_count(y)),
     reference=lambda x, y: _rolled(x, -y),
     differs=_SMEARED,
+    sd="right_shift_cyclic(x, count)",
 )
 
 
@@ -128,6 +143,7 @@ def toggle_bits(first: Value, *others: Value) -> list[Value]:
 
 
 @named("bits_hamming_distance", gives="int64")
+@sd_method("bitwise.bits_hamming_distance", paired=True)
 @sample(np.array([[7, 0, 99]], "int32"), np.array([[2, 5, 1000]], "int32"))
 @sample(
     np.array([7, -1], "int8"),

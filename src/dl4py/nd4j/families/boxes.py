@@ -10,6 +10,7 @@ from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
 from dl4py.graph.types import unify
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.elementwise import ceil, floor, floor_mod
 from dl4py.ops.ranges import arange
@@ -62,6 +63,7 @@ def _blend(low: Value, high: Value, positions: Value) -> Value:
 
 
 @named("crop_and_resize")
+@sd_method("image.crop_and_resize")
 @sample(_IMAGES, _CROPS, _OWNERS, [5, 4], extrapolation_value=9)
 @sample(_SINGLES, _CROPS, _OWNERS, [1, 4], constant=(1,))
 @sample(_SINGLES, np.array([[0, 0, 1, 1]], "float32"), [1], [4, 5])
@@ -85,7 +87,10 @@ def crop_and_resize(
     method: CropMethod = "bilinear",
     extrapolation_value: float = 0.0,
 ) -> Value:
-    """Each box, in fractions of the image that its index names, cut out and resized."""
+    """Cut each box out of the image that its index names, and resize it to [height, width].
+
+    A box is its top, left, bottom and right, as fractions of the image.
+    """
     _check_layout(images, "images", "batch", "height", "width", "channels")
     _check_layout(boxes, "boxes", "n", 4)
     _check_layout(box_indices, "box indices", "n")

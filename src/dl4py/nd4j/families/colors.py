@@ -10,6 +10,7 @@ from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.graph.types import clash
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.elementwise import floor
 from dl4py.ops.record import distinct
@@ -71,6 +72,7 @@ def _amount(name: str, images: Value, given: Value | None, argument: float | Non
 
 def _add_linear_map(name: str, rows: Sequence[Sequence[float]]) -> None:
     @named(name)
+    @sd_method(f"image.{name}(images)")
     @sample(_IMAGES)
     @sample(_PLANES, axis=1)
     @sample(_PLANES, rejected="expected 3 channels on axis -1, found 5")
@@ -123,16 +125,18 @@ def _rgb(hue: Value, saturation: Value, value: Value) -> list[Value]:
 
 
 @named("rgb_to_hsv")
+@sd_method("image.rgb_to_hsv(images)")
 @sample(_IMAGES)
 @sample(_PLANES, axis=1)
 @sample(_TIES)
 @sample([1, 2, 3], rejected="expected floats")
 def rgb_to_hsv(images: Value, *, axis: int = -1) -> Value:
-    """RGB colours as hue, saturation and value."""
+    """RGB colours as hue, saturation and value. The hue runs from 0 to 1."""
     return ops.concat(_hsv(*_channels(images, axis)), axis)
 
 
 @named("hsv_to_rgb")
+@sd_method("image.hsv_to_rgb(images)")
 @sample(_IMAGES)
 @sample(_PLANES, axis=1)
 @sample(_TIES)
@@ -148,6 +152,7 @@ def hsv_to_rgb(images: Value, *, axis: int = -1) -> Value:
 
 
 @named("adjust_hue")
+@sd_method("image.adjust_hue(images, delta)")
 @sample(_IMAGES, delta=0.3)
 @sample(_PLANES, -0.7, axis=1)
 @sample(_TIES[None], delta=0.5)
@@ -155,13 +160,14 @@ def hsv_to_rgb(images: Value, *, axis: int = -1) -> Value:
 def adjust_hue(
     images: Value, delta_input: Value | None = None, *, delta: float | None = None, axis: int = -1
 ) -> Value:
-    """RGB colours with `delta` added to their hue."""
+    """Turn the hue of RGB colours. A `delta` of 1 is a full turn."""
     hue, saturation, value = _hsv(*_channels(images, axis))
     turned = _wrapped(hue + _amount("delta", images, delta_input, delta))
     return ops.concat(_rgb(turned, saturation, value), axis)
 
 
 @named("adjust_saturation")
+@sd_method("image.adjust_saturation(images, factor)")
 @sample(_IMAGES, factor=1.7)
 @sample(_PLANES, 0.4, axis=1)
 @sample(_TIES[None], factor=-0.5)
@@ -195,6 +201,7 @@ def adjust_contrast(
 
 
 @named("adjust_contrast_v2")
+@sd_method("image.adjust_contrast(images, factor)")
 @sample(_IMAGES, factor=1.7)
 @sample(_PLANES, 0.4)
 @sample(_PLANES[0], factor=2, rejected="found float64[3, 5]")

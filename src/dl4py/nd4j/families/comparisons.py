@@ -10,6 +10,7 @@ from dl4py.graph import Value
 from dl4py.nd4j import pairwise
 from dl4py.nd4j.pairwise import Pairwise, scalar_like
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops import elementwise
 from dl4py.ops.record import distinct
@@ -18,7 +19,8 @@ _TIED = np.array([[0, 1, 2], [2, 0, -1]], "float32"), np.array([0, 2, 1], "float
 _TRUTHS = np.array([[True], [False]]), np.array([True, False, True])
 
 
-def _comparison(names: str, function: Pairwise, *numbers: int) -> None:
+def _comparison(names: str, function: Pairwise, *numbers: int, sd: str) -> None:
+    @sd_method(sd, paired=True)
     @sample(distinct(2, 1, 5), distinct(3, 1))
     @sample(*_TIED)
     @sample(*(abs(x).astype("uint16") for x in _TIED))
@@ -41,12 +43,12 @@ def _of_scalars(name: str, function: Pairwise) -> None:
     named(name, gives="bool")(rule)
 
 
-_comparison("equals equal", pairwise.EQUAL, 0)
-_comparison("not_equals not_equal", pairwise.NOT_EQUAL, 6, 10)
-_comparison("greater", pairwise.GREATER, 1)
-_comparison("greater_equal", pairwise.GREATER_EQUAL, 4)
-_comparison("less", pairwise.LESS, 2)
-_comparison("less_equal", pairwise.LESS_EQUAL, 11)
+_comparison("equals equal", pairwise.EQUAL, 0, sd="sd.eq")
+_comparison("not_equals not_equal", pairwise.NOT_EQUAL, 6, 10, sd="sd.neq")
+_comparison("greater", pairwise.GREATER, 1, sd="sd.gt")
+_comparison("greater_equal", pairwise.GREATER_EQUAL, 4, sd="sd.gte")
+_comparison("less", pairwise.LESS, 2, sd="sd.lt")
+_comparison("less_equal", pairwise.LESS_EQUAL, 11, sd="sd.lte")
 _of_scalars("eq_scalar", pairwise.EQUAL)
 _of_scalars("neq_scalar", pairwise.NOT_EQUAL)
 _of_scalars("gt_scalar", pairwise.GREATER)
@@ -103,6 +105,7 @@ def boolean_not(x: Value) -> Value:
 
 
 @named("select", gives=1)
+@sd_method("sd.where", paired=True)
 @sample(distinct(2, 3) > 0, distinct(2, 3, low=1), distinct(2, 3, high=0))
 @sample(distinct(3) > 0, distinct(3, 2, 5, low=1), distinct(3, 2, 5, high=0))
 @sample(distinct(2), distinct(2), distinct(2), rejected="must be bool")

@@ -11,6 +11,7 @@ from dl4py.nd4j.arguments import DTypeCode
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.pairwise import scalar_like
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.nd4j.windows import floats
 from dl4py.ops import elementwise
@@ -21,6 +22,7 @@ _X = distinct(2, 3, 5)
 
 
 @named("cast", gives=lambda x, dtype: dtype)
+@sd_method("sd.cast(x, dtype)")
 @sample(_X * 4, dtype="int32")
 @sample(_X, dtype="float64")
 @sample([0, 3, -1], dtype="bool")
@@ -47,9 +49,10 @@ for _dtype in "uint32", "uint64":
 
 
 @named("identity", "old_assign", legacy=[Legacy("TRANSFORM_SAME", 15), Legacy("TRANSFORM_ANY", 0)])
+@sd_method("sd.identity")
 @sample(_X)
 def identity(x: Value) -> Value:
-    """x."""
+    """x, as a new variable."""
     return ops.identity(x)
 
 
@@ -64,6 +67,7 @@ def identity_n(first: Value, *others: Value) -> list[Value]:
 
 
 @named("stop_gradient", "StopGradient")
+@sd_method("sd.stop_gradient")
 @sample(_X, constant=(0,))
 def stop_gradient(x: Value) -> Value:
     """x, with no gradient flowing back."""

@@ -7,12 +7,14 @@ from dl4py.graph.types import unify
 from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.nd4j.windows import floats, vector
 from dl4py.ops.record import distinct
 
 
 @named("softmax")
+@sd_method("nn.softmax(x, axis=-1)")
 @sample(distinct(2, 3, 5))
 @sample(distinct(2, 3, 5), axis=1)
 @sample(distinct(4))
@@ -23,6 +25,7 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 @named("log_softmax")
+@sd_method("nn.log_softmax(x, axis=-1)")
 @sample(distinct(2, 3, 5))
 @sample(distinct(2, 3, 5), axis=1)
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
@@ -38,6 +41,7 @@ def along_channels(parameter: Value, x: Value, channels_first: bool) -> Value:
 
 
 @named("biasadd")
+@sd_method("nn.bias_add")
 @sample(distinct(2, 3, 4, 5), distinct(5))
 @sample(distinct(2, 3, 4, 5), distinct(3), channels_first=True)
 @sample(distinct(2, 3), distinct(1), rejected="differ: 3 and 1")
@@ -47,11 +51,12 @@ def biasadd(x: Value, bias: Value, *, channels_first: bool = False) -> Value:
 
 
 @named("xw_plus_b")
+@sd_method("nn.linear(x, weights, bias)")
 @sample(distinct(2, 3), distinct(3, 5), distinct(5))
 @sample(distinct(2, 3), distinct(5, 3), distinct(5), transpose_weights=True)
 @sample(distinct(2, 3), distinct(3), distinct(5), rejected="must be a matrix")
 def xw_plus_b(x: Value, weights: Value, bias: Value, *, transpose_weights: Flag = False) -> Value:
-    """x · weights + bias."""
+    """x · weights + bias, for weights [inputs, outputs]."""
     if weights.rank != 2:
         raise ShapeError(f"the weights must be a matrix, found {weights.type}")
     weights = ops.transpose(weights, (1, 0)) if transpose_weights else weights
@@ -59,6 +64,7 @@ def xw_plus_b(x: Value, weights: Value, bias: Value, *, transpose_weights: Flag 
 
 
 @named("relu_layer")
+@sd_method("nn.relu_layer(x, weights, bias)", doc="relu(x · weights + bias).")
 @sample(distinct(2, 3), distinct(3, 5), distinct(5))
 @sample(distinct(2, 3), distinct(3, 5), distinct(5), cutoff=0.5)
 def relu_layer(x: Value, weights: Value, bias: Value, *, cutoff: float = 0.0) -> Value:

@@ -13,6 +13,7 @@ from dl4py.nd4j.dtypes import dtype_of_code
 from dl4py.nd4j.families.reshaping import C_ORDER, F_ORDER
 from dl4py.nd4j.integers import checked_sizes, either, integers, only
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Context, named
 from dl4py.ops.ranges import arange
 from dl4py.ops.record import distinct
@@ -76,6 +77,7 @@ def tri(
 
 
 @named("triu")
+@sd_method("linalg.triu(a, diagonal=0)")
 @sample(distinct(2, 3, 5), diagonal=1)
 @sample(distinct(4, 3), diagonal=-1)
 @sample(distinct(3))
@@ -87,6 +89,10 @@ def triu(x: Value, *, diagonal: int = 0) -> Value:
 
 
 @named("matrix_band_part", "band_part")
+@sd_method(
+    "linalg.matrix_band_part(a, lower, upper)",
+    doc="a with zeros outside that many diagonals below and above the main one; -1 for all.",
+)
 @sample(distinct(2, 4, 5), lower=1, upper=2)
 @sample(distinct(4, 3), lower=-1, upper=0)
 @sample(distinct(3, 5), 0, -1)
@@ -127,11 +133,12 @@ def matrix_diag_part(x: Value) -> Value:
 
 
 @named("matrix_set_diag", "MatrixSetDiag")
+@sd_method("math.set_diag")
 @sample(distinct(2, 3, 5), distinct(2, 3))
 @sample(distinct(5, 2), distinct(2))
 @sample(distinct(3, 5), distinct(5), rejected="expected diagonals float64[3]")
 def matrix_set_diag(x: Value, diagonals: Value) -> Value:
-    """The matrices with other main diagonals."""
+    """The matrices in the last two axes, with other main diagonals."""
     if not (expected := matrix_diag_part(x).type).admits(diagonals.shape):
         raise ShapeError(f"expected diagonals {expected}, found {diagonals.type}")
     is_wide = known_size(x, -2) <= known_size(x, -1)
@@ -140,20 +147,22 @@ def matrix_set_diag(x: Value, diagonals: Value) -> Value:
 
 
 @named("diag", "MatrixDiag")
+@sd_method("math.diag")
 @sample(distinct(3))
 @sample(distinct(2, 3))
 @sample(1.5)
 def diag(x: Value) -> Value:
-    """An array with x's axes twice, which has x[i…] at [i…, i…] and zeros elsewhere."""
+    """A matrix with a vector on its diagonal. In general, x[i…] is at [i…, i…]."""
     return ops.reshape(matrix_diag(ops.reshape(x, [-1])), (ops.sizes(x) or [1]) * 2)
 
 
 @named("diag_part", "DiagPart")
+@sd_method("math.diag_part")
 @sample(distinct(3, 3))
 @sample(distinct(2, 2, 2, 2))
 @sample(distinct(2, 3), rejected="the same sizes twice")
 def diag_part(x: Value) -> Value:
-    """The elements at [i…, i…]: the inverse of `diag`."""
+    """The diagonal of a square matrix. In general, the elements at [i…, i…]."""
     shape = known_shape(x)
     half = shape[: x.rank // 2]
     if not shape or shape != half * 2:
@@ -162,10 +171,11 @@ def diag_part(x: Value) -> Value:
 
 
 @named("trace")
+@sd_method("math.trace")
 @sample(distinct(2, 3, 5))
 @sample(distinct(3, 3))
 def trace(x: Value) -> Value:
-    """The sum of the main diagonal of each matrix."""
+    """The sum of the main diagonal of each matrix in the last two axes."""
     return ops.reduce("sum", matrix_diag_part(x), [-1])
 
 

@@ -17,6 +17,7 @@ from dl4py.graph.types import clash, same_dtype
 from dl4py.nd4j.gradients import derive_reduction_backward, only_if
 from dl4py.nd4j.reducing import Over, as_float, float_type, quotient, root
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.record import Array, distinct
 
@@ -48,13 +49,20 @@ def _check_unused(accumulators: tuple[float, ...]) -> None:
 
 
 def _measure(
-    name: str, number: int, reference: Callable[[Array, Array], Any], x: Array = _X, y: Array = _Y
+    name: str,
+    number: int,
+    reference: Callable[[Array, Array], Any],
+    x: Array = _X,
+    y: Array = _Y,
+    *,
+    sd: str,
 ) -> Callable[[Measure], Measure]:
     """Enters a REDUCE_3 op. `reference` takes two vectors."""
     rows = np.vectorize(lambda u, v: float(reference(u, v)), signature="(n),(n)->()")
     dtype = x.dtype if x.dtype.kind == "f" else "float32"
 
     def enter(function: Measure) -> Measure:
+        @sd_method(f"{sd}(x, y, axis: Axes = None, *, keep_dims=False)")
         @sample(x, y, reference=lambda x, y: rows(x.ravel(), y.ravel()).astype(dtype))
         @sample(x, y, np.array([2]), reference=lambda x, y, _: rows(x, y).astype(dtype))
         @sample(
@@ -85,39 +93,61 @@ def _measure(
     return enter
 
 
-@_measure("manhattan", 0, lambda u, v: scipy.spatial.distance.cityblock(u, v))
+@_measure(
+    "manhattan",
+    0,
+    lambda u, v: scipy.spatial.distance.cityblock(u, v),
+    sd="math.manhattan_distance",
+)
 def manhattan(x: Value, y: Value, over: Over) -> Value:
     """Σ |x − y|."""
     return over("sum", ops.absolute(x - y))
 
 
-@_measure("euclidean", 1, lambda u, v: scipy.spatial.distance.euclidean(u, v))
+@_measure(
+    "euclidean",
+    1,
+    lambda u, v: scipy.spatial.distance.euclidean(u, v),
+    sd="math.euclidean_distance",
+)
 def euclidean(x: Value, y: Value, over: Over) -> Value:
     """√Σ (x − y)². Where that is 0, so is the gradient."""
     difference = x - y
     return root(dot(difference, difference, over))
 
 
-@_measure("cosinesimilarity", 2, lambda u, v: 1 - scipy.spatial.distance.cosine(u, v))
+@_measure(
+    "cosinesimilarity",
+    2,
+    lambda u, v: 1 - scipy.spatial.distance.cosine(u, v),
+    sd="math.cosine_similarity",
+)
 def cosine_similarity(x: Value, y: Value, over: Over) -> Value:
     """The cosine of the angle between x and y. A vector of zeros gives NaN, with gradient 0."""
     return quotient(dot(x, y, over), root(dot(x, x, over)) * root(dot(y, y, over)), math.nan)
 
 
-@_measure("reduce_dot", 3, np.dot)
+@_measure("reduce_dot", 3, np.dot, sd="sd.dot")
 def dot(x: Value, y: Value, over: Over) -> Value:
-    """Σ x · y."""
+    """Σ x · y along the axes, which is not a matrix product."""
     return over("sum", x * y)
 
 
-@_measure("cosinedistance", 5, lambda u, v: scipy.spatial.distance.cosine(u, v))
+@_measure(
+    "cosinedistance", 5, lambda u, v: scipy.spatial.distance.cosine(u, v), sd="math.cosine_distance"
+)
 def cosine_distance(x: Value, y: Value, over: Over) -> Value:
     """1 − the cosine similarity. A vector of zeros gives NaN, with gradient 0."""
     return 1 - cosine_similarity(x, y, over)
 
 
 # The weighted Jaccard distance is 2b / (1 + b) for the Bray-Curtis distance b.
-@_measure("jaccarddistance", 6, lambda u, v: 2 - 2 / (1 + scipy.spatial.distance.braycurtis(u, v)))
+@_measure(
+    "jaccarddistance",
+    6,
+    lambda u, v: 2 - 2 / (1 + scipy.spatial.distance.braycurtis(u, v)),
+    sd="math.jaccard_distance",
+)
 def jaccard(x: Value, y: Value, over: Over) -> Value:
     """1 − Σ min(x, y) / Σ max(x, y). A divisor of 0 gives NaN, with gradient 0."""
     return 1 - quotient(over("sum", ops.minimum(x, y)), over("sum", ops.maximum(x, y)), math.nan)
@@ -128,6 +158,7 @@ def jaccard(x: Value, y: Value, over: Over) -> Value:
     7,
     lambda u, v: scipy.spatial.distance.hamming(u, v),
     *(z.round().astype("int32") for z in (_X, _Y)),
+    sd="math.hamming_distance",
 )
 def hamming(x: Value, y: Value, over: Over) -> Value:
     """The share of the positions at which x and y differ."""

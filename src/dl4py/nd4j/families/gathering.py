@@ -10,6 +10,7 @@ from dl4py.graph import Value
 from dl4py.graph.macro import known
 from dl4py.nd4j.indices import checked_coordinates, checked_rows, flat, single, whole
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.positions import positions
 from dl4py.ops.record import distinct
@@ -18,6 +19,7 @@ from dl4py.ops.scattering import GatherND, gather_elements, scatter_rows, within
 
 
 @named("gather")
+@sd_method("sd.gather(x, indices: Indices, axis=0)")
 @sample(distinct(2, 5, 3), [[4, 0, 4], [1, 3, 2], [0, 0, 3], [2, 2, 2]], axis=1)
 @sample(distinct(2, 5), np.int32(3), [-1])
 @sample(distinct(2, 5), [4, 1], axis=1, picks=(4, 1))
@@ -43,10 +45,8 @@ def gather(
     picks: tuple[int, ...] = (),
     check_indices: bool = True,
 ) -> Value:
-    """The slices of x at these indices of one axis.
-
-    Inputs go before arguments, since Java gives both. The indices are always checked.
-    """
+    """The slices of x at these indices of one axis, whose place the indices' axes take."""
+    # Inputs go before arguments, since Java gives both. The indices are always checked.
     if axis_input is not None:
         axis = int(known(single(axis_input, "the axis")))
     if indices is None:
@@ -57,6 +57,7 @@ def gather(
 
 
 @named("gather_nd")
+@sd_method("sd.gather_nd(x, indices: Indices)")
 @sample(distinct(3, 4, 5), [[[2, 0]], [[1, 3]], [[2, 0]], [[0, 1]]])
 @sample(distinct(3, 4), [2, 1])
 @sample(distinct(3, 4), [[0, 4]], rejected="indices of axis 1 from 0 to 3, found 4")
@@ -86,12 +87,13 @@ def embedding_lookup(
 
 
 @named("reverse_sequence")
+@sd_method("sd.reverse_sequence(x, lengths, *, sequence_axis=-1, batch_axis)")
 @sample(distinct(3, 5, 2), [2, 5, 0], sequence_axis=1)
 @sample(distinct(4, 3, 2), np.array([3, 4], "int32"), sequence_axis=0, batch_axis=2)
 @sample(distinct(2, 3), [1, 4], sequence_axis=-1, rejected="lengths from 0 to 3, found 4")
 @sample(distinct(2, 3), [1, 2], sequence_axis=0, rejected="must differ")
 def reverse_sequence(x: Value, lengths: Value, *, sequence_axis: int, batch_axis: int = 0) -> Value:
-    """x with the first `lengths` steps of each sequence in reverse."""
+    """x with the first `lengths[i]` steps of sequence i in reverse."""
     time, batch = x.type.axis(sequence_axis), x.type.axis(batch_axis)
     if time == batch:
         raise ShapeError(f"the sequence axis and the batch axis must differ, found {time} twice")
@@ -103,6 +105,7 @@ def reverse_sequence(x: Value, lengths: Value, *, sequence_axis: int, batch_axis
 
 
 @named("invert_permutation", "InvertPermutation")
+@sd_method("sd.invert_permutation")
 @sample(np.array([3, 0, 4, 1, 2], "int32"))
 @sample([0, 2, 2], rejected="each position once")
 def invert_permutation(permutation: Value) -> Value:

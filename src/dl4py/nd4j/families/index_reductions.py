@@ -12,6 +12,7 @@ from dl4py.nd4j.arguments import DType
 from dl4py.nd4j.conditions import matches
 from dl4py.nd4j.reducing import Over, magnitude
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.positions import positions
 from dl4py.ops.record import distinct
@@ -20,10 +21,13 @@ from dl4py.ops.reduction import ArgMax
 _X = distinct(2, 3, 5)
 
 
-def _enter_extreme(name: str, number: int, smallest: bool, absolute: bool, fault: str = "") -> None:
+def _enter_extreme(
+    name: str, number: int, smallest: bool, absolute: bool, fault: str = "", *, sd: str
+) -> None:
     def pick(x: Any, **arguments: Any) -> Any:
         return (np.argmin if smallest else np.argmax)(abs(x) if absolute else x, **arguments)
 
+    @sd_method(f"{sd}(x, axis: Axes = None, *, keep_dims=False)")
     @sample(_X, reference=pick, differs=fault)
     @sample(
         _X,
@@ -60,20 +64,22 @@ def _enter_extreme(name: str, number: int, smallest: bool, absolute: bool, fault
         return over.restored(ops.cast(found, dtype or "int64"), x)
 
     extreme = "smallest" if smallest else "largest"
-    rule.__doc__ = f"The first position of the {extreme} {'|x|' if absolute else 'element'}."
+    what = f"{extreme} {'|x|' if absolute else 'element'}"
+    rule.__doc__ = f"The first position of the {what}. Several axes count as one, in C order."
     legacy = [Legacy("INDEX_REDUCE", number)]
     named(name, legacy=legacy, gives=lambda *_, dtype, **__: dtype or "int64")(rule)
 
 
-_enter_extreme("argmax", 0, smallest=False, absolute=False)
-_enter_extreme("argmin", 1, smallest=True, absolute=False)
-_enter_extreme("argamax", 2, smallest=False, absolute=True)
+_enter_extreme("argmax", 0, smallest=False, absolute=False, sd="sd.argmax")
+_enter_extreme("argmin", 1, smallest=True, absolute=False, sd="sd.argmin")
+_enter_extreme("argamax", 2, smallest=False, absolute=True, sd="math.argamax")
 _enter_extreme(
     "argamin",
     3,
     smallest=True,
     absolute=True,
     fault="ND4J can miss the smallest |x|: for (−3, −1, −2) it gives 0, where NumPy gives 1.",
+    sd="math.argamin",
 )
 
 
@@ -90,7 +96,7 @@ def is_max(x: Value, *, axis: tuple[int, ...] = (), dtype: DType | None = None) 
 
 
 def _on_matches(
-    name: str, legacy: Legacy, reference: Callable[[list[int]], int]
+    name: str, legacy: Legacy, reference: Callable[[list[int]], int], sd: str
 ) -> Callable[[Callable[[Value], Value]], None]:
     """Enters a function that reduces the last axis of a mask. `reference` gets the positions."""
 
@@ -98,6 +104,11 @@ def _on_matches(
         return np.apply_along_axis(lambda row: reference([*np.flatnonzero(row)]), axis, mask)
 
     def enter(function: Callable[[Value], Value]) -> None:
+        @sd_method(
+            f"{sd}(x, condition: Condition, value=0.0, axis: Axes = None, *, epsilon, keep_dims)",
+            mode="condition",
+            eps="epsilon",
+        )
         @sample(_X, value=1.0, mode=3, reference=lambda x: expected(x.ravel() > 1, 0))
         @sample(
             _X,
@@ -126,19 +137,29 @@ def _on_matches(
     return enter
 
 
-@_on_matches("match_condition", Legacy("REDUCE_LONG", 2), len)
+@_on_matches("match_condition", Legacy("REDUCE_LONG", 2), len, sd="sd.match_condition_count")
 def _count(mask: Value) -> Value:
-    """How many elements meet a condition."""
+    """How many elements meet a condition, such as being "less" than `value`."""
     return ops.reduce("sum", ops.cast(mask, "int64"), [-1])
 
 
-@_on_matches("first_index", Legacy("INDEX_REDUCE", 4), lambda found: min(found, default=-1))
+@_on_matches(
+    "first_index",
+    Legacy("INDEX_REDUCE", 4),
+    lambda found: min(found, default=-1),
+    sd="math.first_index",
+)
 def _first(mask: Value) -> Value:
-    """The position of the first element that meets a condition, or −1."""
+    """The position of the first element that is "less" than `value`, say; −1 if none is."""
     return ops.where(ops.reduce("max", mask, [-1]), ArgMax(-1)(mask), -1)
 
 
-@_on_matches("last_index", Legacy("INDEX_REDUCE", 5), lambda found: max(found, default=-1))
+@_on_matches(
+    "last_index",
+    Legacy("INDEX_REDUCE", 5),
+    lambda found: max(found, default=-1),
+    sd="math.last_index",
+)
 def _last(mask: Value) -> Value:
-    """The position of the last element that meets a condition, or −1."""
+    """The position of the last element that is "less" than `value`, say; −1 if none is."""
     return ops.reduce("max", ops.where(mask, positions(mask, -1), -1), [-1])

@@ -10,6 +10,7 @@ from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value, known_size
 from dl4py.nd4j.integers import checked_sizes, either, integer, integers, only
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops import shape as core
 from dl4py.ops.control import backward
@@ -81,6 +82,7 @@ def _unstacked(x: Type, *, axis: int, count: int | None) -> list[int]:
 
 
 @named("unstack", "unpack", gives=_unstacked, counts_outputs_by_shape=True)
+@sd_method("sd.unstack(x, axis=0, count=None)")
 @sample(distinct(2, 3, 5), axis=1)
 @sample(distinct(2, 3), axis=-1, count=3)
 @sample(distinct(3), axis=0)
@@ -106,6 +108,7 @@ def _split_types(x: Type, other: Type | None = None, *, parts: int, axis: int | 
 
 
 @named("split", gives=_split_types)
+@sd_method("sd.split(x, parts, axis=0)", doc="Cut an axis into equal parts.")
 @sample(distinct(4, 6, 5), parts=3, axis=1)
 @sample(distinct(4, 3), parts=2)
 @sample(distinct(3, 4), -1, parts=2)

@@ -9,6 +9,7 @@ from dl4py.graph.macro import known_shape
 from dl4py.nd4j.families.losses import matched
 from dl4py.nd4j.gradients import derive_loss_gradient
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.alignment import CTCLoss
 from dl4py.ops.control import backward
@@ -34,6 +35,7 @@ def softmax_cross_entropy(logits: Value, labels: Value, *, axis: int = -1) -> Va
 
 
 @named("sparse_softmax_cross_entropy_loss_with_logits", gives=1)
+@sd_method("loss.sparse_softmax_cross_entropy")
 @sample([[4, 0, 2], [1, 1, 3]], _LOGITS)
 @sample([4, 0], _LOGITS, rejected="one label for each")
 @sample([0, -1, 2], _LOGITS[0], rejected="labels")
@@ -50,11 +52,15 @@ def sparse_softmax_cross_entropy(labels: Value, logits: Value) -> Value:
 
 
 @named("weighted_cross_entropy_with_logits", gives=1)
+@sd_method("loss.weighted_cross_entropy_with_logits")
 @sample(_LABELS, _LOGITS, 2.5)
 @sample(_LABELS, _LOGITS, distinct(5, low=0.5))
 @sample(_LABELS, _LOGITS, distinct(3), rejected="one for each class")
 def weighted_cross_entropy(labels: Value, logits: Value, weights: Value) -> Value:
-    """The binary cross-entropy of sigmoid(logits), with a weight on the positive term."""
+    """The binary cross-entropy of sigmoid(logits), with a weight on the positive term.
+
+    There is one weight, or one for each class.
+    """
     labels, weights = matched(labels, logits), ops.cast(weights, logits.dtype)
     if weights.rank > 1 or (
         known_shape(weights) not in ((), (1,)) and not weights.type.admits(logits.shape[-1:])
@@ -64,13 +70,17 @@ def weighted_cross_entropy(labels: Value, logits: Value, weights: Value) -> Valu
 
 
 @named("ctc_loss", gives=1)
+@sd_method("loss.ctc_loss")
 @sample(*_SEQUENCES, blank=1)
 @sample(*_SEQUENCES, blank=2, rejected="not negative or the blank")
 @sample(*_SEQUENCES[:3], [6, 4], blank=1, rejected="lengths from 0 to 5")
 def ctc_loss(
     labels: Value, log_probabilities: Value, label_lengths: Value, lengths: Value, *, blank: int = 0
 ) -> Value:
-    """The CTC loss of each example, for log-probabilities that are [batch, time, classes]."""
+    """The CTC loss of each example, for log-probabilities that are [batch, time, classes].
+
+    Of those, `lengths` steps count. The labels are [batch, length].
+    """
     return CTCLoss(blank)(log_probabilities, lengths, labels, label_lengths)
 
 

@@ -15,6 +15,7 @@ from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.gradients import derive_loss_gradient, only_if
 from dl4py.nd4j.reducing import Over, check_same_shape, quotient
 from dl4py.nd4j.samples import F, sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import Array, distinct
 
@@ -73,7 +74,15 @@ def _each_reduction(
     return attach
 
 
+def _sd_loss(name: str, *options: str, scores: str = "predictions") -> Callable[[F], F]:
+    """As in DL4J, the method takes the labels first."""
+    keywords = ", ".join([*options, "reduction='mean_by_nonzero_weight_count'"])
+    header = f"loss.{name}(labels, {scores}, weights: LossWeights = None, *, {keywords})"
+    return sd_method(header, inputs=f"{scores} weights labels")
+
+
 @named("absolute_difference_loss")
+@_sd_loss("absolute_difference")
 @_each_reduction(_VALUES, _TARGETS)
 def absolute_difference(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction
@@ -83,6 +92,7 @@ def absolute_difference(
 
 
 @named("mean_sqerr_loss")
+@_sd_loss("mean_squared_error")
 @sample(_VALUES, 0.7, _TARGETS, reduction="mean_by_weight")
 @sample(_VALUES, [0.7], _TARGETS, reduction="mean_by_nonzero_weight_count")
 @sample(_VALUES, np.zeros((1, 3)), _TARGETS, reduction="mean_by_weight", constant=(1,))
@@ -98,6 +108,7 @@ def squared_error(
 
 
 @named("mean_pairwssqerr_loss")
+@_sd_loss("mean_pairwise_squared_error")
 @sample(_VALUES[0], 1.0, _TARGETS[0], reduction="sum", rejected="several values each")
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="sum")
 @_each_reduction(_VALUES, _TARGETS, (4, 1))
@@ -118,6 +129,7 @@ def pairwise_squared_error(
 
 
 @named("huber_loss")
+@_sd_loss("huber_loss", "delta=1.0")
 @_each_reduction(_VALUES, _TARGETS, delta=0.8)
 def huber(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction, delta: float
@@ -129,6 +141,7 @@ def huber(
 
 
 @named("hinge_loss")
+@_sd_loss("hinge_loss", scores="logits")
 @_each_reduction(_VALUES, (_TARGETS > 0).astype(float))
 def hinge(logits: Value, weights: Value, labels: Value, *, reduction: LossReduction) -> Value:
     """max(0, 1 − logits · (2 · labels − 1)), for labels of 0 and 1."""
@@ -136,6 +149,7 @@ def hinge(logits: Value, weights: Value, labels: Value, *, reduction: LossReduct
 
 
 @named("cosine_distance_loss")
+@_sd_loss("cosine_distance", "axis=-1")
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="none", axis=1)
 @_each_reduction(_VALUES, _TARGETS, (4, 1), axis=-1)
 def cosine_distance(
@@ -147,6 +161,7 @@ def cosine_distance(
 
 
 @named("log_loss")
+@_sd_loss("log_loss", "epsilon=0.0")
 @_each_reduction(_PROBABILITIES, _SOFT_LABELS, epsilon=0.01)
 def log_loss(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction, epsilon: float
@@ -158,23 +173,30 @@ def log_loss(
 
 
 @named("log_poisson_loss")
+@_sd_loss("log_poisson", "full", scores="log_predictions")
 @sample(_VALUES, 0.7, _SOFT_LABELS * 4, reduction="none", full=True)
 @_each_reduction(_VALUES, _SOFT_LABELS * 4)
 def log_poisson(
-    log_rates: Value, weights: Value, labels: Value, *, reduction: LossReduction, full: Flag = False
+    log_predictions: Value,
+    weights: Value,
+    labels: Value,
+    *,
+    reduction: LossReduction,
+    full: Flag = False,
 ) -> Value:
-    """exp(log_rates) − labels · log_rates.
+    """exp(log_predictions) − labels · log_predictions.
 
     `full` adds Stirling's approximation of ln(labels!), which for a label of 0 is NaN, as in ND4J.
     """
-    labels = matched(labels, log_rates)
-    losses = ops.exp(log_rates) - labels * log_rates
+    labels = matched(labels, log_predictions)
+    losses = ops.exp(log_predictions) - labels * log_predictions
     if full:
         losses += labels * ops.log(labels) - labels + ops.log(labels * math.tau) * 0.5
     return _reduced(losses, weights, reduction)
 
 
 @named("sigm_cross_entropy_loss")
+@_sd_loss("sigmoid_cross_entropy", "label_smoothing=0.0", scores="logits")
 @sample(_VALUES * 400, 0.7, _SOFT_LABELS, reduction="none", label_smoothing=0.0)
 @_each_reduction(_VALUES, _SOFT_LABELS, label_smoothing=0.2)
 def sigmoid_cross_entropy(
@@ -194,6 +216,7 @@ def sigmoid_cross_entropy(
 
 
 @named("softmax_cross_entropy_loss")
+@_sd_loss("softmax_cross_entropy", "label_smoothing=0.0", scores="logits")
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="none", label_smoothing=0.2)
 @sample(_VALUES, distinct(4, 1), _SOFT_LABELS, reduction="none", label_smoothing=0.0)
 @sample(_VALUES, 1.0, np.eye(4, 3, dtype="int32"), reduction="sum", label_smoothing=0.0)

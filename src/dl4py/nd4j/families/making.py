@@ -13,6 +13,7 @@ from dl4py.nd4j.dtypes import dtype_of_code
 from dl4py.nd4j.families.reshaping import C_ORDER, IGNORES_TYPE, is_column_major
 from dl4py.nd4j.integers import as_shape, checked_sizes, either, only
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Context, named
 from dl4py.ops.ranges import Range, arange
 from dl4py.ops.record import distinct
@@ -92,18 +93,20 @@ def fill_as(x: Value, *, value: float | None = None, whole: int | None = None) -
 
 
 @named("ones_as", "ones_like", gives=lambda x, dtype: dtype or 0)
+@sd_method("sd.ones_like(x, dtype=None)")
 @sample(distinct(2, 3))
 @sample(distinct(2, 3), dtype="int32")
 def ones_as(x: Value, *, dtype: DType | None = None) -> Value:
-    """Ones in the shape of x."""
+    """Ones in the shape of x and, by default, of its type."""
     return _like(x, 1, dtype)
 
 
 @named("zeros_as", "zeroslike", "zeros_like", gives=lambda x, dtype: dtype or 0)
+@sd_method("sd.zeros_like(x, dtype=None)")
 @sample(distinct(2, 3))
 @sample(distinct(2, 3), dtype="bool")
 def zeros_as(x: Value, *, dtype: DType | None = None) -> Value:
-    """Zeros in the shape of x."""
+    """Zeros in the shape of x and, by default, of its type."""
     return _like(x, 0, dtype)
 
 
@@ -213,6 +216,10 @@ def meshgrid(first: Value, *others: Value, cartesian: Flag = True) -> tuple[Valu
 
 
 @named("onehot", "one_hot", gives=lambda *_, dtype, **__: dtype)
+@sd_method(
+    "sd.one_hot(indices, depth, axis=-1, on=1.0, off=0.0, dtype='float32')",
+    doc="A new axis of size `depth` that is `on` at each index, and `off` elsewhere.",
+)
 @sample([[0, 2, -1], [5, 1, 3]], depth=4)
 @sample([0, 2], axis=0, depth=3, on=2, off=-1, dtype="int32")
 @sample([[0.0, 1.7, 3.2]], axis=-2, depth=4, constant=(0,))

@@ -9,6 +9,7 @@ from dl4py.graph import Value
 from dl4py.nd4j.conditions import matches, mode_of
 from dl4py.nd4j.pairwise import scalar_like
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.record import distinct
 
@@ -18,6 +19,12 @@ _ODD = np.array([0.5, -0.5, 0.500001, np.nan, np.inf], "float32")
 
 @named(
     "match_condition_transform", origin="legacy", legacy=[Legacy("TRANSFORM_BOOL", 5)], gives="bool"
+)
+@sd_method(
+    "sd.match_condition(x, condition: Condition, value=0.0, *, epsilon)",
+    mode="condition",
+    eps="epsilon",
+    doc='Where x is "less" than `value`, say, or "close" to it within `epsilon`.',
 )
 @sample(_X, value=0.5, mode=mode_of("abs_less"), reference=lambda x: abs(x) < 0.5)
 @sample(_ODD, value=0.5, mode=mode_of("close"), reference=lambda x: abs(x - 0.5) <= 1e-5)

@@ -12,6 +12,7 @@ from dl4py.graph.macro import known, known_size
 from dl4py.nd4j.arguments import DTypeCode, Flag
 from dl4py.nd4j.families.products import transposed
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.matrix_functions import MatrixFunction, positive_definite
 from dl4py.ops.record import Array, distinct
@@ -27,6 +28,7 @@ def _identity_like(a: Value) -> Array:
 
 
 @named("cholesky")
+@sd_method("linalg.cholesky")
 @sample(positive_definite(2, 4, 4))
 @sample(_SINGULAR, rejected="not positive definite")
 @sample(_SQUARE, rejected="not symmetric")
@@ -36,6 +38,7 @@ def cholesky(a: Value) -> Value:
 
 
 @named("logdet")
+@sd_method("linalg.logdet")
 @sample(positive_definite(2, 4, 4))
 @sample(-positive_definite(4, 4), rejected="not positive definite")
 def logdet(a: Value) -> Value:
@@ -45,6 +48,7 @@ def logdet(a: Value) -> Value:
 
 
 @named("log_matrix_determinant")
+@sd_method("linalg.log_matrix_determinant")
 @sample(_SQUARES)
 @sample(_SQUARE)
 def log_matrix_determinant(a: Value) -> Value:
@@ -53,6 +57,7 @@ def log_matrix_determinant(a: Value) -> Value:
 
 
 @named("matrix_determinant")
+@sd_method("linalg.matrix_determinant")
 @sample(_SQUARES)
 @sample(_SINGULAR)
 @sample(distinct(2, 3), rejected="expected […, n, n]")
@@ -62,6 +67,7 @@ def matrix_determinant(a: Value) -> Value:
 
 
 @named("matrix_inverse")
+@sd_method("linalg.matrix_inverse")
 @sample(_SQUARES)
 @sample(_SINGULAR, rejected="singular")
 def matrix_inverse(a: Value) -> Value:
@@ -70,6 +76,7 @@ def matrix_inverse(a: Value) -> Value:
 
 
 @named("sqrtm")
+@sd_method("linalg.sqrtm")
 @sample(
     positive_definite(4, 4) + _SQUARE / 4,
     reference=lambda a: scipy.linalg.sqrtm(a),
@@ -82,6 +89,7 @@ def sqrtm(a: Value) -> Value:
 
 
 @named("lu", gives=lambda a, index_dtype: (0, index_dtype))
+@sd_method("linalg.lu(a)")
 @sample(_SQUARES)
 @sample([[1.0, 5, 2], [0.5, 1, 7], [3, 1, 1]], index_dtype="int64")
 @sample(_SQUARE, index_dtype="float32", rejected="int32 or int64")
@@ -102,6 +110,7 @@ def _canonical_qr(q: Array, r: Array) -> tuple[Array, ...]:
 
 
 @named("qr")
+@sd_method("linalg.qr")
 @sample(distinct(2, 5, 3), canonical=_canonical_qr)
 @sample(distinct(4, 3), full_matrices=True, canonical=_canonical_qr, constant=(0,))
 @sample(distinct(3, 4), full_matrices=True, canonical=_canonical_qr)
@@ -133,6 +142,10 @@ def _svd_types(a: Type, compute_uv: bool, **_: Any) -> list[int]:
 
 
 @named("svd", gives=_svd_types)
+@sd_method(
+    "linalg.svd(a, *, full_matrices, compute_uv)",
+    doc="(s, U, V) with U·diag(s)·Vᵀ = a and s descending, or only (s,).",
+)
 @sample(distinct(2, 5, 3), compute_uv=False)
 @sample(distinct(2, 5, 3), canonical=_canonical_svd)
 @sample(distinct(4, 3), full_matrices=True, canonical=_canonical_svd, constant=(0,))
@@ -157,6 +170,7 @@ def _canonical_eig(values: Array, vectors: Array) -> tuple[Array, Array]:
 
 
 @named("eig")
+@sd_method("linalg.eig")
 @sample(positive_definite(4, 4), canonical=_canonical_eig, constant=(0,))
 @sample([[1.0, -2, 0.5], [3, 1, 1], [0.25, 1, 4]], canonical=_canonical_eig, constant=(0,))
 def eig(a: Value) -> tuple[Value, Value]:
@@ -176,6 +190,7 @@ _FLAG_INPUTS = "ND4J refuses the flags as inputs, which Java can write. We take 
 
 
 @named("solve")
+@sd_method("linalg.solve(a, b, *, adjoint)")
 @sample(_SQUARES, _RIGHT)
 @sample(_SQUARE, distinct(4, 3), adjoint=True)
 @sample(
@@ -190,6 +205,7 @@ def solve(a: Value, b: Value, is_adjoint: Value | None = None, *, adjoint: bool 
 
 
 @named("triangular_solve")
+@sd_method("linalg.triangular_solve(a, b, *, lower, adjoint)")
 @sample(_SQUARES, _RIGHT)
 @sample(_SQUARES, _RIGHT, lower=False)
 @sample(_SQUARES, _RIGHT, adjoint=True)
@@ -219,6 +235,7 @@ def _least_squares(a: Array, b: Array) -> Array:
 
 
 @named("lstsq", "solve_ls")
+@sd_method("linalg.lstsq(a, b, *, l2)")
 @sample(distinct(2, 5, 3), distinct(2, 5, 4))
 @sample(distinct(3, 5), distinct(3, 2), l2=0.5)
 @sample(

@@ -12,6 +12,7 @@ from dl4py.nd4j.families.drawing import check_within, drawn_as, follows, one_see
 from dl4py.nd4j.families.rearranging import broadcast_to
 from dl4py.nd4j.integers import as_shape, checked_sizes, integers
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Context, Legacy, named
 from dl4py.ops.indexing import Slice
 from dl4py.ops.passthrough import ensure_shape
@@ -124,10 +125,11 @@ def _is_window(x: Array) -> bool:
 
 
 @named("random_crop")
+@sd_method("image.random_crop(x, shape)")
 @sample(_GRID, [4, 3], holds=_is_window)
 @sample(_GRID, [4, 6], rejected="cannot crop [12, 5] to [4, 6]")
 def random_crop(context: Context, x: Value, shape: Value, *, seed: int = 0) -> Value:
-    """A window of the given shape, at a random place."""
+    """A window with a size for every axis, at a random place."""
     whole, sizes = known_shape(x), checked_sizes(integers(shape, "sizes"))
     if len(sizes) != len(whole) or np.greater(sizes, whole).any():
         raise ShapeError(f"cannot crop {format_shape(whole)} to {format_shape(sizes)}")

@@ -14,6 +14,7 @@ from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.families.dense import along_channels
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.nd4j.windows import (
     channels_first,
@@ -149,6 +150,7 @@ def fused_batch_norm(
 
 
 @named("layer_norm")
+@sd_method("nn.layer_norm(x, gain, bias=None, *, axis=-1, channels_first=False)")
 @sample(_IMAGES, *_parameters(3)[2:], axis=(1, 2, 3))
 @sample(_IMAGES, distinct(5), axis=-1, channels_first=False)
 @sample(_IMAGES, distinct(5), axis=1, rejected="differ: 3 and 5")
@@ -160,7 +162,10 @@ def layer_norm(
     axis: tuple[int, ...],
     channels_first: bool = True,
 ) -> Value:
-    """Standardises along `axis`, with no epsilon, then scales and shifts each channel."""
+    """Standardises along `axis`, with no epsilon, then scales and shifts each channel.
+
+    The channels are the last axis or, with `channels_first`, axis 1.
+    """
     if not axis:
         raise ConfigurationError("expected at least one axis")
     y = standardize(floats(x), axis) * along_channels(gain, x, channels_first)
@@ -168,6 +173,7 @@ def layer_norm(
 
 
 @named("lrn")
+@sd_method("cnn.local_response_normalization(x, *, depth=5, bias=1.0, alpha=1.0, beta=0.5)")
 @sample(_IMAGES, depth=1, bias=2, alpha=0.5, beta=0.75)
 @sample(_IMAGES, depth=7, bias=1, alpha=0.25, beta=0.5)
 @sample(_IMAGES, depth=-1, bias=1, alpha=1, beta=1, rejected="cannot be negative")

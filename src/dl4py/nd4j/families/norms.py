@@ -14,6 +14,7 @@ from dl4py.nd4j.families.reductions import norm1, norm2, norm_max, squared_norm
 from dl4py.nd4j.gradients import only_if
 from dl4py.nd4j.reducing import Over, as_float, float_type, root
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import distinct
 
@@ -63,6 +64,7 @@ def _shrinkage(norm: Value, limit: float) -> Value:
 
 
 @named("clipbynorm", gives=float_type)
+@sd_method("math.clip_by_norm(x, limit, axis: Axes = None)")
 @sample(_X, limit=2.0)
 @sample(_X, limit=_NEVER_REACHED)
 @sample(_X, axis=(1,), limit=2.0)
@@ -72,6 +74,7 @@ def clip_by_norm(x: Value, *, axis: tuple[int, ...] = (), limit: float) -> Value
 
 
 @named("clipbyavgnorm", gives=float_type)
+@sd_method("math.clip_by_avg_norm(x, limit, axis: Axes = None)")
 @sample(_X, limit=0.1)
 @sample(_X, limit=_NEVER_REACHED)
 @sample(_X, axis=(1,), limit=0.6)
@@ -96,6 +99,7 @@ def clip_by_global_norm(first: Value, *others: Value, limit: float) -> tuple[Val
 
 
 @named("l2_loss", gives=float_type)
+@sd_method("loss.l2_loss")
 @sample(_X)
 def l2_loss(x: Value) -> Value:
     """Σ x² / 2."""

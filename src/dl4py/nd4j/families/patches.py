@@ -14,6 +14,7 @@ from dl4py.graph.types import unify
 from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.nd4j.windows import (
     Mode,
@@ -56,6 +57,7 @@ def im2col(
 
 
 @named("col2im")
+@sd_method("cnn.col2im(columns, size, *, stride=1, padding=0, dilation)")
 @sample(distinct(2, 4, 3, 2, 4, 3), stride=(2, 1), padding=(1, 0), size=(7, 5), dilation=(1, 2))
 @sample(distinct(2, 1, 3, 2, 4, 5), stride=2, padding=0, size=(8, 12), unused=1)
 @sample(_IMAGES, stride=1, padding=0, size=3, rejected="expected 6 axes")
@@ -92,6 +94,8 @@ def _rows_of_five(x: Array) -> Array:
 
 
 @named("extract_image_patches")
+@sd_method("image.extract_image_patches(images, kernel, *, stride, dilation, mode)")
+@sd_method("cnn.extract_image_patches(x, kernel, *, stride, dilation, mode)")
 @sample(_IMAGES, kernel=(2, 3), stride=(1, 2), dilation=(2, 1))
 @sample(np.arange(60).reshape(1, 4, 5, 3), kernel=(2, 3), mode="same")
 @sample(

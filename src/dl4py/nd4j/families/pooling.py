@@ -10,6 +10,7 @@ from dl4py.graph.macro import known_size
 from dl4py.nd4j.arguments import DType, Flag
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.nd4j.windows import (
     Format2D,
@@ -30,6 +31,10 @@ _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 6, 5)
 
 
 @named("maxpool2d", "MaxPool2D", "MaxPool", "maxpool")
+@sd_method(
+    "cnn.max_pooling2d(x, kernel, *, stride, padding: Padding, dilation, mode, data_format)",
+    doc="The largest value in each window. As in DL4J, the stride is 1 unless it is set.",
+)
 @sample(_IMAGES, kernel=(3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2))
 @sample(_IMAGES, kernel=(3, 2), stride=(1, 2), mode="same", data_format="NHWC")
 @sample(_IMAGES, kernel=(1, 2), stride=(4, 5), mode="same")
@@ -51,6 +56,7 @@ def maxpool2d(
 
 
 @named("maxpool3dnew")
+@sd_method("cnn.max_pooling3d(x, kernel, *, stride, padding: Padding, dilation, mode, data_format)")
 @sample(_VOLUMES, kernel=(2, 3, 1), stride=(1, 2, 3), padding=(0, 1, 0), dilation=(2, 1, 1))
 @sample(_VOLUMES, kernel=(2, 1, 3), stride=2, mode="same", data_format="NDHWC")
 def maxpool3d(
@@ -75,6 +81,10 @@ def _average(x: Value, sliding: ops.Window, count_padding: bool, data_format: st
 
 
 @named("avgpool2d", "AvgPool2D", "AvgPool", "avgpool")
+@sd_method(
+    "cnn.avg_pooling2d(x, kernel, *, stride, padding: Padding, dilation, mode, data_format, "
+    "count_padding)"
+)
 @sample(_IMAGES, kernel=(3, 2), stride=(2, 1), padding=(1, 0), count_padding=True)
 @sample(_IMAGES, kernel=(3, 2), stride=(1, 2), mode="same", data_format="NHWC")
 @sample(_IMAGES, kernel=(3, 2), padding=1, dilation=(2, 3))
@@ -90,11 +100,15 @@ def avgpool2d(
     count_padding: Flag = False,
     data_format: Format2D = "NCHW",
 ) -> Value:
-    """The mean of each window of an image."""
+    """The mean of each window, over its real cells or, with `count_padding`, over all."""
     return _average(x, window(kernel, stride, padding, dilation, mode), count_padding, data_format)
 
 
 @named("avgpool3dnew")
+@sd_method(
+    "cnn.avg_pooling3d(x, kernel, *, stride, padding: Padding, dilation, mode, data_format, "
+    "count_padding)"
+)
 @sample(_VOLUMES, kernel=(2, 3, 1), stride=(1, 2, 3), padding=(0, 1, 0), count_padding=True)
 @sample(_VOLUMES, kernel=(2, 1, 3), stride=2, mode="same", data_format="NDHWC")
 def avgpool3d(
@@ -179,6 +193,11 @@ def _maxima_of_pairs(x: Array) -> tuple[Array, Array]:
 
 
 @named("max_pool_with_argmax", gives=lambda x, *, index_type, **_: [0, index_type])
+@sd_method(
+    "cnn.max_pool_with_argmax(x, kernel, *, stride, padding: Padding, dilation, mode, "
+    "data_format, index_dtype)",
+    index_type="index_dtype",
+)
 @sample(
     distinct(2, 3, 8, 5),
     kernel=(2, 1),
@@ -200,7 +219,7 @@ def max_pool_with_argmax(
     data_format: Format2D = "NCHW",
     index_type: DType = "int64",
 ) -> tuple[Value, Value]:
-    """Max pooling, and the index of each maximum in its flattened example."""
+    """Max pooling, and the index of each maximum in its flattened example, as in TensorFlow."""
     if index_type not in ("int32", "int64"):
         raise ConfigurationError(f"the indices are int32 or int64, found {index_type}")
     x = channels_first(x, data_format)

@@ -13,6 +13,7 @@ from dl4py.graph.types import format_shape, unify
 from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.samples import Sample, sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import Array, distinct
 
@@ -24,6 +25,16 @@ def transposed(x: Value, wanted: bool = True) -> Value:
 
 
 @named("matmul", "mmul", "mMul", "gemm", "gemv")
+@sd_method(
+    "linalg.matmul(a, b, *, transpose_a, transpose_b, transpose_result)",
+    paired=True,
+    doc="The matrix product. Either factor may be a vector.",
+)
+@sd_method(
+    "sd.mmul(a, b, *, transpose_a, transpose_b, transpose_result)",
+    paired=True,
+    doc="The matrix product over the last two axes.",
+)
 @sample(distinct(2, 3), distinct(3, 5))
 @sample(distinct(4, 3, 2), distinct(4, 5, 3), transpose_a=True, transpose_b=True)
 @sample(distinct(2, 3), distinct(3, 5), transpose_result=True, alpha=0.5)
@@ -161,11 +172,12 @@ def tensormmul(
 
 
 @named("cross")
+@sd_method("linalg.cross")
 @sample(distinct(2, 4, 3), distinct(2, 4, 3)[::-1])
 @sample([1, 2, 3], [4, -1, 3])
 @sample(distinct(3, 2), distinct(3, 2), rejected="one shape that ends in 3")
 def cross(a: Value, b: Value) -> Value:
-    """The cross product along the last axis."""
+    """The cross product along the last axis, which has the size 3."""
     if not b.type.admits(a.shape) or {known_size(a, -1), known_size(b, -1)} != {3}:
         raise ShapeError(f"expected one shape that ends in 3, found {a.type} and {b.type}")
 

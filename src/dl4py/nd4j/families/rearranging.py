@@ -19,6 +19,7 @@ from dl4py.nd4j.integers import (
     pairs,
 )
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import Array, distinct
 from dl4py.ops.shape import Expand, Reshape
@@ -141,6 +142,10 @@ def _mirrored(x: Value, padding: Value, mode: Literal["reflect", "symmetric"]) -
 
 
 @named("pad")
+@sd_method(
+    "nn.pad(x, padding, *, mode, value)",
+    doc="Pads each axis by its (before, after) in `padding`, in a mode of `numpy.pad`.",
+)
 @sample(distinct(2, 3), [[1, 0], [2, 3]], value=1.5)
 @sample(distinct(2, 3), [[0, 1], [2, 0]], 7.0)
 @sample([[1, 2, 3]], [[0, 1], [2, 0]], value=4)
@@ -178,6 +183,7 @@ def mirror_pad(x: Value, padding: Value, *, mode: Literal["reflect", "symmetric"
 
 
 @named("reverse", "reverse_v2")
+@sd_method("sd.reverse(x, axis)", axes="axis")
 @sample(distinct(2, 3, 5), axes=(0, -1))
 @sample(distinct(2, 3), [1])
 @sample(distinct(2, 3))

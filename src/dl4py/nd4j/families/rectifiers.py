@@ -8,6 +8,7 @@ from dl4py.graph import Value
 from dl4py.nd4j.backward import derive_backward
 from dl4py.nd4j.pairwise import computed, scalar_like
 from dl4py.nd4j.samples import Sample, sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.nd4j.windows import floats
 from dl4py.ops import elementwise, formulas
@@ -24,6 +25,7 @@ def _clipped(x: Value, low: Value, high: Value | None = None) -> Value:
 
 
 @named("relu", legacy=[Legacy("SCALAR", 39)])
+@sd_method("nn.relu(x, cutoff=0.0)")
 @sample(_X)
 @sample(_X, cutoff=0.75)
 @sample(np.array([-1, 2], "int32"))
@@ -33,6 +35,7 @@ def relu(x: Value, *, cutoff: float = 0.0) -> Value:
 
 
 @named("relu6", legacy=[Legacy("SCALAR", 40)])
+@sd_method("nn.relu6(x, cutoff=0.0)")
 @sample(_X)
 @sample(_X, cutoff=0.75)
 def relu6(x: Value, *, cutoff: float = 0.0) -> Value:
@@ -43,6 +46,7 @@ def relu6(x: Value, *, cutoff: float = 0.0) -> Value:
 
 
 @named("lrelu", "leakyrelu", legacy=[Legacy("SCALAR", 35)])
+@sd_method("nn.leaky_relu(x, alpha=0.01)")
 @sample(_X)
 @sample(_X, alpha=1.5)
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
@@ -51,6 +55,7 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
 
 
 @named("elu", legacy=[Legacy("SCALAR", 7)])
+@sd_method("nn.elu(x, alpha=1.0)")
 @sample(_X)
 @sample(_X, alpha=0.75)
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
@@ -67,6 +72,7 @@ def thresholded_relu(x: Value, *, cutoff: float = 0.0) -> Value:
 
 
 @named("crelu")
+@sd_method("nn.crelu")
 @sample(_X)
 def concatenated_relu(x: Value) -> Value:
     """relu(x) and relu(−x), joined on the last axis."""
@@ -74,13 +80,14 @@ def concatenated_relu(x: Value) -> Value:
 
 
 @named("prelu")
+@sd_method("nn.prelu(x, alpha, shared_axes=())")
 @sample(_X, distinct(3, 5))
 @sample(_X, distinct(3), shared_axes=(2,))
 @sample(_X, distinct(1, 5), shared_axes=(1,))
 @sample(_X, distinct(5), shared_axes=(0,), rejected="from 1 to 2")
 @sample(_X, distinct(5), rejected="reshape")
 def parametric_relu(x: Value, alpha: Value, *, shared_axes: tuple[int, ...] = ()) -> Value:
-    """alpha · x below zero, with a slope for each element of an example but on the shared axes."""
+    """alpha · x below zero. alpha is shaped like one example, without the shared axes."""
     axes = range(1, x.rank)
     if not set(shared_axes) <= set(axes):
         raise ConfigurationError(f"expected axes from 1 to {x.rank - 1}, found {shared_axes}")
@@ -89,6 +96,7 @@ def parametric_relu(x: Value, alpha: Value, *, shared_axes: tuple[int, ...] = ()
 
 
 @named("clipbyvalue", "ClipByValue")
+@sd_method("math.clip_by_value(x, low, high)", doc="x clipped to [low, high].")
 @sample(_X, low=-1.0, high=2.5)
 @sample(_X, -1.0, 2.5)
 @sample(

@@ -13,6 +13,7 @@ from dl4py.graph.macro import known
 from dl4py.nd4j.gradients import derive_reduction_backward
 from dl4py.nd4j.reducing import OldFlag, Over, as_float, float_type, magnitude, reduction, root
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.record import Array, distinct
 
@@ -26,68 +27,91 @@ def reduce_sum(x: Value, over: Over) -> Value:
     return over("sum", x)
 
 
-@reduction("reduce_max", legacy=Legacy("REDUCE_SAME", 1))
+@reduction("reduce_max", legacy=Legacy("REDUCE_SAME", 1), sd="sd.max")
 def reduce_max(x: Value, over: Over) -> Value:
     """The largest element. Among equals, the first gets the gradient."""
     return over("first_max", x)
 
 
-@reduction("reduce_min", legacy=Legacy("REDUCE_SAME", 2))
+@reduction("reduce_min", legacy=Legacy("REDUCE_SAME", 2), sd="sd.min")
 def reduce_min(x: Value, over: Over) -> Value:
     """The smallest element. Among equals, the first gets the gradient."""
     return over("first_min", x)
 
 
-@reduction("reduce_prod", legacy=Legacy("REDUCE_SAME", 3))
+@reduction("reduce_prod", legacy=Legacy("REDUCE_SAME", 3), sd="sd.prod")
 def reduce_prod(x: Value, over: Over) -> Value:
     """The product."""
     return over("prod", x)
 
 
-@reduction("reduce_mean", legacy=Legacy("REDUCE_FLOAT", 0), gives=float_type)
+@reduction("reduce_mean", legacy=Legacy("REDUCE_FLOAT", 0), gives=float_type, sd="sd.mean")
 def reduce_mean(x: Value, over: Over) -> Value:
-    """The mean."""
+    """The mean. That of integers is a float32."""
     return over("mean", as_float(x))
 
 
-@reduction("reduce_norm1", legacy=Legacy("REDUCE_FLOAT", 2), gives=float_type)
+@reduction("reduce_norm1", legacy=Legacy("REDUCE_FLOAT", 2), gives=float_type, sd="sd.norm1")
 def norm1(x: Value, over: Over) -> Value:
     """Σ |x|."""
     return over("sum", ops.absolute(as_float(x)))
 
 
-@reduction("reduce_norm2", legacy=Legacy("REDUCE_FLOAT", 3), gives=float_type)
+@reduction("reduce_norm2", legacy=Legacy("REDUCE_FLOAT", 3), gives=float_type, sd="sd.norm2")
 def norm2(x: Value, over: Over) -> Value:
     """√Σ x². Where that is 0, so is the gradient."""
     return root(squared_norm(x, over))
 
 
-@reduction("reduce_norm_max", "reduce_normmax", legacy=Legacy("REDUCE_FLOAT", 4), gives=float_type)
+@reduction(
+    "reduce_norm_max",
+    "reduce_normmax",
+    legacy=Legacy("REDUCE_FLOAT", 4),
+    gives=float_type,
+    sd="sd.norm_max",
+)
 def norm_max(x: Value, over: Over) -> Value:
     """The largest |x|, as a float."""
     return amax(as_float(x), over)
 
 
-@reduction("reduce_sqnorm", legacy=Legacy("REDUCE_FLOAT", 7), gives=float_type)
+@reduction(
+    "reduce_sqnorm", legacy=Legacy("REDUCE_FLOAT", 7), gives=float_type, sd="sd.squared_norm"
+)
 def squared_norm(x: Value, over: Over) -> Value:
     """Σ x²."""
     x = as_float(x)
     return over("sum", x * x)
 
 
-@reduction("asum", legacy=Legacy("REDUCE_SAME", 4), reference=lambda x, **k: abs(x).sum(**k))
+@reduction(
+    "asum",
+    legacy=Legacy("REDUCE_SAME", 4),
+    reference=lambda x, **k: abs(x).sum(**k),
+    sd="math.asum",
+)
 def asum(x: Value, over: Over) -> Value:
     """Σ |x|, in the type of x."""
     return over("sum", magnitude(x))
 
 
-@reduction("amax", legacy=Legacy("REDUCE_SAME", 5), reference=lambda x, **k: abs(x).max(**k))
+@reduction(
+    "amax",
+    legacy=Legacy("REDUCE_SAME", 5),
+    reference=lambda x, **k: abs(x).max(**k),
+    sd="math.amax",
+)
 def amax(x: Value, over: Over) -> Value:
     """The largest |x|, in the type of x."""
     return reduce_max(magnitude(x), over)
 
 
-@reduction("amin", legacy=Legacy("REDUCE_SAME", 6), reference=lambda x, **k: abs(x).min(**k))
+@reduction(
+    "amin",
+    legacy=Legacy("REDUCE_SAME", 6),
+    reference=lambda x, **k: abs(x).min(**k),
+    sd="math.amin",
+)
 def amin(x: Value, over: Over) -> Value:
     """The smallest |x|."""
     return reduce_min(magnitude(x), over)
@@ -98,6 +122,7 @@ def amin(x: Value, over: Over) -> Value:
     legacy=Legacy("REDUCE_FLOAT", 1),
     reference=lambda x, **k: abs(x).mean(**k),
     gives=float_type,
+    sd="math.amean",
 )
 def amean(x: Value, over: Over) -> Value:
     """The mean of |x|."""
@@ -109,7 +134,12 @@ def _nats(x: Array, **axes: Any) -> Any:
 
 
 @reduction(
-    "entropy", legacy=Legacy("REDUCE_FLOAT", 8), reference=_nats, gives=float_type, x=_PROBABILITIES
+    "entropy",
+    legacy=Legacy("REDUCE_FLOAT", 8),
+    reference=_nats,
+    gives=float_type,
+    x=_PROBABILITIES,
+    sd="math.entropy",
 )
 def entropy(x: Value, over: Over) -> Value:
     """−Σ x · ln x. As in ND4J, a 0 among the elements gives NaN."""
@@ -123,6 +153,7 @@ def entropy(x: Value, over: Over) -> Value:
     reference=lambda x, **k: np.log(_nats(x, **k)),
     gives=float_type,
     x=_PROBABILITIES,
+    sd="math.log_entropy",
 )
 def log_entropy(x: Value, over: Over) -> Value:
     """The natural logarithm of `entropy`."""
@@ -135,6 +166,7 @@ def log_entropy(x: Value, over: Over) -> Value:
     reference=lambda x, **k: _nats(x, **k) / np.log(2),
     gives=float_type,
     x=_PROBABILITIES,
+    sd="math.shannon_entropy",
 )
 def shannon_entropy(x: Value, over: Over) -> Value:
     """`entropy` in bits."""
@@ -151,6 +183,7 @@ def count(mask: Value, over: Over) -> Value:
     reference=lambda x, **k: (x != 0).sum(**k),
     gives="int64",
     x=_SOME_ZEROS,
+    sd="math.count_non_zero",
 )
 def count_non_zero(x: Value, over: Over) -> Value:
     """How many elements are not 0."""
@@ -163,6 +196,7 @@ def count_non_zero(x: Value, over: Over) -> Value:
     reference=lambda x, **k: (x == 0).sum(**k),
     gives="int64",
     x=_SOME_ZEROS,
+    sd="math.count_zero",
 )
 def count_zero(x: Value, over: Over) -> Value:
     """How many elements are 0."""
@@ -170,7 +204,12 @@ def count_zero(x: Value, over: Over) -> Value:
 
 
 @reduction(
-    "any", legacy=Legacy("REDUCE_BOOL", 0), reference=np.any, gives="bool", x=_SOME_ZEROS > 1
+    "any",
+    legacy=Legacy("REDUCE_BOOL", 0),
+    reference=np.any,
+    gives="bool",
+    x=_SOME_ZEROS > 1,
+    sd="sd.any",
 )
 def reduce_any(x: Value, over: Over) -> Value:
     """Whether any element is true."""
@@ -178,7 +217,12 @@ def reduce_any(x: Value, over: Over) -> Value:
 
 
 @reduction(
-    "all", legacy=Legacy("REDUCE_BOOL", 1), reference=np.all, gives="bool", x=_SOME_ZEROS < 2
+    "all",
+    legacy=Legacy("REDUCE_BOOL", 1),
+    reference=np.all,
+    gives="bool",
+    x=_SOME_ZEROS < 2,
+    sd="sd.all",
 )
 def reduce_all(x: Value, over: Over) -> Value:
     """Whether all elements are true."""
@@ -210,6 +254,7 @@ def has_inf(x: Value, over: Over) -> Value:
 
 
 @named("reduce_logsumexp", gives=float_type)
+@sd_method("math.log_sum_exp(x, axis: Axes = None, *, keep_dims=False)")
 @sample(distinct(2, 3, 5) + 800)
 @sample(distinct(2, 3, 5), axis=(0, 2), keep_dims=True)
 @sample(distinct(2, 3, 5), np.array([1], "int32"))
@@ -242,6 +287,7 @@ def reduction_shape(
 
 
 @named("is_numeric_tensor", gives="bool")
+@sd_method("sd.is_numeric_tensor")
 @sample(_SOME_ZEROS)
 @sample(_SOME_ZEROS > 0)
 def is_numeric(x: Value) -> Value:

@@ -12,6 +12,7 @@ from dl4py.graph import Value, known_size
 from dl4py.nd4j.arguments import DType, DTypeCode, Flag
 from dl4py.nd4j.integers import as_shape, distinct_axes, either, only
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops import shape as core
 from dl4py.ops.record import distinct
@@ -106,6 +107,7 @@ def permute(x: Value, order: Value | None = None, *, axes: tuple[int, ...] = ())
 
 
 @named("transpose")
+@sd_method("sd.transpose(x)", doc="The axes in reverse order.")
 @sample(distinct(2, 3, 5))
 @sample(distinct(2, 3, 5), [1, 2, 0])
 @sample(distinct(2, 3, 5), axes=(0, 2, 1))
@@ -115,6 +117,7 @@ def transpose(x: Value, order: Value | None = None, *, axes: tuple[int, ...] = (
 
 
 @named("expand_dims")
+@sd_method("sd.expand_dims(x, axis)")
 @sample(distinct(2, 3), axis=1)
 @sample(distinct(2, 3), -1)
 @sample(distinct(2, 3), axis=3, rejected="no axis 3")
@@ -139,6 +142,7 @@ def _index_type(*_: Any, dtype: str | None = None, code: str | None = None) -> s
 
 
 @named("shape_of", "shape", gives=_index_type)
+@sd_method("sd.shape(x)", doc="The sizes of the axes, as an int64 vector.")
 @sample(distinct(2, 3, 5))
 @sample(distinct(2, 3), code="int32")
 def shape_of(x: Value, *, code: DTypeCode | None = None, dtype: DType | None = None) -> Value:
@@ -160,13 +164,15 @@ def _scalar(number: int | Value, beside: Value, dtype: str) -> Value:
 
 
 @named("rank", gives="int32")
+@sd_method("sd.rank")
 @sample(distinct(2, 4, 5))
 def rank(x: Value) -> Value:
-    """The number of axes."""
+    """The number of axes, as an int32 scalar."""
     return _scalar(x.rank, x, "int32")
 
 
 @named("size", gives=_index_type)
+@sd_method("sd.size(x)", doc="The number of elements, as an int64 scalar.")
 @sample(distinct(2, 3, 5))
 @sample(1.5)
 @sample(distinct(2, 3), dtype="int32", reference=lambda x: np.int32(x.size), differs=IGNORES_TYPE)
@@ -176,11 +182,12 @@ def size(x: Value, *, dtype: DType | None = None) -> Value:
 
 
 @named("size_at", gives="int64")
+@sd_method("sd.size_at(x, axis)")
 @sample(distinct(2, 3, 5), axis=1)
 @sample(distinct(2, 3, 5), axis=-1)
 @sample(distinct(2, 3), axis=2, rejected="no axis 2")
 def size_at(x: Value, *, axis: int) -> Value:
-    """The size of one axis."""
+    """The size of one axis, as an int64 scalar."""
     return _scalar(ops.size(x, x.type.axis(axis)), x, "int64")
 
 

@@ -11,6 +11,7 @@ from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known, known_size
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import Array, distinct
 from dl4py.ops.resampling import Coordinates, Mode, NearestMode, Resampling
@@ -135,13 +136,14 @@ def resize_nearest_neighbor(
 
 
 @named("resize_bicubic", gives="float32")
+@sd_method("image.resize_bicubic")
 @sample(_SINGLES, _SIZE)
 @sample(_BYTES[0], _SIZE, align_corners=True)
 @sample(_IMAGES, _SIZE, half_pixel_centers=True, constant=(0,))
 def resize_bicubic(
     images: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    """Images resized by cubic interpolation, in float32."""
+    """Resize to [height, width] by cubic interpolation, in float32."""
     how = _by_flags("cubic", align_corners, half_pixel_centers)
     return _resized(ops.cast(images, "float32"), _new_size(images, size), how)
 
@@ -215,6 +217,9 @@ def resize_images(
 
 
 @named("image_resize", gives=lambda *_, method, **__: 0 if method == "nearest" else "float32")
+@sd_method(
+    "image.image_resize(images, size, method='bilinear', *, preserve_aspect_ratio, antialias)"
+)
 @sample(_BYTES, _SIZE)
 @sample(_SINGLES, _SIZE, antialias=True)
 @sample(_IMAGES, _SIZE, method="nearest")
@@ -262,7 +267,7 @@ def image_resize(
     antialias: bool = False,
     exclude_outside: bool = True,
 ) -> Value:
-    """TensorFlow 2's resizing: in float32, but for the nearest method.
+    """Resize to [height, width] as TensorFlow 2 does: in float32, but for "nearest".
 
     `preserve_aspect_ratio` keeps the height in `size`, and replaces the width.
     """

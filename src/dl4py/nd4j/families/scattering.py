@@ -14,6 +14,7 @@ from dl4py.graph import Value
 from dl4py.graph.macro import known_shape
 from dl4py.nd4j.indices import checked_coordinates, checked_rows, entries, flat, quotient
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import distinct
 from dl4py.ops.scattering import ScatterND
@@ -36,8 +37,9 @@ def _on_rows(scatter: Scatter, x: Value, indices: Value, updates: Value) -> Valu
     return scatter(x, ops.unsqueeze(checked_rows(indices, x), -1), updates)
 
 
-def _by_rows(name: str, synonym: str, scatter: Scatter, effect: str) -> None:
+def _by_rows(name: str, synonym: str, scatter: Scatter, effect: str, sd: bool = True) -> None:
     @named(name, synonym)
+    @sd_method(f"sd.{name}(x, indices: Indices, updates)" if sd else "")
     @sample(distinct(5, 3), [4, 0, 4, 1], distinct(4, 3))
     @sample(distinct(5, 2), [[4, 0, 3], [1, 2, 2]], distinct(2, 3, 2))
     @sample(distinct(5, 3), [[4], [0]], distinct(2, 3), lock=True)
@@ -58,7 +60,7 @@ _by_rows("scatter_mul", "ScatterMul", ScatterND("mul"), "multiplied by")
 _by_rows("scatter_div", "ScatterDiv", scatter_divide, "divided by")
 _by_rows("scatter_max", "ScatterMax", ScatterND("max"), "raised to at least")
 _by_rows("scatter_min", "ScatterMin", ScatterND("min"), "lowered to at most")
-_by_rows("scatter_upd", "ScatterUpdate", ScatterND("none"), "replaced by")
+_by_rows("scatter_upd", "ScatterUpdate", ScatterND("none"), "replaced by", sd=False)
 
 _AT = [[2, 0], [1, 3], [2, 0], [0, 1]]
 
@@ -101,6 +103,10 @@ _OPERATIONS: dict[int, Scatter] = {
 
 
 @named("scatter_update", "scatterupdate")
+@sd_method(
+    "sd.scatter_update(x, indices: Indices, updates)",
+    doc="x with the rows at the indices replaced by the updates.",
+)
 @sample(
     distinct(3, 2),
     [2, 0],

@@ -11,6 +11,7 @@ from dl4py.nd4j.arguments import Flag
 from dl4py.nd4j.conditions import matches
 from dl4py.nd4j.indices import check_leading, checked_rows, flat, number, whole
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import DTypes, named
 from dl4py.ops import searching
 from dl4py.ops.positions import positions
@@ -61,13 +62,14 @@ def top_k(
 
 
 @named("in_top_k", gives="bool")
+@sd_method("sd.in_top_k(predictions, targets, k)")
 @sample(distinct(4, 5), [0, 4, 2, 1], k=2)
 @sample([[1.0, 2, 2], [1, 2, 2]], [1, 2], k=1, constant=(0,))
 @sample(distinct(2, 5), [0, 5], k=2, rejected="from 0 to 4, found 5")
 def in_top_k(
     predictions: Value, targets: Value, k_input: Value | None = None, *, k: int | None = None
 ) -> Value:
-    """Whether each row's target is among the positions that `top_k` gives."""
+    """Whether each row's target is among its k largest. Of equal ones the first counts."""
     predictions = ops.ensure_shape(predictions, (None, None))
     targets = ops.ensure_shape(whole(targets, "targets"), predictions.shape[:1])
     _, places = searching.top_k(predictions, number(k_input, k, "k"))
@@ -87,6 +89,7 @@ def nth_element(x: Value, n: Value, *, reverse: Flag = False) -> Value:
 
 
 @named("unique", gives=(0, "int64"), data_decides_sizes=True)
+@sd_method("sd.unique")
 @sample([[3.0, 1.0, 3.0], [2.0, 1.0, -4.0]], constant=(0,))
 @sample(distinct(4))
 def unique(x: Value) -> tuple[Value, Value]:
@@ -95,6 +98,7 @@ def unique(x: Value) -> tuple[Value, Value]:
 
 
 @named("unique_with_counts", gives=(0, "int64", "int64"), data_decides_sizes=True)
+@sd_method("sd.unique_with_counts")
 @sample(np.array([5, 2, 5, 9, 2, 2], "int32"))
 def unique_with_counts(x: Value) -> tuple[Value, Value, Value]:
     """What `unique` gives, and how often each distinct element occurs."""
@@ -107,6 +111,7 @@ def _where_true(condition: Value) -> Value:
 
 
 @named("listdiff", "ListDiff", gives=(0, "int64"), data_decides_sizes=True)
+@sd_method("sd.list_diff")
 @sample([3, 9, 1, 7, 3, 9], [9, 4, 1])
 @sample(distinct(4), [7.0])
 def listdiff(x: Value, y: Value) -> tuple[Value, Value]:
@@ -156,6 +161,10 @@ _MASK = distinct(3, 4) > 0
 
 
 @named("Where", gives=lambda _, *x: 1 if x else "int64", data_decides_sizes=True)
+@sd_method(
+    "sd.argwhere(x)",
+    doc="A row of coordinates for each element that is not zero: DL4J's `where(condition)`.",
+)
 @sample(distinct(2, 3, 4) > 0)
 @sample([0, 3, 0, -1])
 @sample(_MASK, distinct(3, 4), distinct(3, 4) * 3)

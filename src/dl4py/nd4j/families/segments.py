@@ -11,6 +11,7 @@ from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.nd4j.indices import check_leading, count_needed, flat, number, tally, whole
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.control import backward
 from dl4py.ops.record import distinct
@@ -87,6 +88,7 @@ def _first(gradient: object, ids: object) -> object:
 
 def _sorted(kind: str, combine: Combine, empty: str) -> None:
     @named(f"segment_{kind}", data_decides_sizes=True)
+    @sd_method(f"sd.segment_{kind}(x, ids)")
     @sample(_ROWS, _SORTED)
     @sample(distinct(5), _SORTED)
     @sample(_ROWS, _UNSORTED, rejected="must be sorted")
@@ -104,7 +106,7 @@ def _sorted(kind: str, combine: Combine, empty: str) -> None:
     def rule_bp(x: Value, segment_ids: Value, gradient: Value) -> tuple[Value, Value]:
         return _gradients(lambda x: rule(x, segment_ids), x, segment_ids, gradient)
 
-    rule.__doc__ = f"The {kind} of each run of rows with one id; {empty} for an id without rows."
+    rule.__doc__ = f"The {kind} of the rows of each sorted id; {empty} for an id without rows."
     rule_bp.__doc__ = f"The backward pass of `segment_{kind}`, and the ids."
 
 
@@ -163,11 +165,12 @@ def _places(x: Value, partitions: Value, count: int) -> list[Value]:
 
 
 @named("dynamic_partition", gives=lambda *_, count: [0] * count, data_decides_sizes=True)
+@sd_method("sd.dynamic_partition(x, partitions, count)")
 @sample(_ROWS, [0, 2, 0, 1, 2], count=3)
 @sample(distinct(2, 3), [[0, 2, 0], [2, 2, 0]], count=3)
 @sample(_ROWS, _UNSORTED, count=3, rejected="partitions from 0 to 2, found 3")
 def dynamic_partition(x: Value, partitions: Value, *, count: int) -> list[Value]:
-    """For each partition, the slices of x that are marked with its number."""
+    """For each of `count` partitions, the slices of x that are marked with its number."""
     return [GatherND()(x, at) for at in _places(x, partitions, count)]
 
 

@@ -10,6 +10,7 @@ from dl4py.nd4j.families.reductions import reduce_all
 from dl4py.nd4j.gradients import only_if
 from dl4py.nd4j.reducing import Over
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import named
 from dl4py.ops.record import distinct
 from dl4py.ops.reduction import Cumulative
@@ -17,7 +18,8 @@ from dl4py.ops.reduction import Cumulative
 _X = distinct(2, 3, 5)
 
 
-def _enter_running(name: str, product: bool) -> None:
+def _enter_running(name: str, product: bool, sd: str = "") -> None:
+    @sd_method(sd)
     @sample(_X)
     @sample(_X, exclusive=True, axis=(1,))
     @sample(_X, reverse=True, axis=(-1,))
@@ -44,7 +46,9 @@ def _enter_running(name: str, product: bool) -> None:
 
 
 _enter_running("cumsum", product=False)
-_enter_running("cumprod", product=True)
+_enter_running(
+    "cumprod", product=True, sd="sd.cumprod(x, axis: Axes = None, *, exclusive, reverse)"
+)
 derive_backward(
     "cumsum_bp",
     "cumsum",
@@ -66,17 +70,19 @@ def _neighbours(x: Value) -> tuple[Value, Value]:
 
 
 @named("is_non_decreasing", gives="bool")
+@sd_method("math.is_non_decreasing")
 @sample([[1, 1], [2, 5]])
 @sample([[1, 3], [2, 5]])
 def is_non_decreasing(x: Value) -> Value:
-    """Whether no element is less than the one before it."""
+    """Whether no element is less than the one before it, in C order."""
     return reduce_all(ops.less_equal(*_neighbours(x)), Over(None))
 
 
 @named("is_strictly_increasing", gives="bool")
+@sd_method("math.is_strictly_increasing")
 @sample([[1, 1], [2, 5]])
 @sample([[0.5, 1], [2, 5]])
 @sample(3)
 def is_strictly_increasing(x: Value) -> Value:
-    """Whether every element is greater than the one before it."""
+    """Whether every element is greater than the one before it, in C order."""
     return reduce_all(ops.less(*_neighbours(x)), Over(None))

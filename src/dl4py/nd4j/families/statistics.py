@@ -22,6 +22,7 @@ from dl4py.nd4j.reducing import (
     root,
 )
 from dl4py.nd4j.samples import sample
+from dl4py.nd4j.sd_methods import sd_method
 from dl4py.nd4j.table import Legacy, named
 from dl4py.ops.record import distinct
 from dl4py.ops.searching import sort
@@ -34,7 +35,10 @@ def _centred(x: Value, over: Over) -> Value:
     return x - over.kept("mean", x)
 
 
-def _enter_spread(name: str, java_name: str, number: int, take_root: bool, summary: str) -> None:
+def _enter_spread(
+    name: str, java_name: str, number: int, take_root: bool, summary: str, sd: str
+) -> None:
+    @sd_method(f"{sd}(x, axis: Axes = None, *, bias_corrected=True, keep_dims=False)")
     @sample(_X)
     @sample(_X, axis=(0, -1), keep_dims=True, bias_corrected=True)
     @sample(_X, _AXIS_1, old_keep_dims=False, old_bias_corrected=True)
@@ -61,11 +65,12 @@ def _enter_spread(name: str, java_name: str, number: int, take_root: bool, summa
     derive_reduction_backward(name)
 
 
-_enter_spread("reduce_variance", "var", 0, False, "The variance.")
-_enter_spread("reduce_stdev", "std", 1, True, "The standard deviation.")
+_enter_spread("reduce_variance", "var", 0, False, "The variance.", sd="sd.variance")
+_enter_spread("reduce_stdev", "std", 1, True, "The standard deviation.", sd="sd.std")
 
 
 @named("moments", gives=float_type)
+@sd_method("math.moments(x, axis: Axes = None, *, keep_dims=False)")
 @sample(_X)
 @sample(_X, axis=(0, 2), keep_dims=True)
 @sample(_X, _AXIS_1)
@@ -93,6 +98,7 @@ def sufficient_statistics(
 
 
 @named("normalize_moments", gives=lambda count, sums, squares, **_: float_type(sums))
+@sd_method("math.normalize_moments")
 @sample(4.0, distinct(2, 3), distinct(2, 3, low=3, high=9), shift=1.5)
 def normalize_moments(
     count: Value, sums: Value, squares: Value, *, shift: float = 0.0
@@ -105,6 +111,7 @@ def normalize_moments(
 
 
 @named("standardize", gives=float_type)
+@sd_method("math.standardize(x, axis: Axes = None)")
 @sample(_X, axis=(0, 2))
 @sample(_X, _AXIS_1)
 @sample(np.ones((2, 3)), axis=(1,), constant=(0,))
@@ -154,6 +161,7 @@ def percentile(
 
 
 @named("zero_fraction", gives="float64")
+@sd_method("math.zero_fraction")
 @sample(_X.round().astype("float32"))
 @sample(_X.round().astype("int32"))
 def zero_fraction(x: Value) -> Value:

@@ -1,5 +1,7 @@
 """SameDiff's own methods that make arrays, or change their shapes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Literal
 
@@ -10,28 +12,13 @@ from dl4py.errors import ConfigurationError, ShapeError, unknown_name
 from dl4py.graph.types import format_shape
 from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
 from dl4py.nd4j.families.reshaping import C_ORDER
-from dl4py.samediff.namespaces.namespace import Input, Integers, Names, Namespace
+from dl4py.samediff.namespaces.generated import GeneratedBase
+from dl4py.samediff.namespaces.namespace import Input, Integers, Names
 from dl4py.samediff.variable import SDVariable
 
 
-class BaseShapes(Namespace):
+class BaseShapes(GeneratedBase):
     """SameDiff's own methods that make arrays, or change their shapes."""
-
-    def shape(self, x: Input, *, name: str | None = None) -> SDVariable:
-        """The sizes of the axes, as an int64 vector."""
-        return self._op("shape_of", x, name=name)
-
-    def rank(self, x: Input, *, name: str | None = None) -> SDVariable:
-        """The number of axes, as an int32 scalar."""
-        return self._op("rank", x, name=name)
-
-    def size(self, x: Input, *, name: str | None = None) -> SDVariable:
-        """The number of elements, as an int64 scalar."""
-        return self._op("size", x, name=name)
-
-    def size_at(self, x: Input, axis: int, *, name: str | None = None) -> SDVariable:
-        """The size of one axis, as an int64 scalar."""
-        return self._op("size_at", x, axis=axis, name=name)
 
     def reshape(self, x: Input, shape: Integers, *, name: str | None = None) -> SDVariable:
         """The same elements, row by row, in another shape. One size may be -1."""
@@ -58,14 +45,6 @@ class BaseShapes(Namespace):
             return self._op("permute", x, axes, name=name)
         return self._op("permute", x, axes=axes, name=name)
 
-    def transpose(self, x: Input, *, name: str | None = None) -> SDVariable:
-        """The axes in reverse order."""
-        return self._op("transpose", x, name=name)
-
-    def expand_dims(self, x: Input, axis: int, *, name: str | None = None) -> SDVariable:
-        """Insert an axis of size 1."""
-        return self._op("expand_dims", x, axis=axis, name=name)
-
     def squeeze(
         self, x: Input, axis: int | Sequence[int], *, name: str | None = None
     ) -> SDVariable:
@@ -88,18 +67,6 @@ class BaseShapes(Namespace):
         """Join arrays of one shape along a new axis."""
         return self._op("stack", *_listed("stack", inputs), axis=axis, name=name)
 
-    def unstack(
-        self, x: Input, axis: int = 0, count: int | None = None, *, names: Names = None
-    ) -> tuple[SDVariable, ...]:
-        """The slices along an axis. Give `count` where the size of that axis is unknown."""
-        return self._ops("unstack", x, axis=axis, count=count, names=names)
-
-    def split(
-        self, x: Input, parts: int, axis: int = 0, *, names: Names = None
-    ) -> tuple[SDVariable, ...]:
-        """Cut an axis into equal parts."""
-        return self._ops("split", x, parts=parts, axis=axis, names=names)
-
     def split_v(
         self, x: Input, sizes: Integers, axis: int = 0, *, names: Names = None
     ) -> tuple[SDVariable, ...]:
@@ -120,12 +87,6 @@ class BaseShapes(Namespace):
         if isinstance(repeats := self._packed(repeats), SDVariable):
             return self._op("repeat", x, repeats, repeats_then_axis=axis, name=name)
         return self._op("repeat", x, repeats_then_axis=(*np.ravel(repeats), axis), name=name)
-
-    def reverse(
-        self, x: Input, axis: int | Sequence[int], *, name: str | None = None
-    ) -> SDVariable:
-        """Reverse the order of the elements along some axes."""
-        return self._op("reverse", x, axes=axis, name=name)
 
     def create(
         self, shape: Integers, dtype: DTypeLike = "float32", *, name: str | None = None
@@ -157,18 +118,6 @@ class BaseShapes(Namespace):
             return self._op("fill", shape, np.asarray(value), dtype=dtype, name=name)
         return self._op("fill", shape, value=value, dtype=dtype, name=name)
 
-    def ones_like(
-        self, x: Input, dtype: DTypeLike | None = None, *, name: str | None = None
-    ) -> SDVariable:
-        """Ones in the shape of x and, by default, of its type."""
-        return self._op("ones_as", x, dtype=dtype, name=name)
-
-    def zeros_like(
-        self, x: Input, dtype: DTypeLike | None = None, *, name: str | None = None
-    ) -> SDVariable:
-        """Zeros in the shape of x and, by default, of its type."""
-        return self._op("zeros_as", x, dtype=dtype, name=name)
-
     def range(
         self,
         start: float | SDVariable,
@@ -199,22 +148,6 @@ class BaseShapes(Namespace):
         ends = (x if isinstance(x, SDVariable) else np.asarray(x, float) for x in (start, stop))
         number = count if isinstance(count, SDVariable) else np.asarray(count)
         return self._op("lin_space", *ends, number, dtype=dtype, name=name)
-
-    def one_hot(
-        self,
-        indices: Input,
-        depth: int,
-        axis: int = -1,
-        on: float = 1.0,
-        off: float = 0.0,
-        dtype: DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """A new axis of size `depth` that is `on` at each index, and `off` elsewhere."""
-        return self._op(
-            "onehot", indices, axis=axis, depth=depth, on=on, off=off, dtype=dtype, name=name
-        )
 
     def sequence_mask(
         self,

@@ -1,28 +1,23 @@
 """`sd.cnn`: convolution and pooling."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, get_args
 
 from dl4py.errors import unknown_name
 from dl4py.nd4j.windows import Format2D, Format3D, Mode
-from dl4py.samediff.namespaces.cnn_convolutions import Convolutions, PerAxis, window_arguments
-from dl4py.samediff.namespaces.cnn_pooling import Pooling
-from dl4py.samediff.namespaces.namespace import Input
+from dl4py.samediff.namespaces.cnn_convolutions import Convolutions, window_arguments
+from dl4py.samediff.namespaces.namespace import Input, PerAxis
 from dl4py.samediff.variable import SDVariable
 
 
-def _channels_first(data_format: str, formats: Any) -> bool:
-    if data_format not in get_args(formats):
-        raise unknown_name("data_format", data_format, get_args(formats))
-    return data_format[1] == "C"
+class SDCNN(Convolutions):
+    """`sd.cnn`: convolution and pooling.
 
-
-def _four(steps: PerAxis) -> list[int]:
-    return [1, *(steps if isinstance(steps, Sequence) else [steps] * 2), 1]
-
-
-class SDCNN(Convolutions, Pooling):
-    """`sd.cnn`: convolution and pooling."""
+    The mode "valid" pads both sides by `padding`. "same" pads to ceil(size / stride) outputs. As
+    in DL4J, the stride is 1 unless it is set, for pooling too.
+    """
 
     def dilation2d(
         self,
@@ -45,27 +40,6 @@ class SDCNN(Convolutions, Pooling):
             name=name,
         )
 
-    def extract_image_patches(
-        self,
-        x: Input,
-        kernel: PerAxis,
-        *,
-        stride: PerAxis = 1,
-        dilation: PerAxis = 1,
-        mode: Mode = "valid",
-        name: str | None = None,
-    ) -> SDVariable:
-        """The windows of NHWC images, each flattened into the channels of one pixel."""
-        return self._op(
-            "extract_image_patches",
-            x,
-            kernel=kernel,
-            stride=stride,
-            dilation=dilation,
-            mode=mode,
-            name=name,
-        )
-
     def im2col(
         self,
         x: Input,
@@ -80,40 +54,6 @@ class SDCNN(Convolutions, Pooling):
         return self._op(
             "im2col", x, **window_arguments(kernel, stride, padding, dilation, "valid"), name=name
         )
-
-    def col2im(
-        self,
-        columns: Input,
-        size: PerAxis,
-        *,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
-        name: str | None = None,
-    ) -> SDVariable:
-        """The transpose of `im2col`: adds the windows up in images of the given size."""
-        return self._op(
-            "col2im",
-            columns,
-            size=size,
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            name=name,
-        )
-
-    def local_response_normalization(
-        self,
-        x: Input,
-        *,
-        depth: int = 5,
-        bias: float = 1.0,
-        alpha: float = 1.0,
-        beta: float = 0.5,
-        name: str | None = None,
-    ) -> SDVariable:
-        """x / (bias + alpha·Σx²)^beta in NHWC, summed over `depth` channels on either side too."""
-        return self._op("lrn", x, depth=depth, bias=bias, alpha=alpha, beta=beta, name=name)
 
     def upsampling2d(
         self, x: Input, scale: PerAxis, *, data_format: Format2D = "NCHW", name: str | None = None
@@ -165,3 +105,13 @@ class SDCNN(Convolutions, Pooling):
     ) -> SDVariable:
         """The inverse of `space_to_batch`, with `crops` in the place of its padding."""
         return self._op("batch_to_space", x, crops, block_size=block_size, name=name)
+
+
+def _channels_first(data_format: str, formats: Any) -> bool:
+    if data_format not in get_args(formats):
+        raise unknown_name("data_format", data_format, get_args(formats))
+    return data_format[1] == "C"
+
+
+def _four(steps: PerAxis) -> list[int]:
+    return [1, *(steps if isinstance(steps, Sequence) else [steps] * 2), 1]

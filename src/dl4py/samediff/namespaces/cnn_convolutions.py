@@ -1,41 +1,20 @@
 """The convolutions of `sd.cnn`."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
-from dl4py.errors import ConfigurationError
 from dl4py.nd4j.windows import CausalMode, Format1D, Format2D, Format3D, Mode, WeightsFormat
-from dl4py.samediff.namespaces.namespace import Input, Namespace
+from dl4py.samediff.namespaces import converters
+from dl4py.samediff.namespaces.generated import GeneratedCNN
+from dl4py.samediff.namespaces.namespace import Input, PerAxis
 from dl4py.samediff.variable import SDVariable
 
-PerAxis: TypeAlias = int | Sequence[int]
-"""One number for all spatial axes, or one for each."""
 
-
-def window_arguments(
-    kernel: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, mode: str
-) -> dict[str, Any]:
-    if isinstance(padding, str):
-        raise ConfigurationError(f"padding takes sizes, found {padding!r}. Use mode={padding!r}")
-    if mode in ("same", "causal") and np.any(padding):  # ND4J's ops would ignore it
-        raise ConfigurationError(f"the mode {mode!r} decides the padding, found {padding} as well")
-    sizes = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
-    return sizes | {"mode": mode}
-
-
-def _kernel(weights: Input, axes: int, weights_format: str = "YXIO") -> PerAxis:
-    """The window's size, which Java wants spelt out; -1 leaves it to the op to find."""
-    shape = weights.shape if isinstance(weights, SDVariable) else np.shape(weights)
-    if shape is None or len(shape) != axes + 2:
-        return -1
-    sizes = [n if isinstance(n, int) else -1 for n in shape[weights_format.find("Y") :][:axes]]
-    return sizes if axes > 1 else sizes[0]
-
-
-class Convolutions(Namespace):
-    """The mode "valid" pads both sides by `padding`. "same" pads to ceil(size / stride) outputs."""
+class Convolutions(GeneratedCNN):
+    """The convolutions of `sd.cnn`, which read their kernel's size from the weights."""
 
     def conv1d(
         self,
@@ -185,3 +164,20 @@ class Convolutions(Namespace):
         """The transpose of `conv3d`, with weights [depth, height, width, out, in]."""
         window = window_arguments(_kernel(weights, 3), stride, padding, dilation, mode)
         return self._op("deconv3d", x, weights, bias, **window, data_format=data_format, name=name)
+
+
+def window_arguments(
+    kernel: PerAxis, stride: PerAxis, padding: PerAxis, dilation: PerAxis, mode: str
+) -> dict[str, Any]:
+    padding = converters.padding(padding, mode)
+    sizes = {"kernel": kernel, "stride": stride, "padding": padding, "dilation": dilation}
+    return sizes | {"mode": mode}
+
+
+def _kernel(weights: Input, axes: int, weights_format: str = "YXIO") -> PerAxis:
+    """The window's size, which Java wants spelt out; -1 leaves it to the op to find."""
+    shape = weights.shape if isinstance(weights, SDVariable) else np.shape(weights)
+    if shape is None or len(shape) != axes + 2:
+        return -1
+    sizes = [n if isinstance(n, int) else -1 for n in shape[weights_format.find("Y") :][:axes]]
+    return sizes if axes > 1 else sizes[0]

@@ -1,78 +1,26 @@
 """`sd.math`: element-wise functions, norms and distances."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dl4py.samediff.namespaces.math_arrays import MathArrays
-from dl4py.samediff.namespaces.math_functions import MathFunctions
-from dl4py.samediff.namespaces.math_reductions import MathReductions
-from dl4py.samediff.namespaces.namespace import Input
+from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
+from dl4py.samediff.namespaces import converters
+from dl4py.samediff.namespaces.generated import GeneratedMath
+from dl4py.samediff.namespaces.namespace import Axes, Input, Names
 from dl4py.samediff.variable import SDVariable, alike, paired
 
 
-class SDMath(MathFunctions, MathReductions, MathArrays):
+class SDMath(GeneratedMath):
     """`sd.math`: element-wise functions, norms and distances.
 
     Arithmetic on two variables broadcasts, and has the element type of the first, as in ND4J.
+    Without an `axis`, a reduction takes all elements. One argument of a distance may be a single
+    vector, to compare with each vector of the other.
     """
-
-    def add(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x + y."""
-        return self._op("add", *paired(x, y), name=name)
-
-    def sub(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x − y."""
-        return self._op("subtract", *paired(x, y), name=name)
-
-    def rsub(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """y − x."""
-        return self._op("reversesubtract", *paired(x, y), name=name)
-
-    def mul(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x · y."""
-        return self._op("multiply", *paired(x, y), name=name)
-
-    def div(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x / y, rounded towards zero for integers."""
-        return self._op("divide", *paired(x, y), name=name)
-
-    def rdiv(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """y / x, rounded towards zero for integers."""
-        return self._op("reversedivide", *paired(x, y), name=name)
-
-    def floor_div(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x / y, rounded down."""
-        return self._op("floordiv", *paired(x, y), name=name)
-
-    def truncate_div(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x / y, rounded towards zero."""
-        return self._op("truncatediv", *paired(x, y), name=name)
-
-    def floor_mod(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x modulo y, with the sign of y, as `%` gives."""
-        return self._op("floormod", *paired(x, y), name=name)
-
-    def mod(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x modulo y, with the sign of y for floats and of x for integers."""
-        return self._op("mod", *paired(x, y), name=name)
-
-    def pow(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """x to the power of y."""
-        return self._op("Pow", *paired(x, y), name=name)
-
-    def squared_difference(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """(x − y)²."""
-        return self._op("squaredsubtract", *paired(x, y), name=name)
-
-    def max(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """The larger of each pair of elements."""
-        return self._op("maximum", *paired(x, y), name=name)
-
-    def min(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
-        """The smaller of each pair of elements."""
-        return self._op("minimum", *paired(x, y), name=name)
 
     def atan2(self, y: Input, x: Input, *, name: str | None = None) -> SDVariable:
         """The angle of the point (x, y), from −π to π."""
@@ -89,12 +37,6 @@ class SDMath(MathFunctions, MathReductions, MathArrays):
     def xor(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
         """x xor y, as booleans. Every number but 0 is true."""
         return self._logical("xor", x, y, name)
-
-    def clip_by_value(
-        self, x: Input, low: float, high: float, *, name: str | None = None
-    ) -> SDVariable:
-        """x clipped to [low, high]."""
-        return self._op("clipbyvalue", x, low=low, high=high, name=name)
 
     def merge_add(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
         """The sum of arrays of one shape, element by element."""
@@ -120,3 +62,40 @@ class SDMath(MathFunctions, MathReductions, MathArrays):
             z.dtype if isinstance(z, SDVariable) else np.asarray(z).dtype.name for z in (x, y)
         }
         return self._op(f"boolean_{op}" if dtypes == {"bool"} else op, x, y, name=name)
+
+    def log(self, x: Input, base: float | None = None, *, name: str | None = None) -> SDVariable:
+        """The natural logarithm, or that to a base."""
+        if base is None:
+            return self._op("log", x, name=name)
+        return self._op("log_x", x, scalar=base, name=name)
+
+    def step(self, x: Input, cutoff: float = 0.0, *, name: str | None = None) -> SDVariable:
+        """1 where x > cutoff, and 0 elsewhere."""
+        return self._op("step", x, scalar=cutoff, name=name)
+
+    def is_max(self, x: Input, axis: Axes = None, *, name: str | None = None) -> SDVariable:
+        """True at the first largest element."""
+        return self._op("ismax", x, axis=converters.axes(axis), dtype="bool", name=name)
+
+    def eye(
+        self,
+        rows: int | SDVariable,
+        columns: int | SDVariable | None = None,
+        batch_shape: Sequence[int] = (),
+        dtype: DTypeLike = "float32",
+        *,
+        name: str | None = None,
+    ) -> SDVariable:
+        """An identity matrix, square by default, for each place in `batch_shape`."""
+        sizes = rows, rows if columns is None else columns, *batch_shape
+        code = DATA_TYPES[dtype_name(dtype)].code
+        if not any(isinstance(size, SDVariable) for size in sizes):
+            return self._op("eye", sizes=sizes, type_code=code, name=name)
+        inputs = (x if isinstance(x, SDVariable) else np.array([x]) for x in sizes)
+        return self._op("eye", *inputs, type_code=code, name=name)
+
+    def meshgrid(
+        self, vectors: Sequence[Input], cartesian: bool = True, *, names: Names = None
+    ) -> tuple[SDVariable, ...]:
+        """Each vector spread over the grid of all. `cartesian` is NumPy's indexing "xy"."""
+        return self._ops("meshgrid", *vectors, cartesian=cartesian, names=names)

@@ -19,6 +19,10 @@ Input: TypeAlias = SDVariable | ArrayLike
 int; arrays and lists of integers stay integers."""
 Integers: TypeAlias = Sequence[int | SDVariable] | SDVariable
 """Sizes or axes: numbers and scalar variables, or a variable that holds them all."""
+Axes: TypeAlias = int | Sequence[int] | None
+"""One axis, several, or None for all."""
+PerAxis: TypeAlias = int | Sequence[int]
+"""One number for all spatial axes, or one for each."""
 Names: TypeAlias = Sequence[str] | None
 """One for each output of an op that has several."""
 

@@ -1,51 +1,26 @@
 """`sd.nn`: activations, dense layers, normalisation and attention."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Literal
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
 from dl4py.nd4j.table import find
+from dl4py.samediff.namespaces.generated import GeneratedNN
 from dl4py.samediff.namespaces.namespace import Input, Names
-from dl4py.samediff.namespaces.nn_activations import Activations
 from dl4py.samediff.variable import SDVariable
 
 
-class SDNN(Activations):
+class SDNN(GeneratedNN):
     """`sd.nn`: activations, dense layers, normalisation and attention."""
-
-    def softmax(self, x: Input, axis: int = -1, *, name: str | None = None) -> SDVariable:
-        """exp(x), scaled to sum to 1 along `axis`."""
-        return self._op("softmax", x, axis=axis, name=name)
-
-    def log_softmax(self, x: Input, axis: int = -1, *, name: str | None = None) -> SDVariable:
-        """The logarithm of the softmax, computed without underflow."""
-        return self._op("log_softmax", x, axis=axis, name=name)
 
     def softmax_derivative(
         self, x: Input, gradient: Input, axis: int = -1, *, name: str | None = None
     ) -> SDVariable:
         """The gradient of x, given that of its softmax."""
         return self._op("softmax_bp", x, gradient, axis=axis, name=name)
-
-    def linear(
-        self, x: Input, weights: Input, bias: Input, *, name: str | None = None
-    ) -> SDVariable:
-        """x · weights + bias, for weights [inputs, outputs]."""
-        return self._op("xw_plus_b", x, weights, bias, name=name)
-
-    def relu_layer(
-        self, x: Input, weights: Input, bias: Input, *, name: str | None = None
-    ) -> SDVariable:
-        """relu(x · weights + bias)."""
-        return self._op("relu_layer", x, weights, bias, name=name)
-
-    def bias_add(
-        self, x: Input, bias: Input, *, channels_first: bool = False, name: str | None = None
-    ) -> SDVariable:
-        """Adds a vector along the last axis, or along axis 1."""
-        return self._op("biasadd", x, bias, channels_first=channels_first, name=name)
 
     def batch_norm(
         self,
@@ -65,43 +40,6 @@ class SDNN(Activations):
         """
         return self._op(
             "batchnorm", x, mean, variance, gamma, beta, axis=axis, epsilon=epsilon, name=name
-        )
-
-    def layer_norm(
-        self,
-        x: Input,
-        gain: Input,
-        bias: Input | None = None,
-        *,
-        axis: int | Sequence[int] = -1,
-        channels_first: bool = False,
-        name: str | None = None,
-    ) -> SDVariable:
-        """Standardises along `axis`, with no epsilon, then scales and shifts each channel.
-
-        The channels are the last axis or, with `channels_first`, axis 1.
-        """
-        return self._op(
-            "layer_norm", x, gain, bias, axis=axis, channels_first=channels_first, name=name
-        )
-
-    def dot_product_attention(
-        self,
-        queries: Input,
-        keys: Input,
-        values: Input,
-        mask: Input | None = None,
-        *,
-        scaled: bool = True,
-        name: str | None = None,
-    ) -> SDVariable:
-        """The values, weighted by softmax(keysᵀ·queries), all as [batch, features, steps].
-
-        An axis of heads may follow the batch's. `mask` is [batch, steps], and 0 for the keys to
-        leave out. `scaled` divides the scores by the root of the keys' size.
-        """
-        return self._op(
-            "dot_product_attention", queries, keys, values, mask, scaled=scaled, name=name
         )
 
     def multi_head_dot_product_attention(
@@ -154,18 +92,6 @@ class SDNN(Activations):
 
         return self._sd._add("dropout", [x], None if name is None else [name], build)[0]
 
-    def pad(
-        self,
-        x: Input,
-        padding: Input,
-        *,
-        mode: Literal["constant", "reflect", "symmetric"] = "constant",
-        value: float = 0.0,
-        name: str | None = None,
-    ) -> SDVariable:
-        """Pads each axis by its (before, after) in `padding`, in a mode of `numpy.pad`."""
-        return self._op("pad", x, padding, mode=mode, value=value, name=name)
-
     def top_k(
         self, x: Input, k: int, *, sorted: bool = True, names: Names = None
     ) -> tuple[SDVariable, ...]:
@@ -174,3 +100,15 @@ class SDNN(Activations):
         Unless they are `sorted`, they keep their order in x.
         """
         return self._ops("top_k", x, k=k, is_sorted=sorted, names=names)
+
+    def leaky_relu_derivative(
+        self, x: Input, alpha: float = 0.01, *, name: str | None = None
+    ) -> SDVariable:
+        """alpha below zero, and 1 elsewhere."""
+        return self._op("leakyreluderivative", x, scalar=alpha, name=name)
+
+    def sigmoid_derivative(
+        self, x: Input, gradient: Input, *, name: str | None = None
+    ) -> SDVariable:
+        """The gradient of x, given that of sigmoid(x)."""
+        return self._op("sigmoid_bp", x, gradient, name=name)
