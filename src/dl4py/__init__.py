@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from dl4py.debug import validate
     from dl4py.formats import save
     from dl4py.formats.importing.custom import register_import_rule
+    from dl4py.jobs.convert import convert
+    from dl4py.jobs.finetune import finetune
     from dl4py.nn.featurize import TransferLearningHelper
     from dl4py.nn.transfer import TransferLearning
     from dl4py.runtime.workspaces import configure
@@ -47,9 +49,11 @@ __all__ = [
     "ValidationError",
     "check_gradients",
     "configure",
+    "convert",
     "data",
     "debug",
     "evaluation",
+    "finetune",
     "listeners",
     "load",
     "nd4j",
@@ -75,6 +79,8 @@ _HOMES = {
     "register_op": "samediff.custom",
     "validate": "debug",
     "configure": "runtime.workspaces",
+    "convert": "jobs.convert",
+    "finetune": "jobs.finetune",
     "load": "sources",
     "save": "formats",
 }

@@ -32,6 +32,10 @@ class ValidationError(Dl4pyError, AssertionError):
     """A check that was asked for found wrong numbers."""
 
 
+class Note(UserWarning):
+    """Something that a job had to assume, or that its result does not show."""
+
+
 class PortabilityWarning(UserWarning):
     """A file was saved whole, but another framework will not understand all of it."""
 

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 import dl4py
 from dl4py import nn
 from dl4py.cli.app import app
-from dl4py.cli.head import find_cut
+from dl4py.jobs.head import find_cut
 
 DIGITS = {"zero": 0, "[bold]one": 1, "två": 2}
 
@@ -52,7 +52,7 @@ def small_cnn(*head):
     )
 
 
-def test_the_demo_writes_a_model_and_a_picture(demo):
+def test_the_demo_writes_a_model_and_a_chart(demo):
     folder, printed = demo
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", printed)[1]) > 95
     assert dl4py.load(folder / "model.zip").class_names == list("56789")
@@ -74,7 +74,7 @@ def test_finetune_stores_all_that_predict_needs(folders, tmp_path):
     tuned = dl4py_command(
         "finetune", tmp_path / "source.zip", folders[0], "-o", tmp_path / "tuned.zip"
     )
-    assert "72 pictures to train on, 18 held out\nNew head on 'features'" in tuned.stdout
+    assert "72 images to train on, 18 held out\nNew head on 'features'" in tuned.stdout
     assert "stores no preprocessing" in tuned.stderr
     assert re.search(r"epoch 5/5  score .* accuracy", tuned.stderr)
 
@@ -159,7 +159,7 @@ def test_help_does_not_wait_for_torch():
     assert "torch" not in run.stderr
 
 
-def test_a_dl4j_normalizer_and_flat_input_get_pictures_as_dl4j_would_feed_them(tmp_path):
+def test_a_dl4j_normalizer_and_flat_input_get_images_as_dl4j_would_feed_them(tmp_path):
     flat = nn.InputType.convolutional_flat(5, 4, 3)
     layers = [nn.ConvolutionLayer(n_out=2, kernel_size=2), nn.OutputLayer(n_out=2)]
     net, rgb = (

@@ -49,7 +49,7 @@ def test_a_result_that_disagrees_leaves_the_earlier_file(network, tmp_path, monk
         network.set_param("2_b", network.param_table()["2_b"] + [0, 0.1, 0])
         dl4py.save(network, path, **options)
 
-    monkeypatch.setattr("dl4py.cli.convert.save", save_another)
+    monkeypatch.setattr("dl4py.jobs.convert.save", save_another)
     (out := tmp_path / "out.onnx").write_text("earlier")
     assert "'2' differs" in dl4py_command("convert", tmp_path / "net.zip", out, status=1).output
     assert out.read_text() == "earlier"

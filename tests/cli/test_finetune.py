@@ -55,7 +55,7 @@ def arrays():
     return "source.zip", "data.npz", x
 
 
-def pictures(folder):
+def images(folder):
     data = write_digit_folder(folder / "digits", {"a": 0, "b": 1}, slice(20), side=16)
     source = onnx_cnn(folder / "source.onnx", None)
     shape = dl4py.load(source)[dl4py.load(source).inputs[0]].shape
@@ -68,7 +68,7 @@ def pictures(folder):
     ids=["network", "best comes first", "graph"],
 )
 def test_ctrl_c_and_resume_give_the_same_model(suffix, options, iteration, interrupted, tmp_path):
-    source, data, x = arrays() if suffix == ".zip" else pictures(tmp_path)
+    source, data, x = arrays() if suffix == ".zip" else images(tmp_path)
     start = "finetune", source, data, "--epochs", 3, "--batch-size", 8, *options, "-o"
     whole = command(*start, f"whole{suffix}")
     assert "add --resume" in interrupted(iteration, *start, f"out{suffix}")
@@ -106,7 +106,7 @@ def test_a_run_outlives_a_failed_save_and_removes_only_its_own_files(monkeypatch
     (folder := tmp_path / "out.zip.checkpoints").mkdir()
     (folder / "notes.txt").touch()
     with monkeypatch.context() as patch:
-        patch.setattr("dl4py.cli.finetune.save", Mock(side_effect=SaveFailed("disk full")))
+        patch.setattr("dl4py.jobs.finetune.save", Mock(side_effect=SaveFailed("disk full")))
         assert "add --resume" in command(*start, status=1)
     resumed = command(*start, "--resume")
     assert ("epoch 1/1" in resumed, "Saved out.zip" in resumed) == (False, True)

@@ -9,9 +9,10 @@ from sklearn.datasets import load_sample_image
 from support.digits import write_digit_folder
 
 from dl4py import ConfigurationError, DataError, nn
-from dl4py.cli import datasets, predict
+from dl4py.cli import predict
 from dl4py.data import ImageFolder, ImagePreprocessor
 from dl4py.data.dataset import Batches
+from dl4py.jobs import datasets
 
 SMALL = ImagePreprocessor(height=6, width=9, scale=1 / 255, mean=(0.1, 0.2, 0.3), std=0.5)
 

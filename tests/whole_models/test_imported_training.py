@@ -16,8 +16,8 @@ from support.small_models import keras_cnn
 
 import dl4py
 from dl4py import TransferLearning, nn
-from dl4py.cli.head import find_cut
 from dl4py.formats.importing.rules import rules_of
+from dl4py.jobs.head import find_cut
 from dl4py.sources import local_path
 from dl4py.train import Adam
 

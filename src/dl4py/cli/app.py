@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import dl4py
 from dl4py.cli.messages import reporting
+from dl4py.display.text import printable
 
 app = typer.Typer(
     help="Open a trained model, replace its head, fine-tune it and save it.",
@@ -61,7 +63,7 @@ IgnoreOption = Annotated[
 
 @app.command()
 def demo(
-    out: Annotated[Path, Option(help="Where to write the model and the picture.")] = Path(
+    out: Annotated[Path, Option(help="Where to write the model and the chart.")] = Path(
         "dl4py-demo"
     ),
     device: Device = "cpu",
@@ -87,7 +89,7 @@ def summary(model: ModelArgument, device: Device = "cpu", debug: Debug = False) 
 def predict(
     model: ModelArgument,
     inputs: Annotated[
-        list[Path], Argument(help="Pictures, folders of them, or CSV, .npy or .npz files.")
+        list[Path], Argument(help="Images, folders of them, or CSV, .npy or .npz files.")
     ],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 5,
@@ -104,10 +106,10 @@ def predict(
     precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
-    """Run a model on pictures, tables or arrays."""
+    """Run a model on images, tables or arrays."""
     with reporting(debug):
-        from dl4py.cli.datasets import Reading
         from dl4py.cli.predict import run
+        from dl4py.jobs.datasets import Reading
         from dl4py.sources import load
 
         reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
@@ -120,7 +122,7 @@ def finetune(
     model: ModelArgument,
     data: Annotated[
         Path,
-        Argument(help="A folder with a subfolder of pictures for each class, a CSV or a .npz."),
+        Argument(help="A folder with a subfolder of images for each class, a CSV or a .npz."),
     ],
     out: Annotated[Path, Option("--out", "-o", help="The .zip, .fb or .onnx file to write.")],
     epochs: Annotated[int, Option(min=1)] = 5,
@@ -150,21 +152,19 @@ def finetune(
 ) -> None:
     """Give a model a new head for your classes, train it and save it."""
     with reporting(debug):
-        from dl4py.cli.datasets import Reading
-        from dl4py.cli.finetune import Recipe, run
-
-        reading = Reading(
-            [] if label is None else [label], pixels, decimal, header, delimiter, encoding, ignore
-        )
-        recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
-        run(model, data, out, recipe, device, precision, resume=resume)
+        dl4py.finetune(
+            model, data, out=out, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate,
+            cut=cut, freeze=freeze, held_out=held_out, label=label, resume=resume, pixels=pixels,
+            decimal=decimal, header=header, delimiter=delimiter, encoding=encoding, ignore=ignore,
+            seed=seed, device=device, precision=precision,
+        )  # fmt: skip
 
 
 @app.command()
 def evaluate(
     model: ModelArgument,
     data: Annotated[
-        Path, Argument(help="A folder of pictures with a subfolder for each class, a CSV or .npz.")
+        Path, Argument(help="A folder of images with a subfolder for each class, a CSV or .npz.")
     ],
     label: Annotated[
         list[str] | None, Option(help="The CSV column or .npz array of labels. May be repeated.")
@@ -183,8 +183,8 @@ def evaluate(
 ) -> None:
     """Measure how well a model predicts labelled data."""
     with reporting(debug):
-        from dl4py.cli.datasets import Reading
         from dl4py.cli.evaluate import run
+        from dl4py.jobs.datasets import Reading
 
         reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
         run(model, data, reading, report=report, output=output, device=device, precision=precision)
@@ -209,9 +209,16 @@ def convert(
 ) -> None:
     """Save a model in another format, and check that it still gives the same results."""
     with reporting(debug):
-        from dl4py.cli.convert import Options, run
-
-        run(model, out, Options(feeds, eps, strict, preprocessing), device)
+        check = dl4py.convert(
+            model,
+            out,
+            input=feeds,
+            eps=eps,
+            strict=strict,
+            preprocessing=preprocessing,
+            device=device,
+        )
+        print(printable(f"Wrote {out}. {check}"))
 
 
 @app.command(name="debug")

@@ -5,7 +5,8 @@ import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dl4py.cli.feeds import graph_of, read_feeds
+import h5py
+
 from dl4py.debug.imports import ImportDebugListener
 from dl4py.debug.recorders import RECORDERS
 from dl4py.debug.recordings import Recording
@@ -17,10 +18,10 @@ from dl4py.errors import (
     ValidationError,
 )
 from dl4py.formats import dl4j, flatbuffers, tensorflow
+from dl4py.jobs.feeds import read_feeds
+from dl4py.jobs.models import AnyModel
 from dl4py.mixups import checked_start
-from dl4py.nn.network import Network
 from dl4py.ops.record import Array
-from dl4py.samediff import SameDiff
 from dl4py.sources import load, local_path
 
 
@@ -39,7 +40,7 @@ def run(source: str, against: str, options: Options, device: str) -> None:
     model = load(source, device=device)
     if against not in RECORDERS:
         return _compare(model, Path(against), options)
-    if against != (own := _framework_of(source, model)):
+    if against != (own := _framework_of(source)):
         advice = f"Pass --against {own}" if own else "Pass a folder of recorded arrays"
         raise UnsupportedError(f"{source} is no model for {against}. {advice}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,24 +55,26 @@ def run(source: str, against: str, options: Options, device: str) -> None:
         return _compare(model, folder, options)
 
 
-def _framework_of(source: str, model: Network | SameDiff) -> str | None:
+def _framework_of(source: str) -> str | None:
     """None for the zoo's models and DL4J's."""
     if not (path := local_path(source)).exists():
         return None
-    if isinstance(model, Network):
-        if not zipfile.is_zipfile(path):
-            return "keras"
-        with zipfile.ZipFile(path) as archive:
-            return None if dl4j.CONFIGURATION in archive.namelist() else "keras"
     if tensorflow.recognizes(path):
         return "tensorflow"
-    return None if flatbuffers.could_start(checked_start(path, "a graph")) else "onnxruntime"
+    if path.is_dir():
+        return "keras"
+    if (start := checked_start(path, "a model")).startswith(b"PK"):
+        with zipfile.ZipFile(path) as archive:
+            return None if dl4j.CONFIGURATION in archive.namelist() else "keras"
+    if h5py.is_hdf5(path):
+        return "keras"
+    return None if flatbuffers.could_start(start) else "onnxruntime"
 
 
 def _record(
-    model: Network | SameDiff, path: Path, framework: str, feeds: dict[str, Array], into: Recording
+    model: AnyModel, path: Path, framework: str, feeds: dict[str, Array], into: Recording
 ) -> None:
-    nodes = [node for node in graph_of(model).nodes if node.inputs]
+    nodes = [node for node in model._graph.nodes if node.inputs]
     places = {
         x.name: (node.outputs[0].name, i) for node in nodes for i, x in enumerate(node.outputs)
     }

@@ -59,5 +59,5 @@ def run(out: Path, device: str) -> None:
     save(tuned, out / "model.onnx")
     history.plot().savefig(out / "training.png")
     accuracy = load(out / "model.zip", device=device).evaluate(held_x, held_y).accuracy
-    print(f"Held-out accuracy: {accuracy:.1%} on {len(held_y)} pictures")
+    print(f"Held-out accuracy: {accuracy:.1%} on {len(held_y)} images")
     print(f"Wrote model.zip, model.onnx and training.png to {printable(out)}")

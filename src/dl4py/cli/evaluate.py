@@ -3,21 +3,16 @@
 from pathlib import Path
 from typing import Any
 
-from dl4py.cli import datasets, graphs
-from dl4py.cli.feeds import graph_of
 from dl4py.cli.messages import tell
-from dl4py.cli.predict import graph_batch_size
+from dl4py.cli.predict import batch_size_for
 from dl4py.data import ImageFolder
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, DataError, located, unknown_name
 from dl4py.evaluation import EvaluationReport
 from dl4py.files import as_path, writable
-from dl4py.nn.network import Network
+from dl4py.jobs import datasets
 from dl4py.nn.transfer import TransferLearning
-from dl4py.samediff import SameDiff
 from dl4py.sources import load
-
-_BATCH_SIZE = 16
 
 
 def run(
@@ -34,15 +29,15 @@ def run(
     if target and target.resolve() in (data.resolve(), as_path(source).resolve()):
         raise ConfigurationError(f"the report would replace {target}. Choose another --report")
     model = load(source, device=device, precision=precision)
-    outputs = graphs.predictions(model) if isinstance(model, SameDiff) else model.outputs
+    outputs = model._prediction_outputs()
     if output and [output] != outputs:
         if output not in outputs:
             raise unknown_name("output", output, outputs)
         model, outputs = _with_only(model, output), [output]
-    size = graph_batch_size(model, outputs) if isinstance(model, SameDiff) else _BATCH_SIZE
+    size = batch_size_for(model)
     if target and len(outputs) > 1:
         raise ConfigurationError(f"a report is for one of {outputs}. Choose it with --output")
-    sizes = (graph_of(model)[outputs[0]].type.dims or (None, None))[1:]
+    sizes = (model._graph[outputs[0]].type.dims or (None, None))[1:]
     is_quantity = set(sizes) <= {1} and len(model.class_names or ()) != 2
     labelled = datasets.for_evaluation(model, data, reading, regression=is_quantity)
     if outputs[1:] and not isinstance(labelled.data.labels, dict):
@@ -72,9 +67,8 @@ def run(
 def _with_only(model: Any, output: str) -> Any:
     """So that the data needs no labels for the other outputs."""
     transfer = TransferLearning(model).set_outputs(output)
-    if isinstance(model, Network):
-        for name in model.layers.keys() - model._configuration.ancestors(output):
-            transfer.remove_vertex_keep_connections(name)
+    for name in model._layers_unused_by(output):
+        transfer.remove_vertex_keep_connections(name)
     return transfer.build()
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import typer
 
 from dl4py.display.text import printable
-from dl4py.errors import Dl4pyError, UnsupportedError, ValidationError
+from dl4py.errors import Dl4pyError, Note, UnsupportedError, ValidationError
 
 
 def tell(kind: str, message: object) -> None:
@@ -22,7 +22,8 @@ def tell(kind: str, message: object) -> None:
 def reporting(debug: bool) -> Iterator[None]:
     """An error is a message and exit status 1. With `debug`, it is a traceback."""
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: tell("warning", message)
+        warnings.showwarning = _show_warning
+        warnings.simplefilter("always", Note)
         try:
             yield
         except Exception as error:
@@ -30,6 +31,10 @@ def reporting(debug: bool) -> Iterator[None]:
                 raise
             _tell_error(error)
             raise typer.Exit(1) from None
+
+
+def _show_warning(message: object, category: type[Warning], *_: object, **__: object) -> None:
+    tell("note" if category is Note else "warning", message)
 
 
 def _tell_error(error: Exception) -> None:

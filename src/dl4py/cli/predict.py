@@ -9,33 +9,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dl4py.cli import datasets, graphs
-from dl4py.cli.pictures import picture_preprocessor
 from dl4py.data import DataSet
 from dl4py.data.folders import find_pictures
 from dl4py.data.normalizers import Normalizer
 from dl4py.display.text import printable
 from dl4py.errors import DataError, UnsupportedError, located
-from dl4py.nn.labels import classifies
-from dl4py.nn.network import Network
-from dl4py.samediff import SameDiff
-from dl4py.samediff.batches import placeholders_of
+from dl4py.jobs import datasets
+from dl4py.jobs.images import image_preprocessor
+from dl4py.jobs.models import AnyModel, free_batch_size, pinned_batch_size
 
 _BATCH_SIZE = 16
 
 
 def run(
-    model: Network | SameDiff,
+    model: AnyModel,
     inputs: Sequence[Path],
     *,
     top: int,
     reading: datasets.Reading,
     as_json: bool,
 ) -> None:
-    results, wanted, size = [], model.outputs, _BATCH_SIZE
-    if isinstance(model, SameDiff):
-        wanted = graphs.predictions(model)
-        size = graph_batch_size(model, wanted)
+    results, wanted, size = [], model._prediction_outputs(), batch_size_for(model)
     for names, batch in _batches(model, inputs, reading, size):
         with located(names[0]):
             outputs = model.output([batch], wanted)
@@ -56,29 +50,27 @@ def _as_null(constant: str) -> None:
     """JSON has no NaN or infinity."""
 
 
-def _in_own_units(
-    model: Network | SameDiff, outputs: dict[str, NDArray[Any]]
-) -> dict[str, NDArray[Any]]:
+def _in_own_units(model: AnyModel, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     """A normaliser may also have scaled the labels that the model learnt."""
-    quantities = {name: x for name, x in outputs.items() if not _classifies(model, name)}
+    quantities = {name: x for name, x in outputs.items() if not model._classifies(name)}
     if isinstance(model.preprocessor, Normalizer):
         quantities = model.preprocessor.revert_labels(quantities)
     return outputs | quantities
 
 
-def graph_batch_size(sd: SameDiff, outputs: Sequence[str]) -> int:
-    if len(inputs := placeholders_of(sd._graph, outputs)) > 1:
-        return (sd[inputs[0]].shape or [None])[0] or _BATCH_SIZE
-    if graphs.pinned_batch_size(sd) == 1:
-        return 1
-    graphs.free_batch_size(sd)
+def batch_size_for(model: AnyModel) -> int:
+    """A batch size that an export pinned is freed, unless the model runs as it is."""
+    pinned = pinned_batch_size(model)
+    if pinned and (pinned == 1 or len(model._feature_inputs()) > 1):
+        return pinned
+    free_batch_size(model)
     return _BATCH_SIZE
 
 
 def _batches(
-    model: Network | SameDiff, inputs: Sequence[Path], reading: datasets.Reading, size: int
+    model: AnyModel, inputs: Sequence[Path], reading: datasets.Reading, size: int
 ) -> Iterator[tuple[list[str], DataSet]]:
-    preprocessor = functools.cache(lambda: picture_preprocessor(model, reading.pixels))
+    preprocessor = functools.cache(lambda: image_preprocessor(model, reading.pixels))
     for path in inputs:
         if path.suffix.lower() in (".npy", ".npz", *datasets.TABLE_SUFFIXES) and not path.is_dir():
             data = datasets.unlabelled(model, path, reading)
@@ -90,23 +82,21 @@ def _batches(
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
             raise DataError(f"{path} is a workbook. Save its sheet as CSV")
         if not path.exists():
-            raise DataError(f"expected pictures, a table or arrays at {path}, found nothing")
+            raise DataError(f"expected images, a table or arrays at {path}, found nothing")
         with located(str(path)):
             preprocess = preprocessor()
-        if not (pictures := find_pictures(path) if path.is_dir() else [path]):
-            raise DataError(f"the folder {path} holds no pictures")
-        for start in range(0, len(pictures), size):
-            paths = pictures[start : start + size]
-            yield [str(picture) for picture in paths], DataSet(preprocess(paths), {})
+        if not (images := find_pictures(path) if path.is_dir() else [path]):
+            raise DataError(f"the folder {path} holds no images")
+        for start in range(0, len(images), size):
+            paths = images[start : start + size]
+            yield [str(image) for image in paths], DataSet(preprocess(paths), {})
 
 
-def _result(
-    model: Network | SameDiff, outputs: dict[str, NDArray[Any]], top: int
-) -> dict[str, Any]:
+def _result(model: AnyModel, outputs: dict[str, NDArray[Any]], top: int) -> dict[str, Any]:
     (name, scores), *others = outputs.items()
     if others:
         return {"output": {key: value.tolist() for key, value in outputs.items()}}
-    if not _classifies(model, name) or scores.ndim != 1:
+    if not model._classifies(name) or scores.ndim != 1:
         return {"output": scores.tolist()}
     scores = np.array([1 - scores[0], scores[0]]) if len(scores) == 1 else scores
     labels = model.class_names or [str(label) for label in range(len(scores))]
@@ -114,12 +104,6 @@ def _result(
         raise DataError(f"the model has {len(scores)} classes but {len(labels)} class names")
     best = np.argsort(-scores, kind="stable")[:top]
     return {"predictions": [{"label": labels[i], "probability": float(scores[i])} for i in best]}
-
-
-def _classifies(model: Network | SameDiff, output: str) -> bool:
-    if isinstance(model, SameDiff):
-        return graphs.gives_probabilities(model, output)
-    return output in model._assembly.objectives and classifies(model._assembly.objectives[output])
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -4,21 +4,21 @@ import json
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dl4py.cli.convert import as_if_at
-from dl4py.display.text import printable
+import numpy as np
+
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.files import SaveFailed, is_protected, replacing, unused_name
 from dl4py.formats.parsing import reading
-from dl4py.listeners import CheckpointListener, EarlyStoppingListener
+from dl4py.jobs.messages import as_if_at
+from dl4py.jobs.models import AnyModel
+from dl4py.listeners import CheckpointListener
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
-from dl4py.nn.network import Network
-from dl4py.samediff import SameDiff
 from dl4py.sources import load
 from dl4py.train.team import is_leader
 
@@ -26,16 +26,15 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300
 _OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
 
 
-def say(text: str) -> None:
-    if is_leader():
-        print(printable(text), flush=True)
-
-
 class RunFolder:
-    def __init__(self, out: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, out: Path, settings: dict[str, Any], tell: Callable[[str], None]) -> None:
         """A run goes on only with the `settings` that it began with."""
         self._out, self._folder = out, out.with_name(f"{out.name}.checkpoints")
-        self._settings_path, self._settings = self._folder / "settings.json", json.dumps(settings)
+        self._tell = tell
+        self._settings_path, self._settings = (
+            self._folder / "settings.json",
+            json.dumps(settings, default=np.generic.item),
+        )
         self._saver = CheckpointListener(
             self._folder,
             every_n_epochs=1,
@@ -44,9 +43,9 @@ class RunFolder:
         )
         self.savers = [self._saver]
 
-    def resume(self, device: str) -> Network | SameDiff | None:
+    def resume(self, device: str) -> AnyModel | None:
         if not (last := self._saver.last_checkpoint):
-            say(f"{self._folder} holds no checkpoint, so training starts from the beginning")
+            self._tell(f"{self._folder} holds no checkpoint, so training starts from the beginning")
             return None
         with reading(str(self._settings_path)):
             earlier = dict(json.loads(self._settings_path.read_bytes()))
@@ -56,11 +55,13 @@ class RunFolder:
                     f"the run in {self._folder} has {earlier.get(key)} for {key}, found {value}. "
                     "Repeat its command, or leave out --resume to start again"
                 )
-        model: Network | SameDiff = load(last, device=device)
-        say(f"Resuming in epoch {model.epoch_count + 1}, after iteration {model.iteration_count}")
+        model: AnyModel = load(last, device=device)
+        self._tell(
+            f"Resuming in epoch {model.epoch_count + 1}, after iteration {model.iteration_count}"
+        )
         return model
 
-    def begin(self, model: Network | SameDiff) -> None:
+    def begin(self, model: AnyModel) -> None:
         if not is_leader():
             return
         if self._out.suffix.lower() != suffix_for(model):
@@ -83,16 +84,15 @@ class RunFolder:
             self.savers = []
             warnings.warn(f"this run cannot write checkpoints: {error}", stacklevel=1)
 
-    def _try_format(self, model: Network | SameDiff) -> None:
+    def _try_format(self, model: AnyModel) -> None:
         """What OUT's format cannot hold is refused now, and not after hours."""
         with TemporaryDirectory(prefix=".trial", dir=self._out.parent) as scratch:
             draft = Path(scratch, self._out.name)
             with as_if_at(self._out, draft):
                 save_quietly(model, draft)
 
-    def best_keeper(self, model: Network | SameDiff) -> EarlyStoppingListener:
-        path = self._folder / f"best{suffix_for(model)}"
-        return EarlyStoppingListener(None, path=path if self.savers else None)
+    def path_of_best(self, model: AnyModel) -> Path | None:
+        return self._folder / f"best{suffix_for(model)}" if self.savers else None
 
     @contextmanager
     def kept_until_done(self) -> Iterator[None]:
@@ -103,7 +103,9 @@ class RunFolder:
             is_done = True
         except (KeyboardInterrupt, SaveFailed):
             if last := self._saver.last_checkpoint:
-                say(f"Stopped, with the checkpoint {last}. To go on, add --resume to the command")
+                self._tell(
+                    f"Stopped, with the checkpoint {last}. To go on, add --resume to the command"
+                )
             raise
         finally:
             if is_leader() and (is_done or not self._saver.last_checkpoint):

@@ -1,35 +1,40 @@
-"""Turns a command's DATA (a folder of pictures, a CSV file, a .npz) into what a model takes."""
+"""Turns a job's data (a folder of images, a table or arrays) into what a model takes."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from PIL import Image
 
-from dl4py.cli import graphs
-from dl4py.cli.feeds import graph_of, read_arrays
-from dl4py.cli.pictures import picture_preprocessor
 from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
-from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric
-from dl4py.data.dataset import Batches, by_name
+from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
+from dl4py.data.columns import frame_in_order, positions
+from dl4py.data.dataset import Batches, by_name, in_order, names_of
 from dl4py.data.sheets import Sheet
 from dl4py.data.splits import split_rows
 from dl4py.data.tables import table_of
-from dl4py.errors import DataError, located
-from dl4py.nn.network import Network
-from dl4py.samediff import SameDiff
-from dl4py.samediff.batches import placeholders_of
+from dl4py.errors import DataError, located, unknown_name
+from dl4py.files import as_path
+from dl4py.jobs.feeds import read_arrays
+from dl4py.jobs.images import PIXELS, image_preprocessor
+from dl4py.jobs.models import AnyModel
+
+UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
+"""The last stands for a pandas frame."""
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _FEATURES = "x", "X", "features"
 _LABELS = "y", "Y", "labels"
+_IN_MEMORY = "the data"
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The flags that say how to read data."""
+    """The options that say how to read data."""
 
     label: Sequence[str] = ()
     """Columns of a CSV file, by name or position; or an array of a .npz."""
@@ -41,12 +46,16 @@ class Reading:
     ignore: Sequence[str] | None = None
     """Further columns of a CSV file that are no features."""
 
+    def __post_init__(self) -> None:
+        if self.pixels is not None and self.pixels not in PIXELS:
+            raise unknown_name("scaling of pixels", self.pixels, PIXELS)
+
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
     data: DataSet | ImageFolder
     """Preprocessed, so ready for `fit`, `evaluate` and `output`."""
-    path: Path
+    origin: str
     rows: Array
     """Where each example stands in the file or the folder."""
     class_names: list[str] | None
@@ -57,17 +66,29 @@ class Labelled:
         return len(self.data)
 
     @property
+    def noun(self) -> str:
+        return "images" if isinstance(self.data, ImageFolder) else "examples"
+
+    @property
     def names(self) -> list[str]:
         """Of each example: an image's path, or FILE[ROW]."""
         if isinstance(self.data, ImageFolder):
             return [*map(str, self.data.paths)]
-        return [f"{self.path}[{row}]" for row in self.rows]
+        return [f"{self.origin}[{row}]" for row in self.rows]
 
     @property
     def feature_names(self) -> list[str] | None:
         """A table's, also where its rows were folded into images."""
         is_named = isinstance(self.data, Table) and self.data._named_axis is not None
         return self.data.feature_names if is_named else None  # type: ignore[union-attr]
+
+    def for_model(self, model: AnyModel) -> "Labelled":
+        """Without the features for inputs that were cut off with the old head."""
+        if isinstance(self.data, ImageFolder) or not isinstance(self.data.features, Mapping):
+            return self
+        inputs = model._feature_inputs()
+        features = {name: x for name, x in self.data.features.items() if name in inputs}
+        return replace(self, data=replace(self.data, features=features))
 
     def batches(self, size: int) -> Batches:
         """`fit` and `evaluate` take these as they are. None of them is tiny."""
@@ -89,9 +110,19 @@ class Labelled:
         return replace(self, data=data, rows=self.rows[rows])
 
 
-def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> Labelled:
+def listed(columns: str | int | Sequence[str | int] | None) -> list[str]:
+    """Columns as the command line gives them."""
+    several = [] if columns is None else [columns] if isinstance(columns, str | int) else columns
+    return [*map(str, several)]
+
+
+def for_finetuning(model: AnyModel, given: UserData, reading: Reading) -> Labelled:
     """With the data's own classes, numbered from 0, for a new head."""
-    labelled = _read(model, path, reading, class_names=None, regression=False)
+    if isinstance(given, str | os.PathLike):
+        labelled = _read(model, as_path(given), reading, class_names=None, regression=False)
+    else:
+        labelled = _from_memory(model, given, reading)
+    path = labelled.origin
     if isinstance(data := labelled.data, ImageFolder):
         return labelled
     labels: Any = data.labels
@@ -100,16 +131,18 @@ def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> L
     labels = labels[:, 0] if np.shape(labels)[1:] == (1,) else labels
     if np.ndim(labels) != 1 or not (np.isfinite(labels) & (labels == np.floor(labels))).all():
         raise DataError(f"{path}: finetune needs one class for each example")
-    if data.features_mask is None:  # padding may hold anything
-        with located(str(path)):
-            for features in by_name(data.features, _inputs(model), "input").values():
-                if features.dtype.kind == "f":
-                    check_each(features, np.isfinite, "features must be finite numbers")
+    with located(path):
+        named = by_name(data.features, inputs := model._feature_inputs(), "input")
+        if missing := [name for name in inputs if name not in named]:
+            raise DataError(f"the features for the inputs {missing} are missing")
+        for features in named.values():
+            if features.dtype.kind == "f" and data.features_mask is None:  # padding may be anything
+                check_each(features, np.isfinite, "features must be finite numbers")
     present, numbers = np.unique(labels.astype(int), return_inverse=True)
     if len(present) < 2:
         raise DataError(f"{path}: finetune needs two or more classes, found one")
     if known := labelled.class_names:
-        with located(str(path)):
+        with located(path):
             check_class_numbers(labels, len(known))
     names = [known[label] if known else str(label) for label in present]
     renumbered = replace(data, labels=numbers)
@@ -119,13 +152,13 @@ def for_finetuning(model: Network | SameDiff, path: Path, reading: Reading) -> L
 
 
 def for_evaluation(
-    model: Network | SameDiff, path: Path, reading: Reading, *, regression: bool = False
+    model: AnyModel, path: Path, reading: Reading, *, regression: bool = False
 ) -> Labelled:
     """With the classes numbered as the model does. `regression` reads a label as a quantity."""
     return _read(model, path, reading, None if regression else model.class_names, regression)
 
 
-def unlabelled(model: Network | SameDiff, path: Path, reading: Reading) -> DataSet:
+def unlabelled(model: AnyModel, path: Path, reading: Reading) -> DataSet:
     """The features in a CSV, .npy or .npz file, not yet preprocessed."""
     if path.suffix.lower() in TABLE_SUFFIXES:
         return _table(model, path, reading, ignoring=True)
@@ -136,8 +169,8 @@ def unlabelled(model: Network | SameDiff, path: Path, reading: Reading) -> DataS
     return _archived(model, path, stored, {}, set(reading.label))
 
 
-def normalized(model: Network | SameDiff, data: DataSet) -> DataSet:
-    """Arrays are scaled by a stored normaliser. A preprocessor for pictures is not for them."""
+def normalized(model: AnyModel, data: DataSet) -> DataSet:
+    """Arrays are scaled by a stored normaliser. A preprocessor for images is not for them."""
     if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
         return data
     scaled: DataSet = model.preprocessor(data)
@@ -145,7 +178,7 @@ def normalized(model: Network | SameDiff, data: DataSet) -> DataSet:
 
 
 def _read(
-    model: Network | SameDiff,
+    model: AnyModel,
     path: Path,
     reading: Reading,
     class_names: list[str] | None,
@@ -155,11 +188,11 @@ def _read(
         if not path.is_dir():
             found = "another file" if path.exists() else "nothing"
             raise DataError(
-                f"expected a folder of pictures, a CSV file or a .npz at {path}, found {found}"
+                f"expected a folder of images, a CSV file or a .npz at {path}, found {found}"
             )
-        preprocessor = picture_preprocessor(model, reading.pixels)
+        preprocessor = image_preprocessor(model, reading.pixels)
         folder = ImageFolder(path, preprocessor, class_names=class_names)
-        return Labelled(folder, path, np.arange(len(folder)), folder.class_names, preprocessor)
+        return _labelled(folder, path, folder.class_names, preprocessor)
     data: DataSet
     if suffix == ".npz":
         data, class_names = _labelled_archive(model, path, reading, class_names)
@@ -168,18 +201,89 @@ def _read(
     else:
         data = table = _table(model, path, reading, class_names=class_names, regression=regression)
         class_names = table.class_names
-    rows = np.arange(len(data))
-    return Labelled(normalized(model, data), path, rows, class_names, model.preprocessor)
+    return _labelled(normalized(model, data), path, class_names, model.preprocessor)
 
 
-def _inputs(model: Network | SameDiff) -> list[str]:
-    if isinstance(model, Network):
-        return model.inputs
-    return placeholders_of(model._graph, graphs.predictions(model))
+def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
+    if isinstance(given, ImageFolder):
+        return _labelled(given, _IN_MEMORY, given.class_names, given._preprocessor)
+    if is_a(given, "pandas", "DataFrame"):
+        given = _split_frame(given, reading)
+    preprocessor, class_names = model.preprocessor, getattr(given, "class_names", None)
+    if isinstance(given, tuple | list) and len(given) == 2:
+        features, (labels, class_names) = given[0], _numbered(given[1])
+        if _are_images(features, model, reading):
+            preprocessor = image_preprocessor(model, reading.pixels)
+            data = DataSet(preprocessor(list(features)), labels)
+            return _labelled(data, _IN_MEMORY, class_names, preprocessor)
+        given = DataSet(frame_in_order(features, model.feature_names), labels)
+    if not isinstance(given, DataSet):
+        raise DataError(
+            "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
+            f"found {type(given).__name__}"
+        )
+    data = in_order(given, model.feature_names)
+    if names_of(data) and np.ndim(data.features) == 2:
+        table = Table(data.features, data.labels, feature_names=data.feature_names)
+        data = _folded(model, table, _IN_MEMORY)
+    return _labelled(normalized(model, data), _IN_MEMORY, class_names, preprocessor)
+
+
+def _labelled(
+    data: DataSet | ImageFolder,
+    origin: Path | str,
+    class_names: list[str] | None,
+    preprocessor: Any,
+) -> Labelled:
+    return Labelled(data, str(origin), np.arange(len(data)), class_names, preprocessor)
+
+
+def _split_frame(frame: Any, reading: Reading) -> tuple[Any, Any]:
+    """(features, labels)."""
+    if not reading.label:
+        raise DataError("name the frame's column that holds the labels with label=")
+    header = [*map(str, frame.columns)]
+
+    def position(column: str) -> int:
+        is_position = column.removeprefix("-").isdecimal() and column not in header
+        if is_position and -len(header) <= int(column) < len(header):
+            return int(column) % len(header)
+        return positions([column], header, "the frame")[0]
+
+    label, *ignored = map(position, [*reading.label, *(reading.ignore or ())])
+    features = [at for at in range(len(header)) if at not in (label, *ignored)]
+    return frame.iloc[:, features], frame.iloc[:, label]
+
+
+def _numbered(labels: Any) -> tuple[Any, list[str] | None]:
+    """Labels that are names become class numbers, with the names in sorted order."""
+    if isinstance(labels, Mapping):
+        return labels, None
+    array = np.asarray(unwrapped(labels))
+    if array.dtype.kind == "O":
+        if missing := [at for at, x in enumerate(array.flat) if not isinstance(x, str)]:
+            found = array.flat[missing[0]]
+            raise DataError(f"expected a class's name in example {missing[0]}, found {found!r}")
+    elif array.dtype.kind not in "US":
+        return array, None
+    names, numbers = np.unique(_texts(array), return_inverse=True)
+    return numbers, names.tolist()
+
+
+def _are_images(features: Any, model: AnyModel, reading: Reading) -> bool:
+    """Paths and Pillow images are. So are bytes, if it is known how the model wants pixels."""
+    if isinstance(features, list | tuple) and features:
+        if isinstance(features[0], str | os.PathLike | Image.Image):
+            return True
+        features = features[0][None] if isinstance(features[0], np.ndarray) else None
+    if not isinstance(features, np.ndarray) or features.dtype != np.uint8:
+        return False
+    is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
+    return is_known and (features.ndim == 3 or features.shape[3:] in [(1,), (3,), (4,)])
 
 
 def _table(
-    model: Network | SameDiff,
+    model: AnyModel,
     path: Path,
     reading: Reading,
     *,
@@ -187,8 +291,6 @@ def _table(
     regression: bool = False,
     ignoring: bool = False,
 ) -> Table:
-    if len(inputs := _inputs(model)) != 1:
-        raise DataError(f"a CSV file feeds one input, and the model has {inputs}. Use a .npz")
     columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
     known = model.feature_names
     sheet = Sheet.sample(
@@ -203,7 +305,14 @@ def _table(
     class_names = None if columns[1:] else class_names
     others = [*columns, *ignore]
     table = table_of(sheet, label, features, others, regression, class_names, reading.decimal)
-    type, count = graph_of(model)[inputs[0]].type, len(table.feature_names)
+    return _folded(model, table, path)
+
+
+def _folded(model: AnyModel, table: Table, path: Path | str) -> Table:
+    """With each row in the shape of the model's input."""
+    if len(inputs := model._feature_inputs()) != 1:
+        raise DataError(f"a table feeds one input, and the model has {inputs}. Use a .npz")
+    type, count = model._graph[inputs[0]].type, len(table.feature_names)
     example: Any = (type.dims or (None, None))[1:]
     if not all(isinstance(size, int) for size in example):
         return table
@@ -223,7 +332,7 @@ def _columns(flags: Sequence[str]) -> list[str | int]:
 
 
 def _labelled_archive(
-    model: Network | SameDiff, path: Path, reading: Reading, class_names: list[str] | None
+    model: AnyModel, path: Path, reading: Reading, class_names: list[str] | None
 ) -> tuple[DataSet, list[str] | None]:
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
@@ -270,10 +379,10 @@ def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
 
 
 def _archived(
-    model: Network | SameDiff, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
+    model: AnyModel, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
 ) -> DataSet:
     """Features go by the inputs' names, or as x (x_test for y_test), or as the only array left."""
-    inputs = _inputs(model)
+    inputs = model._feature_inputs()
     known = {*taken, *_LABELS, "class_names", "features_mask", "labels_mask"}
     paired = [key.replace("y", "x", 1) for key in sorted(taken) if key.startswith("y_")]
     left = [key for key in (*paired, *_FEATURES) if key in stored] or list(stored.keys() - known)

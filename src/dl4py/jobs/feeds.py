@@ -1,23 +1,22 @@
-"""The inputs that a command checks a model on."""
+"""The inputs that a job checks a model on."""
 
+import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from dl4py.errors import DataError, located
-from dl4py.graph import Graph
-from dl4py.nn.network import Network
+from dl4py.files import as_path
+from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
 from dl4py.runtime.feeds import checked, trial_array
-from dl4py.samediff import SameDiff
 
-
-def graph_of(model: Network | SameDiff) -> Graph:
-    return model._graph if isinstance(model, SameDiff) else model._assembly.graph
+Feeds: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
@@ -51,18 +50,20 @@ def _reading(place: str) -> Iterator[None]:
         raise DataError(f"{place} is not a .npy or .npz file, or is cut short ({error})") from None
 
 
-def read_feeds(
-    model: Network | SameDiff, inputs: Sequence[str], path: Path | None
-) -> dict[str, Array]:
-    """From a .npy or .npz file or, without one, seeded numbers."""
-    graph, rng = graph_of(model), np.random.default_rng(0)
-    if path is None:
+def read_feeds(model: AnyModel, inputs: Sequence[str], source: Feeds | None) -> dict[str, Array]:
+    """From arrays, from a .npy or .npz file or, without either, seeded numbers."""
+    graph, rng = model._graph, np.random.default_rng(0)
+    if source is None:
         return {name: trial_array(graph[name].type, rng) for name in inputs}
-    stored = read_arrays(path)
-    given = dict.fromkeys(inputs[:1], stored) if isinstance(stored, np.ndarray) else stored
+    if isinstance(source, str | os.PathLike):
+        place, source = str(source), read_arrays(as_path(source))
+    else:
+        place = "the input"
+    named = source if isinstance(source, Mapping) else dict.fromkeys(inputs[:1], source)
+    given = {name: np.asarray(x) for name, x in named.items()}
     if sorted(given) != sorted(inputs):
-        raise DataError(f"expected a .npz with the arrays {list(inputs)}, found {list(given)}")
+        raise DataError(f"expected the arrays {list(inputs)} in {place}, found {list(given)}")
     if given and not any(x.size for x in given.values()):
-        raise DataError(f"{path} holds no examples")
-    with located(str(path)):
+        raise DataError(f"{place} holds no examples")
+    with located(place):
         return checked(graph, {name: given[name] for name in inputs})

@@ -1,4 +1,4 @@
-"""How the commands turn pictures into a model's input."""
+"""How a job turns images into a model's input."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dl4py.cli import graphs
-from dl4py.cli.messages import tell
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import DataError
-from dl4py.nn import InputType
-from dl4py.nn.network import Network
-from dl4py.samediff import SameDiff
+from dl4py.jobs.messages import note
+from dl4py.jobs.models import AnyModel, image_type
 from dl4py.zoo.parts import IMAGENET_MEAN, IMAGENET_STD
 
 _USUAL_SIDE = 224
-_PIXELS: dict[str, dict[str, Any]] = {
+PIXELS: dict[str, dict[str, Any]] = {
     "raw": {},
     "unit": {"scale": 1 / 255},
     "signed": {"scale": 2 / 255, "mean": [1]},
@@ -25,7 +22,7 @@ _PIXELS: dict[str, dict[str, Any]] = {
 }
 
 
-def picture_preprocessor(model: Network | SameDiff, pixels: str | None) -> ImagePreprocessor:
+def image_preprocessor(model: AnyModel, pixels: str | None) -> ImagePreprocessor:
     """The model's own, or one that fits its input. Says so where it has to assume."""
     if isinstance(model.preprocessor, ImagePreprocessor):
         stored = model.preprocessor
@@ -34,32 +31,22 @@ def picture_preprocessor(model: Network | SameDiff, pixels: str | None) -> Image
         neutral = replace(
             stored, color="L" if stored.color == "L" else "RGB", scale=1, mean=[0], std=[1]
         )
-        return replace(neutral, **_PIXELS[pixels])
-    type = _image_type(model) if isinstance(model, Network) else graphs.image_type(model)
+        return replace(neutral, **PIXELS[pixels])
+    type = image_type(model)
     if type.size == 1 and pixels in ("imagenet", "caffe"):
-        raise DataError(f"--pixels {pixels} is for colour, and the model takes grey pictures")
+        raise DataError(f"--pixels {pixels} is for colour, and the model takes grey images")
     height, width = (side or _USUAL_SIDE for side in type.space)
     settings: dict[str, Any] = {"color": "L" if type.size == 1 else "RGB", "format": type.format}
     if pixels:
-        settings |= _PIXELS[pixels]
+        settings |= PIXELS[pixels]
     elif model.preprocessor:
         settings |= _as_settings(model.preprocessor, 1 if type.size == 1 else 3)
     else:
-        tell(
-            "note",
+        note(
             f"the model stores no preprocessing, so it gets {height} × {width} pixels in "
-            "0…255. If it was trained on others, pass --pixels",
+            "0…255. If it was trained on others, pass --pixels"
         )
     return ImagePreprocessor(height=height, width=width, **settings)
-
-
-def _image_type(model: Network) -> InputType:
-    type, *others = model._configuration.inputs.values()
-    type = InputType.convolutional(*type.image) if type.image else type
-    if others or type.rank != 4 or type.size not in (1, 3):
-        found = ", ".join(str(model._assembly.graph[name].type) for name in model.inputs)
-        raise DataError(f"pictures need a model with one grey or colour image input, found {found}")
-    return type
 
 
 def _as_settings(normalizer: Callable[[Any], Any], channels: int) -> dict[str, Any]:

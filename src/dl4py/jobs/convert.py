@@ -1,84 +1,102 @@
-"""`dl4py convert`."""
+"""`dl4py.convert`: saves a model in another format, and checks the file."""
 
+import copy
 import importlib
 import importlib.util
 import math
+import os
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dl4py.cli.feeds import read_feeds
 from dl4py.data.images import ImagePreprocessor
-from dl4py.display.text import printable
-from dl4py.errors import DataError, Dl4pyError, PortabilityWarning, ValidationError
+from dl4py.errors import DataError, Dl4pyError, ValidationError
 from dl4py.files import replacing
 from dl4py.formats import checked_target, save
+from dl4py.jobs.feeds import Feeds, read_feeds
+from dl4py.jobs.messages import as_if_at
+from dl4py.jobs.models import AnyModel, Source, opened
 from dl4py.ops.record import Array
-from dl4py.samediff import SameDiff
-from dl4py.samediff.batches import placeholders_of
 from dl4py.sources import load
+from dl4py.train.schedules import check_range
 
 _FLOATS = {"tensor(float16)": "float16", "tensor(float)": "float32", "tensor(double)": "float64"}
 
 
-class Options(NamedTuple):
-    feeds: Path | None
-    eps: float
-    strict: bool
-    preprocessing: bool
+class Check(NamedTuple):
+    """How a converted file compares with its source."""
+
+    runtime: str
+    """What ran the file."""
+    differences: dict[str, float]
+    """For each output, the largest, as a share of the output's largest value."""
+    random: list[str]
+    """The outputs that change from run to run, which were not compared."""
+
+    def __str__(self) -> str:
+        unchecked = f"{self.random} are random, so they were run but not compared"
+        if not self.differences:
+            return f"In {self.runtime}, {unchecked}"
+        largest = max(self.differences.values())
+        checked = f"In {self.runtime}, the largest difference from the source is {largest:.3g}"
+        return f"{checked}. {unchecked}" if self.random else checked
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
     feeds: dict[str, Array]
     expected: dict[str, Array]
     random: list[str]
-    """The outputs that change from run to run."""
 
 
-def run(source: str, out: Path, options: Options, device: str) -> None:
-    target, model = checked_target(out), load(source, device=device)
-    write = partial(save, model, strict=options.strict, preprocessing=options.preprocessing)
+def convert(
+    model: Source,
+    out: str | os.PathLike[str],
+    *,
+    input: Feeds | None = None,
+    eps: float = 1e-3,
+    strict: bool = False,
+    preprocessing: bool = False,
+    device: str | None = None,
+) -> Check:
+    """Save a model as `.onnx`, `.zip` or `.fb`, and check that the file gives the same results.
+
+    `model` is a loaded model, or whatever `load` takes. Source and file run on seeded numbers, or
+    on `input`: an array, a dict of them, or a `.npy` or `.npz` file. If an output differs by more
+    than `eps` of its largest value, a ValidationError is raised and nothing is written. The
+    result holds the `differences` by output, and the `runtime` that ran the file.
+
+    `strict` and `preprocessing` are those of `save`.
+    """
+    check_range("eps", eps)
+    target, source = checked_target(out), opened(model, device)
+    write = partial(save, source, strict=strict, preprocessing=preprocessing)
     # Beside the target, since the system's temporary folder may be too small.
     with tempfile.TemporaryDirectory(prefix=".converting", dir=target.parent) as folder:
         draft = Path(folder, target.name)
         with as_if_at(target, draft):
             write(draft)
-            verdict = _verdict(draft, _trial(model, options), options.eps, device)
+            check = _checked(draft, _trial(source, input, preprocessing), eps, source.device)
         if [*Path(folder).iterdir()] == [draft]:
             with draft.open("rb") as checked, replacing(target) as file:
                 shutil.copyfileobj(checked, file)
         else:  # `save` knows how to replace several files at once
             with warnings.catch_warnings(action="ignore"):
                 write(target)
-    if model.preprocessor and target.suffix.lower() == ".onnx" and not options.preprocessing:
-        kind = type(model.preprocessor).__name__
-        warnings.warn(
-            f"{target} leaves out the model's {kind}. --preprocessing puts it in", None, 1
-        )
-    print(printable(f"Wrote {target}. {verdict}"))
+    if source.preprocessor and target.suffix.lower() == ".onnx" and not preprocessing:
+        kind = type(source.preprocessor).__name__
+        message = f"{target} leaves out the model's {kind}. --preprocessing puts it in"
+        warnings.warn(message, stacklevel=2)
+    return check
 
 
-@contextmanager
-def as_if_at(target: Path, draft: Path) -> Iterator[None]:
-    """Errors and warnings name the file that the user asked for."""
-    with warnings.catch_warnings(record=True, action="always", category=PortabilityWarning) as seen:
-        try:
-            yield
-        except Dl4pyError as error:
-            error.args = (str(error).replace(str(draft), str(target)),)
-            raise
-    for remark in seen or ():
-        warnings.warn(str(remark.message).replace(str(draft), str(target)), remark.category, 1)
-
-
-def _verdict(path: Path, trial: Trial, eps: float, device: str) -> str:
+def _checked(path: Path, trial: _Trial, eps: float, device: str) -> Check:
     runner, found = _result(path, trial.feeds, [*trial.expected], device)
     errors = {
         name: _error(found[name], expected)
@@ -91,26 +109,23 @@ def _verdict(path: Path, trial: Trial, eps: float, device: str) -> str:
                 f"in {runner}, the output {name!r} differs from the source's by {error:.3g} "
                 f"of its largest value, where --eps allows {eps:g}. Nothing was written"
             )
-    unchecked = f"{trial.random} are random, so they were run but not compared"
-    if not errors:
-        return f"In {runner}, {unchecked}"
-    checked = f"In {runner}, the largest difference from the source is {max(errors.values()):.3g}"
-    return f"{checked}. {unchecked}" if trial.random else checked
+    return Check(runner, errors, trial.random)
 
 
-def _trial(model: Any, options: Options) -> Trial:
-    """Feeds that the source takes, and what it gives for them."""
-    is_graph = isinstance(model, SameDiff)
-    outputs = model._predicted({}) if is_graph else model.outputs
-    inputs = placeholders_of(model._graph, outputs) if is_graph else model.inputs
+def _trial(model: AnyModel, given: Feeds | None, preprocessing: bool) -> _Trial:
+    """Feeds that the source takes, and what it gives for them in float32, as a file will."""
+    outputs = model._prediction_outputs()
+    if model.precision != "float32":
+        model = copy.copy(model)
+        model.precision = "float32"
 
-    def tried(feeds: dict[str, Array]) -> Trial:
-        taken = _preprocessed(model.preprocessor, feeds) if options.preprocessing else feeds
+    def tried(feeds: dict[str, Array]) -> _Trial:
+        taken = _preprocessed(model.preprocessor, feeds) if preprocessing else feeds
         first, second = model.output(taken, outputs), model.output(taken, outputs)
-        return Trial(feeds, first, [x for x in outputs if _error(first[x], second[x])])
+        return _Trial(feeds, first, [x for x in outputs if _error(first[x], second[x])])
 
-    feeds = read_feeds(model, inputs, options.feeds)
-    if options.feeds:
+    feeds = read_feeds(model, model._feature_inputs(), given)
+    if given is not None:
         return tried(feeds)
     try:
         with suppress(DataError):
@@ -124,7 +139,7 @@ def _trial(model: Any, options: Options) -> Trial:
 
 
 def _preprocessed(preprocessor: Any, feeds: dict[str, Array]) -> Any:
-    """Pictures already have the model's size and layout, so only the arithmetic is left."""
+    """Images already have the model's size and layout, so only the arithmetic is left."""
     if not isinstance(preprocessor, ImagePreprocessor):
         return preprocessor(feeds)
     shape = (-1,) if preprocessor.format == "NHWC" else (-1, 1, 1)

@@ -1,0 +1,1 @@
+"""Whole jobs in one call. Internal but for `dl4py.finetune` and `dl4py.convert`."""

@@ -1,0 +1,121 @@
+"""Finds a classifier's head, puts a new one in its place and gives that a good start."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+
+from dl4py import nn
+from dl4py.data import DataSet
+from dl4py.errors import ConfigurationError, DataError, unknown_name
+from dl4py.graph import Node, Value
+from dl4py.graph.walks import ancestry, descendants
+from dl4py.jobs.models import AnyModel, type_at
+from dl4py.nn.assembly import labels_name
+from dl4py.nn.grafting import shape_of
+from dl4py.nn.transfer import TransferLearning
+from dl4py.samediff.batches import placeholders_of
+
+_INVERSE_PENALTY = 10
+_PADDING_MASKS = "attention_mask", "input_mask", "padding_mask"
+
+
+def find_cut(model: AnyModel) -> str:
+    """What feeds the last op with weights, if that op scores classes.
+
+    A model without a head, such as a Keras application without its top, is cut at its output.
+    """
+    if len(outputs := model._prediction_outputs()) != 1:
+        raise ConfigurationError(f"the model has the outputs {outputs}. Choose a --cut")
+    graph, layers = model._graph, model._layer_types()
+    nodes = ancestry(graph, [output := graph[outputs[0]]])
+    fed = descendants(nodes, map(graph.__getitem__, model._feature_inputs()))
+    weights = descendants(nodes, (graph[x] for x in model._weight_names())) - fed
+
+    def data_of(node: Node) -> list[Value]:
+        """Floats first, since a reshape or a lookup also takes integers from the data."""
+        return sorted((x for x in node.inputs if x and x in fed), key=lambda x: not x.type.is_float)
+
+    last = next((x for x in reversed(nodes) if data_of(x) and weights & {*x.inputs}), None)
+    if not last or _is_bypassed(last, nodes, fed):
+        return output.name
+    # A map of features, still to be pooled, comes from a body's last layer and not from a head.
+    sizes = (shape_of(last.outputs[0]) or (None, None, None))[1:]
+    if sum(size != 1 for size in sizes) > 1 and labels_name(output.name) not in graph.values:
+        return output.name
+    cut = data_of(last)[0]
+    while layers and cut.name not in layers:
+        cut = data_of(cut.producer)[0]
+    return cut.name if cut.type.is_float else output.name
+
+
+def _is_bypassed(node: Node, nodes: list[Node], fed: set[Value | None]) -> bool:
+    """Whether other features join its result later, as in a residual block or between towers."""
+    later = descendants(nodes, node.outputs)
+    joined = {x for one in nodes if one is not node and later & {*one.inputs} for x in one.inputs}
+    return any(x and x.type.is_float and x.type.rank != 0 for x in (joined & fed) - later)
+
+
+class NewHead(NamedTuple):
+    transfer: TransferLearning[Any]
+    features: str
+    """What the head takes."""
+
+
+def with_new_head(model: AnyModel, cut: str, classes: int) -> NewHead:
+    """Everything that `cut` does not need is removed. Feature maps and sequences are averaged."""
+    layers, transfer = model._layer_types(), TransferLearning[Any](model)
+    if layers and cut not in layers:
+        raise unknown_name("layer to cut at named", cut, layers)
+    cut = cut if layers else transfer._name(cut)
+    type, unused = type_at(model, cut), model._layers_unused_by(cut)
+    if not layers:
+        transfer.declare(cut, type, mask=_padding_mask(model, cut) if type.rank == 3 else None)
+    transfer._network_settings["tbptt_length"] = None  # the new head judges whole sequences
+    for name in unused:
+        transfer.remove_vertex_keep_connections(name)
+
+    def free(name: str) -> str:
+        return free(f"new_{name}") if name in model._graph.values.keys() - unused else name
+
+    if type.rank > 2:
+        transfer.add_layer(free("head_pool"), nn.GlobalPoolingLayer(pooling_type="avg"), cut)
+        cut = free("head_pool")
+    head = free("head")
+    transfer.add_layer(head, nn.OutputLayer(n_out=classes), cut).set_outputs(head)
+    return NewHead(transfer, cut)
+
+
+def _padding_mask(model: AnyModel, tokens: str) -> str | None:
+    """A file says only by its name which input marks the padding, as `attention_mask` does."""
+    graph = model._graph
+    inputs = placeholders_of(graph, [tokens])
+    return next((x for x in inputs if x in _PADDING_MASKS and graph[x].type.rank == 2), None)
+
+
+def solve_head(model: AnyModel, source: str, batches: Iterable[DataSet]) -> None:
+    """Fit the new head alone, by logistic regression on its features.
+
+    A random head would need more steps than a small folder gives, and until then its gradients
+    would be noise that damages the trained layers.
+    """
+    [head] = model.outputs
+    pairs = [(model.output([batch], [source])[source], batch.labels) for batch in batches]
+    features, labels = (np.concatenate(parts) for parts in zip(*pairs, strict=True))
+    if not np.isfinite(features).all():
+        raise DataError(
+            f"the model gives NaN or infinity at {source!r} for this data. Check the features "
+            "for missing or huge values"
+        )
+    # One scale for all features: the penalty then means the same for every model.
+    centre = features.mean(axis=0, dtype=float)
+    spread = np.linalg.norm(features - centre) / np.sqrt(len(features)) or 1.0
+    fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=500).fit(
+        (features - centre) / spread, labels
+    )
+    weights, bias = fitted.coef_.T / spread, fitted.intercept_
+    if weights.shape[1] == 1:  # for two classes, scikit-learn gives the difference of the logits
+        weights, bias = weights * [-0.5, 0.5], bias * [-0.5, 0.5]
+    for key, array in ("W", weights), ("b", bias - centre @ weights):
+        model._variables.assign(f"{head}_{key}", array, features.dtype.name)

@@ -1,0 +1,33 @@
+"""What a job tells its user on the way."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dl4py.display.text import printable
+from dl4py.errors import Dl4pyError, Note, PortabilityWarning
+from dl4py.train.team import is_leader
+
+
+def say(text: str) -> None:
+    if is_leader():
+        print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    if is_leader():
+        warnings.warn(text, Note, stacklevel=2)
+
+
+@contextmanager
+def as_if_at(target: Path, draft: Path) -> Iterator[None]:
+    """Errors and warnings name the file that the user asked for."""
+    with warnings.catch_warnings(record=True, action="always", category=PortabilityWarning) as seen:
+        try:
+            yield
+        except Dl4pyError as error:
+            error.args = (str(error).replace(str(draft), str(target)),)
+            raise
+    for remark in seen or ():
+        warnings.warn(str(remark.message).replace(str(draft), str(target)), remark.category, 1)

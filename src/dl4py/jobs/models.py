@@ -1,0 +1,99 @@
+"""Gets a job's model, and finds out what it does not declare: its batch size and its layouts."""
+
+import os
+from typing import Any, TypeAlias, cast
+
+from dl4py.errors import ConfigurationError, DataError
+from dl4py.graph import Placeholder
+from dl4py.nn import InputType
+from dl4py.nn.grafting import shape_of
+from dl4py.nn.network import Network
+from dl4py.runtime.tensors import find_device
+from dl4py.samediff import SameDiff
+from dl4py.samediff.batches import placeholders_of
+from dl4py.samediff.input_shapes import set_input_shapes
+from dl4py.sources import load
+from dl4py.train.model import Model
+
+AnyModel: TypeAlias = Network | SameDiff
+Source: TypeAlias = AnyModel | str | os.PathLike[str]
+
+
+def opened(source: Source, device: str | None) -> AnyModel:
+    """A model that is loaded already stays where it is."""
+    if not isinstance(source, Model):
+        return cast(AnyModel, load(source, device=device or "cpu"))
+    if device and find_device(device) != find_device(source.device):
+        raise ConfigurationError(
+            f"the model is on {source.device}, found device={device!r}. Load it on that device"
+        )
+    return source
+
+
+def pinned_batch_size(model: AnyModel) -> int | None:
+    """Exporters often keep the batch size of their example input."""
+    return next(iter(_pinned_inputs(model).values()), (None,))[0]
+
+
+def free_batch_size(model: AnyModel) -> None:
+    if pinned := _pinned_inputs(model):
+        shapes = {name: (None, *shape[1:]) for name, shape in pinned.items()}
+        set_input_shapes(cast(SameDiff, model), shapes)  # no network pins it
+
+
+def _pinned_inputs(model: AnyModel) -> dict[str, tuple[int | None, ...]]:
+    inputs = (model._graph[name] for name in model._feature_inputs())
+    shapes = {
+        x.name: tuple(size if isinstance(size, int) else None for size in x.type.dims)
+        for x in inputs
+        if x.type.dims and not cast(Placeholder, x.producer.op).is_hint
+    }
+    return {name: shape for name, shape in shapes.items() if shape[0] is not None}
+
+
+def image_type(model: AnyModel) -> InputType:
+    """Of the only input."""
+    inputs = model._feature_inputs()
+    type = _image_type(model, inputs[0]) if len(inputs) == 1 else None
+    if not type or type.size not in (1, 3):
+        found = ", ".join(str(model._graph[name].type) for name in inputs)
+        raise DataError(f"images need a model with one grey or colour image input, found {found}")
+    return type
+
+
+def _image_type(model: AnyModel, name: str) -> InputType | None:
+    """Unless it is declared, the channels are the axis of size 1 or 3, or else the smaller end."""
+    if declared := model._layer_types().get(name):
+        type = InputType.convolutional(*declared.image) if declared.image else declared
+        return type if type.rank == 4 else None
+    dims: Any = [x if isinstance(x, int) else None for x in model._graph[name].type.dims or ()]
+    if len(dims) != 4:
+        return None
+    first, last = ((size not in (1, 3), size is None, size or 0) for size in (dims[1], dims[3]))
+    if first == last or not (first[0] or last[0]):
+        return None
+    if first < last:
+        return InputType.convolutional(dims[2], dims[3], dims[1], format="NCHW")
+    return InputType.convolutional(dims[1], dims[2], dims[3], format="NHWC")
+
+
+def type_at(model: AnyModel, tensor: str) -> InputType:
+    """Unless declared, a feature map lies as its image does, and tokens have features last."""
+    if declared := model._layer_types().get(tensor):
+        return declared
+    value = model._graph[tensor]
+    if not (inputs := placeholders_of(model._graph, [tensor])):
+        raise ConfigurationError(f"{tensor!r} does not depend on the input. Choose another --cut")
+    layouts = {type.format for name in inputs if (type := _image_type(model, name))}
+    match shape_of(value):
+        case (_, int(size)):
+            return InputType.feed_forward(size)
+        case (_, steps, int(size)):
+            return InputType.recurrent(size, steps, format="NWC")
+        case (_, height, width, int(size)) if layouts == {"NHWC"}:
+            return InputType.convolutional(height, width, size, format="NHWC")
+        case (_, int(size), height, width) if layouts == {"NCHW"}:
+            return InputType.convolutional(height, width, size, format="NCHW")
+    raise ConfigurationError(
+        f"a head cannot go on {tensor!r}, which is {value.type}. Choose another --cut"
+    )
