@@ -28,7 +28,7 @@ def test_the_generated_file_is_up_to_date():
 def test_every_method_has_a_docstring_and_a_call_with_known_results(namespace):
     kind = SDBaseOps if namespace == "base" else type(getattr(SameDiff(), namespace))
     files = Path(__file__).parent.glob(f"test_{namespace}*.py")
-    called = {call.method for path in files for call in runpy.run_path(path)["CALLS"]}
+    called = {call.method for path in files for call in runpy.run_path(str(path))["CALLS"]}
     methods = {name for name in dir(kind) if not name.startswith("_")}
     assert methods - called == set()
     assert [name for name in methods if not getattr(kind, name).__doc__] == []
