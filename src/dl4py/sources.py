@@ -1,5 +1,7 @@
 """Finds a model by its address: a path, the zoo, or Hugging Face."""
 
+from __future__ import annotations
+
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence

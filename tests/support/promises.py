@@ -3,6 +3,7 @@
 A list of parameters reads like a signature: ["path", "*", "strict=False"].
 """
 
+import contextlib
 import dataclasses
 import importlib
 import inspect
@@ -32,9 +33,7 @@ MACHINERY = {
 
 def api(briefly=False):
     """`briefly` leaves out what a class inherits from another public one."""
-    found = dict(_exported(dl4py))
-    for name in NAMESPACES:
-        found[f"dl4py.SameDiff.{name}"] = type(getattr(dl4py.SameDiff(), name))
+    found = _public()
     classes = {x: name for name, x in reversed(found.items()) if inspect.isclass(x)}
     promises = {}
     for name, thing in found.items():
@@ -46,6 +45,15 @@ def api(briefly=False):
                 if not briefly or not any(getattr(x, key, None) is member for x in bases):
                     promises[f"{name}.{key}"] = _parameters(member)
     return promises
+
+
+def signatures():
+    """Of every public function, class and method, by name."""
+    for name, thing in _public().items():
+        members = _members(thing) if inspect.isclass(thing) else ()
+        for path, x in (name, thing), *((f"{name}.{key}", member) for key, member in members):
+            with contextlib.suppress(TypeError, ValueError):
+                yield path, inspect.signature(x)
 
 
 def commands():
@@ -118,6 +126,13 @@ def _takes_every_call(old, new):
         and all(any(keeps(x, y) for y in new) for x in old)
         and all(x in old or "=" in x or x.startswith("*") for x in new)
     )
+
+
+def _public():
+    found = dict(_exported(dl4py))
+    for name in NAMESPACES:
+        found[f"dl4py.SameDiff.{name}"] = type(getattr(dl4py.SameDiff(), name))
+    return found
 
 
 def _exported(module):

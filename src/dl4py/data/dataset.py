@@ -1,5 +1,7 @@
 """Examples with their labels and masks, and the batches that are cut from them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from itertools import islice, pairwise, tee

@@ -1,5 +1,7 @@
 """From picture files to the arrays that a model takes."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Sequence

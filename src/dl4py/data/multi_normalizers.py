@@ -1,5 +1,7 @@
 """Normalisers for several inputs or outputs. Those go by name here, and by position in DL4J."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TypeAlias

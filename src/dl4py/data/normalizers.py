@@ -1,5 +1,7 @@
 """DL4J's normalisers. A network never applies one itself: call `model.preprocessor(raw)`."""
 
+from __future__ import annotations
+
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -97,7 +99,7 @@ class Normalizer:
         """None leaves that array as it is."""
         raise NotImplementedError
 
-    def _part(self, name: str | None, of_labels: bool) -> "tuple[FittedNormalizer, bool] | None":
+    def _part(self, name: str | None, of_labels: bool) -> tuple[FittedNormalizer, bool] | None:
         """What holds that array's statistics, and whether they are those of its labels."""
         return None
 

@@ -1,5 +1,7 @@
 """Tables and sequences from CSV files."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -153,7 +155,7 @@ class _Selection(NamedTuple):
             "label_names": [self.sheet.name(at) for at in self.label_columns],
         }
 
-    def ordered_as(self, first: "_Selection") -> "_Selection":
+    def ordered_as(self, first: _Selection) -> _Selection:
         expected, found = first.names()["feature_names"], self.names()["feature_names"]
         if len(found) != len(expected):
             raise DataError(

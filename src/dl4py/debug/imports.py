@@ -1,5 +1,7 @@
 """Finds the first op of an imported model that leaves its framework's numbers."""
 
+from __future__ import annotations
+
 import os
 import re
 import sys

@@ -1,5 +1,7 @@
 """DL4J's OpValidation: every check of a graph, in one call."""
 
+from __future__ import annotations
+
 import copy
 import tempfile
 import warnings

@@ -1,5 +1,7 @@
 """What all evaluations share: taking batches, merging, and reporting."""
 
+from __future__ import annotations
+
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
@@ -79,14 +81,14 @@ class Accumulator(ABC, Generic[Totals]):
             lines += [f"  {line}" for line in self._table(shown).lines()]
         return "\n".join(lines)
 
-    def to_frame(self) -> "DataFrame":
+    def to_frame(self) -> DataFrame:
         """The table of `stats`, whole and unrounded."""
         import pandas as pd
 
         return pd.DataFrame(self._columns(), pd.Index(self._names, name=self._heading))
 
     @abstractmethod
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Show it in a notebook, or call `savefig` on it."""
 
     def __str__(self) -> str:

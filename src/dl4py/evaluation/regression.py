@@ -1,5 +1,7 @@
 """Errors of predicted numbers."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -27,7 +29,7 @@ class _Moments:
     products: Array
     """[2, 2, column]"""
 
-    def __add__(self, other: "_Moments") -> "_Moments":
+    def __add__(self, other: _Moments) -> _Moments:
         count, shift = self.count + other.count, other.means - self.means
         share = ratio(other.count, count, 0)
         between = shift * shift[:, None] * self.count * share
@@ -42,7 +44,7 @@ class _Sample:
     points: Array
     """[row, label or prediction, column]"""
 
-    def __add__(self, other: "_Sample") -> "_Sample":
+    def __add__(self, other: _Sample) -> _Sample:
         keys = np.r_[self.keys, other.keys]
         kept = np.argsort(keys)[:_PLOTTED_ROWS]
         return _Sample(keys[kept], np.concatenate([self.points, other.points])[kept])
@@ -100,7 +102,7 @@ class RegressionEvaluation(Accumulator[_Errors]):
     def pearson_correlation(self, column: Label = None) -> float:
         return self._one_or_mean(self._columns()["Correlation"], column)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Predictions against labels, for a sample of the rows and the first six columns."""
         from dl4py.evaluation import plots
 

@@ -1,5 +1,7 @@
 """Several evaluations at once, with the examples that went most wrong."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple

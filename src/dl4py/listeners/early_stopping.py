@@ -1,5 +1,7 @@
 """Stops a run that no longer improves, and goes back to its best epoch."""
 
+from __future__ import annotations
+
 import math
 import os
 import time
@@ -115,7 +117,7 @@ class EarlyStoppingListener(TrainingListener):
         if self._best and model.epoch_count - self._best.clock.epoch >= self._patience:
             model.stop_training()
 
-    def _saved_best(self, model: Any, epoch: int, score: float) -> "_Snapshot | None":
+    def _saved_best(self, model: Any, epoch: int, score: float) -> _Snapshot | None:
         """It may be newer than the checkpoint, and is then one that the run comes to again."""
         if self._path and self._path.exists():
             best = load(self._path, device=model.device)

@@ -1,5 +1,7 @@
 """Listeners that print a line now and then."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterator
 from typing import Any, Literal, TextIO

@@ -1,5 +1,7 @@
 """The stream that `Nd4j.write` makes: a buffer of shape information, then of data, big-endian."""
 
+from __future__ import annotations
+
 import math
 import os
 import struct

@@ -1,5 +1,7 @@
 """Runs one named op on NumPy arrays, as DL4J's DynamicCustomOp does."""
 
+from __future__ import annotations
+
 import secrets
 from collections.abc import Sequence
 from functools import lru_cache

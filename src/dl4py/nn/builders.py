@@ -1,5 +1,7 @@
 """The two ways to write a network down: as a list of layers, and as a graph."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from copy import copy
 from functools import partial

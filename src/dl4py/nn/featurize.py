@@ -1,5 +1,7 @@
 """Runs a frozen base once, so that each epoch pays only for the layers that learn."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any
 

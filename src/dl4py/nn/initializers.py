@@ -1,5 +1,7 @@
 """How weights start. The schemes without settings go by name; the others are classes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field

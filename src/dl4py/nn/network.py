@@ -1,5 +1,7 @@
 """A network: a configuration, its parameters by name, and the graphs built from the two."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -99,7 +101,7 @@ class Network(Model, Structure):
         """A table of the layers with their shapes and parameter counts."""
         return summary(self._assembly)
 
-    def plot(self, outputs: Sequence[str | int] | None = None) -> "Figure":
+    def plot(self, outputs: Sequence[str | int] | None = None) -> Figure:
         """A picture of the layers, up to the outputs or to the named ones."""
         asked = [outputs] if isinstance(outputs, str) else outputs or self.outputs
         return plot(self._assembly, [layer_name(name, self.layers) for name in asked])

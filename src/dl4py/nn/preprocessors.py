@@ -3,6 +3,8 @@
 As in DL4J, a preprocessor reads its input as it lies, in the format that it was given.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

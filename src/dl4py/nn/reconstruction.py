@@ -1,5 +1,7 @@
 """How a variational autoencoder's decoder describes the data: the distributions p(x|z)."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

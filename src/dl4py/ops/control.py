@@ -1,5 +1,7 @@
 """Structured control flow: branches, loops, and the choice between training and inference."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias

@@ -1,5 +1,7 @@
 """Ops that pick, join or surround elements."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce

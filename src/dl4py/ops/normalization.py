@@ -1,5 +1,7 @@
 """Batch normalisation along axis 1, and the arithmetic of layer norm and local response norm."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,5 +1,7 @@
 """Recurrent cells, run over whole [batch, time, features] sequences."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

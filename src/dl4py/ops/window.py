@@ -1,5 +1,7 @@
 """The geometry that convolution and pooling share."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass

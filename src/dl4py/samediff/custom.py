@@ -1,5 +1,7 @@
 """Users' own ops."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial, update_wrapper

@@ -1,5 +1,7 @@
 """Compares a graph's gradients with central differences, in float64 whatever its own types."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

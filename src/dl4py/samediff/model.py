@@ -1,5 +1,7 @@
 """SameDiff itself: the namespaces of ops, and running any part of a graph."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -84,7 +86,7 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
         """A table of the variables, with their shapes and the ops that make them."""
         return summary(self.variables, self.outputs, self._losses)
 
-    def plot(self, outputs: Key | Sequence[Key] | None = None) -> "Figure":
+    def plot(self, outputs: Key | Sequence[Key] | None = None) -> Figure:
         """A picture of the ops, up to the outputs and losses or to the named variables."""
         names = self._names([*self.outputs, *self._losses] if outputs is None else outputs)
         return plot(self._graph, self.variables, names)

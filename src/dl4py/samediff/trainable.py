@@ -1,5 +1,7 @@
 """The part of SameDiff that differentiates and trains a graph."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,5 +1,7 @@
 """How a SameDiff graph is trained."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self

@@ -1,5 +1,7 @@
 """Values that change as training goes on."""
 
+from __future__ import annotations
+
 import bisect
 import math
 from collections.abc import Iterable, Mapping

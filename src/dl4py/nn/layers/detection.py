@@ -1,5 +1,7 @@
 """Object detection with YOLOv2 (Redmon and Farhadi, 2016). All lengths are in grid cells."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """`sd.random`: arrays that are drawn anew in each run."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,5 +1,7 @@
 """`sd.rnn`: recurrent cells and layers."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
