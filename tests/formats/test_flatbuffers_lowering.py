@@ -9,7 +9,7 @@ from dl4py import nn
 from dl4py.formats.flatbuffers import tables
 from dl4py.formats.flatbuffers.lowering.arithmetic import FUNCTIONS
 from dl4py.formats.flatbuffers.lowering.table import REFUSED, RULES
-from dl4py.nd4j.table import Named
+from dl4py.library.table import Named
 from dl4py.ops import elementwise
 from dl4py.ops.randomness import Random
 from dl4py.ops.record import Composite

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dl4py import nd4j
-from dl4py.nd4j.dtypes import DATA_TYPES
+from dl4py.library.dtypes import DATA_TYPES
 
 
 def values(dtype, shape):

@@ -13,7 +13,7 @@ import dl4py
 from dl4py import ops, train
 from dl4py.data import DataSet
 from dl4py.formats.flatbuffers.java_limits import UNREADABLE_TYPES
-from dl4py.nd4j.dtypes import DATA_TYPES
+from dl4py.library.dtypes import DATA_TYPES
 
 
 def assert_same_parameters(sd, other):

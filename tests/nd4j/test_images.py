@@ -5,8 +5,8 @@ import pytest
 import tensorflow as tf
 from support.named_ops import assert_same, each_sample, execute
 
+from dl4py.library.rules.resize import Method
 from dl4py.nd4j import exec_op
-from dl4py.nd4j.families.resizing import Method
 from dl4py.ops.record import distinct
 
 # The old height and width, and the new. At some of these float32 and exact positions part ways.

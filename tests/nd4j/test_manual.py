@@ -6,8 +6,8 @@ import pytest
 from support.manual import DOCS, INTRODUCTION, PAGES
 
 from dl4py import UnsupportedError, nd4j
-from dl4py.nd4j.left_out import LEFT_OUT
-from dl4py.nd4j.table import OPS
+from dl4py.library.left_out import LEFT_OUT
+from dl4py.library.table import OPS
 
 ABSENT = {name for names in LEFT_OUT.values() for name in names}
 

@@ -9,7 +9,7 @@ from support.named_ops import RECORDS, assert_same, each_sample, execute, family
 
 from dl4py import Dl4pyError, ops
 from dl4py.graph import Graph, Type
-from dl4py.nd4j.backward import BackwardOp
+from dl4py.library.backward import BackwardOp
 from dl4py.ops.record import distinct
 from dl4py.runtime import Executor, Variables, to_numpy
 

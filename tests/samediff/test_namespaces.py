@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from dl4py import ConfigurationError, SameDiff
-from dl4py.nd4j.sd_methods import SDMethod
-from dl4py.nd4j.table import find
+from dl4py.library.sd_methods import SDMethod
+from dl4py.library.table import find
 from dl4py.samediff.namespaces import codegen
 from dl4py.samediff.namespaces.base import SDBaseOps
 

@@ -3,7 +3,7 @@ import pytest
 from support.namespaces import Call, each_call
 
 from dl4py import SameDiff, nd4j
-from dl4py.nd4j.families.drawing import follows
+from dl4py.library.rules.random import follows
 
 SHAPE = 50, 60
 

@@ -8,7 +8,7 @@ from support.namespaces import Call, each_call
 
 import dl4py
 from dl4py import SameDiff
-from dl4py.nd4j.recurrence import small
+from dl4py.library.recurrence import small
 from dl4py.ops.record import distinct
 from dl4py.train import Adam, TrainingConfig
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dl4py.nd4j.dtypes import DATA_TYPES
+from dl4py.library.dtypes import DATA_TYPES
 
 PROJECT = Path(__file__).parents[1] / "interop"
 CLASSPATH = PROJECT / "target" / "classpath.txt"

@@ -5,10 +5,10 @@ import sys
 from itertools import groupby
 from pathlib import Path
 
-from dl4py.nd4j.arguments import Positional
-from dl4py.nd4j.backward import BackwardOp
-from dl4py.nd4j.left_out import LEFT_OUT
-from dl4py.nd4j.table import OPS
+from dl4py.library.arguments import Positional
+from dl4py.library.backward import BackwardOp
+from dl4py.library.left_out import LEFT_OUT
+from dl4py.library.table import OPS
 from dl4py.samediff.namespaces import codegen
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -17,7 +17,7 @@ START, END = "<!-- `make docs` writes from here -->", "<!-- to here -->"
 INTRODUCTION = """\
 # Ops
 
-<!-- `make docs` writes this page from the table in src/dl4py/nd4j. -->
+<!-- `make docs` writes this page from the table in src/dl4py/library. -->
 
 dl4py has {count} of ND4J's ops, under their names in ND4J, and {backward} backward ops that are
 derived from them. SameDiff's methods and `.fb` files use the same ops. `exec_op` runs one on NumPy
@@ -53,7 +53,7 @@ MARKS = {"libnd4j": "", "legacy": " †", "dl4py": " ‡"}
 
 def own_ops():
     """By name, without those that a user or a test has registered."""
-    ops = {op for op in OPS.values() if _module(op).startswith("dl4py.nd4j.")}
+    ops = {op for op in OPS.values() if _module(op).startswith("dl4py.library.")}
     return sorted(ops, key=lambda op: (op.name.lower(), op.name))
 
 

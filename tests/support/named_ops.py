@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from dl4py import nd4j
-from dl4py.nd4j.table import OPS
+from dl4py.library.table import OPS
 
 # Without those that tests register as users would.
-RECORDS = [op for op in dict.fromkeys(OPS.values()) if op.rule.__module__.startswith("dl4py.nd4j")]
+RECORDS = [
+    op for op in dict.fromkeys(OPS.values()) if op.rule.__module__.startswith("dl4py.library")
+]
 CASES = [(op, number, sample) for op in RECORDS for number, sample in enumerate(op.samples)]
 TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 

@@ -19,7 +19,7 @@ from dl4py.cli.app import app
 from dl4py.formats.dl4j import codec
 from dl4py.formats.flatbuffers import extras, own
 from dl4py.graph import Op
-from dl4py.nd4j.table import OPS
+from dl4py.library.table import OPS
 from dl4py.ops import elementwise, reduction, special
 
 SNAPSHOTS = Path(__file__).parents[1] / "compatibility" / "snapshots"
@@ -84,7 +84,7 @@ def stored_names():
         keys = {field: getattr(x, "key", field) for field, x in record.fields.items()}
         promises[f"java {name}"] = ["*", *_fields(record.cls, keys)]
     for name, op in OPS.items():
-        if op.rule.__module__.startswith("dl4py.nd4j"):
+        if op.rule.__module__.startswith("dl4py.library"):
             arguments = (x for x in _parameters(op.rule) if x.split("=")[0] in op.schema.keywords)
             promises[f"named op {name}"] = [*arguments]  # files hold them by position
     tables = elementwise._UNARY, elementwise._BINARY, special._ROWS, reduction._REDUCTIONS

@@ -9,7 +9,7 @@ from dl4py.errors import UnsupportedError
 from dl4py.formats.onnx.writing.storing import with_arrays
 from dl4py.formats.onnx.writing.writer import Export
 from dl4py.graph import Graph, Type
-from dl4py.nd4j.backward import BackwardOp
+from dl4py.library.backward import BackwardOp
 
 pytestmark = pytest.mark.whole_model
 

@@ -1,6 +1,5 @@
 """ND4J's ops by name, and its binary arrays. NumPy's arrays stand for INDArray."""
 
-from dl4py.nd4j import families as _families  # noqa: F401  # fills the table
 from dl4py.nd4j.binary import read_binary, write_binary
 from dl4py.nd4j.execution import exec_op, op_names
 

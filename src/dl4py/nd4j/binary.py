@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import FormatError, UnsupportedError, located
 from dl4py.files import as_path, replacing, writable
+from dl4py.library.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_name
 from dl4py.mixups import checked_start
-from dl4py.nd4j.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_name
 
 _COUNT_FORMATS = {
     "DIRECT": ">i",

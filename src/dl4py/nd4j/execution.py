@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from dl4py.errors import ConfigurationError, DataError, ShapeError, located
 from dl4py.graph import Type
-from dl4py.nd4j.arguments import Positional
-from dl4py.nd4j.dtypes import as_numbers, dtype_name
-from dl4py.nd4j.table import OPS, find
+from dl4py.library.arguments import Positional
+from dl4py.library.dtypes import as_numbers, dtype_name
+from dl4py.library.table import OPS, find
 from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.record import Array
 from dl4py.runtime.program import MacroKernel

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from dl4py import ops
 from dl4py.errors import ConfigurationError, Dl4pyError, ShapeError, unknown_name
 from dl4py.graph import Constant, Graph, Operand, Placeholder, Type, Value, Variable
-from dl4py.nd4j.dtypes import as_numbers, dtype_name
-from dl4py.nd4j.table import find
+from dl4py.library.dtypes import as_numbers, dtype_name
+from dl4py.library.table import find
 from dl4py.runtime import Variables
 from dl4py.runtime.feeds import converted
 from dl4py.samediff.namespaces.namespace import Input, Names

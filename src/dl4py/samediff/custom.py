@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 
 from dl4py.errors import ConfigurationError, located
 from dl4py.graph import Type, Value, known_shape
-from dl4py.nd4j import execution, table
-from dl4py.nd4j.dtypes import dtype_name
+from dl4py.library import table
+from dl4py.library.dtypes import dtype_name
+from dl4py.nd4j import execution
 from dl4py.runtime.numpy_call import NumpyCall
 from dl4py.samediff.variable import SDVariable
 

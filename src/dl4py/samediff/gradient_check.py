@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dl4py.errors import ConfigurationError, ValidationError
 from dl4py.graph import Constant, Function, Graph, Node, Op, Placeholder, Value, Variable
 from dl4py.graph.copying import copied
-from dl4py.nd4j.table import Named
+from dl4py.library.table import Named
 from dl4py.ops import cast
 from dl4py.ops.control import ControlFlow
 from dl4py.runtime import Executor, Variables, to_numpy

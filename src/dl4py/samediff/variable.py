@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Constant, Placeholder, Value, Variable
-from dl4py.nd4j.dtypes import as_numbers
+from dl4py.library.dtypes import as_numbers
 from dl4py.samediff.subscripts import subscript
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from dl4py import data
 from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import Json
-from dl4py.nd4j.dtypes import DATA_TYPES
+from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
 

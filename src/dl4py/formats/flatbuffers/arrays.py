@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from dl4py.errors import FormatError
 from dl4py.formats.flatbuffers.tables import Table
+from dl4py.library.dtypes import DATA_TYPES, dtype_name, dtype_of_code
 from dl4py.nd4j.binary import shape_information, strided
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name, dtype_of_code
 
 _LITTLE_ENDIAN = 0
 _EMPTY = 1 << 3  # among the flags of the shape information

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from dl4py.graph import Shape, Type
 from dl4py.graph.types import clash
-from dl4py.nd4j.table import Legacy, Named
+from dl4py.library.table import Legacy, Named
 
 _NUMBERS = {
     "TRANSFORM_FLOAT": (1, 3),

@@ -12,9 +12,9 @@ from dl4py.formats.flatbuffers.java_limits import LOADABLE, is_unreadable
 from dl4py.formats.flatbuffers.own import UnknownOp
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.graph import Type
-from dl4py.nd4j.arguments import Positional
-from dl4py.nd4j.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_of_code
-from dl4py.nd4j.table import LEGACY, OPS, Legacy, Named, NamedOp
+from dl4py.library.arguments import Positional
+from dl4py.library.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_of_code
+from dl4py.library.table import LEGACY, OPS, Legacy, Named, NamedOp
 
 CUSTOM, LOGIC = 21, 119
 _FAMILY_NAMES = """

@@ -11,8 +11,8 @@ from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.graph import Function, Graph, Op, Type, Variable
 from dl4py.graph.types import LIST_OF, RANDOM_STATE, Dim
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
-from dl4py.nd4j.table import OPS, Named
+from dl4py.library.dtypes import DATA_TYPES, dtype_name
+from dl4py.library.table import OPS, Named
 from dl4py.nn.activations import PLAIN_ACTIVATIONS, Activation
 from dl4py.nn.keras_activations import KerasActivation
 from dl4py.ops.resampling import Resampling

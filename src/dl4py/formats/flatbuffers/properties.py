@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dl4py.formats.flatbuffers.tables import Table
-from dl4py.nd4j.arguments import Positional
+from dl4py.library.arguments import Positional
 
 
 class _Fields(NamedTuple):

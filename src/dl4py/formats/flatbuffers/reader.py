@@ -14,8 +14,8 @@ from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.formats.parsing import reading
 from dl4py.graph import Constant, Graph, Op, Placeholder, Shape, Type, Value, Variable
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_of_code
-from dl4py.nd4j.table import Named, find
+from dl4py.library.dtypes import DATA_TYPES, dtype_of_code
+from dl4py.library.table import Named, find
 from dl4py.samediff.model import SameDiff
 
 VARIABLE, CONSTANT, ARRAY, PLACEHOLDER = range(4)

@@ -17,8 +17,8 @@ from dl4py.formats.flatbuffers.reader import ARRAY, CONSTANT, FRAME_OPS, PLACEHO
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Value, Variable
 from dl4py.graph.types import LIST_OF
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
-from dl4py.nd4j.table import Named
+from dl4py.library.dtypes import DATA_TYPES, dtype_name
+from dl4py.library.table import Named
 from dl4py.ops.control import ByMode, If, While
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import to_numpy

@@ -5,7 +5,7 @@ from typing import Literal
 
 from dl4py.errors import unknown_name
 from dl4py.formats.importing.rules import FRAMEWORKS, Rule, rules_of
-from dl4py.nd4j.samples import F
+from dl4py.library.samples import F
 
 
 def register_import_rule(

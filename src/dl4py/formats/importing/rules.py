@@ -14,8 +14,8 @@ from typing import Any, Literal, get_args, get_origin
 
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.graph import Macro, Type, UnknownRank, Value
-from dl4py.nd4j.samples import F
-from dl4py.nd4j.table import Context, DTypes
+from dl4py.library.samples import F
+from dl4py.library.table import Context, DTypes
 
 MISFIT = "its inputs and attributes do not fit the op"
 _FILLED_IN = ("opset", "output_count")

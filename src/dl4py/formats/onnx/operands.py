@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dl4py import ops
 from dl4py.errors import FormatError
 from dl4py.graph import Constant, Value, known
-from dl4py.nd4j.integers import integers
+from dl4py.library.integers import integers
 from dl4py.ops.shape import Reshape
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from dl4py import limits, ops
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
-from dl4py.nd4j.families.resizing import Method, image_resize
+from dl4py.library.rules.resize import Method, image_resize
 from dl4py.nn.activations import activate
 from dl4py.nn.layer import Layer, WeightedLayer
 from dl4py.nn.layers.convolution import window_fans

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.nd4j.conditions import Condition, mode_of
+from dl4py.library.conditions import Condition, mode_of
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.base_shapes import BaseShapes
 from dl4py.samediff.namespaces.namespace import Axes, Input

@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 
 from dl4py.errors import ConfigurationError, ShapeError, unknown_name
 from dl4py.graph.types import format_shape
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
-from dl4py.nd4j.families.reshaping import C_ORDER
+from dl4py.library.dtypes import DATA_TYPES, dtype_name
+from dl4py.library.rules.shapes import C_ORDER
 from dl4py.samediff.namespaces.generated import GeneratedBase
 from dl4py.samediff.namespaces.namespace import Input, Integers, Names
 from dl4py.samediff.variable import SDVariable

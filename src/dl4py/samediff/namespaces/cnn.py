@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from dl4py.errors import unknown_name
-from dl4py.nd4j.windows import Format2D, Format3D, Mode
+from dl4py.library.windows import Format2D, Format3D, Mode
 from dl4py.samediff.namespaces.cnn_convolutions import Convolutions, window_arguments
 from dl4py.samediff.namespaces.namespace import Input, PerAxis
 from dl4py.samediff.variable import SDVariable

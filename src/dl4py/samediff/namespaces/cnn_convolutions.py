@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dl4py.nd4j.windows import CausalMode, Format1D, Format2D, Format3D, Mode, WeightsFormat
+from dl4py.library.windows import CausalMode, Format1D, Format2D, Format3D, Mode, WeightsFormat
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.generated import GeneratedCNN
 from dl4py.samediff.namespaces.namespace import Input, PerAxis

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dl4py.graph import Value
-from dl4py.nd4j.arguments import Keyword
-from dl4py.nd4j.sd_methods import SD_METHODS, SDMethod
-from dl4py.nd4j.table import OPS, NamedOp
+from dl4py.library.arguments import Keyword
+from dl4py.library.sd_methods import SD_METHODS, SDMethod
+from dl4py.library.table import OPS, NamedOp
 
 TARGET = Path(__file__).with_name("generated.py")
 
@@ -30,7 +30,7 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from dl4py.nd4j.conditions import Condition, mode_of
+from dl4py.library.conditions import Condition, mode_of
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.namespace import Axes, Input, Names, Namespace, PerAxis
 from dl4py.samediff.variable import SDVariable, paired

@@ -10,7 +10,7 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from dl4py.nd4j.conditions import Condition, mode_of
+from dl4py.library.conditions import Condition, mode_of
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.namespace import Axes, Input, Names, Namespace, PerAxis
 from dl4py.samediff.variable import SDVariable, paired

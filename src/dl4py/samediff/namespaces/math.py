@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dl4py.nd4j.dtypes import DATA_TYPES, dtype_name
+from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.generated import GeneratedMath
 from dl4py.samediff.namespaces.namespace import Axes, Input, Names

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
-from dl4py.nd4j.table import find
+from dl4py.library.table import find
 from dl4py.samediff.namespaces.generated import GeneratedNN
 from dl4py.samediff.namespaces.namespace import Input, Names
 from dl4py.samediff.variable import SDVariable

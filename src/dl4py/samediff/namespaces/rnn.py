@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dl4py.errors import ConfigurationError
-from dl4py.nd4j.families.lstm_layer import Activation, Direction, Layout
-from dl4py.nd4j.families.lstm_variants import BlockLayout
+from dl4py.library.rules.lstm_layer import Activation, Direction, Layout
+from dl4py.library.rules.lstm_variants import BlockLayout
 from dl4py.samediff.namespaces.namespace import Input, Names, Namespace
 from dl4py.samediff.variable import SDVariable
 

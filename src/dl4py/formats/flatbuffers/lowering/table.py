@@ -24,8 +24,8 @@ from dl4py.graph import (
     Value,
 )
 from dl4py.graph.types import RANDOM_STATE
-from dl4py.nd4j.samples import F
-from dl4py.nd4j.table import Named, find
+from dl4py.library.samples import F
+from dl4py.library.table import Named, find
 from dl4py.ops.control import If, While
 from dl4py.ops.record import Composite
 from dl4py.runtime.planner import expansion, needed_nodes

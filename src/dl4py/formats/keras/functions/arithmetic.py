@@ -9,7 +9,7 @@ from dl4py import ops
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.functions.table import alike, converted, function, listed, raw, value
 from dl4py.graph import Value
-from dl4py.nd4j.families.products import tensormmul
+from dl4py.library.rules.matmul import tensormmul
 from dl4py.ops.einsum import einsum as contract
 
 # TensorFlow's op: the classes in keras.ops, and TensorFlow's functions.

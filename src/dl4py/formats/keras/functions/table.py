@@ -10,7 +10,7 @@ from dl4py.errors import UnsupportedError
 from dl4py.formats.importing.rules import Imported, rules_of
 from dl4py.formats.keras.nodes import flat
 from dl4py.graph import Value
-from dl4py.nd4j.samples import F
+from dl4py.library.samples import F
 from dl4py.ops.shape import stack
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}

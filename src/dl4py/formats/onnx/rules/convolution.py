@@ -16,7 +16,7 @@ from dl4py.formats.onnx.rules.windows import (
     window_over,
 )
 from dl4py.graph import Type, Value, known, known_shape, known_size
-from dl4py.nd4j.recurrence import expect
+from dl4py.library.recurrence import expect
 from dl4py.ops import deconvolution
 from dl4py.ops.grid_sampling import GridSample
 from dl4py.ops.record import Array

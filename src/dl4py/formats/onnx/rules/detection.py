@@ -10,7 +10,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import scalar
 from dl4py.formats.onnx.rules.windows import Flag, Ints
 from dl4py.graph import Value, known_size
-from dl4py.nd4j.recurrence import expect
+from dl4py.library.recurrence import expect
 from dl4py.ops.elementwise import ceil, floor, floor_div, floor_mod, trunc
 from dl4py.ops.ranges import arange
 from dl4py.ops.scattering import within_range

@@ -9,7 +9,7 @@ from dl4py.errors import FormatError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import scalar
 from dl4py.graph import Op, Value
-from dl4py.nd4j.families import gathering
+from dl4py.library.rules import indexing
 from dl4py.ops import scattering, searching
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.positions import positions
@@ -81,7 +81,7 @@ def tensor_scatter(
 
 @rule("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
-    return gathering.reverse_sequence(x, lengths, sequence_axis=time_axis, batch_axis=batch_axis)
+    return indexing.reverse_sequence(x, lengths, sequence_axis=time_axis, batch_axis=batch_axis)
 
 
 @rule("Compress")

@@ -10,7 +10,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import scalar
 from dl4py.graph import Value
-from dl4py.nd4j.integers import as_shape
+from dl4py.library.integers import as_shape
 from dl4py.ops.elementwise import ceil, is_finite
 from dl4py.ops.positions import positions
 from dl4py.ops.ranges import Range, arange

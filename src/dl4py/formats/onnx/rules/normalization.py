@@ -9,7 +9,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag, window_over
 from dl4py.graph import Constant, Value
 from dl4py.graph.macro import known_size
-from dl4py.nd4j.table import Context
+from dl4py.library.table import Context
 from dl4py.ops.layer_norm import LayerNorm
 from dl4py.ops.normalization import MovingAverage
 from dl4py.ops.pooling import root

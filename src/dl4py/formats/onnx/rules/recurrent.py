@@ -10,7 +10,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
-from dl4py.nd4j.recurrence import expect, state_or_zeros
+from dl4py.library.recurrence import expect, state_or_zeros
 from dl4py.ops import formulas
 from dl4py.ops.elementwise import softsign
 from dl4py.ops.gated import GRU

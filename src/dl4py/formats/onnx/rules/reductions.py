@@ -10,8 +10,8 @@ from dl4py import ops
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import in_floats, listed
 from dl4py.graph import Value
-from dl4py.nd4j.families.reshaping import element_count
-from dl4py.nd4j.integers import integer
+from dl4py.library.integers import integer
+from dl4py.library.rules.shapes import element_count
 from dl4py.ops.elementwise import trunc_div
 from dl4py.ops.reduction import ArgMax, Cumulative
 

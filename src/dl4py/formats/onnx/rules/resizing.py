@@ -12,7 +12,7 @@ from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag, Ints
 from dl4py.graph import Value, known, known_size
-from dl4py.nd4j.recurrence import expect
+from dl4py.library.recurrence import expect
 from dl4py.ops import blocks, grid_sampling
 from dl4py.ops.ranges import arange
 from dl4py.ops.resampling import Coordinates, NearestMode, Resampling

@@ -5,7 +5,7 @@ from dl4py.errors import ShapeError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag
 from dl4py.graph import Value, known_size
-from dl4py.nd4j.recurrence import expect
+from dl4py.library.recurrence import expect
 from dl4py.ops.shape import stack
 
 

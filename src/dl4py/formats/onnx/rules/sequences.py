@@ -5,7 +5,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import scalar
 from dl4py.graph import Value
-from dl4py.nd4j.table import Context
+from dl4py.library.table import Context
 from dl4py.ops import lists, ragged
 
 

@@ -6,8 +6,8 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import listed, required
 from dl4py.graph import Value
 from dl4py.graph.macro import known_shape
-from dl4py.nd4j.families import rearranging, reshaping
-from dl4py.nd4j.integers import as_shape
+from dl4py.library.integers import as_shape
+from dl4py.library.rules import manipulation, shapes
 from dl4py.ops import shape as core
 from dl4py.ops.indexing import END
 
@@ -20,7 +20,7 @@ def shape(x: Value, *, start: int = 0, end: int = END) -> Value:
 
 @rule("Size")
 def size(x: Value) -> Value:
-    return reshaping.size(x)
+    return shapes.size(x)
 
 
 @rule("Reshape")
@@ -45,7 +45,7 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 @rule("Flatten")
 def flatten(x: Value, *, axis: int = 1) -> Value:
-    return reshaping.flatten_2d(x, axis=axis)
+    return shapes.flatten_2d(x, axis=axis)
 
 
 @rule("Squeeze")
@@ -74,7 +74,7 @@ def expand(x: Value, shape: Value) -> Value:
 
 @rule("Tile")
 def tile(x: Value, repeats: Value) -> Value:
-    return rearranging.tile(x, repeats)
+    return manipulation.tile(x, repeats)
 
 
 @rule("Concat")

@@ -11,7 +11,7 @@ from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import scalar
 from dl4py.formats.onnx.rules.windows import Flag
 from dl4py.graph import Value, known, known_size
-from dl4py.nd4j.recurrence import expect
+from dl4py.library.recurrence import expect
 from dl4py.ops.fourier import Fourier
 from dl4py.ops.ranges import Range, arange
 

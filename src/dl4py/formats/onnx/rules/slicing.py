@@ -10,7 +10,7 @@ from dl4py.formats.onnx.operands import fixed_float, listed, required, scalar
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import clash
-from dl4py.nd4j.integers import as_shape, checked_sizes, distinct_axes
+from dl4py.library.integers import as_shape, checked_sizes, distinct_axes
 from dl4py.ops.elementwise import floor_mod
 from dl4py.ops.indexing import END, Slice
 from dl4py.ops.ranges import arange

@@ -5,7 +5,7 @@ from typing import Literal
 
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
-from dl4py.nd4j.families import blocks
+from dl4py.library.rules import space_to_depth
 
 
 def _add_depth_move(op_type: str, move: Callable[..., Value]) -> None:
@@ -24,7 +24,7 @@ def _add_batch_moves(op_type: str, square: Callable[..., Value], nd: Callable[..
         return nd(x, block_shape, margins)
 
 
-_add_depth_move("SpaceToDepth", blocks.space_to_depth)
-_add_depth_move("DepthToSpace", blocks.depth_to_space)
-_add_batch_moves("SpaceToBatch", blocks.space_to_batch, blocks.space_to_batch_nd)
-_add_batch_moves("BatchToSpace", blocks.batch_to_space, blocks.batch_to_space_nd)
+_add_depth_move("SpaceToDepth", space_to_depth.space_to_depth)
+_add_depth_move("DepthToSpace", space_to_depth.depth_to_space)
+_add_batch_moves("SpaceToBatch", space_to_depth.space_to_batch, space_to_depth.space_to_batch_nd)
+_add_batch_moves("BatchToSpace", space_to_depth.batch_to_space, space_to_depth.batch_to_space_nd)

@@ -10,9 +10,9 @@ from dl4py.errors import ShapeError
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value, known_size
 from dl4py.graph.types import format_shape
-from dl4py.nd4j.families import diagonals as named
-from dl4py.nd4j.families.reshaping import element_count
-from dl4py.nd4j.integers import integer, integers
+from dl4py.library.integers import integer, integers
+from dl4py.library.rules import diagonals as named
+from dl4py.library.rules.shapes import element_count
 from dl4py.ops.record import Array
 
 Alignment: TypeAlias = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]

@@ -10,9 +10,9 @@ from typing import Literal, TypeAlias
 from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
-from dl4py.nd4j.families import drawing
-from dl4py.nd4j.integers import as_shape
-from dl4py.nd4j.table import Context
+from dl4py.library.integers import as_shape
+from dl4py.library.rules import random
+from dl4py.library.table import Context
 from dl4py.ops.elementwise import floor
 from dl4py.ops.randomness import Distribution
 from dl4py.ops.requiring import require
@@ -28,7 +28,7 @@ def _seeded(context: Context, *seeds: int) -> Context:
 def uniform(
     context: Context, shape: Value, *, dtype: Float, seed: int = 0, seed2: int = 0
 ) -> Value:
-    return drawing.random_uniform(_seeded(context, seed, seed2), shape, dtype=dtype)
+    return random.random_uniform(_seeded(context, seed, seed2), shape, dtype=dtype)
 
 
 def _add_normal(op_type: str, distribution: Distribution) -> None:
@@ -36,7 +36,7 @@ def _add_normal(op_type: str, distribution: Distribution) -> None:
     def normal(
         context: Context, shape: Value, *, dtype: Float, seed: int = 0, seed2: int = 0
     ) -> Value:
-        context, wide = _seeded(context, seed, seed2), drawing.drawn_as(dtype)
+        context, wide = _seeded(context, seed, seed2), random.drawn_as(dtype)
         return ops.cast(context.random(distribution, as_shape(shape), wide), dtype)
 
 
@@ -57,7 +57,7 @@ def uniform_integers(
 
 @rule("RandomGamma", gives=1)
 def gamma(context: Context, shape: Value, alpha: Value, *, seed: int = 0, seed2: int = 0) -> Value:
-    return drawing.random_gamma(_seeded(context, seed, seed2), shape, alpha)
+    return random.random_gamma(_seeded(context, seed, seed2), shape, alpha)
 
 
 @rule("RandomPoisson", "RandomPoissonV2", gives="dtype")
@@ -71,7 +71,7 @@ def poisson(
     seed2: int = 0,
 ) -> Value:
     context = _seeded(context, seed, seed2)
-    return drawing.random_poisson(context, shape, ops.cast(rate, "float64"), dtype=dtype)
+    return random.random_poisson(context, shape, ops.cast(rate, "float64"), dtype=dtype)
 
 
 @rule("Multinomial", gives="output_dtype")
@@ -85,7 +85,7 @@ def multinomial(
     seed2: int = 0,
 ) -> Value:
     context, wide = _seeded(context, seed, seed2), ops.cast(logits, "float64")
-    return drawing.random_multinomial(context, wide, count, axis=0, dtype=output_dtype)
+    return random.random_multinomial(context, wide, count, axis=0, dtype=output_dtype)
 
 
 @rule("RandomShuffle")

@@ -9,7 +9,7 @@ from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.graph import Shape, Type, Value
-from dl4py.nd4j.pairwise import DIVIDE
+from dl4py.library.pairwise import DIVIDE
 from dl4py.ops import elementwise as core
 from dl4py.ops import special
 from dl4py.ops.bitcast import Bitcast

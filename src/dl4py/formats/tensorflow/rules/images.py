@@ -10,7 +10,8 @@ from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
-from dl4py.nd4j.families import boxes, colors, resizing
+from dl4py.library.rules import boxes, colors
+from dl4py.library.rules import resize as resize_ops
 from dl4py.ops.resampling import Mode, Resampling
 from dl4py.ops.resize import Resize
 
@@ -42,14 +43,14 @@ def _add_resize(op_type: str, resize: Callable[..., Value], dtype: str | None) -
         return resize(x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers)
 
 
-_add_resize("ResizeBilinear", resizing.resize_bilinear, "float32")
-_add_resize("ResizeBicubic", resizing.resize_bicubic, "float32")
-_add_resize("ResizeNearestNeighbor", resizing.resize_nearest_neighbor, None)
+_add_resize("ResizeBilinear", resize_ops.resize_bilinear, "float32")
+_add_resize("ResizeBicubic", resize_ops.resize_bicubic, "float32")
+_add_resize("ResizeNearestNeighbor", resize_ops.resize_nearest_neighbor, None)
 
 
 @rule("ResizeArea", gives="float32")
 def resize_area(images: Value, size: Value, *, align_corners: bool = False) -> Value:
-    return resizing.resize_area(_batch(images), size, align_corners=align_corners)
+    return resize_ops.resize_area(_batch(images), size, align_corners=align_corners)
 
 
 @rule("ScaleAndTranslate", gives="float32")

@@ -12,10 +12,10 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.formats.tensorflow.rules.shapes import fill
 from dl4py.graph import Value, known_size
-from dl4py.nd4j.families import gathering
-from dl4py.nd4j.families.scattering import Scatter, scatter_divide
-from dl4py.nd4j.indices import checked_coordinates, checked_rows, entries
-from dl4py.nd4j.integers import integer
+from dl4py.library.indices import checked_coordinates, checked_rows, entries
+from dl4py.library.integers import integer
+from dl4py.library.rules import indexing
+from dl4py.library.rules.scatter import Scatter, scatter_divide
 from dl4py.ops import elementwise
 from dl4py.ops.scattering import GatherND, ScatterND, within_range
 from dl4py.ops.searching import nonzero
@@ -53,7 +53,7 @@ def _are_inside(indices: Value, x: Value) -> Value:
 @rule("GatherNd")
 def gather_nd(x: Value, indices: Value, *, bad_indices_policy: Policy = "") -> Value:
     if bad_indices_policy != "IGNORE":
-        return gathering.gather_nd(x, indices)
+        return indexing.gather_nd(x, indices)
     inside = _are_inside(indices := ops.cast(indices, "int64"), x)
     picked = GatherND()(x, ops.where(ops.unsqueeze(inside, -1), indices, 0))
     inside = ops.unsqueeze(inside, *range(inside.rank, picked.rank))
@@ -147,7 +147,7 @@ def sparse_to_dense(
 
 @rule("InvertPermutation")
 def invert_permutation(x: Value) -> Value:
-    return gathering.invert_permutation(x)
+    return indexing.invert_permutation(x)
 
 
 @rule("UnravelIndex")

@@ -12,9 +12,9 @@ from dl4py.errors import ShapeError
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Shape, UnknownRank, Value
 from dl4py.graph.types import clash
-from dl4py.nd4j import pairwise
-from dl4py.nd4j.families import comparisons
-from dl4py.nd4j.families.special import polygamma
+from dl4py.library import pairwise
+from dl4py.library.rules import comparisons
+from dl4py.library.rules.special import polygamma
 from dl4py.ops import elementwise as core
 from dl4py.ops import special
 from dl4py.ops.requiring import require

@@ -9,7 +9,7 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.layouts import Format, channel_axis
 from dl4py.graph import Value
 from dl4py.graph.types import unify
-from dl4py.nd4j.families.products import transposed
+from dl4py.library.rules.matmul import transposed
 from dl4py.ops.einsum import einsum
 from dl4py.ops.shape import stack
 

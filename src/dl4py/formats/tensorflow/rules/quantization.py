@@ -14,7 +14,7 @@ from dl4py.errors import FormatError
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.graph import Value
-from dl4py.nd4j.integers import integer
+from dl4py.library.integers import integer
 from dl4py.ops.elementwise import floor, round_to_even
 from dl4py.ops.requiring import require
 

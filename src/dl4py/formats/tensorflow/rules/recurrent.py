@@ -9,9 +9,9 @@ from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import unify
-from dl4py.nd4j.families.gated_units import gru_cell
-from dl4py.nd4j.families.lstm_variants import lstm_block, lstm_block_cell
-from dl4py.nd4j.integers import integer
+from dl4py.library.integers import integer
+from dl4py.library.rules.gated_units import gru_cell
+from dl4py.library.rules.lstm_variants import lstm_block, lstm_block_cell
 
 _STAGES = 7  # i, cs, f, o, ci, co and h
 

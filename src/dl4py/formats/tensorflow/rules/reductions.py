@@ -9,10 +9,10 @@ from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, extremes
 from dl4py.graph import Value
-from dl4py.nd4j.families.reshaping import element_count
-from dl4py.nd4j.indices import entries
-from dl4py.nd4j.integers import distinct_axes, integer, integers
-from dl4py.nd4j.reducing import Over
+from dl4py.library.indices import entries
+from dl4py.library.integers import distinct_axes, integer, integers
+from dl4py.library.reducing import Over
+from dl4py.library.rules.shapes import element_count
 from dl4py.ops import elementwise
 from dl4py.ops.reduction import ArgMax, Cumulative, CumulativeLogSumExp
 

@@ -8,9 +8,9 @@ from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.graph import Value
-from dl4py.nd4j.families import searching as named
-from dl4py.nd4j.indices import number
-from dl4py.nd4j.integers import integers, only
+from dl4py.library.indices import number
+from dl4py.library.integers import integers, only
+from dl4py.library.rules import search as named
 from dl4py.ops.elementwise import is_finite
 from dl4py.ops.positions import positions
 from dl4py.ops.scattering import gather_elements

@@ -11,9 +11,9 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.indexing import SCATTERS, gather
 from dl4py.formats.tensorflow.rules.operands import DType, constant, extremes
 from dl4py.graph import Value, known_shape
-from dl4py.nd4j.families import counting, segments
-from dl4py.nd4j.indices import check_leading, count_needed, flat, number, tally
-from dl4py.nd4j.pairwise import DIVIDE
+from dl4py.library.indices import check_leading, count_needed, flat, number, tally
+from dl4py.library.pairwise import DIVIDE
+from dl4py.library.rules import histograms, segments
 from dl4py.ops.ranges import arange
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import within_range
@@ -158,4 +158,4 @@ def dense_bincount(
 @rule("HistogramFixedWidth", gives="dtype")
 def histogram_fixed_width(x: Value, limits: Value, bins: Value, *, dtype: DType = "int32") -> Value:
     x, limits = ops.cast(x, "float64"), ops.cast(limits, "float64")
-    return ops.cast(counting.histogram_fixed_width(x, limits, bins), dtype)
+    return ops.cast(histograms.histogram_fixed_width(x, limits, bins), dtype)

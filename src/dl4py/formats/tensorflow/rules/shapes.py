@@ -11,10 +11,10 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, filled
 from dl4py.graph import Type, Value, known, known_shape, known_size
 from dl4py.graph.types import MAX_TRACKED_VALUES
-from dl4py.nd4j.families import making, rearranging, reshaping
-from dl4py.nd4j.indices import flat, single
-from dl4py.nd4j.integers import as_shape, distinct_axes, integer, integers
-from dl4py.nd4j.pairwise import FLOOR_DIVIDE
+from dl4py.library.indices import flat, single
+from dl4py.library.integers import as_shape, distinct_axes, integer, integers
+from dl4py.library.pairwise import FLOOR_DIVIDE
+from dl4py.library.rules import creation, manipulation, shapes
 from dl4py.ops import shape as core
 from dl4py.ops.ranges import Range, arange
 from dl4py.ops.reduction import cumsum
@@ -38,7 +38,7 @@ def shape_n(*inputs: Value, out_type: DType = "int32") -> list[Value]:
 
 @rule("Size", gives="out_type")
 def size(x: Value, *, out_type: DType = "int32") -> Value:
-    return reshaping.size(x, dtype=out_type)
+    return shapes.size(x, dtype=out_type)
 
 
 @rule("Rank", gives="int32")
@@ -48,12 +48,12 @@ def rank(x: Value) -> Value:
 
 @rule("BroadcastArgs")
 def broadcast_args(a: Value, b: Value) -> Value:
-    return rearranging.broadcast_dynamic_shape(a, b)
+    return manipulation.broadcast_dynamic_shape(a, b)
 
 
 @rule("BroadcastGradientArgs")
 def broadcast_gradient_args(a: Value, b: Value) -> tuple[Value, Value]:
-    return rearranging.broadcast_gradient_args(a, b)
+    return manipulation.broadcast_gradient_args(a, b)
 
 
 @rule("Reshape")
@@ -84,7 +84,7 @@ def transpose(x: Value, permutation: Value) -> Value:
 
 @rule("BroadcastTo")
 def broadcast_to(x: Value, shape: Value) -> Value:
-    return rearranging.broadcast_to(x, shape)
+    return manipulation.broadcast_to(x, shape)
 
 
 @rule("Fill", gives=1)
@@ -149,4 +149,4 @@ def lin_space(start: Value, stop: Value, count: Value) -> Value:
 
 @rule("OneHot", gives=2)
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
-    return making.onehot(indices, depth, on, off, axis=axis, dtype=on.dtype)
+    return creation.onehot(indices, depth, on, off, axis=axis, dtype=on.dtype)

@@ -12,9 +12,9 @@ from dl4py.formats.tensorflow.rules.indexing import SCATTERS
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.formats.tensorflow.rules.shapes import fill
 from dl4py.graph import Shape, Value, known, known_size
-from dl4py.nd4j.families import gathering, rearranging, slicing
-from dl4py.nd4j.indices import entries, flat
-from dl4py.nd4j.integers import checked_sizes, integer, integers
+from dl4py.library.indices import entries, flat
+from dl4py.library.integers import checked_sizes, integer, integers
+from dl4py.library.rules import indexing, manipulation, slicing
 from dl4py.ops.positions import positions
 from dl4py.ops.shape import Reshape, squeeze, stack
 
@@ -122,34 +122,36 @@ def tile(x: Value, multiples: Value) -> Value:
     times = entries(multiples, "the multiples")
     if len(times) != x.rank:
         raise ShapeError(f"expected a multiple for each of {x.rank} axes, found {len(times)}")
-    return rearranging.tiled(x, times)
+    return manipulation.tiled(x, times)
 
 
 @rule("Pad", "PadV2")
 def pad(x: Value, paddings: Value, value: Value | None = None) -> Value:
-    return rearranging.pad(x, paddings, value) if x.rank else x
+    return manipulation.pad(x, paddings, value) if x.rank else x
 
 
 @rule("MirrorPad")
 def mirror_pad(x: Value, paddings: Value, *, mode: Literal["REFLECT", "SYMMETRIC"]) -> Value:
-    return rearranging.mirror_pad(x, paddings, mode="reflect" if mode == "REFLECT" else "symmetric")
+    return manipulation.mirror_pad(
+        x, paddings, mode="reflect" if mode == "REFLECT" else "symmetric"
+    )
 
 
 @rule("Reverse")
 def reverse(x: Value, is_reversed: Value) -> Value:
-    return rearranging.reverse(x, axes=tuple(known(is_reversed).nonzero()[0].tolist()))
+    return manipulation.reverse(x, axes=tuple(known(is_reversed).nonzero()[0].tolist()))
 
 
 @rule("ReverseV2")
 def reverse_v2(x: Value, axes: Value) -> Value:
-    return rearranging.reverse(x, axes)
+    return manipulation.reverse(x, axes)
 
 
 @rule("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
-    return gathering.reverse_sequence(x, lengths, sequence_axis=seq_dim, batch_axis=batch_dim)
+    return indexing.reverse_sequence(x, lengths, sequence_axis=seq_dim, batch_axis=batch_dim)
 
 
 @rule("Roll")
 def roll(x: Value, shifts: Value, axes: Value) -> Value:
-    return rearranging.roll(x, shifts, axes)
+    return manipulation.roll(x, shifts, axes)

@@ -1,0 +1,7 @@
+"""The rules of the named ops. Importing a module here enters its ops in the table."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

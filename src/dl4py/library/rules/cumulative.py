@@ -1,0 +1,88 @@
+"""Running sums and products, and tests of order. Several axes are walked as one, in C order."""
+
+import numpy as np
+
+from dl4py import ops
+from dl4py.graph import Value
+from dl4py.library.arguments import Flag
+from dl4py.library.backward import derive_backward
+from dl4py.library.gradients import only_if
+from dl4py.library.reducing import Over
+from dl4py.library.rules.reductions import reduce_all
+from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
+from dl4py.library.table import named
+from dl4py.ops.record import distinct
+from dl4py.ops.reduction import Cumulative
+
+_X = distinct(2, 3, 5)
+
+
+def _enter_running(name: str, product: bool, sd: str = "") -> None:
+    @sd_method(sd)
+    @sample(_X)
+    @sample(_X, exclusive=True, axis=(1,))
+    @sample(_X, reverse=True, axis=(-1,))
+    @sample(_X, exclusive=True, reverse=True, axis=(0, 2))
+    @sample(_X, np.array([1], "int32"))
+    def rule(
+        x: Value,
+        axes: Value | None = None,
+        *,
+        exclusive: Flag = False,
+        reverse: Flag = False,
+        axis: tuple[int, ...] = (),
+    ) -> Value:
+        over = Over.of(x, axis, axes=axes)
+        rows = ops.flip(over.merged(x), -1) if reverse else over.merged(x)
+        if exclusive:
+            rows = ops.slice_axis(ops.pad(rows, [(1, 0)], int(product)), -1, stop=-1)
+        running = Cumulative(-1, product)(rows)
+        return over.unmerged(ops.flip(running, -1) if reverse else running, x)
+
+    kind = "products" if product else "sums"
+    rule.__doc__ = f"Running {kind}. An `exclusive` one leaves out its own element."
+    named(name)(rule)
+
+
+_enter_running("cumsum", product=False)
+_enter_running(
+    "cumprod", product=True, sd="sd.cumprod(x, axis: Axes = None, *, exclusive, reverse)"
+)
+derive_backward(
+    "cumsum_bp",
+    "cumsum",
+    differs=only_if(
+        lambda call: len(call.inputs) == 2,
+        "Given the axes as an input, ND4J adds ones as their gradient; integers have none.",
+    ),
+)
+derive_backward(
+    "cumprod_bp",
+    "cumprod",
+    differs="ND4J's result is not the derivative, as central differences show.",
+)
+
+
+def _neighbours(x: Value) -> tuple[Value, Value]:
+    flat = ops.reshape(ops.cast(x, "int64") if x.dtype in ("uint16", "uint32") else x, [-1])
+    return ops.slice_axis(flat, 0, stop=-1), ops.slice_axis(flat, 0, start=1)
+
+
+@named("is_non_decreasing", gives="bool")
+@sd_method("math.is_non_decreasing")
+@sample([[1, 1], [2, 5]])
+@sample([[1, 3], [2, 5]])
+def is_non_decreasing(x: Value) -> Value:
+    """Whether no element is less than the one before it, in C order."""
+    return reduce_all(ops.less_equal(*_neighbours(x)), Over(None))
+
+
+@named("is_strictly_increasing", gives="bool")
+@sd_method("math.is_strictly_increasing")
+@sample([[1, 1], [2, 5]])
+@sample([[0.5, 1], [2, 5]])
+@sample(3)
+def is_strictly_increasing(x: Value) -> Value:
+    """Whether every element is greater than the one before it, in C order."""
+    return reduce_all(ops.less(*_neighbours(x)), Over(None))

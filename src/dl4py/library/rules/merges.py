@@ -1,0 +1,69 @@
+"""Ops that combine any number of arrays of one shape, element by element."""
+
+from functools import reduce
+
+import numpy as np
+
+from dl4py import ops
+from dl4py.errors import ShapeError
+from dl4py.graph import Value
+from dl4py.library import pairwise
+from dl4py.library.arguments import DTypeCode
+from dl4py.library.backward import derive_backward
+from dl4py.library.samples import sample
+from dl4py.library.table import named
+from dl4py.library.windows import floats
+from dl4py.ops.record import distinct
+
+_ARRAYS = tuple(distinct(3, 2, 5))
+_TIED = np.array([1, 5, 2], "int32"), np.array([1, 6, 0], "int32")
+
+
+def _alike(first: Value, others: tuple[Value, ...]) -> list[Value]:
+    for other in others:
+        if not first.type.admits(other.shape):
+            raise ShapeError(f"expected arrays of one shape, found {first.type} and {other.type}")
+    return [first, *(ops.cast(other, first.dtype) for other in others)]
+
+
+@named("mergeadd", "mergesum", "add_n", "addn", "accumulaten", "accumulate_n")
+@sample(*_ARRAYS)
+@sample(*_TIED)
+@sample(distinct(2, 3), distinct(3), rejected="one shape")
+def merge_add(first: Value, *others: Value) -> Value:
+    """The sum of the arrays."""
+    return reduce(pairwise.ADD, _alike(first, others))
+
+
+@named("mergeavg")
+@sample(*_ARRAYS)
+@sample(distinct(1))
+@sample(*_TIED, rejected="expected floats")
+def merge_average(first: Value, *others: Value) -> Value:
+    """The mean of the arrays."""
+    return merge_add(floats(first), *others) / (1 + len(others))
+
+
+@named("mergemax", "MergeMax")
+@sample(*_ARRAYS)
+@sample(*_TIED)
+def merge_max(first: Value, *others: Value) -> Value:
+    """The largest of the arrays. Among equals, the first gets the gradient."""
+    return reduce(lambda x, y: ops.where(pairwise.GREATER(y, x), y, x), _alike(first, others))
+
+
+@named("mergemaxindex", "MergeMaxIndex", gives=lambda *_, dtype: dtype)
+@sample(*_ARRAYS)
+@sample(*_TIED, dtype="int64")
+def merge_max_index(first: Value, *others: Value, dtype: DTypeCode = "int32") -> Value:
+    """The position of the first array that is largest."""
+    largest, *rest = _alike(first, others)
+    index = ops.expand(first.graph.active.constant(0, "int64"), ops.sizes(first))
+    for position, x in enumerate(rest, 1):
+        is_larger = pairwise.GREATER(x, largest)
+        largest, index = ops.where(is_larger, x, largest), ops.where(is_larger, position, index)
+    return ops.cast(index, dtype)
+
+
+for _name in "mergeadd", "mergeavg", "mergemax":
+    derive_backward(f"{_name}_bp", _name)
