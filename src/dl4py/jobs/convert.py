@@ -1,5 +1,7 @@
 """`dl4py.convert`: saves a model in another format, and checks the file."""
 
+from __future__ import annotations
+
 import copy
 import importlib
 import importlib.util
