@@ -146,6 +146,15 @@ def test_adamw_decays_every_weight_and_leaves_the_loss_alone(K, format, tmp_path
     assert plain.layers[plain.outputs[0]].updater == Adam()
 
 
+@libraries
+@pytest.mark.parametrize("kind", quick("clipnorm", of=["clipnorm", "clipvalue", "global_clipnorm"]))
+def test_clipping_takes_in_the_penalties(K, format, kind, tmp_path):
+    layers = [K.layers.GRU(4), K.layers.Dense(3, kernel_regularizer=K.regularizers.L2(0.1))]
+    optimizer = K.optimizers.SGD(0.3, **{kind: 0.02})
+    model = compiled(K, (5, 2), layers, optimizer, "mse", run_eagerly=True)
+    assert_trains_alike(model, format, examples(model, "real", 4), tmp_path)
+
+
 def one_hot(shape, rng):
     return np.eye(shape[-1], dtype="float32")[rng.integers(shape[-1], size=shape[:-1])]
 

@@ -89,6 +89,8 @@ CASES = {
     ),
     "masks": (lstm, sequences, {"batch_size": 11}),
     "mean over steps": (like_keras, sequences, {"batch_size": 11, "class_weights": [1, 2, 0]}),
+    "accumulated": (mlp, rows, {"batch_size": 11, "gradient_accumulation": 3}),
+    "accumulated steps": (like_keras, sequences, {"batch_size": 11, "gradient_accumulation": 2}),
     "truncated": (lambda: lstm(tbptt_length=4), sequences, {"batch_size": 11}),
     "as a graph": (lambda: mlp(l2=0).to_samediff(), rows, {"batch_size": 11}),
     "loss ops": (

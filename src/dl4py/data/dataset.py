@@ -134,6 +134,10 @@ class Share(NamedTuple):
     total: int
     """The rows in the whole batch."""
 
+    def kept(self) -> "Share":
+        """A copy, for a source that may fill its arrays anew."""
+        return self._replace(data=self.data and copied(self.data))
+
 
 def share_of(count: int, shard: tuple[int, int]) -> slice:
     """Rank r of n's contiguous part of `count` rows. The first ranks get the odd ones."""

@@ -9,6 +9,7 @@ from dl4py.graph.core import (
     Operand,
     Placeholder,
     RandomState,
+    Role,
     Value,
     Variable,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "Operand",
     "Placeholder",
     "RandomState",
+    "Role",
     "Shape",
     "Type",
     "UnknownRank",

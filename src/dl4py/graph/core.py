@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from dl4py.graph.types import RANDOM_STATE, Shape, Type, UnknownRank
 
 Operand: TypeAlias = "Value | float | Sequence[int] | NDArray[Any] | None"
 """An op's input: a value, a constant, or None for an optional input that is left out."""
+Role: TypeAlias = Literal["weight", "bias", "embedding", "norm_scale", "norm_shift", "statistic"]
 
 
 class Op:
@@ -83,6 +84,11 @@ class Variable(Op):
 
     name: str
     type: Type
+    _: KW_ONLY
+    role: Role | None = None
+    scope: str = ""
+    """The layer or module that it belongs to, such as "encoder.layer.3.attention"."""
+    in_batch_norm: bool = False
 
     def infer(self) -> Type:
         return self.type
@@ -241,8 +247,8 @@ class Graph:
     def placeholder(self, name: str, type: Type) -> Value:
         return self.rename(self.apply(Placeholder(type))[0], name)
 
-    def variable(self, name: str, type: Type) -> Value:
-        return self.rename(self.apply(Variable(name, type))[0], name)
+    def variable(self, name: str, type: Type, **traits: Any) -> Value:
+        return self.rename(self.apply(Variable(name, type, **traits))[0], name)
 
     def constant(self, value: Any, dtype: str | None = None) -> Value:
         return self.apply(Constant(np.asarray(value, dtype)))[0]

@@ -10,10 +10,11 @@ from dl4py.nn.dropout import CLOCK
 from dl4py.runtime import to_numpy
 from dl4py.samediff import SameDiff
 from dl4py.train.config import TrainingConfig
+from dl4py.train.controls import Controls, Policy
 from dl4py.train.trainer import Trainer
 
 
-def as_samediff(assembly: Assembly, trainer: Trainer, seed: int) -> SameDiff:
+def as_samediff(assembly: Assembly, trainer: Trainer, policy: Policy, seed: int) -> SameDiff:
     """The graph without masks, with copies of the variables, the counters and the updater state."""
     configuration, source = assembly.configuration, assembly.graph
     losses = [SCORE] if assembly.objectives else []
@@ -29,8 +30,9 @@ def as_samediff(assembly: Assembly, trainer: Trainer, seed: int) -> SameDiff:
     fix_statistics(sd, (x.name for x in assembly.parameters if x.role == "state"))
     sd.set_outputs(*configuration.outputs)
     sd.set_loss_variables(*losses)
-    if config := _training_config(assembly, trainer):
+    if config := _training_config(assembly, policy.controls):
         sd.training_config, sd._trainer.clock = config, trainer.clock
+        sd._scale_rates(policy.rate_factors)
         sd._trainer.set_state({k: tuple(x.clone() for x in v) for k, v in trainer.state.items()})
     return sd
 
@@ -42,9 +44,9 @@ def fix_statistics(sd: SameDiff, names: Iterable[str]) -> None:
         sd._frozen.remove(name)
 
 
-def _training_config(assembly: Assembly, trainer: Trainer) -> TrainingConfig | None:
+def _training_config(assembly: Assembly, controls: Controls) -> TrainingConfig | None:
     """Only where one configuration trains the graph exactly as the network would train."""
-    configuration, rules = assembly.configuration, set(trainer.rules.values())
+    configuration, rules = assembly.configuration, set(assembly.rules.values())
     is_plain = not (configuration.tbptt_length or configuration.unsupported_optimizer)
     if len(rules) != 1 or not assembly.objectives or not is_plain or CLOCK in assembly.graph.values:
         return None
@@ -58,4 +60,5 @@ def _training_config(assembly: Assembly, trainer: Trainer) -> TrainingConfig | N
         l1=rule.regularization.l1,
         l2=rule.regularization.l2,
         weight_decay=rule.regularization.weight_decay,
+        **vars(controls),
     )

@@ -16,9 +16,11 @@ from dl4py.nn.losses import over_outputs
 from dl4py.nn.preprocessors import RnnToFeedForwardPreProcessor, automatic_preprocessor
 from dl4py.nn.scope import PRETRAIN_LOSS, Objective, Parameter, Scope
 from dl4py.nn.signal import Signal
+from dl4py.train.class_weights import CLASS_WEIGHTS
+from dl4py.train.trainer import UpdateRule
 
 SCORE, BATCH_SIZE, PRETRAIN_SCORE = "/score", "/batch_size", "/pretrain_score"
-CLASS_WEIGHTS, _START = "/class_weights", "/start"
+_START = "/start"
 
 
 def mask_name(name: str) -> str:
@@ -88,6 +90,10 @@ class Assembly:
     @property
     def parameters(self) -> list[Parameter]:
         return list(self._parameters.values())
+
+    @property
+    def rules(self) -> dict[str, UpdateRule]:
+        return {x.name: x.rule for x in self._parameters.values() if x.trainable}
 
     @property
     def scores(self) -> list[str]:

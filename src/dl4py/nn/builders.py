@@ -70,6 +70,7 @@ class MultiLayerNetwork(Network):
         graph.set_updater_state(state)
         graph._trainer.clock, graph._bookmark = clock, bookmark
         graph._file_entries = dict(self._file_entries)
+        graph._set_policy(self._policy)
         graph._describe_as(self)
         graph.add_listeners(*self.listeners)
         return graph

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dl4py.errors import ConfigurationError, located, unknown_name
+from dl4py.graph.scopes import is_within
 from dl4py.nn.input_type import InputType, is_channels_last
 from dl4py.nn.layer import GraphVertex, Layer, LayerDefaults, receiver, setting, unwrapped
 from dl4py.nn.preprocessors import (
@@ -92,6 +93,14 @@ def layer_name(layer: str | int, known: Iterable[str]) -> str:
     if layer not in names:
         raise unknown_name("layer", layer, names)
     return str(layer)
+
+
+def layers_named(layer: str | int, known: Iterable[str]) -> list[str]:
+    """One layer, or else those in a scope."""
+    names = list(known)
+    is_scope = isinstance(layer, str) and layer not in names
+    inside = [name for name in names if is_within(name, str(layer))] if is_scope else []
+    return inside or [layer_name(layer, names)]
 
 
 def in_dl4j_order(inputs: Sequence[str], vertices: Mapping[str, Vertex]) -> dict[str, Vertex]:

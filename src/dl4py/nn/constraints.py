@@ -1,12 +1,10 @@
 """Which of a layer's parameters its constraints apply to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
-from dl4py.train.constraints import Constraint
+from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.regularization import listed
-
-Constraints = Constraint | Sequence[Constraint]
 
 _ROLES = {"weights": "weight", "biases": "bias"}
 

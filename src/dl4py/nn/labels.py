@@ -1,13 +1,12 @@
 """From labels as users give them to what an output layer's loss takes."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dl4py.data.arrays import check_class_numbers, check_each, check_numeric
-from dl4py.errors import DataError, ShapeError
+from dl4py.errors import ShapeError
 from dl4py.evaluation.outcomes import Reading
 from dl4py.graph.types import clash, format_shape
 from dl4py.nn.input_type import InputType
@@ -79,19 +78,6 @@ def encode_labels(labels: Array, objective: Objective) -> Array:
     later_axes = 0 if output.channels_last else output.rank - 2
     one_hot: Array = column == np.arange(objective.logits.size).reshape(-1, *[1] * later_axes)
     return one_hot
-
-
-def weights_by_class(class_weights: Sequence[float], objective: Objective) -> Array:
-    classes = max(objective.logits.type.size or 0, 2)
-    if not classifies(objective) or len(class_weights) != classes:
-        expected = f"{classes} class weights" if classifies(objective) else "a classifier"
-        raise DataError(f"expected {expected}, found {len(class_weights)} class weights")
-    if isinstance(class_weights, Mapping) and set(class_weights) != set(range(classes)):
-        raise DataError(f"class weights go by class numbers from 0, found {list(class_weights)}")
-    by_class = np.array([class_weights[i] for i in range(classes)], float)
-    if not (np.isfinite(by_class) & (by_class >= 0)).all():
-        raise DataError(f"class weights must be finite and not negative, found {by_class.tolist()}")
-    return by_class
 
 
 def _fits(labels: Array, example: tuple[int | None, ...]) -> bool:

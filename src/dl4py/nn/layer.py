@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
 from dl4py.errors import ConfigurationError
 from dl4py.nn.activations import ActivationLike
-from dl4py.nn.constraints import Constraints
 from dl4py.nn.dropout import InputNoise
 from dl4py.nn.initializers import WeightInitLike
 from dl4py.nn.input_type import InputType
 from dl4py.nn.signal import Signal
 from dl4py.nn.weight_noise import ParameterNoise
-from dl4py.train.constraints import Constraint
+from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.regularization import Coefficient, Decay, listed
 from dl4py.train.updaters import Updater
 
@@ -69,6 +68,10 @@ class Layer:
     """Other layers get integers and booleans converted to the network's type."""
     any_layouts: ClassVar[bool] = False
     """Whether its inputs may differ in their layouts."""
+
+    is_lookup: ClassVar[bool] = False
+    """Its weights are an embedding."""
+    is_batch_norm: ClassVar[bool] = False
 
     infers_n_in: ClassVar[bool] = True
     """False where `n_in` is not the size of the input, as for an embedding's vocabulary."""

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet, Share, in_order
+from dl4py.data.dataset import Arrays, Data, DataSet, in_order
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.evaluation.outcomes import Outcome
@@ -19,7 +18,7 @@ from dl4py.graph import Graph
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
-from dl4py.nn.configuration import Configuration, layer_name
+from dl4py.nn.configuration import Configuration, layer_name, layers_named
 from dl4py.nn.input_type import InputType
 from dl4py.nn.labels import class_axis, classifies, reading
 from dl4py.nn.layer import Layer, setting, with_settings
@@ -27,17 +26,17 @@ from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
-from dl4py.runtime import Gradients, OpListener, Variables, observed_by, to_numpy
+from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
 from dl4py.samediff.targets import unscored
 from dl4py.train.assessing import Assessment
 from dl4py.train.history import History
 from dl4py.train.model import Model
+from dl4py.train.parts import Reductions
 from dl4py.train.schedules import Clock, Rate, current
 from dl4py.train.structure import Structure
-from dl4py.train.team import Team
-from dl4py.train.trainer import Trainer, UpdateRule
+from dl4py.train.trainer import Trainer
 from dl4py.train.updaters import RateUpdater, Sgd
 
 if TYPE_CHECKING:
@@ -56,7 +55,7 @@ class Network(Model, Structure):
         self._pretrainings: dict[str, Pretraining] = {}
         self._file_entries: dict[str, bytes] = {}
         """Parts of the source file that dl4py does not interpret, to write back."""
-        super().__init__(Trainer(self._variables, _rules(assembly)), assembly.configuration.seed)
+        super().__init__(Trainer(self._variables, assembly.rules), assembly.configuration.seed)
         for parameter in assembly.parameters:
             value = weights.get(parameter.name)
             if value is None:
@@ -263,26 +262,26 @@ class Network(Model, Structure):
         state, only if all parameters learn alike; otherwise give it one.
         """
         with self._lock.whole_step():
-            sd = as_samediff(self._assembly, self._trainer, self._seed)
+            sd = as_samediff(self._assembly, self._trainer, self._policy, self._seed)
             sd._describe_as(self)
             if sd.training_config:
                 sd._bookmark = replace(self._bookmark)
         return sd
 
     def get_learning_rate(self, layer: str | int) -> float | None:
-        """The rate of the layer's weights at this iteration and epoch; None if it has none."""
-        name = layer_name(layer, self.layers)
+        """The rate of the weights of a layer, or of the first in a scope; None if it has none."""
+        names, rules = layers_named(layer, self.layers), self._trainer.rules
         for parameter in self._assembly.parameters:
-            updater = parameter.rule.updater
-            is_weight = parameter.vertex == name and parameter.role != "bias"
-            if is_weight and parameter.trainable and isinstance(updater, RateUpdater):
+            is_weight = parameter.vertex in names and parameter.role != "bias"
+            updater = rules[parameter.name].updater if parameter.trainable else None
+            if is_weight and isinstance(updater, RateUpdater):
                 return current(updater.learning_rate, self._trainer.clock)
         return None
 
     def set_learning_rate(self, rate: Rate, layer: str | int | None = None) -> None:
-        """Set a number or a schedule for one layer or for all. Counters and state are kept."""
+        """Set a number or a schedule for a layer, a scope or all. Counters and state are kept."""
         vertices = dict(self._configuration.vertices)
-        for name in vertices if layer is None else [layer_name(layer, vertices)]:
+        for name in vertices if layer is None else layers_named(layer, vertices):
             old = vertices[name].layer
             updaters = {
                 "updater": setting(old, "updater") or Sgd(),
@@ -296,9 +295,7 @@ class Network(Model, Structure):
             vertices[name] = replace(vertices[name], layer=with_settings(old, changes))
         # The ops are the same, so the executors and their plans stay.
         self._runner.assembly = Assembly(replace(self._configuration, vertices=vertices))
-        rules = _rules(self._assembly)
-        for model in self, *self._pretrainings.values():
-            model._trainer.set_rules({name: rules[name] for name in model._trainer.rules})
+        self._refresh_rules()
 
     def _set_state(self, state: Mapping[str, Sequence[Array]], clock: Clock) -> None:
         dtype, device = self._configuration.dtype, self._variables.device
@@ -327,7 +324,7 @@ class Network(Model, Structure):
         )
 
     @property
-    def _graph(self) -> Graph:
+    def _graph(self) -> Graph:  # type: ignore[override]
         """The one without masks."""
         return self._assembly.graph
 
@@ -360,7 +357,7 @@ class Network(Model, Structure):
             self._runner.check(data)
 
     def _backpropagate(
-        self, batch: DataSet, class_weights: Sequence[float] | None
+        self, batch: DataSet, class_weights: Sequence[float] | None, part: Part
     ) -> Iterator[Gradients]:
         if optimizer := self._configuration.unsupported_optimizer:
             raise UnsupportedError(
@@ -369,19 +366,25 @@ class Network(Model, Structure):
             )
         call = self._runner.labelled(batch, class_weights)
         if length := self._configuration.tbptt_length:
-            yield from recurrence.truncated_bptt(self._runner, call, length, self._bookmark.carried)
+            yield from recurrence.truncated_bptt(
+                self._runner, call, length, self._bookmark.carried, part
+            )
         else:
-            yield self._runner.gradients(call, self._assembly.scores)
+            yield self._runner.gradients(call, self._assembly.scores, part=part)
 
-    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
-        for name, objective in self._assembly.objectives.items():
-            is_cut = objective.loss._averages_positions and self._configuration.tbptt_length
-            if objective.loss._joins_examples or is_cut:
-                raise UnsupportedError(
-                    f"the loss of {name!r} looks at a batch as a whole, so several processes "
-                    "cannot compute it. Train in one process"
-                )
-        return partial(self._runner.parts_of_scores, team)
+    def _reductions(self) -> Reductions:
+        return self._runner.reductions
+
+    @property
+    def _averages_examples(self) -> bool:
+        losses = (objective.loss for objective in self._assembly.objectives.values())
+        is_special = any(x._joins_examples or x._averages_positions for x in losses)
+        return self._configuration.mini_batch and not is_special
+
+    def _refresh_rules(self) -> None:
+        self._set_rules(self._assembly.rules)
+        for pretraining in self._pretrainings.values():
+            pretraining.follow(self._trainer)
 
     def _assess(self, batch: DataSet) -> Assessment:
         if not (objectives := self._assembly.objectives):
@@ -409,9 +412,3 @@ class Network(Model, Structure):
 def _unnamed(outputs: dict[str, Array]) -> Array | list[Array]:
     first, *others = outputs.values()
     return [first, *others] if others else first
-
-
-def _rules(assembly: Assembly) -> dict[str, UpdateRule]:
-    return {
-        parameter.name: parameter.rule for parameter in assembly.parameters if parameter.trainable
-    }

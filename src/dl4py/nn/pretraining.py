@@ -1,18 +1,18 @@
 """Unsupervised training of one layer, as a model of its own for the one training loop."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from dl4py.data import DataSet
 from dl4py.data.arrays import is_arrays
-from dl4py.data.dataset import Arrays, Batches, Data, Share, copied
+from dl4py.data.dataset import Arrays, Batches, Data, copied
 from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
 from dl4py.nn.runner import Runner
-from dl4py.runtime import Gradients, to_numpy
+from dl4py.runtime import Gradients, Part, to_numpy
 from dl4py.train.assessing import Assessment
 from dl4py.train.model import Model
-from dl4py.train.team import Team
+from dl4py.train.parts import Reductions
 from dl4py.train.trainer import Trainer
 
 
@@ -38,11 +38,16 @@ class Pretraining(Model):
         if layer not in (choices := pretrainable(runner)):
             raise ConfigurationError(f"layer {layer!r} cannot be pretrained. These can: {choices}")
         assembly = runner.assembly
-        rules = {p.name: p.rule for p in assembly.parameters if p.vertex == layer and p.trainable}
-        trainer = Trainer(network._trainer.variables, rules, pretraining=True)
+        self._own = [p.name for p in assembly.parameters if p.vertex == layer and p.trainable]
+        trainer = Trainer(network._trainer.variables, {}, pretraining=True)
         super().__init__(trainer, network._seed)
         self._layer, self._runner = layer, Runner(assembly, trainer, self._seed)
         self._lock = network._lock  # the parameters are the network's
+        self.follow(network._trainer)
+
+    def follow(self, network: Trainer) -> None:
+        rules = {name: network.rules[name] for name in self._own}
+        self._trainer.set_rules(rules, network.max_grad_norm)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         return super()._batches(x, {} if is_arrays(x) else y, batch_size)
@@ -51,16 +56,18 @@ class Pretraining(Model):
         pass  # it has no labels
 
     def _backpropagate(
-        self, batch: DataSet, class_weights: Sequence[float] | None
+        self, batch: DataSet, class_weights: Sequence[float] | None, part: Part
     ) -> Iterator[Gradients]:
         call = self._runner.unlabelled(batch.features, batch.features_mask)
         sources = self._runner.assembly.configuration.vertices[self._layer].inputs
         inputs = {name: to_numpy(x) for name, x in self._runner.run(call, sources).items()}
         call = call._replace(feeds={**call.feeds, **inputs})
-        yield self._runner.gradients(call, [self._layer + PRETRAIN_SCORE], update_state=False)
+        yield self._runner.gradients(
+            call, [self._layer + PRETRAIN_SCORE], update_state=False, part=part
+        )
 
-    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
-        return self._runner.part_of_score
+    def _reductions(self) -> Reductions:
+        return lambda batch: [self._runner.per_example(self._layer, batch)]
 
     def _assess(self, batch: DataSet) -> Assessment:
         call = self._runner.unlabelled(batch.features, batch.features_mask)

@@ -18,14 +18,14 @@ from dl4py.nn.layers.bidirectional import (
 )
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import CARRIED_IN, CARRIED_OUT
-from dl4py.runtime import Gradients, to_numpy
+from dl4py.runtime import Gradients, Part, to_numpy
 from dl4py.runtime.tensors import to_tensor
 
 _NEXT_STEP = "/next_step"
 
 
 def truncated_bptt(
-    runner: Runner, whole: Call, length: int, carried: Mapping[str, Tensor]
+    runner: Runner, whole: Call, length: int, carried: Mapping[str, Tensor], part: Part
 ) -> Iterator[Gradients]:
     """One iteration for each piece. State passes on to the next piece; its gradient does not.
 
@@ -58,7 +58,7 @@ def truncated_bptt(
         feeds = {name: piece(name, x, start) for name, x in whole.feeds.items()}
         masks = {name: piece(name, x, start) for name, x in whole.masks.items()}
         call = Call(feeds | state, masks, True)
-        found = runner.gradients(call, assembly.scores, _carried(assembly))
+        found = runner.gradients(call, assembly.scores, _carried(assembly), part=part)
         state = _next_state(found.outputs)
         following = state | {_NEXT_STEP: np.array(end)} if (end := start + length) < steps else {}
         yield found._replace(outputs={k: to_tensor(x, "float64") for k, x in following.items()})

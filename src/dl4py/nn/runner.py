@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dl4py.data.dataset import Arrays, DataSet, Share, by_name
+from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.errors import ConfigurationError, DataError, located
 from dl4py.nn.assembly import (
     BATCH_SIZE,
-    CLASS_WEIGHTS,
     Assembly,
     count_name,
     labels_name,
@@ -20,11 +19,12 @@ from dl4py.nn.assembly import (
 )
 from dl4py.nn.dropout import CLOCK
 from dl4py.nn.input_type import InputType
-from dl4py.nn.labels import check_finite, check_labels, encode_labels, weights_by_class
-from dl4py.runtime import Executor, Gradients
+from dl4py.nn.labels import check_finite, check_labels, classifies, encode_labels
+from dl4py.runtime import WHOLE, Executor, Gradients, Part
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.rows import keeps_rows_apart
-from dl4py.train.team import Team
+from dl4py.train.class_weights import CLASS_WEIGHTS, by_class
+from dl4py.train.parts import Reduction
 from dl4py.train.trainer import Trainer
 
 Array = NDArray[Any]
@@ -70,7 +70,8 @@ class Runner:
             with located(f"output {name!r}"):
                 feeds[labels_name(name)] = encode_labels(given[name], objective)
                 if class_weights is not None:
-                    feeds[CLASS_WEIGHTS] = weights_by_class(class_weights, objective)
+                    classes = objective.logits.type.size if classifies(objective) else None
+                    feeds[CLASS_WEIGHTS] = by_class(class_weights, classes)
         return Call(feeds, masks)
 
     def check(self, data: DataSet) -> None:
@@ -98,11 +99,19 @@ class Runner:
         outputs: Sequence[str] = (),
         *,
         update_state: bool = True,
+        part: Part = WHOLE,
     ) -> Gradients:
         executor, feeds = self._prepare(call)
         trainable, step = list(self._trainer.rules), self._trainer.clock.iteration
         found = executor.gradients(
-            feeds, losses, trainable, outputs, update_state=update_state, seed=self._seed, step=step
+            feeds,
+            losses,
+            trainable,
+            outputs,
+            update_state=update_state,
+            seed=self._seed,
+            step=step,
+            part=part,
         )
         if not found.gradients:
             raise ConfigurationError(
@@ -110,23 +119,24 @@ class Runner:
             )
         return found
 
-    def part_of_score(self, share: Share) -> list[float]:
-        is_mean = self.assembly.configuration.mini_batch
-        return [len(share.data or ()) / share.total if is_mean else 1.0]
+    def per_example(self, name: str, batch: DataSet) -> Reduction:
+        return Reduction(
+            name, "mean" if self.assembly.configuration.mini_batch else "sum", len(batch)
+        )
 
-    def parts_of_scores(self, team: Team, share: Share) -> list[float]:
-        """By output. A mean over positions goes by how many of them each process has unmasked."""
-        objectives = self.assembly.objectives
-        averaged = [
-            count_name(name) for name, x in objectives.items() if x.loss._averages_positions
-        ]
-        mine = dict.fromkeys(averaged, 0.0)
-        if averaged and share.data:
-            mine = {k: float(x) for k, x in self.run(self.labelled(share.data), averaged).items()}
-        everyones = team.gather(mine) if averaged else []
-        parts = {k: x / max(sum(counts[k] for counts in everyones), 1) for k, x in mine.items()}
-        [by_examples] = self.part_of_score(share)
-        return [parts.get(count_name(name), by_examples) for name in objectives]
+    def reductions(self, batch: DataSet) -> list[Reduction]:
+        objectives, is_cut = self.assembly.objectives, self.assembly.configuration.tbptt_length
+        averaged = [name for name, x in objectives.items() if x.loss._averages_positions]
+        counts = self.run(self.labelled(batch), [*map(count_name, averaged)]) if averaged else {}
+
+        def reduction(name: str) -> Reduction:
+            if objectives[name].loss._joins_examples or (is_cut and name in averaged):
+                return Reduction(name, "neither", 0)
+            if name in averaged:
+                return Reduction(name, "mean", float(counts[count_name(name)]))
+            return self.per_example(name, batch)
+
+        return [*map(reduction, objectives)]
 
     def _labels(self, data: DataSet) -> dict[str, Array]:
         if not (objectives := self.assembly.objectives):

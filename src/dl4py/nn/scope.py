@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, located
 from dl4py.graph import Graph, Type, Value, Variable
+from dl4py.graph import Role as GraphRole
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.constraints import with_keys
 from dl4py.nn.initializers import Fans, initializer
@@ -31,6 +32,12 @@ CARRIED_IN, CARRIED_OUT, PRETRAIN_LOSS = "/carried_in", "/carried_out", "/pretra
 Initial = ArrayLike | Callable[[np.random.Generator], ArrayLike]
 Order = Literal["C", "F"]
 Role = Literal["weight", "bias", "unregularized", "state"]
+_ROLES_BY_KEY: dict[str, GraphRole] = {
+    "gamma": "norm_scale",
+    "g": "norm_scale",
+    "beta": "norm_shift",
+    "vb": "bias",
+}
 
 
 @dataclass(frozen=True)
@@ -169,7 +176,7 @@ class Scope:
                 self.prefix + key,
             )
         )
-        value = self._variable(name, shape)
+        value = self._variable(name, shape, self._role_in_graph(key, role))
         noise = getattr(self.layer, "weight_noise", None)
         if noise and (role == "weight" or (role == "bias" and noise.covers_biases)):
             return self.by_mode(noise(value), value)
@@ -207,11 +214,19 @@ class Scope:
         seen = loss.activation_seen(activation)
         self.objectives.append(Objective(loss, logits, seen, features_mask))
 
-    def _variable(self, name: str, shape: tuple[int, ...]) -> Value:
+    def _role_in_graph(self, key: str, role: Role) -> GraphRole:
+        """`role` says which of the layer's settings apply, and this says what the parameter is."""
+        if role in ("state", "bias"):
+            return "bias" if role == "bias" else "statistic"
+        return _ROLES_BY_KEY.get(key, "embedding" if self.layer.is_lookup else "weight")
+
+    def _variable(self, name: str, shape: tuple[int, ...], role: GraphRole) -> Value:
         """The uses of a shared layer have one variable, and update their state in turn."""
         value = self.graph.values.get(name)
         if value is None or not isinstance(value.producer.op, Variable):
-            return self.graph.variable(name, Type(self.dtype, shape))
+            type, is_of_norm = Type(self.dtype, shape), self.layer.is_batch_norm
+            scope = self.owner or self.vertex
+            return self.graph.variable(name, type, role=role, scope=scope, in_batch_norm=is_of_norm)
         if value.shape != shape:
             raise ShapeError(
                 f"it needs the shape {list(shape)} for the shared parameter {name!r}, "
@@ -236,9 +251,8 @@ class Scope:
 
 
 def _layer_rule(layer: Layer, parameters: list[Parameter]) -> LayerRule | None:
-    threshold = setting(layer, "gradient_normalization_threshold")
-    normalization = GradientNormalization(
-        setting(layer, "gradient_normalization") or "none", 1.0 if threshold is None else threshold
+    normalization = GradientNormalization.of(
+        setting(layer, "gradient_normalization"), setting(layer, "gradient_normalization_threshold")
     )
     roles = {parameter.own_key: parameter.role for parameter in parameters}
     constraints = []

@@ -1,12 +1,13 @@
 """A new network from parts of a trained one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from dl4py.errors import ConfigurationError, ShapeError, unknown_name
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork, own_name, placed
-from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order, layer_name
+from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order, layer_name, layers_named
 from dl4py.nn.initializers import WeightInitLike
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import (
@@ -19,12 +20,12 @@ from dl4py.nn.layer import (
     with_settings,
 )
 from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop, thawed
-from dl4py.nn.layers.normalization import BatchNormalization
 from dl4py.nn.layers.vertices import FrozenVertex
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer_graph import GraphEdits, edited
 from dl4py.samediff import SameDiff
+from dl4py.train.controls import Policy
 
 Built = TypeVar("Built", Network, SameDiff)
 
@@ -57,6 +58,7 @@ class TransferLearning(Generic[Built]):
         self._layer_settings: dict[str, dict[str, Any]] = {}
         self._settings = LayerDefaults()
         self._network_settings: dict[str, Any] = {}
+        self._controls = model._policy.controls
         self._freeze_batch_norm = False
         self._freezing: list[tuple[bool, list[str]]] = []
 
@@ -66,15 +68,25 @@ class TransferLearning(Generic[Built]):
         seed: int | None = None,
         tbptt_length: int | None = None,
         freeze_batch_norm: bool | None = None,
+        max_grad_norm: float | None = None,
+        no_decay: Sequence[str] | None = None,
+        layer_decay: float | None = None,
         **settings: Unpack[LayerDefaults],
     ) -> Self:
         """Settings that replace those of every kept layer, and are defaults for added ones.
 
         `freeze_batch_norm` keeps the stored statistics, scale and shift of each kept batch norm.
+        `max_grad_norm` clips by the norm of all gradients. `no_decay` spares "bias", "norm",
+        "embedding" or scopes from penalties. `layer_decay` is a block's rate over the next's.
         """
+        controls = {
+            "max_grad_norm": max_grad_norm,
+            "no_decay": no_decay,
+            "layer_decay": layer_decay,
+        }
+        self._controls = replace(self._controls, **_given(controls))
         self._settings |= settings
-        given = {"seed": seed, "tbptt_length": tbptt_length}
-        self._network_settings |= {key: value for key, value in given.items() if value is not None}
+        self._network_settings |= _given({"seed": seed, "tbptt_length": tbptt_length})
         if "updater" in settings:
             self._network_settings |= {"unsupported_optimizer": None, "kept_keys": {}}
         if freeze_batch_norm is not None:
@@ -95,13 +107,13 @@ class TransferLearning(Generic[Built]):
         return self
 
     def set_feature_extractor(self, *layers: str | int) -> Self:
-        """Freeze these layers and all before them. Frozen layers run as in inference."""
-        self._freezing.append((True, [self._name(layer) for layer in layers]))
+        """Freeze these layers or scopes and all before them. They then run as in inference."""
+        self._freezing.append((True, [x for layer in layers for x in self._names(layer)]))
         return self
 
     def unfreeze(self, *layers: str | int) -> Self:
-        """Let these layers and all after them learn again; with none given, every layer."""
-        self._freezing.append((False, [self._name(layer) for layer in layers]))
+        """Let these layers or scopes and all after them train again; with none given, all."""
+        self._freezing.append((False, [x for layer in layers for x in self._names(layer)]))
         return self
 
     def n_out_replace(
@@ -229,6 +241,7 @@ class TransferLearning(Generic[Built]):
             self._freezing,
             self._freeze_batch_norm,
             {**self._settings, **self._network_settings},
+            self._controls,
         )
         with self._source._lock.whole_step():
             return edited(self._source, edits)
@@ -256,6 +269,7 @@ class TransferLearning(Generic[Built]):
         is_chain = isinstance(source, MultiLayerNetwork) and assembly.configuration.is_chain
         kind = MultiLayerNetwork if is_chain else ComputationGraph
         network = kind._from(assembly, weights, source.device, source.precision)
+        network._set_policy(Policy(self._controls))
         weighted = [p.vertex for p in assembly.parameters if p.role == "weight"]
         head = network.outputs + weighted[-1:]
         network._describe_as(
@@ -269,6 +283,12 @@ class TransferLearning(Generic[Built]):
         if isinstance(self._source, Network) or layer in self._vertices:
             return layer_name(layer, self._vertices)
         return self._source[str(layer)].name
+
+    def _names(self, layer: str | int) -> list[str]:
+        """Of a layer, or of those in a scope."""
+        if isinstance(self._source, Network):
+            return layers_named(layer, self._vertices)
+        return [self._name(layer)]
 
     def _is_tensor(self, name: str) -> bool:
         return (
@@ -339,14 +359,16 @@ class TransferLearning(Generic[Built]):
                 layers[name] = FrozenLayerWithBackprop(thawed(layers[name]))
         if self._freeze_batch_norm:
             for name in layers.keys() - self._added:
-                if isinstance(unwrapped(layers[name]), BatchNormalization) and _learns(
-                    layers[name]
-                ):
+                if unwrapped(layers[name]).is_batch_norm and _learns(layers[name]):
                     layers[name] = FrozenLayerWithBackprop(layers[name])
         vertices = {
             name: replace(v, layer=layers[name]) for name, v in configuration.vertices.items()
         }
         return replace(configuration, vertices=vertices)
+
+
+def _given(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _learns(layer: Layer) -> bool:

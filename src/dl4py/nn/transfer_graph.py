@@ -25,9 +25,11 @@ from dl4py.ops.control import ByMode
 from dl4py.runtime import to_numpy
 from dl4py.samediff import SameDiff
 from dl4py.train.config import TrainingConfig
+from dl4py.train.controls import Controls
 from dl4py.train.updaters import RateUpdater, Sgd
 
 _PENALTIES = ("l1", "l2", "weight_decay")
+_BY_SCOPE = ("gradient_normalization", "gradient_normalization_threshold", "constraints")
 _FOR_ADDED_LAYERS = (
     "activation", "weight_init", "bias_init", "gain_init", "dropout", "weight_noise",
     "convolution_mode",
@@ -43,16 +45,18 @@ class GraphEdits(NamedTuple):
     freezing: Sequence[tuple[bool, list[str]]]
     freeze_batch_norm: bool
     settings: Mapping[str, Any]
+    controls: Controls
 
 
 def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
     settings, earlier = edits.settings, source.training_config
-    known = {"updater", "seed", *_PENALTIES, *_FOR_ADDED_LAYERS}
+    known = {"updater", "seed", *_PENALTIES, *_BY_SCOPE, *_FOR_ADDED_LAYERS}
     if refused := [key for key, value in settings.items() if value and key not in known]:
         raise UnsupportedError(f"a graph cannot be trained with {refused[0]}")
     config = replace(
         earlier or TrainingConfig(updater=Sgd(), features=()),
-        **{key: settings[key] for key in ("updater", *_PENALTIES) if key in settings},
+        **vars(edits.controls)
+        | {key: settings[key] for key in ("updater", *_PENALTIES, *_BY_SCOPE) if key in settings},
     )
     defaults: Any = {key: settings[key] for key in _FOR_ADDED_LAYERS if key in settings}
     graft = _grafted(source._graph, edits, LayerDefaults(**defaults, updater=config.updater))  # type: ignore[typeddict-item]

@@ -1,14 +1,16 @@
 """Plans a graph for given outputs and feeds, and runs the plan. Internal."""
 
-from dl4py.runtime.executor import Executor, Gradients
+from dl4py.runtime.executor import WHOLE, Executor, Gradients, Part
 from dl4py.runtime.observing import OpExecution, OpListener, observed_by
 from dl4py.runtime.tensors import Variables, to_numpy
 
 __all__ = [
+    "WHOLE",
     "Executor",
     "Gradients",
     "OpExecution",
     "OpListener",
+    "Part",
     "Variables",
     "observed_by",
     "to_numpy",

@@ -27,7 +27,7 @@ from dl4py.runtime.planner import plan
 from dl4py.runtime.precision import narrow
 from dl4py.runtime.program import Program
 from dl4py.runtime.replica import REPLICA
-from dl4py.runtime.tensors import CPU, Variables, outside_inference_mode, to_feed
+from dl4py.runtime.tensors import CPU, Variables, outside_inference_mode, to_feed, to_numpy
 
 CACHED_PLANS = 16
 
@@ -39,6 +39,19 @@ class Gradients(NamedTuple):
     updates: dict[str, Tensor]
     """What the state variables become if this step is taken."""
     outputs: dict[str, Tensor]
+
+
+class Part(NamedTuple):
+    """How a run takes part in an update that is made of several."""
+
+    loss_weights: tuple[float, ...] | None = None
+    number: int = 0
+    """Each draws random numbers of its own."""
+    statistics: Mapping[str, Tensor] | None = None
+    """What the state variables are by now, where that is not what is stored."""
+
+
+WHOLE = Part()
 
 
 class Executor:
@@ -79,14 +92,18 @@ class Executor:
         update_state: bool = True,
         seed: int = 0,
         step: int = 0,
+        part: Part = WHOLE,
     ) -> Gradients:
         """The derivatives of the sum of all that is in `loss` for the values named in `of`."""
         pending = self.graph.updates if training and update_state else {}
         losses = (loss,) if isinstance(loss, str) else tuple(loss)
-        backward = _Backward(losses, tuple(of), tuple(outputs), tuple(pending))
+        backward = _Backward(losses, tuple(of), tuple(outputs), tuple(pending), part.loss_weights)
         wanted = *losses, *of, *outputs, *[new.name for new in pending.values()]
         if replica := REPLICA.get():
             seed = replica.seed(seed)
+        if part.statistics:
+            feeds = {**feeds, **{name: to_numpy(x) for name, x in part.statistics.items()}}
+        seed += part.number << 96
         with torch.enable_grad(), self._own_settings():
             found = self._run(feeds, wanted, backward.of, training, seed, step, backward)
         return backward.named(found)
@@ -149,15 +166,18 @@ class _Backward:
     of: tuple[str, ...]
     outputs: tuple[str, ...]
     updates: tuple[str, ...]
+    loss_weights: tuple[float, ...] | None
 
     def __call__(self, values: list[Tensor]) -> replay.Results:
         """The losses become their total, and the watched values their gradients."""
         rest = iter(values)
         losses, watched = [*islice(rest, len(self.losses))], [*islice(rest, len(self.of))]
         if replica := REPLICA.get():
-            total = replica.total(losses, dict(zip(self.of, watched, strict=True)))
-        else:
-            total = functools.reduce(torch.add, map(_summed, losses))
+            replica.watch(dict(zip(self.of, watched, strict=True)))
+        terms = map(_summed, losses)
+        if self.loss_weights:
+            terms = map(torch.mul, terms, self.loss_weights)
+        total = functools.reduce(torch.add, terms)
         found: Sequence[Tensor | None] = [None] * len(watched)
         if total.requires_grad:
             found = torch.autograd.grad(total, watched, allow_unused=True)

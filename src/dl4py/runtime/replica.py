@@ -1,6 +1,6 @@
 """How one of several processes that train together takes part in a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -11,8 +11,8 @@ class Replica(Protocol):
     def seed(self, shared: int) -> int:
         """This process's own, so that its examples get dropout masks of their own."""
 
-    def total(self, losses: Sequence[Tensor], watched: Mapping[str, Tensor]) -> Tensor:
-        """This process's part of the loss. From now on it may hook the gradients of `watched`."""
+    def watch(self, trainable: Mapping[str, Tensor]) -> None:
+        """It may hook their gradients, which are about to be computed."""
 
 
 REPLICA: ContextVar[Replica | None] = ContextVar("replica", default=None)

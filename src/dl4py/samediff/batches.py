@@ -10,8 +10,10 @@ from dl4py.errors import DataError
 from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph, Placeholder, Shape
 from dl4py.ops.record import Array
+from dl4py.runtime import Executor, Variables
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.planner import needed_nodes
+from dl4py.samediff.class_weights import weighted, weights_of
 from dl4py.samediff.targets import targets_of
 from dl4py.train.config import TrainingConfig
 
@@ -25,7 +27,8 @@ class Feeder:
     def __init__(
         self, graph: Graph, config: TrainingConfig, losses: Sequence[str], outputs: Sequence[str]
     ) -> None:
-        self._graph, self._config = graph, config
+        self._graph, self._config, self._losses = graph, config, losses
+        self._weighted: Executor | None = None
         self.node_count = len(graph.nodes)
         self._targets = targets_of(graph, config, losses, outputs)
         self.predictions = [target.value.name for target in self._targets.values()]
@@ -62,6 +65,23 @@ class Feeder:
             **features_masks(config, batch.features_mask),
             **_masks(batch.labels_mask, config.labels, config.labels_masks, "label"),
         }
+
+    def class_weights(self, feeds: Mapping[str, Array], given: Sequence[float]) -> Array:
+        if len(self._targets) != 1:
+            raise DataError(
+                f"class weights need one classifier, found the predictions {self.predictions}. "
+                "Name it as TrainingConfig(predictions=...)"
+            )
+        [(labels, target)] = self._targets.items()
+        return weights_of(feeds[labels], target, self.class_count, given)
+
+    def weighted_executor(self, variables: Variables) -> Executor:
+        """For the graph whose losses take the `class_weights`."""
+        if not self._weighted:
+            [(labels, target)] = self._targets.items()
+            graph = weighted(self._graph, self._losses, labels, target)
+            self._weighted = Executor(graph, variables)
+        return self._weighted
 
     def outcomes(
         self, feeds: Mapping[str, Array], results: Mapping[str, Array]

@@ -274,7 +274,7 @@ class Builder:
             raise
         self._edited()
 
-    def _set_trainable(self, value: Value, trainable: bool) -> None:
+    def _set_trainable(self, value: Value, trainable: bool, **traits: Any) -> None:
         node = self._stored(value).producer
         if trainable:
             _check_trainable(value.name, value.dtype)
@@ -282,7 +282,7 @@ class Builder:
                 raise ConfigurationError(f"{value.name!r} is a running statistic, and cannot train")
             if isinstance(node.op, Constant):
                 self._variables.assign(value.name, node.op.array, value.dtype)
-                node.op = Variable(value.name, value.type)
+                node.op = Variable(value.name, value.type, **traits)
             self._frozen.discard(value.name)
         elif isinstance(node.op, Variable):
             self._frozen.add(value.name)

@@ -13,16 +13,18 @@ from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.graph import Placeholder, Variable
 from dl4py.ops.record import Array
-from dl4py.runtime import Executor, Gradients, OpListener, Variables, observed_by, to_numpy
+from dl4py.runtime import Executor, Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import Feeder
 from dl4py.samediff.builder import Builder
-from dl4py.samediff.joined_loss import JoinedLosses
+from dl4py.samediff.loss_reductions import reductions_of
 from dl4py.samediff.variable import SDVariable
+from dl4py.train.class_weights import CLASS_WEIGHTS
 from dl4py.train.config import TrainingConfig
+from dl4py.train.controls import Policy
 from dl4py.train.model import Model
+from dl4py.train.parts import Reductions
 from dl4py.train.schedules import Rate, current
-from dl4py.train.team import Team
 from dl4py.train.trainer import Trainer, UpdateRule
 from dl4py.train.updaters import RateUpdater, Updater
 
@@ -88,7 +90,8 @@ class TrainableGraph(Builder, Model):
             self._names(filter(None, [config.predictions]))
         if not config or not self._config or type(config.updater) is not type(self._config.updater):
             self._trainer.set_state({})
-        self._config, self._rates, self._cached_feeder = config, {}, None
+        self._set_policy(Policy(config._controls()) if config else Policy())
+        self._config, self._rates = config, {}
 
     def calculate_gradients(
         self,
@@ -105,7 +108,10 @@ class TrainableGraph(Builder, Model):
         given = self._trainable() if variables is None else variables
         names = list(dict.fromkeys(self._floats(given, "have a gradient")))
         with observed_by([*self._listeners, *listeners]):
-            found = self._gradients(self._feeds(feeds), names, names)
+            losses, step = self._required_losses(), self.iteration_count
+            found = self._executor.gradients(
+                self._feeds(feeds), losses, names, names, seed=self._seed, step=step
+            )
         zeros = {
             name: x.new_zeros(x.shape)
             for name, x in found.outputs.items()
@@ -115,7 +121,9 @@ class TrainableGraph(Builder, Model):
 
     def get_learning_rate(self, layer: str) -> float | None:
         """The rate of a variable, or of the first in a name scope; None if it has none."""
-        updater = self._updater(self._trainable_under(layer)[0])
+        name = self._trainable_under(layer)[0]
+        rules = self._policy.applied({name: UpdateRule(self._updater(name))}, self._parameters())
+        updater = rules[name].updater
         has_rate = isinstance(updater, RateUpdater)
         return current(updater.learning_rate, self._trainer.clock) if has_rate else None  # type: ignore[attr-defined]
 
@@ -148,7 +156,7 @@ class TrainableGraph(Builder, Model):
             if regularization and ascends:
                 raise UnsupportedError("with minimize=False, DL4J's penalties make weights grow")
             losses = self._required_losses()
-            self._trainer.set_rules(
+            self._set_rules(
                 {
                     name: UpdateRule(self._updater(name), regularization, ascends=ascends)
                     for name in self._trainable(reaching=losses)
@@ -170,29 +178,36 @@ class TrainableGraph(Builder, Model):
             self._feeder.check(data)
 
     def _backpropagate(
-        self, batch: DataSet, class_weights: Sequence[float] | None
+        self, batch: DataSet, class_weights: Sequence[float] | None, part: Part
     ) -> Iterator[Gradients]:
+        feeder = self._feeder
+        executor, feeds = self._executor, feeder.feeds(batch)
         if class_weights is not None:
-            raise UnsupportedError("a graph's loss is its own. Give the loss op weights instead")
-        found = self._gradients(self._feeder.feeds(batch), list(self._trainer.rules))
+            feeds[CLASS_WEIGHTS] = feeder.class_weights(feeds, class_weights)
+            executor = feeder.weighted_executor(self._variables)
+        trainable, step = list(self._trainer.rules), self.iteration_count
+        found = executor.gradients(
+            feeds, self._losses, trainable, seed=self._seed, step=step, part=part
+        )
         if not found.gradients:
             raise ConfigurationError("nothing is left to train: no variable reaches a loss")
         yield found
 
-    def _loss_weights(self, team: Team) -> JoinedLosses:
+    def _reductions(self) -> Reductions:
         feeder, executor = self._feeder, self._executor
-        return JoinedLosses(
+        return reductions_of(
             self._graph,
             self._losses,
             lambda batch, names, step: executor.run(feeder.feeds(batch), names, step=step),
-            team,
         )
 
-    def _gradients(
-        self, feeds: Mapping[str, ArrayLike], of: Sequence[str], outputs: Sequence[str] = ()
-    ) -> Gradients:
-        losses, step = self._required_losses(), self.iteration_count
-        return self._executor.gradients(feeds, losses, of, outputs, seed=self._seed, step=step)
+    def _refresh_rules(self) -> None:
+        self._cached_feeder = None
+
+    def _set_policy(self, policy: Policy) -> None:
+        policy.applied({}, self._parameters())  # to refuse unknown names now
+        self._config = self._config and replace(self._config, **vars(policy.controls))
+        super()._set_policy(policy)
 
     def _required_config(self) -> TrainingConfig:
         if not self._config:
@@ -225,10 +240,10 @@ class TrainableGraph(Builder, Model):
         return [name for name in stored if name not in self._frozen]
 
     def _trainable_under(self, scope: str) -> list[str]:
-        trainable = self._trainable()
-        names = [x for x in trainable if x == scope or x.startswith(f"{scope}/")]
-        if not (names := names or [x for x in trainable if x.rpartition("_")[0] == scope]):
-            raise unknown_name("trainable variable, added layer or name scope", scope, trainable)
+        trainable = [x for x in self._parameters() if x.trainable]
+        if not (names := [x.name for x in trainable if x.is_in(scope)]):
+            known = dict.fromkeys(name for x in trainable for name in (x.scope, x.name))
+            raise unknown_name("trainable variable, added layer or scope", scope, known)
         return names
 
     def _names(self, keys: Key | Iterable[Key]) -> list[str]:
@@ -253,7 +268,7 @@ class TrainableGraph(Builder, Model):
             self._losses = [new if x == old else x for x in self._losses]
             self._outputs = self._outputs and [new if x == old else x for x in self._outputs]
             self._config = self._config and self._config._renamed(old, new)
-            settings: list[dict[str, Any]] = [self._rates, self._trainer.state]
+            settings: list[Any] = [self._rates, self._policy.rate_factors, self._trainer.state]
             for table in settings:
                 if old in table:
                     table[new] = table.pop(old)

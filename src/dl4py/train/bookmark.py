@@ -1,6 +1,7 @@
 """Where an unfinished run stands, beyond the counters. It is saved with the model."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -26,13 +27,14 @@ class Bookmark:
     best: tuple[int, float] | None = None
     """The epoch that early stopping would go back to, and its score."""
 
-    def advance(self, score: float, carried: dict[str, Tensor], examples: int) -> None:
+    def advance(self, score: float, carried: dict[str, Tensor], sizes: Sequence[int]) -> None:
+        """By one update, which is made of batches of these sizes."""
         self.iterations += 1
         self.score_sum += score
         self.carried = carried
         if not carried:
-            self.batches += 1
-            self.examples += examples
+            self.batches += len(sizes)
+            self.examples += sum(sizes)
 
     def rewind(self) -> None:
         """To the start of an epoch."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 from dl4py.errors import ConfigurationError
+from dl4py.train.controls import Controls
 from dl4py.train.regularization import Coefficient, Decay, Regularization
 from dl4py.train.updaters import Updater
 
@@ -14,10 +15,10 @@ _NAME_LISTS = ("features", "labels", "features_masks", "labels_masks")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingConfig:
+class TrainingConfig(Controls):
     """The updater, and the placeholders that a batch's arrays are fed to.
 
-    Regularisation applies to every trainable variable, biases included, as in DL4J.
+    As in DL4J, regularisation applies to every trainable variable that `no_decay` does not spare.
     """
 
     updater: Updater
@@ -34,6 +35,7 @@ class TrainingConfig:
     """What `evaluate` compares with the labels, where the graph leaves that in doubt."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not isinstance(self.updater, Updater):
             raise ConfigurationError(f"expected an updater such as Adam(), found {self.updater!r}")
         for key in _NAME_LISTS:
@@ -43,6 +45,9 @@ class TrainingConfig:
             if len(masks := getattr(self, f"{kind}_masks")) > len(names := getattr(self, kind)):
                 raise ConfigurationError(f"the masks {masks} outnumber the {kind} {names}")
         self._regularization()
+
+    def _controls(self) -> Controls:
+        return Controls(**{x.name: getattr(self, x.name) for x in fields(Controls)})
 
     def _regularization(self) -> Regularization:
         return Regularization.of(self.l1, self.l2, self.weight_decay)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -31,6 +32,9 @@ class Constraint:
 
     def apply(self, parameter: Tensor) -> None:
         raise NotImplementedError
+
+
+Constraints: TypeAlias = Constraint | Sequence[Constraint]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Adds up the processes' gradients, bucket by bucket, while the backward pass still runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
@@ -36,7 +36,6 @@ class Exchange:
         self._buckets: list[_Bucket] = []
         self._views: dict[str, Tensor] = {}
         self._statistics: list[str] = []
-        self._weights: Sequence[float] = ()
         self._arrived: dict[str, None] = {}
         self._sums: list[Any] = []
         self._hooks: list[Any] = []
@@ -44,20 +43,16 @@ class Exchange:
     def seed(self, shared: int) -> int:
         return shared + (self._team.rank << 64)
 
-    def total(self, losses: Sequence[Tensor], watched: Mapping[str, Tensor]) -> Tensor:
+    def watch(self, trainable: Mapping[str, Tensor]) -> None:
         self._hooks += [
             x.register_hook(partial(self._arrive, name))  # type: ignore[no-untyped-call]
-            for name, x in watched.items()
+            for name, x in trainable.items()
             if x.requires_grad
         ]
-        first, *others = (x.sum() * share for x, share in zip(losses, self._weights, strict=True))
-        return sum(others, first)
 
-    def step(
-        self, steps: Iterator[Gradients] | None, weights: Sequence[float], rows: int
-    ) -> Gradients:
+    def step(self, steps: Iterator[Gradients] | None, rows: int) -> Gradients:
         """The next of everyone's `steps`, joined. A process that has no rows has no `steps`."""
-        self._weights, self._arrived, self._sums = weights, {}, []
+        self._arrived, self._sums = {}, []
         with self._taking_part():
             mine = next(steps) if steps else Gradients(torch.zeros(()), {}, {}, {})
         if not self._buckets:

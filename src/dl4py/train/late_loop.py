@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from dl4py.data.dataset import Share, copied
+from dl4py.data.dataset import Share
 from dl4py.runtime import Gradients
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
@@ -31,7 +31,7 @@ class _Queued(NamedTuple):
     report: Tensor
     """The score, and whether the step was taken."""
     clock: Clock
-    share: Share
+    shares: list[Share]
     carried: dict[str, Tensor]
 
 
@@ -46,7 +46,7 @@ class LateLoop(Loop):
         self._queue: list[_Queued] = []
         self._unheard: list[float] = []
         """The scores of steps that are settled, and of which the listeners have yet to hear."""
-        self._failure: tuple[float, Share] | None = None
+        self._failure: tuple[float, list[Share]] | None = None
         self._is_sound = torch.ones((), dtype=torch.bool, device=self._model.device)
 
     def _train_epoch(self) -> bool:
@@ -61,18 +61,18 @@ class LateLoop(Loop):
                 lock.settle = None
         return is_at_end or self._model._bookmark.batches == self._training.count
 
-    def _take(self, gradients: Gradients, share: Share) -> None:
+    def _take(self, gradients: Gradients, shares: list[Share]) -> None:
         model, trainer = self._model, self._model._trainer
         score = trainer.score(gradients)
-        if share.data and self._training.may_reuse_buffers:  # a failed step is run again
-            share = share._replace(data=copied(share.data))
+        if self._training.may_reuse_buffers:  # a failed step is run again
+            shares = [*map(Share.kept, shares)]
         self._interrupts.patience = math.inf
         with model._lock.mutex:
             if not self._failure:
                 clock = trainer.clock
                 self._is_sound = trainer.apply_if(self._is_sound & score.isfinite(), gradients)
                 report = torch.stack([score.double(), self._is_sound.double()])
-                self._queue.append(_Queued(report, clock, share, gradients.outputs))
+                self._queue.append(_Queued(report, clock, shares, gradients.outputs))
             is_piece = gradients.outputs or model._bookmark.carried  # of truncated BPTT
             is_due = self._failure or len(self._queue) + len(self._unheard) >= STEPS_AHEAD
         if is_piece or is_due:
@@ -84,9 +84,9 @@ class LateLoop(Loop):
         reports = torch.stack([step.report for step in queue]).tolist() if queue else []
         for step, (score, was_taken) in zip(queue, reports, strict=True):
             if not was_taken:
-                self._model._trainer.clock, self._failure = step.clock, (score, step.share)
+                self._model._trainer.clock, self._failure = step.clock, (score, step.shares)
                 return
-            self._note(score, step.carried, step.share)
+            self._note(score, step.carried, step.shares)
             self._unheard.append(score)
 
     def _catch_up(self) -> None:

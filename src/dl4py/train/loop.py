@@ -2,7 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +13,13 @@ from torch import Tensor
 
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
-from dl4py.runtime import Gradients
+from dl4py.runtime import Gradients, Part
 from dl4py.train.assessing import Validation
 from dl4py.train.history import History
 from dl4py.train.interrupts import Interrupts
 from dl4py.train.listener import TrainingListener
 from dl4py.train.nonfinite import first_cause
+from dl4py.train.parts import Reductions, accumulated, loss_weights
 
 if TYPE_CHECKING:
     from dl4py.train.model import Model
@@ -31,12 +34,13 @@ class Loop:
         training: Batches,
         validation: Batches | None,
         class_weights: Sequence[float] | None,
+        accumulation: int,
         listeners: list[Any],
         last_epoch: int,
     ) -> None:
         self._model, self._training, self._validation = model, training, validation
         self._class_weights, self._last_epoch = class_weights, last_epoch
-        self._seed = model._seed
+        self._seed, self._accumulation = model._seed, accumulation
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
         self._class_names: list[str] | None = None
@@ -88,30 +92,33 @@ class Loop:
         for listener in self._listeners:
             listener.on_epoch_start(self._model)
         shuffler = np.random.default_rng([self._seed, self._model.epoch_count])
-        for share in self._shares(shuffler, self._model._bookmark.batches):
-            for gradients in self._steps(share):
-                self._take(gradients, share)
+        ahead = self._shares(shuffler, self._model._bookmark.batches)
+        if self._accumulation > 1 and self._training.may_reuse_buffers:
+            ahead = map(Share.kept, ahead)
+        while shares := [*islice(ahead, self._accumulation)]:
+            for gradients in self._steps(shares):
+                self._take(gradients, shares)
                 del gradients  # their memory serves the next step
                 if self._halts():
                     return self._model._bookmark.batches == self._training.count
         return True
 
-    def _take(self, gradients: Gradients, share: Share) -> None:
+    def _take(self, gradients: Gradients, shares: list[Share]) -> None:
         model, interrupts, trainer = self._model, self._interrupts, self._model._trainer
         score = float(trainer.score(gradients))
         interrupts.patience = math.inf
         with model._lock.mutex:
             if is_taken := math.isfinite(score) and trainer.apply(gradients):
-                self._note(score, gradients.outputs, share)
+                self._note(score, gradients.outputs, shares)
         if not is_taken:
             interrupts.patience = 0
-            raise self._not_finite(score, share)
+            raise self._not_finite(score, shares)
         interrupts.patience = 1
         for listener in self._listeners:
             listener.iteration_done(model, score)
 
-    def _note(self, score: float, carried: dict[str, Tensor], share: Share) -> None:
-        self._model._bookmark.advance(score, carried, share.total)
+    def _note(self, score: float, carried: dict[str, Tensor], shares: list[Share]) -> None:
+        self._model._bookmark.advance(score, carried, [x.total for x in shares])
         self._history.scores.append(score)
         self._adopt_names()
 
@@ -152,9 +159,30 @@ class Loop:
     def _shares(self, shuffler: np.random.Generator, skip: int) -> Iterator[Share]:
         return self._training.epoch(shuffler, skip=skip)
 
-    def _steps(self, share: Share) -> Iterator[Gradients]:
+    def _steps(self, shares: list[Share]) -> Iterator[Gradients]:
+        """The gradients for each update that these batches make together."""
+        weights = self._loss_weights(shares)
+        if len(shares) == 1:
+            return self._backpropagate(shares[0], Part(weights[0]))
+
+        def differentiate(number: int, statistics: Mapping[str, Tensor]) -> Gradients:
+            part = Part(weights[number], number, statistics)
+            return next(self._backpropagate(shares[number], part))
+
+        return iter([accumulated(partial(differentiate, n) for n in range(len(shares)))])
+
+    def _backpropagate(self, share: Share, part: Part) -> Iterator[Gradients]:
         assert share.data is not None
-        return self._model._backpropagate(share.data, self._class_weights)
+        return self._model._backpropagate(share.data, self._class_weights, part)
+
+    def _loss_weights(self, shares: list[Share]) -> Sequence[tuple[float, ...] | None]:
+        if len(shares) == 1:
+            return [None]
+        return loss_weights([self._reductions(x.data) for x in shares if x.data])
+
+    @cached_property
+    def _reductions(self) -> Reductions:
+        return self._model._reductions()
 
     def _halts(self) -> bool:
         """Let through a Ctrl-C that has waited, and tell whether a listener asked to stop."""
@@ -166,14 +194,18 @@ class Loop:
     def _validate(self, batches: Batches) -> Validation:
         return self._model._validate(batches)
 
-    def _cause(self, share: Share) -> str | None:
-        assert share.data is not None
-        return first_cause(self._model._backpropagate(share.data, self._class_weights))
+    def _cause(self, shares: list[Share]) -> str | None:
+        again = (
+            self._model._backpropagate(share.data, self._class_weights, Part(number=number))
+            for number, share in enumerate(shares)
+            if share.data
+        )
+        return next(filter(None, map(first_cause, again)), None)
 
-    def _not_finite(self, score: float, share: Share) -> Dl4pyError:
+    def _not_finite(self, score: float, shares: list[Share]) -> Dl4pyError:
         model = self._model
         what = "a gradient, a statistic or the update is not finite"
-        cause = self._cause(share)
+        cause = self._cause(shares)
         if not cause and not math.isfinite(model._trainer.penalty()):
             cause = "The regularisation penalty overflowed."
         if not cause and math.isfinite(score):

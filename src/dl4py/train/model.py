@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from numbers import Integral
 from typing import Any, SupportsIndex, TypeAlias, cast
 
 from dl4py.data.class_names import check_against_data
-from dl4py.data.dataset import Arrays, Batches, Data, DataSet, Share
+from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError
-from dl4py.runtime import Gradients, OpListener, observed_by
+from dl4py.graph import Graph
+from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.assessing import Assessment, Evaluations, Validation, evaluate, validate
 from dl4py.train.bookmark import Bookmark
+from dl4py.train.controls import Policy
 from dl4py.train.description import Description
 from dl4py.train.history import History
 from dl4py.train.late_loop import LateLoop, may_run_late
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
+from dl4py.train.parameters import Parameter, parameters_of
+from dl4py.train.parts import Reductions
 from dl4py.train.progress import ProgressBar
 from dl4py.train.state_lock import StateLock
-from dl4py.train.team import Team, alone, is_in_team, is_leader
+from dl4py.train.team import alone, is_in_team, is_leader
 from dl4py.train.team_loop import TeamLoop
-from dl4py.train.trainer import Trainer
+from dl4py.train.trainer import Trainer, UpdateRule
 
 Listener: TypeAlias = TrainingListener | OpListener
 
@@ -35,9 +41,10 @@ class Model(Description, ABC):
     _is_replicated = False
     """Other processes have trained the same model."""
     _needs_labels = True
+    _graph: Graph
 
     def __init__(self, trainer: Trainer, seed: int) -> None:
-        self._trainer = trainer
+        self._trainer, self._policy = trainer, Policy()
         self._seed = seed % 2**64  # Java's seeds are signed
         self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
@@ -102,7 +109,7 @@ class Model(Description, ABC):
 
     @abstractmethod
     def _backpropagate(
-        self, batch: DataSet, class_weights: Sequence[float] | None
+        self, batch: DataSet, class_weights: Sequence[float] | None, part: Part
     ) -> Iterator[Gradients]:
         """The gradients for each iteration that the batch makes. Updates come in between.
 
@@ -110,8 +117,36 @@ class Model(Description, ABC):
         """
 
     @abstractmethod
-    def _loss_weights(self, team: Team) -> Callable[[Share], list[float]]:
-        """What a process multiplies its losses by, so that all add up to the whole batch's."""
+    def _reductions(self) -> Reductions:
+        """For a batch that is computed in parts."""
+
+    @property
+    def _averages_examples(self) -> bool:
+        """Whether each loss is known to be a plain mean over the examples."""
+        return False
+
+    def _parameters(self) -> list[Parameter]:
+        return parameters_of(self._graph, set(self._trainable()))
+
+    def _trainable(self) -> list[str]:
+        return list(self._trainer.rules)
+
+    def _refresh_rules(self) -> None:
+        """Something has changed that the trainer's rules follow from."""
+
+    def _set_rules(self, rules: Mapping[str, UpdateRule]) -> None:
+        """With the policy on top."""
+        if (policy := self._policy) != Policy():
+            rules = policy.applied(rules, parameters_of(self._graph, rules))
+        self._trainer.set_rules(rules, policy.controls.max_grad_norm)
+
+    def _set_policy(self, policy: Policy) -> None:
+        self._policy = policy
+        self._refresh_rules()
+
+    def _scale_rates(self, factors: Mapping[str, float]) -> None:
+        """By parameter. They replace any earlier factors, and outlast `set_learning_rate`."""
+        self._set_policy(replace(self._policy, rate_factors=dict(factors)))
 
     @abstractmethod
     def _assess(self, batch: DataSet) -> Assessment: ...
@@ -127,13 +162,15 @@ class Model(Description, ABC):
         validation_data: Data | None = None,
         listeners: Iterable[Listener] = (),
         class_weights: Sequence[float] | None = None,
+        gradient_accumulation: int = 1,
         progress: bool = True,
         distributed: bool = True,
     ) -> History:
         """Train on arrays or a DataSet, shuffled; or on an iterable of batches, in its order.
 
         Labels are one-hot or class numbers. A batch is (x, y) or a DataSet. Several inputs or
-        outputs go in a dict by name.
+        outputs go in a dict by name. `gradient_accumulation` makes one update of that many
+        batches, on the mean loss of all their examples.
 
         If an epoch was broken off, and the data is cut into batches as it was then, the rest
         of it is the first of `epochs`. `until_epoch`, in place of those, trains until
@@ -147,6 +184,10 @@ class Model(Description, ABC):
         if until_epoch is not None and (epochs != 1 or until_epoch < 1):
             raise ConfigurationError(
                 f"give epochs or an until_epoch of at least 1, found {epochs} and {until_epoch}"
+            )
+        if not isinstance(accumulation := gradient_accumulation, Integral) or accumulation < 1:
+            raise ConfigurationError(
+                f"gradient_accumulation must be a whole number of batches, found {accumulation!r}"
             )
         first = self.epoch_count
         last = until_epoch or first + epochs
@@ -173,7 +214,9 @@ class Model(Description, ABC):
                 watchers.insert(0, stack.enter_context(bar))
             is_late = may_run_late(self._trainer.variables.device, watchers)
             loop = TeamLoop if is_in_team() else LateLoop if is_late else Loop
-            return loop(self, training, validation, class_weights, watchers, last).run()
+            return loop(
+                self, training, validation, class_weights, accumulation, watchers, last
+            ).run()
 
     def stop_training(self) -> None:
         """Have `fit` return after the current step. It is for listeners, and for other threads."""

@@ -1,7 +1,8 @@
-"""Rescaling or clipping gradients before the updater sees them. There is no network-wide norm."""
+"""Rescaling or clipping gradients before the updater sees them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -28,6 +29,10 @@ class GradientNormalization:
         if self.mode not in MODES:
             raise unknown_name("gradient_normalization", self.mode, MODES)
         check_range("gradient_normalization_threshold", self.threshold)
+
+    @classmethod
+    def of(cls, mode: str | None, threshold: float | None) -> Self:
+        return cls(mode or "none", 1.0 if threshold is None else threshold)
 
 
 class Normalizer:
@@ -58,3 +63,11 @@ class Normalizer:
         else:
             factors = torch.where(norms > 0, 1 / norms, 1)
         torch._foreach_mul_(tensors, factors.unbind())
+
+
+def clip_by_global_norm(tensors: list[Tensor], most: float, epsilon: float = 0.0) -> None:
+    """In place, and without waiting for the device."""
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
+    factor = (most / (norm + epsilon)).clamp(max=1)
+    for x in tensors:
+        x.mul_(factor)

@@ -75,6 +75,15 @@ class RampSchedule(Schedule):
         return share * current(self.base_schedule, Clock(iteration, epoch))
 
 
+@dataclass(frozen=True)
+class ScaledSchedule(Schedule):
+    base: Rate
+    factor: float
+
+    def value_at(self, iteration: int, epoch: int) -> float:
+        return self.factor * current(self.base, Clock(iteration, epoch))
+
+
 @dataclass(frozen=True, kw_only=True)
 class CountingSchedule(Schedule):
     """A function of either the iteration or the epoch."""

@@ -1,17 +1,18 @@
 """The training loop, as one of several processes runs it."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import ConfigurationError
-from dl4py.runtime import Gradients
+from dl4py.runtime import Gradients, Part
 from dl4py.train.assessing import Validation
 from dl4py.train.exchange import Exchange
 from dl4py.train.loop import Loop
+from dl4py.train.parts import loss_weights
 from dl4py.train.same_data import SameData
 from dl4py.train.team import Team
 
@@ -23,7 +24,6 @@ class TeamLoop(Loop):
         super()._begin()
         model = self._model
         self._team = team = Team(model._trainer.variables.device)
-        self._weigh = model._loss_weights(team)
         self._exchange = Exchange(team, model._trainer)
         model._bookmark.carried, model._bookmark.processes = {}, team.size
         everyones = team.gather((self._seed, self._description()))
@@ -48,6 +48,7 @@ class TeamLoop(Loop):
         return {
             "the checksum of the variables' names and shapes": zlib.crc32(repr(shapes).encode()),
             "the iteration, epoch and batch": (*trainer.clock, model._bookmark.batches),
+            "gradient_accumulation": self._accumulation,
             "the last epoch": self._last_epoch,
             "the number of batches, of examples and of examples in a batch": model._bookmark.cut[
                 :3
@@ -59,13 +60,23 @@ class TeamLoop(Loop):
     def _shares(self, shuffler: np.random.Generator, skip: int) -> Iterator[Share]:
         return self._same_data.epoch(shuffler, self._model.epoch_count, skip)
 
-    def _steps(self, share: Share) -> Iterator[Gradients]:
-        weights = self._weigh(share)
-        steps = super()._steps(share) if share.data and any(weights) else None
+    def _backpropagate(self, share: Share, part: Part) -> Iterator[Gradients]:
+        steps = super()._backpropagate(share, part) if any(part.loss_weights or ()) else None
         while True:
-            yield self._exchange.step(steps, weights, len(share.data or ()))
+            yield self._exchange.step(steps, len(share.data or ()))
             if not self._model._bookmark.carried:
                 return
+
+    def _loss_weights(self, shares: list[Share]) -> Sequence[tuple[float, ...] | None]:
+        """None for a batch of which this rank has no rows."""
+        mine = [self._reductions(x.data) if x.data else None for x in shares]
+        if self._model._averages_examples:  # then no rank needs to hear from the others
+            total = sum(x.total for x in shares)
+            return [tuple(x.count / total for x in found) if found else None for found in mine]
+        everyones = self._team.gather(mine)
+        weights = iter(loss_weights([found for part in everyones for found in part if found]))
+        by_rank = [[next(weights) if found else None for found in part] for part in everyones]
+        return by_rank[self._team.rank]
 
     def _halts(self) -> bool:
         """All processes stop after the same batch, whichever of them was asked to."""
@@ -83,8 +94,8 @@ class TeamLoop(Loop):
         """One result for all listeners, whether the ranks hold the same data or shares of it."""
         return Validation.joined(self._team.gather(super()._validate(batches)))
 
-    def _cause(self, share: Share) -> str | None:
+    def _cause(self, shares: list[Share]) -> str | None:
         with self._exchange.alone():
-            mine = super()._cause(share) if share.data else None
+            mine = super()._cause(shares)
         causes = self._team.gather(mine)
         return next((f"Rank {rank}: {cause}" for rank, cause in enumerate(causes) if cause), None)

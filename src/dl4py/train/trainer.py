@@ -11,11 +11,12 @@ from torch import Tensor
 
 from dl4py.runtime import Gradients, Variables
 from dl4py.train.constraints import Constraint
-from dl4py.train.normalization import GradientNormalization, Normalizer
+from dl4py.train.normalization import GradientNormalization, Normalizer, clip_by_global_norm
 from dl4py.train.regularization import Regularization
 from dl4py.train.schedules import Clock, current
 from dl4py.train.updaters import RateUpdater, Updater
 
+_KERAS_CLIPPING = {"clipnorm": "clip_l2_per_layer", "clipvalue": "clip_element_wise_absolute_value"}
 _MODERATE = 1e12
 """No step of this size takes a finite float32 to infinity."""
 
@@ -41,6 +42,8 @@ class UpdateRule:
     """Its penalty is no part of a supervised score."""
     ascends: bool = False
     """The step is added, so that the loss grows."""
+    clipped_with: str | None = field(default=None, compare=False)
+    """A variable with which it is one in Keras, and so shares a `clipnorm`."""
 
 
 class Trainer:
@@ -55,9 +58,11 @@ class Trainer:
         """By variable, shaped like it. A variable that is missing is in its initial state."""
         self.set_rules(rules)
 
-    def set_rules(self, rules: Mapping[str, UpdateRule]) -> None:
+    def set_rules(
+        self, rules: Mapping[str, UpdateRule], max_grad_norm: float | None = None
+    ) -> None:
         """Change settings, such as a learning rate. Every variable keeps its own state."""
-        self.rules = dict(rules)
+        self.rules, self.max_grad_norm = dict(rules), max_grad_norm
         self._step: _Step | None = None
         self._penalized: dict[Regularization, list[str]] = defaultdict(list)
         for name, rule in rules.items():
@@ -115,7 +120,7 @@ class _Step:
     def __init__(
         self, trainer: Trainer, learning: tuple[str, ...], statistics: tuple[str, ...]
     ) -> None:
-        self.names = learning, statistics
+        self.names, self._max_grad_norm = (learning, statistics), trainer.max_grad_norm
         members: dict[tuple[UpdateRule, torch.dtype], list[str]] = defaultdict(list)
         for name in learning:
             rule = replace(trainer.rules[name], layer=None, pretrain_only=False)
@@ -124,6 +129,11 @@ class _Step:
         self._gradients = {
             name: view for block in self._blocks for name, view in block.gradients.items()
         }
+
+        self._clipped_together: dict[float, list[Tensor]] = defaultdict(list)
+        for block in self._blocks:
+            if most := getattr(block.updater, "global_clipnorm", None):
+                self._clipped_together[most].append(block.gradient)
 
         layers = dict.fromkeys(filter(None, (trainer.rules[name].layer for name in learning)))
         self._constraints = [entry for layer in layers for entry in layer.constraints]
@@ -182,6 +192,12 @@ class _Step:
     ) -> dict[str, Tensor]:
         """Turn the gradients into steps, and give the new statistics. No variable changes yet."""
         updates = self._normalize(found.updates, variables) if self._normalizers else found.updates
+        if self._max_grad_norm:  # with PyTorch's epsilon
+            clip_by_global_norm([x.gradient for x in self._blocks], self._max_grad_norm, 1e-6)
+        for block in self._blocks:
+            block.add_penalties(variables, clock)
+        for most, vectors in self._clipped_together.items():
+            clip_by_global_norm(vectors, most)
         for block in self._blocks:
             block.make_steps(variables, clock)
         return updates
@@ -214,7 +230,7 @@ class _Block:
     """Variables that learn alike, whose gradients and state lie end to end for one updater call."""
 
     def __init__(self, rule: UpdateRule, names: list[str], trainer: Trainer) -> None:
-        self._rule, self._sign = rule, 1 if rule.ascends else -1
+        self._rule, self.updater, self._sign = rule, rule.updater, 1 if rule.ascends else -1
         parameters = [trainer.variables[name] for name in names]
         sizes = [parameter.numel() for parameter in parameters]
 
@@ -232,15 +248,31 @@ class _Block:
             for part, earlier in zip(parts, trainer.state.get(name, ()), strict=False):
                 part.copy_(earlier)
             trainer.state[name] = tuple(parts)
+        as_in_keras = defaultdict(list)
+        for name in names:
+            as_in_keras[trainer.rules[name].clipped_with or name].append(name)
+        self._clippers = [
+            Normalizer(
+                GradientNormalization(mode, most), [*as_in_keras.values()], self.gradient.device
+            )
+            for setting, mode in _KERAS_CLIPPING.items()
+            if (most := getattr(rule.updater, setting, None))
+        ]
 
     def is_risky(self, gradient_norm: float, clock: Clock) -> bool:
         return self._is_narrow or not gradient_norm * max(self._rate(clock), 1) < _MODERATE
 
+    def add_penalties(self, variables: Variables, clock: Clock) -> None:
+        if regularization := self._rule.regularization:
+            gradients = [*self.gradients.values()]
+            regularization.add_to_gradients(gradients, variables.several(self.gradients), clock)
+
     def make_steps(self, variables: Variables, clock: Clock) -> None:
-        updater, regularization = self._rule.updater, self._rule.regularization
+        updater, regularization = self.updater, self._rule.regularization
         parameters = variables.several(self.gradients)
         gradients, rate = [*self.gradients.values()], self._rate(clock)
-        regularization.add_to_gradients(gradients, parameters, clock)
+        for clipper in self._clippers:
+            clipper.apply(self.gradients)
         updater._step(self.gradient, self.state, clock)
         regularization.add_to_steps(gradients, parameters, clock, rate)
         if isinstance(updater, RateUpdater) and updater.decoupled_decay:
@@ -261,5 +293,5 @@ class _Block:
         torch._foreach_add_(variables.several(self.gradients), steps, alpha=self._sign)
 
     def _rate(self, clock: Clock) -> float:
-        updater = self._rule.updater
+        updater = self.updater
         return current(updater.learning_rate, clock) if isinstance(updater, RateUpdater) else 1.0

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
@@ -20,13 +20,11 @@ class Updater:
     """Settings only. The trainer keeps the state, so one updater may serve many models."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.name in _SHARES:
-                check_range(field.name, getattr(self, field.name), below=1)
-            elif field.name in ("epsilon", "momentum"):
-                check_range(
-                    field.name, getattr(self, field.name), scheduled=field.name == "momentum"
-                )
+        for name in (x.name for x in fields(self)):
+            if name in _SHARES:
+                check_range(name, getattr(self, name), below=1)
+            elif name in ("epsilon", "momentum"):
+                check_range(name, getattr(self, name), scheduled=name == "momentum")
 
     @property
     def _initial_state(self) -> tuple[float, ...]:
@@ -60,15 +58,21 @@ class NoOp(Updater):
 class RateUpdater(Updater):
     learning_rate: Rate = 1e-3
     _: KW_ONLY
-    decoupled_decay: float = 0.0
+    decoupled_decay: float = field(default=0.0, repr=False)
     """AdamW's weight decay: each step also takes this times the rate off every parameter.
 
     Unlike a layer's `weight_decay`, it is no part of the score, and it ends with the updater.
     """
+    clipnorm: float | None = field(default=None, repr=False)
+    clipvalue: float | None = field(default=None, repr=False)
+    global_clipnorm: float | None = field(default=None, repr=False)
+    """Keras's clipping: of each gradient's norm, of its elements, or of the norm of all. It comes
+    after the l1 and l2 penalties are added."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_range("decoupled_decay", self.decoupled_decay)
+        for name in "decoupled_decay", "clipnorm", "clipvalue", "global_clipnorm":
+            check_range(name, getattr(self, name) or 0)
         check_range("a learning rate", self.learning_rate, scheduled=True)
 
 

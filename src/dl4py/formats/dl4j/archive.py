@@ -19,7 +19,13 @@ from dl4py.formats.dl4j.configuration import (
     read_configuration,
     write_configuration,
 )
-from dl4py.formats.dl4j.extras import Extras, newer_preprocessor, read_extras, write_extras
+from dl4py.formats.dl4j.extras import (
+    Extras,
+    newer_preprocessor,
+    read_extras,
+    read_policy,
+    write_extras,
+)
 from dl4py.formats.dl4j.faults import faults_in
 from dl4py.formats.dl4j.legacy import upgraded
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
@@ -58,6 +64,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
     network.feature_names = extras.feature_names
     with reading(_EXTRAS):
         network._bookmark = Bookmark.from_json(extras.bookmark)
+        network._set_policy(read_policy(extras.policy))
     # DL4J cannot open an archive that lists folders.
     network._file_entries = {
         entry.filename: archive.read(entry)
@@ -133,6 +140,7 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
         configuration = write_configuration(
             network._assembly, network._trainer.clock, as_chain=as_chain
         )
+        extras = write_extras(network)
     if strict:
         remarks.differences.update(faults_in(network._assembly, as_chain=as_chain))
     entries = {
@@ -147,7 +155,7 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
         )
     # Stored, not deflated: weights shrink by a tenth, in a hundred times the time.
     with zipfile.ZipFile(file, "w") as archive:
-        for name, content in (CONFIGURATION, configuration), (_EXTRAS, write_extras(network)):
+        for name, content in (CONFIGURATION, configuration), (_EXTRAS, extras):
             archive.writestr(name, json.dumps(content, indent=2), zipfile.ZIP_DEFLATED)
         if network.num_params():
             _write_vector(archive, _PARAMETERS, network.params())

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 from dl4py import data
 from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
-from dl4py.formats.dl4j.codec import Json
+from dl4py.formats.dl4j.codec import PREDICTS_THE_SAME, Json, decode, encode, remark
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
+from dl4py.train.controls import Controls, Policy
 
 FORMAT_VERSION = 1
 
@@ -31,6 +32,7 @@ class Extras(NamedTuple):
     preprocessor: Any = None
     bookmark: Json | None = None
     feature_names: list[str] | None = None
+    policy: Json | None = None
 
 
 def write_extras(network: Network) -> Json:
@@ -41,6 +43,7 @@ def write_extras(network: Network) -> Json:
         **({"feature_names": network.feature_names} if network.feature_names else {}),
         **write_preprocessor(network.preprocessor),
         **({"bookmark": bookmark} if (bookmark := network._bookmark.to_json()) else {}),
+        **({"policy": policy} if (policy := write_policy(network._policy)) else {}),
     }
 
 
@@ -49,7 +52,24 @@ def read_extras(json: Json) -> Extras:
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
     names = read_names(json["class_names"], "class")
     features = read_names(json.get("feature_names"), "feature")
-    return Extras(types, names, read_preprocessor(json), json.get("bookmark"), features)
+    return Extras(
+        types, names, read_preprocessor(json), json.get("bookmark"), features, json.get("policy")
+    )
+
+
+def write_policy(policy: Policy) -> Json:
+    """Only what is set."""
+    settings = vars(policy.controls) | {"rate_factors": policy.rate_factors}
+    stored = {name: encode(value) for name, value in settings.items() if value}
+    if stored:
+        remark(f"{PREDICTS_THE_SAME}, but would train without {', '.join(stored)}")
+    return stored
+
+
+def read_policy(json: Json | None) -> Policy:
+    settings = dict(json or {})
+    factors = {name: float(x) for name, x in settings.pop("rate_factors", {}).items()}
+    return Policy(Controls(**{name: decode(x) for name, x in settings.items()}), factors)
 
 
 def read_names(json: Any, kind: str) -> Any:

@@ -4,9 +4,10 @@ import base64
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, get_args
 
+from dl4py.errors import FormatError
 from dl4py.formats.dl4j.codec import Json, decode, encode
 from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.dl4j.extras import (
@@ -14,16 +15,20 @@ from dl4py.formats.dl4j.extras import (
     check_version,
     newer_preprocessor,
     read_names,
+    read_policy,
     read_preprocessor,
+    write_policy,
     write_preprocessor,
 )
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
 from dl4py.formats.parsing import parse_json
+from dl4py.graph import Graph, Role, Variable
 from dl4py.samediff.model import SameDiff
 from dl4py.train.bookmark import Bookmark
 
 RANDOM_STATE = ""
 """Stands for the random state among the names of an op's inputs."""
+_TRAITS = ("role", "scope", "in_batch_norm")
 
 
 @dataclass
@@ -52,6 +57,9 @@ class Extras:
     feature_names: list[str] | None = None
     onnx_metadata: str = ""
     """In Base64."""
+    policy: Json = field(default_factory=dict)
+    parameters: dict[str, Json] = field(default_factory=dict)
+    """By variable: its role and its scope, where anybody gave those."""
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -61,7 +69,7 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        optional = "bookmark", "feature_names", "onnx_metadata"
+        optional = "bookmark", "feature_names", "onnx_metadata", "policy", "parameters"
         return json.dumps({k: v for k, v in asdict(self).items() if v or k not in optional})
 
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
@@ -70,6 +78,10 @@ class Extras:
         self.outputs, self.seed, self.clock = outputs, sd._seed, sd._trainer.clock
         self.bookmark, self.feature_names = sd._bookmark.to_json(), sd.feature_names
         self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
+        self.policy = write_policy(sd._policy)
+        for op in (node.op for node in sd._graph.nodes if isinstance(node.op, Variable)):
+            if traits := {key: getattr(op, key) for key in _TRAITS if getattr(op, key)}:
+                self.parameters[op.name] = traits
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
@@ -87,6 +99,10 @@ class Extras:
         sd._frozen, sd.class_names = set(self.frozen), read_names(self.class_names, "class")
         sd.feature_names = read_names(self.feature_names, "feature")
         sd._onnx_metadata = base64.b64decode(self.onnx_metadata)
+        for node in sd._graph.nodes:
+            if isinstance(op := node.op, Variable):
+                node.op = _with_traits(op, self.parameters.get(op.name), sd._graph)
+        sd._set_policy(read_policy(self.policy))
         if not sd.training_config:
             sd._trainer.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)
@@ -94,3 +110,13 @@ class Extras:
             stream = io.BytesIO(base64.b64decode(data))
             normalizer = read_normalizer(stream, *self.preprocessor["names"])
             sd.preprocessor = newer_preprocessor(normalizer, sd.preprocessor)
+
+
+def _with_traits(op: Variable, stored: Json | None, graph: Graph) -> Variable:
+    if stored is None:  # a layer's parameter is known by its name, "LAYER_KEY"
+        layer = op.name.rpartition("_")[0]
+        return replace(op, scope=layer) if layer in graph.values else op
+    role, scope = stored.get("role"), stored.get("scope", "")
+    if role not in (None, *get_args(Role)) or not isinstance(scope, str):
+        raise FormatError(f"expected a role and a scope for {op.name!r}, found {stored}")
+    return replace(op, role=role, scope=scope, in_batch_norm=bool(stored.get("in_batch_norm")))

@@ -11,10 +11,9 @@ from dl4py.train import keras_updaters as like_keras
 from dl4py.train.schedules import Rate
 from dl4py.train.updaters import RateUpdater
 
-_CHANGE_THE_STEP = (
-    *("clipnorm", "global_clipnorm", "clipvalue"),
-    *("use_ema", "gradient_accumulation_steps", "adaptive_epsilon"),
-)
+_CHANGE_THE_STEP = ("use_ema", "gradient_accumulation_steps", "adaptive_epsilon")
+_CLIPPING = ("clipnorm", "clipvalue", "global_clipnorm")
+_CLIPS_AS_TODAY = (2, 4)  # before, clipnorm took the norm of all gradients in some versions
 _ADAM = {"learning_rate": 1e-3, "beta_1": 0.9, "beta_2": 0.999}
 _BY_NAME: dict[str, tuple[str, dict[str, Any]]] = {
     "adadelta": ("Adadelta", {"learning_rate": 1e-3, "rho": 0.95}),
@@ -56,8 +55,12 @@ def optimizer_of(compiled: Mapping[str, Any], origin: Origin) -> Optimizer | Non
     rate = _rate(config | {"decay": None} if kind == "Nadam" else config)  # that is its momentum's
     if rate is None or any(map(config.get, _CHANGE_THE_STEP)):
         return Optimizer(kind, None, is_legacy)
-    updater, decay = _updater(kind, config, rate, is_legacy), config.get("weight_decay") or 0.0
-    return Optimizer(kind, updater and replace(updater, decoupled_decay=decay), is_legacy)
+    shared: dict[str, Any] = {key: config[key] for key in _CLIPPING if config.get(key)}
+    if len(shared) > 1 or (shared and origin.version < _CLIPS_AS_TODAY):
+        return Optimizer(kind, None, is_legacy)
+    shared["decoupled_decay"] = config.get("weight_decay") or 0.0
+    updater = _updater(kind, config, rate, is_legacy)
+    return Optimizer(kind, updater and replace(updater, **shared), is_legacy)
 
 
 def _rate(config: Mapping[str, Any]) -> Rate | None:

@@ -26,6 +26,7 @@ class LookupLayer(WeightedLayer):
     has_bias: bool = False
 
     infers_n_in = False
+    is_lookup = True
 
     def fitted(self, *inputs: InputType) -> Self:
         return replace(self, dropout=None)  # the network's dropout must not reach indices

@@ -43,6 +43,10 @@ class GRU(RecurrentLayer):
         r = self.recurrent_weight(scope, "RW", 3 * n, fans)
         b = scope.bias("b", 3 * n) if self.has_bias else None
         state_bias = scope.bias("Rb", 3 * n) if self.has_bias and self.reset_after else None
+        if state_bias:
+            of_input, of_state = scope.parameters[-2:]
+            rule = replace(of_state.rule, clipped_with=of_input.name)
+            scope.parameters[-1] = replace(of_state, rule=rule)
         initial = self.initial_state(scope, "h", x)
         cell, gate = map(activation_function, (self.activation, self.gate_activation))
         gru = gated.GRU(cell, gate, self.reset_after)

@@ -37,6 +37,7 @@ class BatchNormalization(TrainedLayer):
     data_format: str | None = None
 
     keeps_size = True
+    is_batch_norm = True
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         shape = (x.size,)

@@ -81,6 +81,12 @@ SHARED_FIELDS.update(
     decoupled_decay=OwnKey(
         "dl4pyDecoupledDecay", "DL4J predicts the same, but would train without the weight decay"
     ),
+    **{
+        name: OwnKey(
+            f"dl4py{name.title().replace('_', '')}", f"DL4J predicts the same, but lacks {name}"
+        )
+        for name in ("clipnorm", "clipvalue", "global_clipnorm")
+    },
     learning_rate=RateKeys("learningRate", "learningRateSchedule"),
     momentum=RateKeys("momentum", "momentumISchedule"),
     schedule_type=Key("scheduleType", str.upper, str.lower),

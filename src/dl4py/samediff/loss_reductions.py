@@ -12,11 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dl4py.data.dataset import DataSet, Share
-from dl4py.errors import UnsupportedError
+from dl4py.data.dataset import DataSet
 from dl4py.graph import Graph, Value
 from dl4py.samediff.batches import placeholders_of
-from dl4py.train.team import Team
+from dl4py.train.parts import Reduction, Reductions
 
 Run: TypeAlias = Callable[[DataSet, Sequence[str], int], dict[str, Tensor]]
 """The named values for a batch in inference mode, with the random numbers of a step."""
@@ -26,33 +25,9 @@ _DIVISIONS = "div", "divide", "realdiv", "divide_no_nan", "divnonan"
 _TOLERANCE = 1e-4
 
 
-class JoinedLosses:
-    def __init__(self, graph: Graph, losses: Sequence[str], run: Run, team: Team) -> None:
-        self._losses = [_Loss(graph[name], run) for name in losses]
-        self._team = team
-
-    def __call__(self, share: Share) -> list[float]:
-        """What this process must multiply each loss by."""
-        rows = share.data
-        mine = [(x.kind(rows), x.divisor(rows)) if rows else (None, 0.0) for x in self._losses]
-        weights = []
-        for loss, parts in zip(
-            self._losses, zip(*self._team.gather(mine), strict=True), strict=True
-        ):
-            kinds, divisors = zip(*parts, strict=True)
-            if "neither" in kinds or {"sum", "mean"} <= set(kinds):
-                raise UnsupportedError(
-                    f"the loss {loss.name!r} is neither a sum nor a mean over examples, so several "
-                    "processes cannot compute it. Give each of its terms to set_loss_variables, "
-                    "or train in one process"
-                )
-            if "sum" in kinds:
-                weights.append(1.0)
-            elif sum(divisors):
-                weights.append(divisors[self._team.rank] / sum(divisors))
-            else:
-                weights.append(len(rows or ()) / share.total)
-        return weights
+def reductions_of(graph: Graph, losses: Sequence[str], run: Run) -> Reductions:
+    each = [_Loss(graph[name], run) for name in losses]
+    return lambda batch: [Reduction(x.name, x.kind(batch), x.divisor(batch)) for x in each]
 
 
 class _Loss:

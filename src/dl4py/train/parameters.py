@@ -1,0 +1,69 @@
+"""What a model's graph says of its stored variables."""
+
+import re
+from collections.abc import Container, Iterable
+from itertools import groupby
+from typing import NamedTuple
+
+from dl4py.graph import Graph, Role, Variable
+from dl4py.graph.scopes import enclosing, is_within
+
+_BLOCK = re.compile(r"(.*?(?:^|[./])\d+(?:[./]\d+)*(?=[./]|$))|(.*?block_?\d+[a-z]?)")
+"""As in "encoder.layer.3", "blocks.2.1", and Keras's "block5c" and "conv2_block1"."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    role: Role
+    scope: str
+    trainable: bool
+    in_batch_norm: bool
+    rank: int
+
+    def is_in(self, scope: str) -> bool:
+        """Its own name counts as a scope too."""
+        return is_within(self.scope, scope) or is_within(self.name, scope)
+
+
+def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
+    """In the order of their first use. Where nobody gave a role, the rank tells it."""
+    used = (x.producer.op for node in graph.nodes for x in node.inputs if x)
+    stored = (node.op for node in graph.nodes)
+    variables = {op.name: op for op in (*used, *stored) if isinstance(op, Variable)}
+
+    def role(x: Variable) -> Role:
+        if x.name in graph.updates:
+            return "statistic"
+        return x.role or ("weight" if x.type.rank > 1 else "bias")
+
+    return [
+        Parameter(
+            name,
+            role(x),
+            x.scope or enclosing(name),
+            name in trainable,
+            x.in_batch_norm,
+            x.type.rank,
+        )
+        for name, x in variables.items()
+    ]
+
+
+def depths(parameters: Iterable[Parameter]) -> dict[str, int]:
+    """For each parameter, how many blocks lie above it.
+
+    What comes before the first block counts as one more, and so does what comes after the last.
+    In a model whose scopes show no blocks, each scope is one.
+    """
+    scopes = {x.name: x.scope for x in parameters}
+    blocks = {name: (found := _BLOCK.match(x)) and found[0] for name, x in scopes.items()}
+    groups = [(key, [*names]) for key, names in groupby(blocks, blocks.get)]
+    if not any(blocks.values()):
+        groups = [(key, [*names]) for key, names in groupby(scopes, scopes.get)]
+    places: dict[object, int] = {}
+    found_places, place = {}, 0
+    for number, (block, names) in enumerate(groups):
+        if block or number in (0, len(groups) - 1):  # what lies between two joins the earlier
+            place = places.setdefault(block or number, len(places))
+        found_places |= dict.fromkeys(names, place)
+    return {name: len(places) - 1 - place for name, place in found_places.items()}
