@@ -1,11 +1,13 @@
 """The tests that every named op gets from its samples. tests/interop runs them in ND4J too."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 from support.graphs import central_differences, run
 from support.named_ops import RECORDS, assert_same, each_sample, execute, family, listed
+from support.strides import Call, check_with_unit_axes
 
 from dl4py import Dl4pyError, ops
 from dl4py.graph import Graph, Type
@@ -100,6 +102,17 @@ def test_gradients_match_central_differences(op, sample):
         found = to_numpy(gradients[name]).ravel()[at] if name in gradients else 0 * at
         numeric = central_differences(loss, feeds[name], at=at)
         np.testing.assert_allclose(found, numeric, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+@each_sample(differentiable)
+@pytest.mark.sweep
+def test_gradients_with_unit_axes_and_permuted_views(op, sample):
+    varied = [int(name[1:]) for name in differentiable(op, sample)]
+    check_with_unit_axes(
+        Call(partial(op.apply, **sample.arguments), sample.inputs, varied),
+        cuts=0 if sample.arguments.get("full_matrices") else 3,  # a tall one has no gradient
+        dtypes=["float64"] if op.takes_context else ["float64", "float32"],  # draws differ by type
+    )
 
 
 @each_sample(lambda op, sample: sample.rejected)

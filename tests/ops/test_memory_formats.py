@@ -6,6 +6,7 @@ from support.onnx_text import floats, loaded
 from support.strides import Call, check_gradients
 
 from dl4py import ops
+from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.layer_norm import LayerNorm
 from dl4py.ops.window import Window
 from dl4py.runtime import Executor
@@ -66,6 +67,23 @@ def pooling(rng):
     return call_of(lambda x: pool(x, window), x)
 
 
+def convolution(rng):
+    (inputs, outputs), [groups] = sizes(rng, 2), sizes(rng, 1, 2)
+    x = image(rng, inputs * groups)
+    window = Window(sizes(rng, x.ndim - 2, 2), padding="same")
+    w = rng.normal(size=(outputs * groups, inputs, *window.size))
+    return call_of(lambda x, w: ops.conv(x, w, None, window, groups), x, w)
+
+
+def transposed_convolution(rng):
+    (inputs, outputs), [groups] = sizes(rng, 2), sizes(rng, 1, 2)
+    x = image(rng, inputs * groups)
+    window = Window(sizes(rng, x.ndim - 2, 2))
+    op = ConvTranspose(window, groups)
+    w = rng.normal(size=(inputs * groups, outputs, *window.size))
+    return call_of(lambda x, w: op(x, w, None), x, w)
+
+
 @pytest.mark.parametrize(
     "draw",
     [
@@ -74,6 +92,8 @@ def pooling(rng):
         residual_block,
         layer_norm,
         pooling,
+        convolution,
+        transposed_convolution,
     ],
 )
 def test_gradients_match_central_differences(draw):

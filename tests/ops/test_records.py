@@ -10,11 +10,14 @@ import pytest
 import scipy
 import torch
 from support.graphs import central_differences, run
+from support.strides import Call, check_with_unit_axes
 
 import dl4py.ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Graph, Op, Type
 from dl4py.ops.control import ControlFlow
+from dl4py.ops.normalization import BatchNormTraining
+from dl4py.ops.passthrough import LoosenShape
 from dl4py.ops.randomness import Random
 from dl4py.ops.record import Composite, Primitive, distinct
 from dl4py.runtime import Executor, Variables, to_numpy
@@ -132,6 +135,24 @@ def test_gradients_match_central_differences(sample):
         )
         found = to_numpy(gradients.get(name, torch.zeros(x.shape))).ravel()[at]
         np.testing.assert_allclose(found, numeric, rtol=1e-5, atol=1e-6, err_msg=name)
+
+
+def has_gradient(sample):
+    is_refused = sample.op.label in ("Backward", "eig")
+    return is_deterministic(sample) and differentiable_inputs(sample) and not is_refused
+
+
+@each(has_gradient)
+@pytest.mark.parametrize("cuts", [1, pytest.param(None, marks=pytest.mark.sweep, id="all")])
+def test_gradients_with_unit_axes_and_permuted_views(sample, cuts):
+    attached = 1 if isinstance(sample.op, BatchNormTraining) else None
+    varied = [int(name[1:]) for name in differentiable_inputs(sample)]
+    check_with_unit_axes(
+        Call(lambda _, *inputs: sample.op.outputs(*inputs)[:attached], sample.inputs, varied),
+        cuts=0 if isinstance(sample.op, ControlFlow | LoosenShape) else cuts,  # these hold shapes
+        dtypes=["float64"] if isinstance(sample.op, ControlFlow) else ["float64", "float32"],
+        is_derivative=sample.op.has_true_gradient,
+    )
 
 
 @each(is_deterministic)

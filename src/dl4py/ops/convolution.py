@@ -14,7 +14,7 @@ from dl4py.graph import Type, Value, known_size
 from dl4py.graph.types import product, same_dtype, unify
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 from dl4py.ops.shape import reshape, transpose
-from dl4py.ops.window import Window
+from dl4py.ops.window import Window, channels_last
 
 
 def _overruns_workspace(window: Window, w: Tensor, groups: int) -> bool:
@@ -46,7 +46,7 @@ class Conv(Primitive):
 
     def run(self, x: Tensor, w: Tensor, b: Tensor | None) -> Tensor:
         window = self.window
-        x, pads = window.prepare(x)
+        (x, pads), w = window.prepare(x), channels_last(w)
         if _overruns_workspace(window, w, self.groups):
             x = F.pad(x, np.repeat(pads[::-1], 2).tolist()) if any(pads) else x
             window, steps = Window(window.size), (slice(None, None, n) for n in window.stride)

@@ -39,7 +39,9 @@ class ConvTranspose(Primitive):
             raise ShapeError(f"expected [batch, channels] and {len(self.window.size)} spatial axes")
         if not w.admits((None, None, *self.window.size)):
             raise ShapeError(f"the weights do not have the window's size {self.window.size}")
-        unify(x.shape[1], w.shape[0], "the channels of input and weights")
+        inputs = unify(x.shape[1], w.shape[0], "the channels of input and weights")
+        if isinstance(inputs, int) and inputs % self.groups:
+            raise ShapeError(f"{inputs} input channels do not divide into {self.groups} groups")
         outputs = product([w.shape[1], self.groups])
         channels = unify(outputs, b.shape[0] if b else None, "the channels of weights and bias")
         space = (self._output_size(axis, n) for axis, n in enumerate(x.shape[2:]))
@@ -60,7 +62,7 @@ class ConvTranspose(Primitive):
         rest = [
             n - side for n, cut in zip(alike[::-1], self.cuts[::-1], strict=True) for side in cut
         ]
-        x = channels_last(x)
+        x, w = channels_last(x), channels_last(w)
         y = torch.convolution(
             x, w, None, window.stride, alike, window.dilation, True, zeros, self.groups
         )
