@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from dl4py.data.dataset import Arrays, Data, DataSet, in_order
 from dl4py.data.inference import in_batches
+from dl4py.data.normalizers import Features
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
 from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph
@@ -19,7 +20,7 @@ from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name, layers_named
-from dl4py.nn.input_type import InputType
+from dl4py.nn.input_type import InputType, features_by_name
 from dl4py.nn.labels import class_axis, classifies, reading
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
@@ -347,6 +348,10 @@ class Network(Model, Structure):
 
     def _layers_unused_by(self, name: str) -> set[str]:
         return self._configuration.vertices.keys() - self._configuration.ancestors(name)
+
+    def _features(self) -> dict[tuple[str, bool], Features]:
+        outputs = {name: self._assembly.signal(name).type for name in self.outputs}
+        return features_by_name(self._configuration.inputs, outputs)
 
     def _class_count(self) -> int | None:
         first, *others = self.outputs

@@ -28,7 +28,7 @@ from dl4py.formats.dl4j.extras import (
 )
 from dl4py.formats.dl4j.faults import faults_in
 from dl4py.formats.dl4j.legacy import upgraded
-from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
+from dl4py.formats.dl4j.normalizer import read_normalizer, scales_last_axis, write_normalizer
 from dl4py.formats.parsing import parse_json, read_json, reading
 from dl4py.nd4j.binary import read_array, write_array
 from dl4py.nn import flat
@@ -148,6 +148,10 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
     }
     if normalizer := write_normalizer(network.preprocessor, network.inputs, network.outputs):
         entries[_NORMALIZER] = normalizer
+        if scales_last_axis(network.preprocessor):
+            remarks.differences.add(
+                "DL4J's normalisers scale along axis 1, and this one is for channels-last data"
+            )
     elif isinstance(network.preprocessor, Normalizer):
         name = type(network.preprocessor).__name__
         remarks.differences.add(
