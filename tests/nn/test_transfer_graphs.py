@@ -152,8 +152,8 @@ def test_a_declared_sequence_is_pooled_under_its_mask(tmp_path):
 
 
 def test_what_a_graph_cannot_do_is_refused(source):
-    with pytest.raises(UnsupportedError, match="gradient_normalization"):
-        with_head(source, gradient_normalization="clip_l2_per_layer").build()
+    with pytest.raises(UnsupportedError, match="bias_updater"):
+        with_head(source, bias_updater=Adam()).build()
     with pytest.raises(UnsupportedError, match=r"layer 'out'.*no other training setting"):
         TransferLearning(source).add_layer(
             "out", nn.OutputLayer(n_out=4, l2=0.1), "rows"

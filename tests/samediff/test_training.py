@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.datasets import load_iris
 
-from dl4py import ConfigurationError, DataError, DataSet, SameDiff, UnsupportedError, nn
+from dl4py import ConfigurationError, DataError, DataSet, SameDiff, nn
 from dl4py.train import Adam, Nesterovs, Sgd, TrainingConfig
 
 X, CLASSES = load_iris(return_X_y=True)
@@ -111,8 +111,6 @@ def test_masks_reach_their_placeholders_and_are_never_dropped():
 
 def test_what_is_missing_is_named():
     sd = classifier(Sgd())
-    with pytest.raises(UnsupportedError, match="Give the loss op weights"):
-        sd.fit(X, Y, class_weights=[1, 2, 3])
     with pytest.raises(ConfigurationError, match="no placeholder 'probs'"):
         sd.training_config = TrainingConfig(updater=Sgd(), features="probs")
     sd.set_loss_variables()

@@ -153,7 +153,7 @@ class KerasNadam(MomentUpdater):
         return of_mean, of_gradient, correction, self.epsilon, 1 - self.beta1, 1 - self.beta2
 
     def _momenta(self, steps: np.ndarray) -> np.ndarray:
-        return self.beta1 * (1 - 0.5 * 0.96 ** (self.schedule_decay * steps))
+        return np.asarray(self.beta1 * (1 - 0.5 * 0.96 ** (self.schedule_decay * steps)))
 
     @staticmethod
     def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:

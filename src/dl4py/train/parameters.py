@@ -61,7 +61,8 @@ def depths(parameters: Iterable[Parameter]) -> dict[str, int]:
     if not any(blocks.values()):
         groups = [(key, [*names]) for key, names in groupby(scopes, scopes.get)]
     places: dict[object, int] = {}
-    found_places, place = {}, 0
+    found_places: dict[str, int] = {}
+    place = 0
     for number, (block, names) in enumerate(groups):
         if block or number in (0, len(groups) - 1):  # what lies between two joins the earlier
             place = places.setdefault(block or number, len(places))

@@ -17,8 +17,8 @@ class Reduction(NamedTuple):
     loss: str
     kind: Literal["sum", "mean", "neither"] | None
     """None while the batches have not told."""
-    count: float
-    """What a mean divides by."""
+    divisor: float
+    """Of a mean."""
 
 
 Reductions: TypeAlias = Callable[[DataSet], Sequence[Reduction]]
@@ -29,7 +29,7 @@ def loss_weights(reductions: Sequence[Sequence[Reduction]]) -> list[tuple[float,
     """For each part, the factors on its losses by which all parts add up to the whole batch."""
     by_loss = []
     for parts in zip(*reductions, strict=True):
-        kinds, total = {x.kind for x in parts}, sum(x.count for x in parts)
+        kinds, total = {x.kind for x in parts}, sum(x.divisor for x in parts)
         if "neither" in kinds or {"sum", "mean"} <= kinds:
             raise UnsupportedError(
                 f"the loss of {parts[0].loss!r} is neither a sum nor a mean over examples, so a "
@@ -37,7 +37,10 @@ def loss_weights(reductions: Sequence[Sequence[Reduction]]) -> list[tuple[float,
                 "gradient_accumulation, or give each of a graph's terms to set_loss_variables"
             )
         by_loss.append(
-            [1.0 if "sum" in kinds else x.count / total if total else 1 / len(parts) for x in parts]
+            [
+                1.0 if "sum" in kinds else x.divisor / total if total else 1 / len(parts)
+                for x in parts
+            ]
         )
     return [*zip(*by_loss, strict=True)]
 

@@ -72,7 +72,7 @@ class TeamLoop(Loop):
         mine = [self._reductions(x.data) if x.data else None for x in shares]
         if self._model._averages_examples:  # then no rank needs to hear from the others
             total = sum(x.total for x in shares)
-            return [tuple(x.count / total for x in found) if found else None for found in mine]
+            return [tuple(x.divisor / total for x in found) if found else None for found in mine]
         everyones = self._team.gather(mine)
         weights = iter(loss_weights([found for part in everyones for found in part if found]))
         by_rank = [[next(weights) if found else None for found in part] for part in everyones]
