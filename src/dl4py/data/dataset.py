@@ -134,7 +134,7 @@ class Share(NamedTuple):
     total: int
     """The rows in the whole batch."""
 
-    def kept(self) -> "Share":
+    def kept(self) -> Share:
         """A copy, for a source that may fill its arrays anew."""
         return self._replace(data=self.data and copied(self.data))
 

@@ -10,7 +10,7 @@ from dl4py.errors import UnsupportedError
 from dl4py.graph import Graph, Macro, Node, Type, Value
 from dl4py.graph.copying import copied, same
 from dl4py.graph.walks import descendants
-from dl4py.nd4j.table import Named, find
+from dl4py.library.table import Named, find
 from dl4py.ops.record import Array
 from dl4py.ops.reduction import Reduce
 from dl4py.samediff.targets import Target
