@@ -92,7 +92,7 @@ def _read(
     except MissingCompanion:
         if not (remote := _on_hub(source)):
             raise
-    from dl4py.formats.onnx.companions import external_locations
+    from dl4py.formats.onnx.external_data import external_locations
 
     for location in external_locations(path):
         remote.beside(path, location).download()

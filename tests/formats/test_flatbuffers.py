@@ -26,7 +26,7 @@ from support.named_ops import each_sample
 import dl4py
 from dl4py import FormatError, PortabilityWarning, SameDiff, UnsupportedError, nn, ops, train
 from dl4py.data import ImagePreProcessingScaler, NormalizerStandardize
-from dl4py.formats.flatbuffers import own
+from dl4py.formats.flatbuffers import op_json
 from dl4py.formats.flatbuffers.nodes import op_hash
 from dl4py.graph import Op, Type
 from dl4py.ops import elementwise
@@ -149,9 +149,9 @@ def test_every_core_op_is_data():
     ]
     assert len(samples) > 100
     for sample in samples:
-        stored = json.dumps(own.to_json(sample.op))
-        again = own.from_json(json.loads(stored))
-        assert json.dumps(own.to_json(again)) == stored
+        stored = json.dumps(op_json.to_json(sample.op))
+        again = op_json.from_json(json.loads(stored))
+        assert json.dumps(op_json.to_json(again)) == stored
         assert again == sample.op or hasattr(again, "bodies")
 
 

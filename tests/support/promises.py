@@ -17,7 +17,7 @@ import typer
 import dl4py
 from dl4py.cli.app import app
 from dl4py.formats.dl4j import codec
-from dl4py.formats.flatbuffers import extras, own
+from dl4py.formats.flatbuffers import extras, op_json
 from dl4py.graph import Op
 from dl4py.library.table import OPS
 from dl4py.ops import elementwise, reduction, special
@@ -76,9 +76,9 @@ def stored_names():
     for module in pkgutil.walk_packages(dl4py.__path__, "dl4py."):
         if module.name.startswith(("dl4py.ops.", "dl4py.formats.")):
             importlib.import_module(module.name)
-    ops = [x for name, x in Op.registry.items() if own._class(name)]
+    ops = [x for name, x in Op.registry.items() if op_json._class(name)]
     classes = [x for x in ops if not x.__module__.startswith(NEVER_STORED)]
-    classes += [*own._ATTRIBUTES.values(), extras.Extras, dl4py.nn.InputType]
+    classes += [*op_json._ATTRIBUTES.values(), extras.Extras, dl4py.nn.InputType]
     promises = {f"class {x.__name__}": ["*", *_fields(x)] for x in classes}
     for name, record in codec._BY_NAME.items():
         keys = {field: getattr(x, "key", field) for field, x in record.fields.items()}
@@ -88,7 +88,7 @@ def stored_names():
             arguments = (x for x in _parameters(op.rule) if x.split("=")[0] in op.schema.keywords)
             promises[f"named op {name}"] = [*arguments]  # files hold them by position
     tables = elementwise._UNARY, elementwise._BINARY, special._ROWS, reduction._REDUCTIONS
-    functions = [name for table in (own._FUNCTIONS, *tables) for name in table]
+    functions = [name for table in (op_json._FUNCTIONS, *tables) for name in table]
     return promises | {f"function {name}": [] for name in functions}
 
 

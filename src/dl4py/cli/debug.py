@@ -17,10 +17,10 @@ from dl4py.errors import (
     UnsupportedError,
     ValidationError,
 )
+from dl4py.file_types import checked_start
 from dl4py.formats import dl4j, flatbuffers, tensorflow
 from dl4py.jobs.feeds import read_feeds
 from dl4py.jobs.models import AnyModel
-from dl4py.mixups import checked_start
 from dl4py.ops.record import Array
 from dl4py.sources import load, local_path
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from dl4py import mixups
+from dl4py import file_types
 from dl4py.errors import (
     ConfigurationError,
     FormatError,
@@ -57,7 +57,7 @@ def _read_any(
         return _read_protobuf("tensorflow", path, device)
     if keras.is_unzipped(path) and not weights:
         return keras.read_folder(path, device, custom_layers)
-    start = mixups.checked_start(path, _READABLE)
+    start = file_types.checked_start(path, _READABLE)
     if weights:
         _check_keras_pair(start, weights)
     with path.open("rb") as file:
@@ -72,7 +72,7 @@ def _read_any(
         if start.startswith(_ONNX_START):
             return _read_protobuf("onnx", path, device)
         if not start.startswith(b"PK"):
-            raise FormatError(f"expected {_READABLE}, found {mixups.of_unknown_start(start)}")
+            raise FormatError(f"expected {_READABLE}, found {file_types.of_unknown_start(start)}")
         with zips.opened(file) as archive:
             return _read_archive(archive, device, custom_layers)
 
@@ -81,9 +81,11 @@ def _check_keras_pair(start: bytes, weights: Path) -> None:
     if not re.match(_JSON_START, start):
         raise FormatError("weights= goes with the JSON of a Keras model, which this file is not")
     with located(str(weights)):
-        its_start = mixups.checked_start(weights, expected := "Keras's weights in HDF5")
+        its_start = file_types.checked_start(weights, expected := "Keras's weights in HDF5")
         if not its_start.startswith(_HDF5_START) and weights.suffix != ".json":
-            raise FormatError(f"expected {expected}, found {mixups.of_unknown_start(its_start)}")
+            raise FormatError(
+                f"expected {expected}, found {file_types.of_unknown_start(its_start)}"
+            )
 
 
 def _read_protobuf(framework: str, path: Path, device: str) -> SameDiff:
@@ -98,7 +100,7 @@ def _read_archive(archive: zipfile.ZipFile, device: str, custom_layers: CustomLa
         return dl4j.read(archive, device)
     if keras.CONFIGURATION in archive.namelist():
         return keras.read_archive(archive, device, custom_layers)
-    raise FormatError(f"expected {_READABLE}, found {mixups.of_archive(archive.namelist())}")
+    raise FormatError(f"expected {_READABLE}, found {file_types.of_archive(archive.namelist())}")
 
 
 def save(

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dl4py.errors import FormatError, UnsupportedError, located
+from dl4py.file_types import checked_start
 from dl4py.files import as_path, replacing, writable
 from dl4py.library.dtypes import BY_JAVA_NAME, DATA_TYPES, dtype_name
-from dl4py.mixups import checked_start
 
 _COUNT_FORMATS = {
     "DIRECT": ">i",

@@ -9,7 +9,7 @@ import numpy as np
 from dl4py.errors import UnsupportedError
 from dl4py.formats.flatbuffers import arrays, properties
 from dl4py.formats.flatbuffers.java_limits import LOADABLE, is_unreadable
-from dl4py.formats.flatbuffers.own import UnknownOp
+from dl4py.formats.flatbuffers.op_json import UnknownOp
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.graph import Type
 from dl4py.library.arguments import Positional

@@ -9,7 +9,7 @@ from typing import Any
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode, Kind
-from dl4py.formats.flatbuffers import arrays, nodes, own, tables, training
+from dl4py.formats.flatbuffers import arrays, nodes, op_json, tables, training
 from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.formats.parsing import reading
@@ -128,8 +128,8 @@ class _Reader:
         if kind == PLACEHOLDER:
             dtype, shape = dtype_of_code(variable["dtype"]), variable["shape"]
             if name in self._extras.placeholders:
-                enforced = Type(dtype, own.from_json(self._extras.placeholders[name]))
-                return Placeholder(own.checked_type(enforced))
+                enforced = Type(dtype, op_json.from_json(self._extras.placeholders[name]))
+                return Placeholder(op_json.checked_type(enforced))
             dims = None if shape is None else tuple(None if x < 0 else x for x in shape)
             return Placeholder(Type(dtype, dims), is_hint=True)
         if kind not in (VARIABLE, CONSTANT):
@@ -156,7 +156,7 @@ class _Reader:
             with reading(f"node {node['name']!r}"):
                 try:
                     found.append(self._op(node))
-                except own.UnknownOp as error:
+                except op_json.UnknownOp as error:
                     unknown[str(error)].append(node["name"])
         if unknown:
             listed = (f"{op} ({len(at)}×, as in node {at[0]!r})" for op, at in unknown.items())
@@ -167,7 +167,7 @@ class _Reader:
         flat = FlatNode(node["name"], self._inputs(node), self._outputs(node))
         flat.after = self._after(node["controlDeps"], node["varControlDeps"])
         if not flat.outputs:
-            raise own.UnknownOp(node["opName"])
+            raise op_json.UnknownOp(node["opName"])
         if kind := "alias" if flat.outputs[0] in self._scaffolding else _KINDS.get(node["opName"]):
             flat.kind = kind
             flat.frame = str(node["extraStrings"] or node["extraInteger"])
@@ -175,7 +175,7 @@ class _Reader:
             flat.outputs = original.get("outputs", flat.outputs)
             flat.inputs = [name for name in original["inputs"] if name is not None]
             given = [name is not None for name in original["inputs"]]
-            flat.add = partial(_add_original, own.read_op(original["op"]), given)
+            flat.add = partial(_add_original, op_json.read_op(original["op"]), given)
         else:
             op = nodes.read_op(node, stream=f"node {node['name']}")
             declared = [self._variables[x]["dtype"] for x in flat.outputs if x in self._variables]
@@ -188,7 +188,7 @@ def _add_original(op: Op, given: Sequence[bool], graph: Graph, *inputs: Value) -
     rest = iter(inputs)
     outputs = graph.apply(op, *(next(rest) if is_given else None for is_given in given))
     for value in outputs:
-        own.check_dtype(value.dtype)
+        op_json.check_dtype(value.dtype)
     return outputs
 
 

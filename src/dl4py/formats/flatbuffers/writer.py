@@ -10,7 +10,15 @@ import numpy as np
 from dl4py.errors import located
 from dl4py.formats.dl4j.codec import Json, collecting_remarks, remark, remark_unreadable
 from dl4py.formats.flat_nodes import Kind
-from dl4py.formats.flatbuffers import arrays, java_limits, nodes, own, properties, tables, training
+from dl4py.formats.flatbuffers import (
+    arrays,
+    java_limits,
+    nodes,
+    op_json,
+    properties,
+    tables,
+    training,
+)
 from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
 from dl4py.formats.flatbuffers.lowering import Lowered, lowered
 from dl4py.formats.flatbuffers.reader import ARRAY, CONSTANT, FRAME_OPS, PLACEHOLDER, VARIABLE
@@ -161,7 +169,7 @@ class _Writer:
                 original = self._translated(node, inputs, outputs, gate)
                 if original is not None:
                     given = [value and wires[value].name for value in node.inputs]
-                    original |= {"op": own.to_json(op), "inputs": given}
+                    original |= {"op": op_json.to_json(op), "inputs": given}
                     self.extras.originals[names[0]] = original
         wires.update(zip(node.outputs, outputs, strict=True))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dl4py.errors import UnsupportedError
 from dl4py.formats.onnx.writing.native import Native, Refused, Subgraph, native
-from dl4py.formats.onnx.writing.returning import as_it_was
+from dl4py.formats.onnx.writing.round_trip import as_it_was
 from dl4py.formats.onnx.writing.table import RULES
 from dl4py.formats.onnx.writing.transposes import transposed_last
 from dl4py.graph import (
