@@ -6,11 +6,15 @@ Each measurement runs in a process of its own. The exit status is 1 if a limit i
 import argparse
 import sys
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from processes import apart, peak_bytes
 from rows import ROWS, Setup, images, minilm, recurrent
+
+from dl4py import nn
 
 BATCHES = 20, 50, 100, 200
 LINEAR, FLAT = 1.25, 1.05  # limits: for the cost of one example, and for the peak
@@ -46,12 +50,33 @@ def minilm_lengths(count):
         yield from (model.output(minilm.feeds(batch, length)) for batch in (2, 1))
 
 
+def image_sizes(layer, count, *, threads=1, training=False):
+    """For layers that oneDNN runs. Of 5 × `count` calls, the first `count` fill its caches."""
+    layers = [layer, layer, nn.GlobalPoolingLayer(), nn.OutputLayer(n_out=2)]
+    model = nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(None, None, 3))
+
+    def call(size):
+        x = np.ones((1, 3, *size), "float32")
+        model.fit(x, [0], progress=False) if training else model.output(x)
+
+    sizes = [(160, 160)] * threads + [*np.random.default_rng(0).integers(32, 160, (5 * count, 2))]
+    with ThreadPoolExecutor(threads) as pool:
+        yield from islice(pool.map(call, sizes), count, None)
+
+
+DILATED = nn.ConvolutionLayer(n_out=32, kernel_size=3, dilation=2, activation="relu")
+TRANSPOSED = nn.Deconvolution2D(n_out=32, kernel_size=3, activation="relu")
 USES = {
     "LeNet, steps": partial(steps_of, "lenet"),
     "LSTM, steps": partial(steps_of, "lstm-masked"),
     "LSTM, sequence lengths in inference": partial(lstm_lengths, False),
     "LSTM, sequence lengths in training": partial(lstm_lengths, True),
     "MiniLM, shapes of input": minilm_lengths,
+    "Dilated convolution, image sizes": partial(image_sizes, DILATED),
+    "Dilated convolution, image sizes on 8 threads": partial(image_sizes, DILATED, threads=8),
+    "Transposed convolution, image sizes in training": partial(
+        image_sizes, TRANSPOSED, training=True
+    ),
 }
 
 
@@ -77,7 +102,7 @@ def by_batch(batches):
 
 
 def by_use(count):
-    print(f"\n| Peak memory, MB | After {count // 10:,} | After {count:,} | Ratio |")
+    print("\n| Peak memory, MB | After a tenth of the calls | After all | Ratio |")
     print("|---" * 4 + "|")
     for use in USES:
         early, late = apart(peaks_over, use, count)
