@@ -3,13 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 INTEROP := tests/interop
+LOWEST := .venv-lowest
 # The tests' tensors are small, so a process for each core beats threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop test-all lint fuzz docs site bench snapshots constraints
+.PHONY: demo test sweeps interop finetuning test-all lowest lint fuzz docs site bench snapshots constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
@@ -23,8 +24,21 @@ sweeps: .venv/installed-dev
 interop: .venv/installed-dev $(INTEROP)/target/classpath.txt
 	$(PYTEST) -m "interop and not whole_model"
 
+finetuning: .venv/installed-dev
+	$(BIN)/pytest -q tests/whole_models/test_folder_to_onnx.py
+
 test-all: test sweeps interop
 	$(BIN)/pytest -q -m whole_model
+
+# The tests of `make test`, on the oldest dependencies that pyproject.toml allows.
+# Packed weights came with opset 29, which that onnx does not know.
+lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable . \
+		$$(grep -E '^(hypothesis|onnxruntime|pytest)==' constraints.txt)
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -q -p support.without_references \
+		-m "not whole_model and not interop and not sweep" \
+		-k "not (test_onnx_quantized and packed)"
 
 lint: .venv/installed-dev site
 	$(BIN)/ruff check src tests benchmarks examples
