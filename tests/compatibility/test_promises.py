@@ -3,13 +3,16 @@
 import pytest
 from support import promises
 
+ADVICE = """If no release had these, run `make snapshots`.
+A renamed op class or field keeps its stored name through op_json.STORED_NAMES."""
+
 
 @pytest.mark.parametrize("kind", promises.KINDS)
 def test_all_that_was_recorded_is_still_there(kind):
     before = promises.recorded(kind)
     assert before
     broken = promises.broken(before, promises.KINDS[kind]())
-    assert not broken, "\n".join([*broken, "If no release had these, run `make snapshots`"])
+    assert not broken, "\n".join([*broken, ADVICE])
 
 
 @pytest.mark.parametrize(

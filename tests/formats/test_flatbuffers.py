@@ -31,6 +31,7 @@ from dl4py.formats.flatbuffers.nodes import op_hash
 from dl4py.graph import Op, Type
 from dl4py.ops import elementwise
 from dl4py.ops.host import HostCall
+from dl4py.ops.pooling import MaxPoolWithArgmax
 from dl4py.ops.record import Primitive
 from dl4py.ops.reduction import CumulativeLogSumExp
 
@@ -153,6 +154,14 @@ def test_every_core_op_is_data():
         again = op_json.from_json(json.loads(stored))
         assert json.dumps(op_json.to_json(again)) == stored
         assert again == sample.op or hasattr(again, "bodies")
+
+
+def test_a_renamed_class_or_field_keeps_its_name_in_files(monkeypatch):
+    monkeypatch.setitem(op_json.STORED_NAMES, "MaxPoolWithArgmax.window", "kernel")
+    pool = MaxPoolWithArgmax(ops.Window((3, 2)))
+    stored = op_json.to_json(pool)
+    assert (stored["class"], [*stored["fields"]]) == ("MaxPoolWithPositions", ["kernel"])
+    assert op_json.read_op(json.loads(json.dumps(stored))) == pool
 
 
 def test_core_ops_without_a_rule_are_saved_with_one_warning(tmp_path):

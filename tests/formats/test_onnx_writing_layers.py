@@ -16,7 +16,7 @@ from dl4py.formats.onnx.writing.storing import with_arrays
 from dl4py.formats.onnx.writing.writer import Export
 from dl4py.graph import Graph, Type
 from dl4py.ops.gated import GRU
-from dl4py.ops.pooling import MaxPoolWithPositions, PoolMask
+from dl4py.ops.pooling import MaxPoolWithArgmax, PoolMask
 from dl4py.ops.record import distinct
 from dl4py.ops.resampling import Resampling
 from dl4py.ops.resize import Resize
@@ -50,7 +50,7 @@ SLIDING = {
     "max": ops.max_pool,
     "mean": ops.avg_pool,
     "mean with padding": partial(ops.avg_pool, count_padding=True),
-    "positions": lambda x, window: MaxPoolWithPositions(window).outputs(x),
+    "positions": lambda x, window: MaxPoolWithArgmax(window).outputs(x),
 }
 
 

@@ -76,10 +76,13 @@ def stored_names():
     for module in pkgutil.walk_packages(dl4py.__path__, "dl4py."):
         if module.name.startswith(("dl4py.ops.", "dl4py.formats.")):
             importlib.import_module(module.name)
-    ops = [x for name, x in Op.registry.items() if op_json._class(name)]
+    ops = [x for x in Op.registry.values() if op_json.stored_class(op_json.stored_name(x)) is x]
     classes = [x for x in ops if not x.__module__.startswith(NEVER_STORED)]
     classes += [*op_json._ATTRIBUTES.values(), extras.Extras, dl4py.nn.InputType]
-    promises = {f"class {x.__name__}": ["*", *_fields(x)] for x in classes}
+    promises = {
+        f"class {op_json.stored_name(x)}": ["*", *_fields(x, op_json.stored_fields(x))]
+        for x in classes
+    }
     for name, record in codec._BY_NAME.items():
         keys = {field: getattr(x, "key", field) for field, x in record.fields.items()}
         promises[f"java {name}"] = ["*", *_fields(record.cls, keys)]

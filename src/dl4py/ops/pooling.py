@@ -53,7 +53,7 @@ class MaxPool(Primitive):
 
 
 @dataclass(frozen=True)
-class MaxPoolWithPositions(Primitive):
+class MaxPoolWithArgmax(Primitive):
     """Max pooling, and where each maximum first lies in its channel's flattened space."""
 
     window: Window

@@ -18,6 +18,12 @@ from dl4py.nn.keras_activations import KerasActivation
 from dl4py.ops.resampling import Resampling
 from dl4py.ops.window import CentredWindow, Window
 
+STORED_NAMES = {"MaxPoolWithArgmax": "MaxPoolWithPositions"}
+"""The name in files of each "Class" or "Class.field" that the code calls something else.
+
+A stored name never changes once it is released: to rename a class or a field, add it here.
+"""
+
 _ACTIVATIONS: list[type] = [
     KerasActivation,
     *(x for x in Activation.__subclasses__() if x.__module__ == Activation.__module__),
@@ -31,7 +37,19 @@ class UnknownOp(Exception):
     """Its argument is the op's name. The reader collects these for one message."""
 
 
-def _class(name: str) -> Any:
+def stored_name(cls: type) -> str:
+    return STORED_NAMES.get(cls.__name__, cls.__name__)
+
+
+def stored_fields(cls: Any) -> dict[str, str]:
+    """The key in files of each field that the constructor takes."""
+    names = (field.name for field in fields(cls) if field.init)
+    return {name: STORED_NAMES.get(f"{cls.__name__}.{name}", name) for name in names}
+
+
+def stored_class(stored: str) -> Any:
+    """The class that files call so, or None."""
+    name = next((x for x in STORED_NAMES if STORED_NAMES[x] == stored and "." not in x), stored)
     cls = _ATTRIBUTES.get(name) or Op.registry.get(name)
     return cls if is_dataclass(cls) and cls.__module__.startswith("dl4py.") else None
 
@@ -57,16 +75,18 @@ def to_json(value: Any) -> Any:
             return {"nodes": nodes, "parameters": value.parameters, "results": value.results}
     if listed := [name for name, function in _FUNCTIONS.items() if function is value]:
         return {"function": listed[0]}
-    name = type(value).__name__
-    if _class(name) is not type(value):
+    cls = type(value)
+    if stored_class(stored_name(cls)) is not cls:
         raise UnsupportedError(f"a file cannot hold {value!r}, which is code and not data")
     settings = {}
-    for field in filter(lambda field: field.init, fields(value)):
-        setting = getattr(value, field.name)
+    for name, key in stored_fields(cls).items():
+        setting = getattr(value, name)
         if callable(setting) and not (is_dataclass(setting) or setting in _FUNCTIONS.values()):
-            raise UnsupportedError(f"a file cannot hold the {field.name} of {name}, which is code")
-        settings[field.name] = to_json(setting)
-    return {"class": name, "fields": settings}
+            raise UnsupportedError(
+                f"a file cannot hold the {name} of {cls.__name__}, which is code"
+            )
+        settings[key] = to_json(setting)
+    return {"class": stored_name(cls), "fields": settings}
 
 
 def from_json(json: Any) -> Any:
@@ -86,11 +106,13 @@ def from_json(json: Any) -> Any:
                 raise UnknownOp(name)
             return _FUNCTIONS[name]
         case dict():
-            if not (cls := _class(json["class"])):
+            if not (cls := stored_class(json["class"])):
                 raise UnknownOp(json["class"])
-            settings = {name: from_json(value) for name, value in json["fields"].items()}
-            for dtype in settings.get("dtype"), *(settings.get("dtypes") or ()):
+            stored = {key: from_json(value) for key, value in json["fields"].items()}
+            for dtype in stored.get("dtype"), *(stored.get("dtypes") or ()):
                 check_dtype(dtype)
+            names = {key: name for name, key in stored_fields(cls).items()}
+            settings = {names.get(key, key): value for key, value in stored.items()}
             return checked_type(cls(**settings)) if cls is Type else cls(**settings)
     return json
 

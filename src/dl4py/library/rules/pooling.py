@@ -24,7 +24,7 @@ from dl4py.library.windows import (
     window,
 )
 from dl4py.ops.control import backward
-from dl4py.ops.pooling import MaxPoolWithPositions, root, sum_pool
+from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
 from dl4py.ops.record import Array, distinct
 
 _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 6, 5)
@@ -224,7 +224,7 @@ def max_pool_with_argmax(
         raise ConfigurationError(f"the indices are int32 or int64, found {index_type}")
     x = channels_first(x, data_format)
     sliding = window(kernel, stride, padding, dilation, mode, centre=False)
-    values, cells = MaxPoolWithPositions(sliding).outputs(x)
+    values, cells = MaxPoolWithArgmax(sliding).outputs(x)
     limits.spend_on_table("the indices of its channels", known_size(x, 1))
     channel = x.graph.active.constant(np.arange(known_size(x, 1))[:, None, None], "int64")
     if data_format == "NHWC":

@@ -46,7 +46,7 @@ REFUSED = {
         ReverseUnmasked erfinv ndtri bessel_i0e bessel_i1e
         """,
     "ND4J's op gives other results, or cannot be loaded": """
-        CTCLoss MaxPoolWithPositions NonMaxSuppression NonZero TopK UnsortedTopK digamma
+        CTCLoss MaxPoolWithArgmax NonMaxSuppression NonZero TopK UnsortedTopK digamma
         """,
     "ND4J's ops cover only some of its cases": """
         Bitcast MatrixFunction ScatterND Special Unique shift_left shift_right

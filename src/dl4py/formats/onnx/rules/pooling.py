@@ -15,7 +15,7 @@ from dl4py.formats.onnx.rules.windows import (
 )
 from dl4py.graph import Value, known
 from dl4py.ops.elementwise import floor_div, floor_mod
-from dl4py.ops.pooling import MaxPoolWithPositions, root, sum_pool
+from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
 from dl4py.ops.positions import positions
 from dl4py.ops.scattering import scatter_rows, within_range
 
@@ -37,7 +37,7 @@ def max_pool(
     window = rounded_up(x, window) if ceil_mode else window
     if output_count == 1:
         return ops.max_pool(x, window)
-    y, found = MaxPoolWithPositions(window).outputs(x)
+    y, found = MaxPoolWithArgmax(window).outputs(x)
     _, channels, *space = ops.sizes(x)
     plane = positions(x, 0) * channels + positions(x, 1)
     return y, plane * math.prod(space) + (_column_major(found, space) if storage_order else found)

@@ -22,7 +22,7 @@ from dl4py.graph import Value
 from dl4py.graph.macro import known, known_shape
 from dl4py.graph.types import unify
 from dl4py.ops.patches import patches
-from dl4py.ops.pooling import MaxPoolWithPositions
+from dl4py.ops.pooling import MaxPoolWithArgmax
 from dl4py.ops.ranges import arange
 
 
@@ -83,7 +83,7 @@ def max_pool_with_argmax(
 ) -> tuple[Value, Value]:
     """The positions count through the flattened image, or the flattened batch."""
     window = window_of(spatial("ksize", ksize, "NHWC"), "NHWC", strides, padding)
-    pooled = MaxPoolWithPositions(window).outputs(to_core(x, "NHWC"))
+    pooled = MaxPoolWithArgmax(window).outputs(to_core(x, "NHWC"))
     values, pixels = (from_core(y, "NHWC") for y in pooled)
     batch, height, width, channels = ops.sizes(x)
     if include_batch_in_index:

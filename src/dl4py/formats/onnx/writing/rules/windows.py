@@ -15,7 +15,7 @@ from dl4py.ops.convolution import Conv
 from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.elementwise import floor_mod, trunc_div
 from dl4py.ops.indexing import END, Slice
-from dl4py.ops.pooling import AvgPool, MaxPool, MaxPoolWithPositions, PoolMask
+from dl4py.ops.pooling import AvgPool, MaxPool, MaxPoolWithArgmax, PoolMask
 from dl4py.ops.ranges import arange
 from dl4py.ops.shape import pack
 from dl4py.ops.window import CentredWindow, Window
@@ -114,8 +114,8 @@ def _cells(window: Window, padded: Value) -> Iterator[Value]:
         yield take(padded, starts, stops, window.stride)
 
 
-@exports(MaxPoolWithPositions)
-def _max_pool_with_positions(op: MaxPoolWithPositions, x: Value) -> tuple[Value, Value]:
+@exports(MaxPoolWithArgmax)
+def _max_pool_with_argmax(op: MaxPoolWithArgmax, x: Value) -> tuple[Value, Value]:
     """A cell at a time: MaxPool's own indices are not defined for ties, or for padding."""
     space, margins = ops.sizes(x)[2:], _margins(op.window, x)
     numbers = ops.reshape(arange(math.prod(space), x), [1, 1, *space])
