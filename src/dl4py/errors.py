@@ -43,14 +43,14 @@ class PortabilityWarning(UserWarning):
 class located:  # a generator would cost each training step several times as much
     """Put `place` in front of the message of any Dl4pyError raised inside."""
 
-    def __init__(self, place: str) -> None:
+    def __init__(self, place: object) -> None:
         self._place = place
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Dl4pyError) and not str(error).startswith(self._place):
+        if isinstance(error, Dl4pyError) and not str(error).startswith(str(self._place)):
             error.args = (f"{self._place}: {error}",)
 
 

@@ -5,7 +5,7 @@ import pytest
 from support.graphs import placeholder, run
 
 from dl4py import ConfigurationError, DataError, ShapeError, ops
-from dl4py.graph import Graph, Type
+from dl4py.graph import Graph, Origin, Type
 from dl4py.runtime import Executor, Variables
 
 
@@ -19,7 +19,7 @@ def test_sizes_survive_a_trip_through_shape_gather_and_reshape():
 def test_a_clash_that_only_the_feeds_reveal_names_its_origin():
     graph = Graph()
     a, b = placeholder(graph, "a", None, 3), placeholder(graph, "b", None, 3)
-    with graph.scope("sum", "line 14 of train.py"):
+    with graph.scope("sum", Origin("call", "sum", line="line 14 of train.py")):
         total = a + b
     with pytest.raises(ShapeError, match=r"line 14 of train.py: .*\[2, 3\] and \[5, 3\]"):
         run([total], {"a": np.ones((2, 3)), "b": np.ones((5, 3))})
@@ -41,7 +41,7 @@ def test_names_do_not_depend_on_other_scopes():
         x = placeholder(graph, "x", 2)
         for _ in range(busy):
             ops.exp(x)
-        with graph.scope("block", ""):
+        with graph.scope("block", Origin()):
             return ops.exp(x).name
 
     assert name(0) == name(3) == "block/exp"

@@ -135,7 +135,7 @@ def test_the_debugger_names_one_wrong_node_in_the_middle_of_minilm(monkeypatch):
         model = dl4py.load(*args, **options)
         node = [node for node in model._graph.nodes if node.op.label == "Softmax"][3]
         node.op = replace(node.op, op_type="Planted")
-        planted.append(node.origin)
+        planted.append(str(node.origin))
         return model
 
     softmax, planted = rules["Softmax"], []

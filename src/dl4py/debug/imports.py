@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from typing import Literal
 
@@ -79,8 +78,8 @@ class ImportDebugListener(OpListener):
 
     def _recorded(self, execution: OpExecution, position: int, name: str) -> Array | None:
         keys = [(execution.name, position), (name, 0)]
-        if node := re.match(r"node '(.*)' \((.*)\)$", execution.origin):
-            keys += [(node[1], position)] if node[2] == execution.op else []
+        if (origin := execution._node.origin).kind == "node" and origin.op == execution.op:
+            keys.append((origin.name, position))
         return next((x for key in keys if (x := self._recording.read(*key)) is not None), None)
 
     def _difference(self, actual: Array, expected: Array) -> str | None:

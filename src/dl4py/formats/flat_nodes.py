@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias, TypeVar
 
 from dl4py.errors import FormatError
-from dl4py.graph import Value
+from dl4py.graph import Origin, Value
 
 Kind: TypeAlias = Literal["op", "enter", "merge", "switch", "exit", "next_iteration", "alias"]
 """An "alias" passes its input on and leaves no node, as LoopCond does."""
@@ -31,6 +31,8 @@ class FlatNode:
     """Control dependencies, each as an output of the node that is waited for."""
     inline: bool = False
     """A leaf that is added anew wherever it is read, and keeps no name."""
+    origin: Origin | None = None
+    """What made it, where the file tells more than its name."""
 
 
 class _HasName(Protocol):

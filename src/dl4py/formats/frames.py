@@ -19,7 +19,7 @@ from dl4py import limits, ops
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.flat_nodes import FlatNode, by_output, in_running_order
 from dl4py.formats.importing.sizes import Outline, check_inlined
-from dl4py.graph import Graph, Value
+from dl4py.graph import Graph, Origin, Value
 
 
 def build(graph: Graph, nodes: Sequence[FlatNode]) -> None:
@@ -296,11 +296,20 @@ class _Structure:
                 continue
             limits.spend("nodes", 1, "every reading of a loop's body")
             # The scope keeps the names that are made on the way apart from the file's.
-            with graph.scope("~", f"node {unit.name!r}"):
+            with graph.scope("~", self._origin(unit)):
                 operands = [self._value(top, name, values) for name in self._operands(unit)]
                 for name, value in self._added(top, unit, operands, values).items():
                     is_new = value.graph is graph and value.name.startswith("~/")
                     values[name] = graph.rename(value if is_new else ops.identity(value), name)
+
+    def _origin(self, unit: _Unit) -> Origin:
+        """A loop goes by its first Exit, and a conditional by its first Merge."""
+        node = unit
+        if not isinstance(node, FlatNode):
+            node = self._producers[
+                next(iter(node.exits if isinstance(node, _Loop) else node.merges))
+            ]
+        return node.origin or Origin("node", unit.name)
 
     def _value(self, top: Graph, name: str, values: ChainMap[str, Value]) -> Value:
         node = self._producers[source := self._source(name)]

@@ -15,6 +15,7 @@ from dl4py.graph.core import (
 )
 from dl4py.graph.function import Function, trace
 from dl4py.graph.macro import Macro, known, known_shape, known_size
+from dl4py.graph.origin import Origin
 from dl4py.graph.types import Dim, Shape, Type, UnknownRank
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Node",
     "Op",
     "Operand",
+    "Origin",
     "Placeholder",
     "RandomState",
     "Role",

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dl4py.errors import ConfigurationError, ShapeError, located, unknown_name
+from dl4py.graph.origin import Origin
 from dl4py.graph.types import RANDOM_STATE, Shape, Type, UnknownRank
 
 Operand: TypeAlias = "Value | float | Sequence[int] | NDArray[Any] | None"
@@ -184,8 +185,7 @@ class Value:
 class Node:
     op: Op
     inputs: tuple[Value | None, ...]
-    origin: str
-    """What made the node, in the user's terms: a layer, a node of a file, a line."""
+    origin: Origin = field(default_factory=Origin)
     outputs: tuple[Value, ...] = field(default=(), repr=False)
 
 
@@ -206,7 +206,7 @@ class Graph:
         self.inference_only: bool = parent.inference_only if parent else False
         """While set, the nodes that are added behave in training as in inference."""
         self._prefix: str = parent._prefix if parent else ""
-        self._origin: str = parent._origin if parent else ""
+        self._origin: Origin = parent._origin if parent else Origin()
         self._name_counts: Counter[str] = Counter()
         self._random_state: Value | None = None
 
@@ -221,7 +221,7 @@ class Graph:
         return self.open_body.active if self.open_body else self
 
     @contextmanager
-    def scope(self, name: str, origin: str) -> Iterator[None]:
+    def scope(self, name: str, origin: Origin) -> Iterator[None]:
         """Name the values made inside after `name`, and blame their errors on `origin`."""
         outer = self._prefix, self._origin
         self._prefix, self._origin = f"{name}/" if name else "", origin

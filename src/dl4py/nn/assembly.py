@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Graph, Type, Value
+from dl4py.graph import Graph, Origin, Type, Value
 from dl4py.nn.configuration import Configuration, Vertex
 from dl4py.nn.input_type import InputType, batch_of, is_channels_last
 from dl4py.nn.layer import Layer, Wrapper, receiver, setting, unwrapped, with_settings
@@ -105,7 +105,8 @@ class Assembly:
 
     def add(self, name: str, vertex: Vertex) -> Vertex:
         """Build one more vertex, and return it with everything inferred filled in."""
-        with self.graph.scope(name, f"layer {name!r} ({type(unwrapped(vertex.layer)).__name__})"):
+        kind = type(unwrapped(vertex.layer)).__name__
+        with self.graph.scope(name, Origin("layer", name, kind, scope=name)):
             return self._add(name, vertex)
 
     def _input(self, name: str, type: InputType) -> Signal:
@@ -204,7 +205,7 @@ class Assembly:
             self.graph.placeholder(CLASS_WEIGHTS, Type(self._source.dtype, (class_weights,)))
         scores = []
         for name, objective in self.objectives.items():
-            with self.graph.scope(f"{name}/loss", f"the loss of layer {name!r}"):
+            with self.graph.scope(f"{name}/loss", Origin("loss", name, scope=name)):
                 scores.append(ops.named(self._score(name, objective), score_name(name)))
         if scores:
             ops.named(sum(scores[1:], scores[0]), SCORE)

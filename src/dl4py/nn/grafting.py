@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, Dl4pyError, located
-from dl4py.graph import Graph, Placeholder, Type, Value
+from dl4py.graph import Graph, Origin, Placeholder, Type, Value
 from dl4py.graph.walks import ancestry
 from dl4py.nn.assembly import SCORE, Assembly
 from dl4py.nn.configuration import Configuration, Vertex
@@ -39,7 +39,7 @@ class Graft(Assembly):
     def attach(self, name: str) -> None:
         vertex = self._vertices[name]
         kind = type(unwrapped(vertex.layer)).__name__
-        with self.graph.scope(name, f"layer {name!r} ({kind})"):
+        with self.graph.scope(name, Origin("layer", name, kind, scope=name)):
             for tensor in vertex.inputs:
                 if tensor not in self._signals:
                     with located(f"its input {tensor!r}"):

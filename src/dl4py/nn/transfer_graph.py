@@ -9,7 +9,7 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.graph import Graph, Node, Placeholder, RandomState, Value, Variable
+from dl4py.graph import Graph, Node, Origin, Placeholder, RandomState, Value, Variable
 from dl4py.graph.copying import copied
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.nn.as_graph import fix_statistics
@@ -174,8 +174,10 @@ def _frozen(
             later = _onwards(graph, values) if names else set(graph.nodes)
             frozen, fixed = frozen - _variables(later), fixed - later
     if edits.freeze_batch_norm:
-        own = tuple(f"layer {name!r} " for name in edits.added)
-        norms = [x for x in graph.nodes if _is_batch_norm(x) and not x.origin.startswith(own)]
+        kept = (
+            x for x in graph.nodes if x.origin.kind != "layer" or x.origin.name not in edits.added
+        )
+        norms = [x for x in kept if _is_batch_norm(x)]
         fixed.update(norms)
         frozen |= _variables(_with_weights(graph, norms))
     return frozen, fixed
@@ -183,13 +185,13 @@ def _frozen(
 
 def _is_batch_norm(node: Node) -> bool:
     """TensorFlow also calls the arithmetic inside its other normalisations "batchnorm"."""
-    origin = node.origin.lower().replace("_", "")
+    origin = f"{node.origin.name} {node.origin.op}".lower().replace("_", "")
     return "batchnorm" in origin and not re.search("(layer|group|instance)norm", origin)
 
 
 def _onwards(graph: Graph, values: Sequence[Value]) -> set[Node]:
     """What makes these values, all that is computed from them, and the weights of both."""
-    origins = {x.producer.origin for x in values} - {""}  # a layer makes several nodes
+    origins = {x.producer.origin for x in values} - {Origin()}  # a layer makes several nodes
     later = {x.producer for x in values}
     for node in graph.nodes:
         if node.origin in origins or any(x and x.producer in later for x in node.inputs):

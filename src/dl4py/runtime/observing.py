@@ -34,7 +34,7 @@ class OpExecution:
     @property
     def origin(self) -> str:
         """The line, layer or part of a file that made the op."""
-        return self._node.origin
+        return str(self._node.origin)
 
     @property
     def arguments(self) -> dict[str, Any]:

@@ -125,7 +125,7 @@ def _check_fed(nodes: Sequence[Node]) -> None:
     for node in nodes:
         if isinstance(node.op, Placeholder):
             [value] = node.outputs
-            reader = next((other.origin for other in nodes if value in other.inputs), "")
+            reader = next((other.origin for other in nodes if value in other.inputs), None)
             need = f"{reader} needs it" if reader else "it is needed"
             made = f" It is {node.origin}." if node.origin else ""
             raise DataError(f"input {value.name!r} was not given, but {need}.{made}")

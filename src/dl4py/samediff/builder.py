@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, Dl4pyError, ShapeError, unknown_name
-from dl4py.graph import Constant, Graph, Operand, Placeholder, Type, Value, Variable
+from dl4py.graph import Constant, Graph, Operand, Origin, Placeholder, Type, Value, Variable
 from dl4py.library.dtypes import as_numbers, dtype_name
 from dl4py.library.table import find
 from dl4py.runtime import Variables
@@ -184,16 +184,14 @@ class Builder:
             repr(x.name) if isinstance(x, SDVariable) else "…" for x in inputs if x is not None
         )
         target = f"{', '.join(map(repr, names))} = " if names else ""
-        with (
-            graph.undone_on_error(),
-            graph.scope(self._scope, f"{target}{label}({', '.join(given)}) at {line}"),
-        ):
+        call = Origin("call", f"{target}{label}({', '.join(given)})", label, self._scope, line)
+        with graph.undone_on_error(), graph.scope(self._scope, call):
             outputs = build(*graph.as_values(self._operands(inputs)))
             if names is not None and (isinstance(names, str) or len(names) != len(outputs)):
                 raise ConfigurationError(f"expected {len(outputs)} names, found {names!r}")
             for value, name in zip(outputs, names or (), strict=False):
                 graph.rename(value, self._scoped(name))
-        outputs[0].producer.origin = f"variable {outputs[0].name!r} ({label} at {line})"
+        outputs[0].producer.origin = replace(call, kind="variable", name=outputs[0].name)
         return tuple(map(self._wrap, outputs))
 
     def _operands(self, inputs: Sequence[Input | None]) -> list[Operand]:
@@ -214,10 +212,11 @@ class Builder:
         self, name: str, make: Callable[[str], Placeholder | Variable | Constant]
     ) -> SDVariable:
         """Inside a loop or a branch too, these belong to the whole graph."""
-        graph, full, line = self._graph, self._scoped(name), _callers_line()
-        with graph.undone_on_error(), graph.scope(self._scope, f"{full!r} at {line}"):
+        graph, full = self._graph, self._scoped(name)
+        call = Origin("call", repr(full), scope=self._scope, line=_callers_line())
+        with graph.undone_on_error(), graph.scope(self._scope, call):
             value = graph.rename(graph.apply(make(full))[0], full)
-        value.producer.origin = f"variable {full!r} (made at {line})"
+        value.producer.origin = replace(call, kind="variable", name=full)
         return self._wrap(value)
 
     def _results(self, results: SDVariable | Sequence[SDVariable]) -> list[Value]:
@@ -246,7 +245,8 @@ class Builder:
     def _rename(self, value: Value, name: str) -> None:
         old, node = value.name, value.producer
         value.graph.rename(value, name)
-        node.origin = node.origin.replace(f"variable {old!r}", f"variable {name!r}", 1)
+        if (node.origin.kind, node.origin.name) == ("variable", old):
+            node.origin = replace(node.origin, name=name)
         if isinstance(node.op, Variable):
             node.op = replace(node.op, name=name)
             self._variables.rename(old, name)

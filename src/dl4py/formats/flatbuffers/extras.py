@@ -5,7 +5,7 @@ import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from dl4py.errors import FormatError
 from dl4py.formats.dl4j.codec import Json, decode, encode
@@ -22,7 +22,8 @@ from dl4py.formats.dl4j.extras import (
 )
 from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
 from dl4py.formats.parsing import parse_json
-from dl4py.graph import Graph, Role, Variable
+from dl4py.graph import Graph, Origin, Role, Variable
+from dl4py.graph.origin import Kind
 from dl4py.samediff.model import SameDiff
 from dl4py.train.bookmark import Bookmark
 
@@ -60,6 +61,8 @@ class Extras:
     policy: Json = field(default_factory=dict)
     parameters: dict[str, Json] = field(default_factory=dict)
     """By variable: its role and its scope, where anybody gave those."""
+    origins: dict[str, list[str]] = field(default_factory=dict)
+    """By a node's first output: the kind, name, op and scope of its origin."""
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -69,8 +72,23 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        optional = "bookmark", "feature_names", "onnx_metadata", "policy", "parameters"
+        optional = "bookmark", "feature_names", "onnx_metadata", "policy", "parameters", "origins"
         return json.dumps({k: v for k, v in asdict(self).items() if v or k not in optional})
+
+    def note_origin(self, name: str, origin: Origin) -> None:
+        """The user's lines stay out of the file."""
+        if origin.line:
+            origin = Origin("node", name, scope=origin.scope)
+        if origin and origin != Origin("node", name):
+            self.origins[name] = [origin.kind, origin.name, origin.op, origin.scope]
+
+    def origin(self, name: str) -> Origin | None:
+        match self.origins.get(name):
+            case None:
+                return None
+            case ["layer" | "loss" | "node" as kind, str(source), str(op), str(scope)]:
+                return Origin(cast(Kind, kind), source, op, scope)
+        raise FormatError(f"expected an origin for {name!r}, found {self.origins[name]}")
 
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
         """Take over the model's settings."""

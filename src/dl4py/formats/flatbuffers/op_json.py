@@ -9,7 +9,7 @@ import numpy as np
 
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
-from dl4py.graph import Function, Graph, Op, Type, Variable
+from dl4py.graph import Function, Graph, Op, Origin, Type, Variable
 from dl4py.graph.types import LIST_OF, RANDOM_STATE, Dim
 from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.library.table import OPS, Named
@@ -140,7 +140,7 @@ def _graph(nodes: list[Any]) -> Graph:
     limits.spend("nodes", len(nodes), "the nodes of a subgraph")
     graph = Graph()
     for op, inputs, names in nodes:
-        with graph.scope("~~", ""):
+        with graph.scope("~~", Origin()):
             outputs = graph.apply(read_op(op), *(name and graph[name] for name in inputs))
         for value, name in zip(outputs, names, strict=True):
             graph.rename(value, name)

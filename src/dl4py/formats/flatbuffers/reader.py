@@ -80,6 +80,8 @@ class _Reader:
         position = {name: index for index, name in enumerate(self._variables)}
         flat = _without_counters([*self._ops(), *self._leaves()])
         flat.sort(key=lambda node: position.get(node.outputs[0], -1))
+        for node in flat:
+            node.origin = self._extras.origin(node.outputs[0])
         errors = []
         for belief in _BELIEFS:
             self._belief, graph = belief, Graph()

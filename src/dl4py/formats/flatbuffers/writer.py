@@ -90,6 +90,7 @@ class _Writer:
             names = [value.name for value in node.outputs]
             if isinstance(node.op, Placeholder | Variable | Constant):
                 wires[node.outputs[0]] = self._leaf(node, names[0])
+                self.extras.note_origin(names[0], node.origin)
             else:
                 self._op(node, names, wires, None)
         for table in self._nodes:  # only now, since a loop's Merge comes before its input
@@ -171,6 +172,8 @@ class _Writer:
                     given = [value and wires[value].name for value in node.inputs]
                     original |= {"op": op_json.to_json(op), "inputs": given}
                     self.extras.originals[names[0]] = original
+        if outputs != [_STATE]:
+            self.extras.note_origin(names[0], node.origin)
         wires.update(zip(node.outputs, outputs, strict=True))
 
     def _translated(

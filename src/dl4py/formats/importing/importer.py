@@ -8,7 +8,7 @@ from typing import Any
 from dl4py.errors import Dl4pyError, FormatError, UnsupportedError
 from dl4py.formats.importing.rules import MISFIT, Imported, rules_of
 from dl4py.formats.importing.weights import weights_of
-from dl4py.graph import Graph, Type, Value, Variable
+from dl4py.graph import Graph, Origin, Type, Value, Variable
 from dl4py.ops import identity
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
@@ -37,7 +37,7 @@ class Importer:
     @contextmanager
     def at(self, node_name: str, op_type: str) -> Iterator[None]:
         """Blame errors on this node, and keep automatic names apart from the file's."""
-        with self.graph.scope(_UNNAMED, f"node {node_name!r} ({op_type})"):
+        with self.graph.scope(_UNNAMED, Origin("node", node_name, op_type)):
             yield
 
     def refuse(self, what: str, node_name: str) -> Refused:

@@ -60,7 +60,7 @@ def _gated_by(gate: Value) -> Iterator[_Gated]:
 @rewrite(Binary)
 def find_gated_activation(op: Op, inputs: Inputs) -> Value | None:
     """GELU and the swishes are x times a gate, which tells both the function and x."""
-    product = Node(op, inputs, "")
+    product = Node(op, inputs)
     if op.label not in ("mul", "div") or not is_plain(*inputs):
         return None
     for gate in factors(product)[0]:
@@ -79,7 +79,7 @@ def find_relu6(op: Op, inputs: Inputs) -> Value | None:
         return None
     match op, inputs:
         case Binary("minimum"), _:
-            rectified = other_than(Node(op, inputs, ""), "minimum", 6)
+            rectified = other_than(Node(op, inputs), "minimum", 6)
             x = rectified and argument(rectified, "relu")
         case Clip(None | 0, 6), [Value() as rectified]:
             x = argument(rectified, "relu")

@@ -86,7 +86,7 @@ def _scaled(of: _Along | None, scale: Value) -> Value | None:
 
 @rewrite(Binary)
 def find_layer_norm(op: Op, inputs: Inputs) -> Value | None:
-    node = Node(op, inputs, "")
+    node = Node(op, inputs)
     for centred, spread in operands(node, "div"):
         return _normalized(_centred_of(centred), spread, "sqrt")
     for centred, scale in operands(node, "mul"):
@@ -105,7 +105,7 @@ def find_layer_norm(op: Op, inputs: Inputs) -> Value | None:
 def scale_and_shift_inside_layer_norm(op: Op, inputs: Inputs) -> Value | None:
     if op.label not in ("mul", "add"):
         return None
-    for y, operand in operands(Node(op, inputs, ""), op.label):
+    for y, operand in operands(Node(op, inputs), op.label):
         norm, axis = y.producer, -1
         match norm:
             case Node(Transpose(order), [Value() as inner]):

@@ -26,7 +26,7 @@ def find_linear(op: Op, inputs: Inputs) -> Value | None:
 @rewrite(Binary)
 def add_bias_inside_linear(op: Op, inputs: Inputs) -> Value | None:
     """Also across a reshape, as long as the bias spans just the axes that a row became."""
-    for y, bias in operands(Node(op, inputs, ""), "add"):
+    for y, bias in operands(Node(op, inputs), "add"):
         product = y.producer.inputs[0] if isinstance(y.producer.op, Reshape) else y
         match product:
             case Value(producer=Node(Linear(), [x, w, None])) if is_plain(y, product, bias):
@@ -41,7 +41,7 @@ def add_bias_inside_linear(op: Op, inputs: Inputs) -> Value | None:
 @rewrite(Binary)
 def drop_factor_of_ones(op: Op, inputs: Inputs) -> Value | None:
     """Stochastic depth leaves one in an export, where it keeps a residual from its convolution."""
-    for x, factor in operands(Node(op, inputs, ""), "mul"):
+    for x, factor in operands(Node(op, inputs), "mul"):
         match factor.producer.op:
             case Constant(array) if is_plain(x, factor) and (array == 1).all():
                 [result] = Graph.infer(op, inputs)

@@ -78,7 +78,7 @@ class Encoder:
         needed = needed_nodes(graph, [*results.values()])
         for node in needed:
             if isinstance(node.op, Refused):
-                self._refusals[node.op.reason].append(node.origin)
+                self._refusals[node.op.reason].append(str(node.origin))
                 self._names.update(dict.fromkeys(node.outputs, ""))
         nodes = [self._node(x, x.op) for x in needed if isinstance(x.op, Native)]
         aliases = {name: self._name(x) for name, x in results.items() if self._name(x) != name}
@@ -93,7 +93,7 @@ class Encoder:
         outputs = [self._names[x] for x in node.outputs]
         attributes = dict(op.attributes)
         name = f"{outputs[0]}: {attributes.pop(NODE_NAME, '')}".removesuffix(": ")
-        proto = helper.make_node(op.op_type, inputs, outputs, name, node.origin)
+        proto = helper.make_node(op.op_type, inputs, outputs, name, str(node.origin))
         proto.attribute.extend(self._attribute(*item) for item in attributes.items())
         return proto
 
