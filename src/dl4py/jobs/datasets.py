@@ -99,13 +99,13 @@ class Labelled:
         labels: Any = self.data.labels
         strata = labels if self.class_names and np.ndim(labels) == 1 else np.zeros(len(self))
         training, held = split_rows(strata, held_out, seed)
-        return self._take(training), self._take(held) if len(held) else None
+        return self.take(training), self.take(held) if len(held) else None
 
     def sample(self, count: int, seed: int) -> "Labelled":
         """About `count` examples, or all if there are fewer, with every class among them."""
         return self if len(self) <= count else self.split(1 - count / len(self), seed)[0]
 
-    def _take(self, rows: Array) -> "Labelled":
+    def take(self, rows: Array) -> "Labelled":
         data = self.data._take(rows) if isinstance(self.data, ImageFolder) else self.data[rows]
         return replace(self, data=data, rows=self.rows[rows])
 

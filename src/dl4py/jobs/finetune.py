@@ -1,11 +1,10 @@
 """`dl4py.finetune`: a new head for the user's classes, and then the rest of the model."""
 
 import copy
-import math
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -19,18 +18,20 @@ from dl4py.data.dataset import Batches
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.formats import checked_target, save
 from dl4py.jobs.datasets import Labelled, Reading, UserData, for_finetuning, listed
+from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, solve_head, with_new_head
-from dl4py.jobs.messages import say
+from dl4py.jobs.messages import Tell, note, say
 from dl4py.jobs.models import AnyModel, Source, free_batch_size, opened, pinned_batch_size
+from dl4py.jobs.rates import default_rate, schedule
 from dl4py.jobs.run_folder import RunFolder
 from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.runtime.tensors import checked_precision
-from dl4py.train import Adam, CosineSchedule, RampSchedule, Schedule, TrainingListener
+from dl4py.train import Adam, TrainingListener
 from dl4py.train.schedules import check_range
-from dl4py.train.team import is_leader
+from dl4py.train.team import Team, is_in_team, is_leader
 
 _STATISTICS_EXAMPLES = 256
 _HEAD_EXAMPLES = 2048
@@ -68,8 +69,9 @@ def finetune(
     data: the model's preprocessor is applied to it, and the result has that and the class names.
 
     The head goes on the layer or tensor `cut`, by default where the old one was. `freeze` keeps a
-    layer and all before it fixed. `learning_rate` is Adam's peak rate. The share `held_out` is not
-    trained on, and chooses the epoch that is kept.
+    layer and all before it fixed. `learning_rate` is Adam's peak rate, by default measured on the
+    model. The share `held_out` is not trained on, and chooses the epoch that is kept. If none beats
+    the new head alone, a warning says so.
 
     With `out` the result is also saved, and the run writes checkpoints beside it for `resume`.
     `pixels` says how the model wants images scaled, if it does not say so itself: "raw", "unit",
@@ -87,45 +89,30 @@ def finetune(
     if target and target.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
     labelled = for_finetuning(source, data, reading)
-    training, validation = labelled.split(held_out, seed)
-    counts = f"{len(training)} {labelled.noun} to train on, {len(validation or ())} held out"
+    parts = [part for part in labelled.split(held_out, seed) if part]
+    counts = (
+        f"{len(parts[0])} {labelled.noun} to train on, {len(labelled) - len(parts[0])} held out"
+    )
     tell(f"{len(labelled.class_names or ())} classes; {counts}")
 
-    name = "a loaded model" if not isinstance(model, str | os.PathLike) else Path(model).name
-    folder = RunFolder(target, _settings(name, labelled, recipe), tell) if target else None
-    rate = _fitting_rate(source) if learning_rate is None else learning_rate
+    folder = RunFolder(target, _settings(model, labelled, recipe), tell) if target else None
     resumed = folder.resume(source.device) if folder and resume else None
-    if not (tuned := resumed):
-        tuned = _prepared(source, training, recipe, rate, tell)
-        if folder:
-            folder.begin(tuned)
+    tuned = resumed.model if resumed else _rebuilt(source, labelled, recipe, tell)
     tuned.precision = precision or source.precision
-    batches = training.for_model(tuned).batches(batch_size)
-    held = validation.for_model(tuned).batches(batch_size) if validation else None
+    parts = with_cached_base(tuned, [part.for_model(tuned) for part in parts], batch_size, tell)
+    rate = resumed.rate if resumed else _warm_start(tuned, parts[0], recipe, tell)
+    if folder and not resumed:
+        folder.begin(tuned, rate)
+    training = parts[0].batches(batch_size)
+    validation = parts[1].batches(batch_size) if parts[1:] else None
     with folder.kept_until_done() if folder else nullcontext():
-        best = EarlyStoppingListener(None, path=folder.path_of_best(tuned) if folder else None)
-        if held and not resumed:
-            best._consider(tuned, tuned._validate(held).score)
-        listeners = [
-            _FreshStatistics(batches, recipe),
-            *(folder.savers if folder else []),
-            *([best] if held else []),
-        ]
-        tuned.fit(
-            batches,
-            until_epoch=epochs,
-            validation_data=held,
-            listeners=listeners,
-            progress=progress,
-        )
+        _train(tuned, training, validation, recipe, folder, progress)
         tuned.set_learning_rate(rate / 10)  # the schedule has run out
         if target:
             save(tuned, target)
-    if (epoch := tuned.epoch_count) < epochs:
-        kept = f"epoch {epoch}" if epoch else "the new head alone"
-        tell(f"Keeping {kept}, which scored best on the held-out {labelled.noun}")
-    if held and progress and is_leader():
-        print(f"Held out. {tuned.evaluate(held).stats()}", flush=True)
+    _report_choice(tuned, recipe, labelled.noun, tell)
+    if validation and progress and is_leader():
+        print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
     if target:
         _report_saved(tuned, target, tell)
     return tuned
@@ -161,12 +148,12 @@ def _with_free_batch(source: Source, device: str | None) -> AnyModel:
     return model
 
 
-def _settings(source: str, labelled: Labelled, recipe: Recipe) -> dict[str, Any]:
+def _settings(source: Source, labelled: Labelled, recipe: Recipe) -> dict[str, Any]:
     flags = asdict(recipe)
     flags |= flags.pop("reading")
     flags["ignore"] = flags["ignore"] or None
     return {
-        "MODEL": source,
+        "MODEL": Path(source).name if isinstance(source, str | os.PathLike) else "a loaded model",
         **{f"--{name.replace('_', '-')}": value for name, value in flags.items()},
         "the classes": labelled.class_names,
         "the number of examples": len(labelled),
@@ -174,34 +161,74 @@ def _settings(source: str, labelled: Labelled, recipe: Recipe) -> dict[str, Any]
     }
 
 
-def _prepared(
-    model: AnyModel, training: Labelled, recipe: Recipe, rate: float, tell: Callable[[str], None]
-) -> AnyModel:
-    """The model with a new head that already fits, and with its schedules."""
+def _rebuilt(model: AnyModel, data: Labelled, recipe: Recipe, tell: Tell) -> AnyModel:
     cut = recipe.cut or find_cut(model)
-    transfer, features = with_new_head(model, cut, len(training.class_names or ()))
+    transfer = with_new_head(model, cut, len(data.class_names or ()))
     updaters: Any = {"updater": Adam(), "bias_updater": None}
     transfer.fine_tune_configuration(**updaters, seed=recipe.seed)
     if recipe.freeze:
         transfer.set_feature_extractor(recipe.freeze)
     tuned: AnyModel = transfer.build()
-    tuned.class_names = training.class_names
-    tuned.preprocessor = copy.copy(training.preprocessor)  # a normaliser learns the columns' names
-    tuned.feature_names = tuned.feature_names or training.feature_names
-    tell(f"New head on {cut!r}; learning rate {rate:.2g}")
-    training = training.for_model(tuned)
-    batches = training.batches(recipe.batch_size)
-    _FreshStatistics(batches, recipe).refresh(tuned)
-    sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
-    solve_head(tuned, features, sample.batches(recipe.batch_size))
-    [head], iterations = tuned.outputs, recipe.epochs * (batches.count or 1)
-    tuned.set_learning_rate(_rise_and_fall(rate, iterations))
-    head_rate = min(rate, _fitting_rate(tuned, f"{head}_W"))
-    tuned.set_learning_rate(_rise_and_fall(head_rate, iterations), head)
+    tuned.class_names = data.class_names
+    tuned.preprocessor = copy.copy(data.preprocessor)  # a normaliser learns the columns' names
+    tuned.feature_names = tuned.feature_names or data.feature_names
+    tell(f"New head on {cut!r}")
     return tuned
 
 
-def _report_saved(model: AnyModel, target: Path, tell: Callable[[str], None]) -> None:
+def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell) -> float:
+    """Fit the head alone, and schedule the learning rate. Returns its peak."""
+    batches, features = training.batches(recipe.batch_size), find_cut(model)
+    _FreshStatistics(batches, recipe).refresh(model)
+    sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
+    solve_head(model, features, sample.batches(recipe.batch_size))
+    if (rate := recipe.learning_rate) is None:
+        rate = default_rate(model, features, batches, recipe.seed)
+        if is_in_team():  # processors round differently
+            rate = Team(model._variables.device).gather(rate)[0]
+    tell(f"Learning rate {rate:.2g}")
+    schedule(model, rate, recipe.epochs * (batches.count or 1))
+    return rate
+
+
+def _train(
+    model: AnyModel,
+    training: Batches,
+    validation: Batches | None,
+    recipe: Recipe,
+    folder: RunFolder | None,
+    progress: bool,
+) -> None:
+    """With `validation` it ends at the best epoch, where the head alone counts as epoch 0."""
+    listeners = [_FreshStatistics(training, recipe), *(folder.savers if folder else [])]
+    if validation:
+        best = EarlyStoppingListener(None, path=folder.path_of_best(model) if folder else None)
+        listeners.append(best)
+        if not model._bookmark.best:
+            best._consider(model, model._validate(validation).score)
+    model.fit(
+        training,
+        until_epoch=recipe.epochs,
+        validation_data=validation,
+        listeners=listeners,
+        progress=progress,
+    )
+
+
+def _report_choice(model: AnyModel, recipe: Recipe, noun: str, tell: Tell) -> None:
+    if (epoch := model.epoch_count) < recipe.epochs:
+        kept = f"epoch {epoch}" if epoch else "the new head alone"
+        tell(f"Keeping {kept}, which scored best on the held-out {noun}")
+    if not epoch:
+        note(
+            f"training did not beat the new head alone on the held-out {noun}, so the result has "
+            "the source's weights under that head. If that is not good enough, try more data, "
+            "more --epochs or a lower --learning-rate",
+            stacklevel=3,
+        )
+
+
+def _report_saved(model: AnyModel, target: Path, tell: Tell) -> None:
     if model.preprocessor and target.suffix.lower() == ".onnx" and is_leader():
         warnings.warn(
             f"{target} leaves out the model's {type(model.preprocessor).__name__}. To put it in, "
@@ -209,21 +236,6 @@ def _report_saved(model: AnyModel, target: Path, tell: Callable[[str], None]) ->
             stacklevel=3,
         )
     tell(f"Saved {target}")
-
-
-def _fitting_rate(model: AnyModel, only: str | None = None) -> float:
-    """Adam moves each weight by about the rate, and trained models' weights differ tenfold in size.
-
-    A fixed rate would wreck the features of one model and leave another's unchanged.
-    """
-    weights = (model._variables[x].double() for x in ([only] if only else model._weight_names()))
-    sizes = [float(w.square().mean().sqrt()) for w in weights] or [0.1]
-    return float(min(np.median(sizes) / 100, 3e-3))
-
-
-def _rise_and_fall(peak: float, iterations: int) -> Schedule:
-    """A short warm-up, while Adam's estimates are poor, and then half a cosine."""
-    return RampSchedule(CosineSchedule(peak, iterations), math.ceil(iterations / 10))
 
 
 class _FreshStatistics(TrainingListener):

@@ -1,7 +1,7 @@
 """Finds a classifier's head, puts a new one in its place and gives that a good start."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
@@ -31,7 +31,8 @@ def find_cut(model: AnyModel) -> str:
     graph, layers = model._graph, model._layer_types()
     nodes = ancestry(graph, [output := graph[outputs[0]]])
     fed = descendants(nodes, map(graph.__getitem__, model._feature_inputs()))
-    weights = descendants(nodes, (graph[x] for x in model._weight_names())) - fed
+    matrices = (graph[x.name] for x in model._parameters() if x.role in ("weight", "embedding"))
+    weights = descendants(nodes, matrices) - fed
 
     def data_of(node: Node) -> list[Value]:
         """Floats first, since a reshape or a lookup also takes integers from the data."""
@@ -57,13 +58,7 @@ def _is_bypassed(node: Node, nodes: list[Node], fed: set[Value | None]) -> bool:
     return any(x and x.type.is_float and x.type.rank != 0 for x in (joined & fed) - later)
 
 
-class NewHead(NamedTuple):
-    transfer: TransferLearning[Any]
-    features: str
-    """What the head takes."""
-
-
-def with_new_head(model: AnyModel, cut: str, classes: int) -> NewHead:
+def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[Any]:
     """Everything that `cut` does not need is removed. Feature maps and sequences are averaged."""
     layers, transfer = model._layer_types(), TransferLearning[Any](model)
     if layers and cut not in layers:
@@ -83,8 +78,7 @@ def with_new_head(model: AnyModel, cut: str, classes: int) -> NewHead:
         transfer.add_layer(free("head_pool"), nn.GlobalPoolingLayer(pooling_type="avg"), cut)
         cut = free("head_pool")
     head = free("head")
-    transfer.add_layer(head, nn.OutputLayer(n_out=classes), cut).set_outputs(head)
-    return NewHead(transfer, cut)
+    return transfer.add_layer(head, nn.OutputLayer(n_out=classes), cut).set_outputs(head)
 
 
 def _padding_mask(model: AnyModel, tokens: str) -> str | None:

@@ -1,13 +1,17 @@
 """What a job tells its user on the way."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 from dl4py.display.text import printable
 from dl4py.errors import Dl4pyError, Note, PortabilityWarning
 from dl4py.train.team import is_leader
+
+Tell: TypeAlias = Callable[[str], None]
+"""Takes a line about the job's progress."""
 
 
 def say(text: str) -> None:
@@ -15,9 +19,9 @@ def say(text: str) -> None:
         print(printable(text), flush=True)
 
 
-def note(text: str) -> None:
+def note(text: str, stacklevel: int = 1) -> None:
     if is_leader():
-        warnings.warn(text, Note, stacklevel=2)
+        warnings.warn(text, Note, stacklevel + 1)
 
 
 @contextmanager

@@ -4,18 +4,18 @@ import json
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.files import SaveFailed, is_protected, replacing, unused_name
 from dl4py.formats.parsing import reading
-from dl4py.jobs.messages import as_if_at
+from dl4py.jobs.messages import Tell, as_if_at
 from dl4py.jobs.models import AnyModel
 from dl4py.listeners import CheckpointListener
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
@@ -26,15 +26,19 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300
 _OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
 
 
+class Resumed(NamedTuple):
+    model: AnyModel
+    rate: float
+    """The schedule's peak."""
+
+
 class RunFolder:
-    def __init__(self, out: Path, settings: dict[str, Any], tell: Callable[[str], None]) -> None:
+    def __init__(self, out: Path, settings: dict[str, Any], tell: Tell) -> None:
         """A run goes on only with the `settings` that it began with."""
         self._out, self._folder = out, out.with_name(f"{out.name}.checkpoints")
         self._tell = tell
-        self._settings_path, self._settings = (
-            self._folder / "settings.json",
-            json.dumps(settings, default=np.generic.item),
-        )
+        self._settings_path = self._folder / "settings.json"
+        self._settings = json.loads(json.dumps(settings, default=np.generic.item))
         self._saver = CheckpointListener(
             self._folder,
             every_n_epochs=1,
@@ -43,13 +47,14 @@ class RunFolder:
         )
         self.savers = [self._saver]
 
-    def resume(self, device: str) -> AnyModel | None:
+    def resume(self, device: str) -> Resumed | None:
         if not (last := self._saver.last_checkpoint):
             self._tell(f"{self._folder} holds no checkpoint, so training starts from the beginning")
             return None
         with reading(str(self._settings_path)):
             earlier = dict(json.loads(self._settings_path.read_bytes()))
-        for key, value in json.loads(self._settings).items():
+            rate = float(earlier["rate"])
+        for key, value in self._settings.items():
             if earlier.get(key) != value:
                 raise ConfigurationError(
                     f"the run in {self._folder} has {earlier.get(key)} for {key}, found {value}. "
@@ -59,9 +64,9 @@ class RunFolder:
         self._tell(
             f"Resuming in epoch {model.epoch_count + 1}, after iteration {model.iteration_count}"
         )
-        return model
+        return Resumed(model, rate)
 
-    def begin(self, model: AnyModel) -> None:
+    def begin(self, model: AnyModel, rate: float) -> None:
         if not is_leader():
             return
         if self._out.suffix.lower() != suffix_for(model):
@@ -77,7 +82,7 @@ class RunFolder:
             self._remove()  # what a run left that ended before its first checkpoint
         self._folder.mkdir(exist_ok=True)
         with replacing(self._settings_path) as file:
-            file.write(self._settings.encode())
+            file.write(json.dumps(self._settings | {"rate": rate}).encode())
         try:
             self._saver.on_fit_start(model)
         except UnsupportedError as error:

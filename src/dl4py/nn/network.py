@@ -339,8 +339,9 @@ class Network(Model, Structure):
         objective = self._assembly.objectives.get(output)
         return objective is not None and classifies(objective)
 
-    def _weight_names(self) -> list[str]:
-        return [x.name for x in self._assembly.parameters if x.role == "weight"]
+    def _training_value(self, batch: DataSet, name: str) -> Array:
+        call = self._runner.unlabelled(batch.features, batch.features_mask)
+        return to_numpy(self._runner.run(call, [name], train=True)[name])
 
     def _layer_types(self) -> Mapping[str, InputType]:
         results = {name: types.output for name, types in self._assembly.types.items()}

@@ -17,7 +17,7 @@ def refresh_statistics(model: Network | SameDiff, batches: Iterable[DataSet]) ->
     names = [f"{layer}/batch_{moment}" for layer in layers for moment in ("mean", "variance")]
     if not layers:
         return
-    seen = [model.output(batch.features, names, train=True) for batch in batches]
+    seen = [model.output([batch], names, train=True) for batch in batches]
     means = {name: np.mean([found[name] for found in seen], axis=0) for name in names}
     for layer in layers:
         variance = means[f"{layer}/batch_variance"]

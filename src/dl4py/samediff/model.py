@@ -181,8 +181,10 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
             return (self[output].shape or ())[1:] == (1,)
         return op.label.lower() == "softmax" and not op.arguments.get("log", False)
 
-    def _weight_names(self) -> list[str]:
-        return [name for name, x in self._variables.items() if x.ndim > 1]
+    def _training_value(self, batch: DataSet, name: str) -> Array:
+        feeds, step = self._feeder.feeds(batch), self.iteration_count
+        found = self._executor.run(feeds, [name], training=True, seed=self._seed, step=step)
+        return to_numpy(found[name])
 
     def _predicted(self, feeds: Arrays) -> list[str]:
         """The outputs, without those that need labels which are not among the feeds."""

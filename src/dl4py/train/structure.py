@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+from dl4py.data.arrays import Array
+from dl4py.data.dataset import DataSet
+
 
 class Structure(ABC):
     @abstractmethod
@@ -19,8 +22,8 @@ class Structure(ABC):
         """Whether this output holds the probabilities of classes."""
 
     @abstractmethod
-    def _weight_names(self) -> list[str]:
-        """The matrices and filters among the parameters."""
+    def _training_value(self, batch: DataSet, name: str) -> Array:
+        """As the next training step would compute it: each call draws the same dropout."""
 
     def _layer_types(self) -> Mapping[str, Any]:
         """The `InputType` of each input and of each layer's result. A graph has no layers."""

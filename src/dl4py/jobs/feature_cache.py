@@ -1,0 +1,61 @@
+"""Keeps what a frozen base makes of the data, in place of the data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dl4py.data import DataSet, ImageFolder
+from dl4py.jobs.datasets import Labelled
+from dl4py.jobs.messages import Tell
+from dl4py.jobs.models import AnyModel
+from dl4py.nn.featurize import featurized, frozen_features
+from dl4py.train.team import is_in_team
+
+MAX_BYTES = 2 * 2**30
+
+
+def with_cached_base(
+    model: AnyModel, parts: list[Labelled], batch_size: int, tell: Tell
+) -> list[Labelled]:
+    """Each part with the base's results as its features, if those are the same in each epoch.
+
+    Processes that train together share each epoch's work instead.
+    """
+    if is_in_team() or _is_augmented(parts[0]) or not (names := frozen_features(model)):
+        return parts
+    if getattr(parts[0].data, "features_mask", None) is not None:
+        names = [*dict.fromkeys([*model._feature_inputs(), *names])]  # later masks follow from them
+    if not (example_bytes := _bytes_for_each_example(model, names, parts[0])):
+        return parts
+    size = example_bytes * sum(map(len, parts))
+    if size > MAX_BYTES:
+        tell(f"The frozen base runs in each epoch: its results would take {size / 2**30:.1f} GiB")
+        return parts
+    tell(f"The frozen base runs once; its results take {size / 2**20:.1f} MiB")
+
+    def cached(part: Labelled) -> Labelled:
+        features = featurized(model, names, part.batches(batch_size), len(part))
+        masks = (getattr(part.data, mask, None) for mask in ("features_mask", "labels_mask"))
+        return replace(part, data=DataSet(features, part.data.labels, *masks))
+
+    return [*map(cached, parts)]
+
+
+def _bytes_for_each_example(model: AnyModel, names: list[str], data: Labelled) -> int | None:
+    """None unless each value has a row for each example, on which the others have no effect.
+
+    The ops alone cannot show that behind an exporter's computed reshapes.
+    """
+    alone, mixed = (
+        model.output(data.take(np.array(rows)).batches(2), names) for rows in ([0, 0], [0, -1])
+    )
+    for name in names:
+        if alone[name].shape[:1] != (2,) or alone[name].shape != mixed[name].shape:
+            return None
+        if not np.allclose(alone[name][0], mixed[name][0], equal_nan=True):
+            return None
+    return sum(x[0].nbytes for x in alone.values())
+
+
+def _is_augmented(part: Labelled) -> bool:
+    return isinstance(part.data, ImageFolder) and bool(part.data._flip or part.data._crop)

@@ -1,0 +1,99 @@
+"""Finds a learning rate that suits a trained model, and schedules it.
+
+The size of the weights does not tell it. Of two ResNet-18s with the same weights, the one whose
+batch norms still normalise trains best at many times the rate that destroys the one in which an
+exporter has folded them. What does carry over between models is the size of a step in function
+space: how far it moves the features that the head reads.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+
+from dl4py.data.arrays import Array
+from dl4py.data.dataset import Batches
+from dl4py.jobs.models import AnyModel
+from dl4py.runtime.executor import WHOLE
+from dl4py.train import CosineSchedule, RampSchedule, Schedule
+
+_PEAK_OVER_CRITICAL = 4
+"""After its warm-up Adam steps by a fraction of the rate, since its gradients disagree."""
+_HIGHEST_PEAK, _HIGHEST_FOR_HEAD = 1e-2, 3e-3
+_FIRST_PROBE, _PROBE_EXAMPLES = 1e-6, 16
+
+
+def default_rate(model: AnyModel, features: str, batches: Batches, seed: int) -> float:
+    """Adam's peak rate, from one backward pass and about five forward passes.
+
+    Adam's first step moves each parameter by the rate, against its gradient's sign. The critical
+    rate is that at which this step moves the `features` of other examples as far as they lie
+    from their mean. The model is left as it was.
+    """
+    shuffled = (data for data, _ in batches.epoch(np.random.default_rng(seed)) if data)
+    first = next(shuffled)
+    others = [*islice(shuffled, math.ceil(_PROBE_EXAMPLES / len(first)))] or [first]
+
+    def measure() -> Array:
+        found = [model._training_value(batch, features) for batch in others]
+        return np.concatenate(found, dtype=float)
+
+    start = measure()
+    spread = np.linalg.norm(start - start.mean(axis=0))
+    gradients = next(model._backpropagate(first, None, WHOLE)).gradients
+    signs = {name: x.sign() for name, x in gradients.items() if name not in _head(model)}
+    if not signs or not spread:  # only the head trains, or the data tells nothing
+        return _head_rate(model)
+    stored = {name: model._variables[name].clone() for name in signs}
+
+    def step(rate: float) -> None:
+        for name, sign in signs.items():
+            model._variables[name].copy_(stored[name].sub(sign, alpha=rate))
+
+    def movement(rate: float) -> float:
+        step(rate)
+        return float(np.linalg.norm(measure() - start) / spread)
+
+    try:
+        critical = critical_rate(movement, _HIGHEST_PEAK / _PEAK_OVER_CRITICAL)
+    finally:
+        step(0)
+    return float(f"{_PEAK_OVER_CRITICAL * critical:.2g}")  # the printed rate repeats the run
+
+
+def critical_rate(movement: Callable[[float], float], highest: float) -> float:
+    """Where `movement` reaches 1. It grows in proportion to the rate at first, then more slowly."""
+    rate, below = _FIRST_PROBE, None
+    while (moved := movement(rate)) < 1:
+        if rate >= highest:
+            return highest
+        below = rate, moved
+        rate = min(rate * max(1 / max(moved, 0.01), 1.5), highest)
+    if not below:
+        return rate / moved if math.isfinite(moved) else rate / 10
+    low, moved_less = below
+    share = (1 - moved_less) / (moved - moved_less) if math.isfinite(moved) else 0
+    return low + share * (rate - low)
+
+
+def _head_rate(model: AnyModel) -> float:
+    """The head fits already, so a step moves it by at most 1% of a typical weight."""
+    weights = model._variables[_head(model)[0]]
+    return min(float(weights.double().square().mean().sqrt()) / 100, _HIGHEST_FOR_HEAD)
+
+
+def schedule(model: AnyModel, peak: float, iterations: int) -> None:
+    [head] = model.outputs
+    model.set_learning_rate(_rise_and_fall(peak, iterations))
+    model.set_learning_rate(_rise_and_fall(min(peak, _head_rate(model)), iterations), head)
+
+
+def _rise_and_fall(peak: float, iterations: int) -> Schedule:
+    """A short warm-up, while Adam's estimates are poor, and then half a cosine."""
+    return RampSchedule(CosineSchedule(peak, iterations), math.ceil(iterations / 10))
+
+
+def _head(model: AnyModel) -> tuple[str, str]:
+    [head] = model.outputs
+    return f"{head}_W", f"{head}_b"
