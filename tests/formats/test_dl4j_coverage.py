@@ -45,7 +45,7 @@ def test_every_class_with_a_java_name_is_in_a_case_or_has_its_own_test_against_d
     for case in all_cases():
         network = next(variants(case)).network()
         written += str(
-            write_configuration(network._assembly, network._trainer.clock, as_chain=False)
+            write_configuration(network._assembly, network.training_state.clock, as_chain=False)
         )
     names = [record.name for record in codec._BY_CLASS.values() if record.name.startswith("org.")]
     missing = [name.rpartition(".")[2] for name in names if f"'{name}'" not in written]

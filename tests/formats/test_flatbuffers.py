@@ -105,7 +105,7 @@ def test_a_new_random_op_does_not_repeat_a_loaded_one(tmp_path):
 
 def test_the_updater_can_be_left_out(tmp_path):
     again = reloaded(fit(mlp(), 2), tmp_path, updater=False)
-    assert (again.iteration_count, again._trainer.state) == (2, {})
+    assert (again.iteration_count, again.training_state.updater) == (2, {})
 
 
 @pytest.mark.parametrize("name", CONTROL_FLOW)
@@ -236,7 +236,7 @@ def test_javas_trained_classifier():
     assert (sd.training_config.updater, sd.training_config.l2) == (train.Adam(0.05), 0.01)
     assert (sd.iteration_count, sd.loss_variables, sd["one"].kind) == (2, ["loss"], "constant")
     given = parameters(sd)
-    assert sd._trainer.state.keys() == given.keys()
+    assert sd.training_state.updater.keys() == given.keys()
     scores = np.exp(np.maximum(X @ given["w"] + 0.25, 0) @ given["head"] + given["head_bias"])
     np.testing.assert_allclose(sd["out"].eval({"x": X}), scores / scores.sum(1, keepdims=True))
 

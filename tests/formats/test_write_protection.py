@@ -4,7 +4,7 @@ import errno
 
 import numpy as np
 import pytest
-from support.team_cases import mlp, rows
+from support.distributed_cases import mlp, rows
 
 import dl4py
 from dl4py import files, listeners, nd4j

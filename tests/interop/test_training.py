@@ -46,7 +46,7 @@ def across(jvm, ours, tmp_path, warning=None):
 
 
 def in_third_epoch(ours):
-    ours._trainer.clock = ours._trainer.clock._replace(epoch=2)
+    ours.training_state.clock = ours.training_state.clock._replace(epoch=2)
     return ours
 
 

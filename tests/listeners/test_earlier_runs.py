@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from support.team_cases import mlp, rows
+from support.distributed_cases import mlp, rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import dl4py

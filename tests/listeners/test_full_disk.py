@@ -6,7 +6,7 @@ import resource
 from contextlib import contextmanager
 
 import pytest
-from support.team_cases import mlp, rows
+from support.distributed_cases import mlp, rows
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dl4py.listeners import CSVListener, ProfilingListener, TensorBoardListener

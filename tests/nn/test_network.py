@@ -131,7 +131,7 @@ def test_every_parameter_keeps_its_moments_when_one_rate_changes(tmp_path):
     def moments(net):
         return {
             name: [part.numpy().copy() for part in parts]
-            for name, parts in net._trainer.state.items()
+            for name, parts in net.training_state.updater.items()
         }
 
     net = cnn(updater=Adam(0.01))

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+from support.distributed_cases import lstm
 from support.runs import sequences
-from support.team_cases import lstm
 
 from dl4py import DataError, DataSet, Dl4pyError, ShapeError, nn
 from dl4py.train import Adam, TrainingListener

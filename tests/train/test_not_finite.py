@@ -42,9 +42,9 @@ def test_a_statistic_that_overflows_is_not_stored():
         (Sgd(1e300), "float64", 1e6),
     ],
 )
-@pytest.mark.parametrize("is_late", [False, True], ids=["at once", "as on a GPU"])
-def test_an_update_that_overflows_is_not_made(updater, dtype, scale, is_late, monkeypatch):
-    monkeypatch.setattr(dl4py.train.model, "may_run_late", lambda *_: is_late)
+@pytest.mark.parametrize("is_async", [False, True], ids=["at once", "as on a GPU"])
+def test_an_update_that_overflows_is_not_made(updater, dtype, scale, is_async, monkeypatch):
+    monkeypatch.setattr(dl4py.train.model, "may_run_async", lambda *_: is_async)
     layer = dl4py.nn.OutputLayer(n_in=2, n_out=1, activation="identity", loss="mse")
     net = dl4py.nn.MultiLayerNetwork([layer], updater=updater, dtype=dtype)
     before = net.params(), net.updater_state(), net.iteration_count

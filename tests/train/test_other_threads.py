@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support.distributed_cases import mlp, rows
 from support.runs import At
-from support.team_cases import mlp, rows
 
 import dl4py
 from dl4py import nn
@@ -27,9 +27,11 @@ def variables(model):
 
 
 def state(model):
-    trainer, bookmark = model._trainer, model._bookmark
-    moments = [x.numpy().tobytes() for _, parts in sorted(trainer.state.items()) for x in parts]
-    return variables(model), moments, trainer.clock, bookmark.batches, bookmark.score_sum
+    trainer, bookmark = model._trainer, model.training_state.position
+    moments = [
+        x.numpy().tobytes() for _, parts in sorted(trainer.state.updater.items()) for x in parts
+    ]
+    return variables(model), moments, trainer.state.clock, bookmark.batches, bookmark.score_sum
 
 
 class States(TrainingListener, list):
@@ -77,7 +79,7 @@ COPIES = {
 @pytest.fixture(params=["plain", "late"])
 def loop(request, monkeypatch):
     def begin():
-        monkeypatch.setattr("dl4py.train.model.may_run_late", lambda *_: request.param == "late")
+        monkeypatch.setattr("dl4py.train.model.may_run_async", lambda *_: request.param == "late")
 
     return begin
 
@@ -102,7 +104,7 @@ def test_copies_made_all_through_a_fit(kind, loop, tmp_path):
             model.stop_training()
     fit.result()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dl4py.train.model.may_run_late", lambda *_: False)
+        patch.setattr("dl4py.train.model.may_run_async", lambda *_: False)
         twin.fit(BATCHES, until_epoch=model.epoch_count + 1, listeners=[expected], **options)
     assert [x[2] for x in found if x not in expected] == []
 
@@ -141,7 +143,7 @@ def test_listeners_and_data_may_wait_for_a_thread_that_saves(loop, tmp_path):
     loop()
     with ThreadPoolExecutor() as pool:
         net.fit(Saving(), validation_data=Saving(), listeners=[At(3, save)], progress=False)
-    places = {(x.iteration_count, x.epoch_count, x._bookmark.batches) for x in saved}
+    places = {(x.iteration_count, x.epoch_count, x.training_state.position.batches) for x in saved}
     assert places == {(0, 0, 0), (1, 0, 1), (2, 0, 2), (3, 0, 3), (3, 1, 0)}
 
 
@@ -172,7 +174,7 @@ def test_pretraining_holds_the_networks_lock():
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_child_that_is_forked_during_a_save_can_read_the_model():
     def hold():
-        with net._lock.whole_step():
+        with net.training_state.lock.whole_step():
             is_held.set()
             may_end.wait()
 

@@ -100,7 +100,7 @@ def test_featurized_batches_keep_their_labels():
 
 
 def test_the_loop_for_a_gpu_finds_the_cause_in_the_batch_that_failed(monkeypatch):
-    monkeypatch.setattr("dl4py.train.model.may_run_late", lambda device, listeners: True)
+    monkeypatch.setattr("dl4py.train.model.may_run_async", lambda device, listeners: True)
     spoilt = X.copy()
     spoilt[1, 3, 2] = np.nan
     with pytest.raises(dl4py.Dl4pyError, match=r"iteration 1 .* as nan in input\[3, 2\]"):

@@ -68,7 +68,10 @@ def _computable(sd: SameDiff, feeds: Mapping[str, ArrayLike]) -> list[str]:
 
 def _run(sd: SameDiff, feeds: Mapping[str, ArrayLike], names: list[str]) -> dict[str, Array]:
     """With the same random numbers each time."""
-    return {name: to_numpy(x) for name, x in sd._executor.run(feeds, names, seed=sd._seed).items()}
+    return {
+        name: to_numpy(x)
+        for name, x in sd._executor.run(feeds, names, seed=sd.training_state.seed).items()
+    }
 
 
 def _compare(problem: str, actual: Array, expected: Array, rtol: float, atol: float) -> None:

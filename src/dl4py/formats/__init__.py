@@ -23,7 +23,7 @@ from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, z
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
 from dl4py.samediff.model import SameDiff
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 _READABLE = "a DL4J .zip, a SameDiff .fb, or a Keras, ONNX or TensorFlow file"
 _ONNX_START = b"\x08"  # the tag of the first field
@@ -40,7 +40,7 @@ def read(
     with reading_with(custom_layers or {}), located(str(path)):
         try:
             model = _read_any(path, device, custom_layers or {}, weights)
-            model._origins.add(identity(path))
+            model.training_state.files.add(identity(path))
             return model
         except OSError as error:
             raise FormatError(f"cannot read it: {error.strerror or error}") from None
@@ -124,7 +124,7 @@ def save(
     """
     if not isinstance(model, Network | SameDiff):
         raise ConfigurationError(f"save takes a model and then a path, found {model!r} first")
-    if model._is_replicated and not is_leader():
+    if model.training_state.is_replicated and not is_rank_zero():
         return
     target = checked_target(path)
     if target.suffix.lower() == ".onnx":
@@ -136,7 +136,7 @@ def save(
         )
     else:
         write = partial(_write_for_dl4j, model, target, updater, outputs, strict)
-    with model._lock.whole_step():
+    with model.training_state.lock.whole_step():
         remarks = write()
     for remark in remarks:
         warnings.warn(f"{target}: {remark}", PortabilityWarning, stacklevel=2)

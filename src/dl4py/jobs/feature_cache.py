@@ -9,7 +9,7 @@ from dl4py.jobs.datasets import Labelled
 from dl4py.jobs.messages import Tell
 from dl4py.jobs.models import AnyModel
 from dl4py.nn.featurize import featurized, frozen_features
-from dl4py.train.team import is_in_team
+from dl4py.train.distributed.group import is_distributed
 
 MAX_BYTES = 2 * 2**30
 
@@ -21,7 +21,7 @@ def with_cached_base(
 
     Processes that train together share each epoch's work instead.
     """
-    if is_in_team() or _is_augmented(parts[0]) or not (names := frozen_features(model)):
+    if is_distributed() or _is_augmented(parts[0]) or not (names := frozen_features(model)):
         return parts
     if getattr(parts[0].data, "features_mask", None) is not None:
         names = [*dict.fromkeys([*model._feature_inputs(), *names])]  # later masks follow from them

@@ -31,7 +31,7 @@ from dl4py.nn.transfer import TransferLearning
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.schedules import check_range
-from dl4py.train.team import Team, is_in_team, is_leader
+from dl4py.train.distributed.group import ProcessGroup, is_distributed, is_rank_zero
 
 _STATISTICS_EXAMPLES = 256
 _HEAD_EXAMPLES = 2048
@@ -111,7 +111,7 @@ def finetune(
         if target:
             save(tuned, target)
     _report_choice(tuned, recipe, labelled.noun, tell)
-    if validation and progress and is_leader():
+    if validation and progress and is_rank_zero():
         print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
     if target:
         _report_saved(tuned, target, tell)
@@ -184,8 +184,8 @@ def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell)
     solve_head(model, features, sample.batches(recipe.batch_size))
     if (rate := recipe.learning_rate) is None:
         rate = default_rate(model, features, batches, recipe.seed)
-        if is_in_team():  # processors round differently
-            rate = Team(model._variables.device).gather(rate)[0]
+        if is_distributed():  # processors round differently
+            rate = ProcessGroup(model._variables.device).gather(rate)[0]
     tell(f"Learning rate {rate:.2g}")
     schedule(model, rate, recipe.epochs * (batches.count or 1))
     return rate
@@ -204,7 +204,7 @@ def _train(
     if validation:
         best = EarlyStoppingListener(None, path=folder.path_of_best(model) if folder else None)
         listeners.append(best)
-        if not model._bookmark.best:
+        if not model.training_state.position.best:
             best._consider(model, model._validate(validation).score)
     model.fit(
         training,
@@ -229,7 +229,7 @@ def _report_choice(model: AnyModel, recipe: Recipe, noun: str, tell: Tell) -> No
 
 
 def _report_saved(model: AnyModel, target: Path, tell: Tell) -> None:
-    if model.preprocessor and target.suffix.lower() == ".onnx" and is_leader():
+    if model.preprocessor and target.suffix.lower() == ".onnx" and is_rank_zero():
         warnings.warn(
             f"{target} leaves out the model's {type(model.preprocessor).__name__}. To put it in, "
             "save a .fb and convert that with --preprocessing",

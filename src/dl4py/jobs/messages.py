@@ -8,19 +8,19 @@ from typing import TypeAlias
 
 from dl4py.display.text import printable
 from dl4py.errors import Dl4pyError, Note, PortabilityWarning
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 Tell: TypeAlias = Callable[[str], None]
 """Takes a line about the job's progress."""
 
 
 def say(text: str) -> None:
-    if is_leader():
+    if is_rank_zero():
         print(printable(text), flush=True)
 
 
 def note(text: str, stacklevel: int = 1) -> None:
-    if is_leader():
+    if is_rank_zero():
         warnings.warn(text, Note, stacklevel + 1)
 
 

@@ -20,7 +20,7 @@ from dl4py.jobs.models import AnyModel
 from dl4py.listeners import CheckpointListener
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.sources import load
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 _OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
@@ -67,7 +67,7 @@ class RunFolder:
         return Resumed(model, rate)
 
     def begin(self, model: AnyModel, rate: float) -> None:
-        if not is_leader():
+        if not is_rank_zero():
             return
         if self._out.suffix.lower() != suffix_for(model):
             self._try_format(model)
@@ -113,7 +113,7 @@ class RunFolder:
                 )
             raise
         finally:
-            if is_leader() and (is_done or not self._saver.last_checkpoint):
+            if is_rank_zero() and (is_done or not self._saver.last_checkpoint):
                 self._remove()
 
     def _remove(self) -> None:

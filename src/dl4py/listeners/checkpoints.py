@@ -13,9 +13,9 @@ from dl4py.formats import save
 from dl4py.listeners.frequency import check_counts
 from dl4py.nn.network import Network
 from dl4py.train import History, TrainingListener
-from dl4py.train.bookmark import Bookmark
+from dl4py.train.distributed.group import is_rank_zero
+from dl4py.train.position import Position
 from dl4py.train.schedules import check_positive
-from dl4py.train.team import is_leader
 
 _NAME = re.compile(r"checkpoint_(\d+)_iteration_(\d+)\.(?:zip|fb)")
 
@@ -70,7 +70,7 @@ class CheckpointListener(TrainingListener):
         )
         self._iterations, self._seconds = every_n_iterations, every_n_seconds
         self._keep_last, self._delete_existing = keep_last, delete_existing
-        self._run: Bookmark | None = None
+        self._run: Position | None = None
         """That of the model whose checkpoints these are."""
         self._is_due = False
         self._saved_at = time.monotonic()
@@ -85,7 +85,7 @@ class CheckpointListener(TrainingListener):
         return next(reversed(self.checkpoints), None)
 
     def on_fit_start(self, model: Any) -> None:
-        if self._run is model._bookmark or not is_leader():
+        if self._run is model.training_state.position or not is_rank_zero():
             return
         found = self._found()
         is_ahead = bool(found) and found[-1].iteration > model.iteration_count
@@ -102,7 +102,7 @@ class CheckpointListener(TrainingListener):
         is_afresh = self._delete_existing and (is_ahead or not self._run)
         for path in litter + (self.checkpoints if is_afresh else []):
             path.unlink()
-        self._run, self._saved_at = model._bookmark, time.monotonic()
+        self._run, self._saved_at = model.training_state.position, time.monotonic()
 
     def iteration_done(self, model: Any, score: float) -> None:
         if self._iterations and model.iteration_count % self._iterations == 0:
@@ -110,7 +110,10 @@ class CheckpointListener(TrainingListener):
         if self._seconds and time.monotonic() - self._saved_at >= self._seconds:
             self._is_due = True
         # Within a batch, each of several processes has a recurrent state of its own.
-        if self._is_due and (model._bookmark.processes == 1 or not model._bookmark.carried):
+        if self._is_due and (
+            model.training_state.position.processes == 1
+            or not model.training_state.position.carried
+        ):
             self._save(model)
 
     def on_epoch_end(self, model: Any, history: History) -> None:
@@ -138,8 +141,8 @@ class CheckpointListener(TrainingListener):
             number = found[-1].number + 1 if found else 1
             name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
             save_quietly(model, self._folder / name)
-            model._origins.add(identity(self._folder / name))
-            if found and identity(found[-1].path) not in model._origins:
+            model.training_state.files.add(identity(self._folder / name))
+            if found and identity(found[-1].path) not in model.training_state.files:
                 move_aside([checkpoint.path for checkpoint in found])
             else:
                 self._prune(found, iteration)

@@ -9,16 +9,18 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
+from torch import Tensor
+
 from dl4py.errors import ConfigurationError, unknown_name
 from dl4py.files import as_path, back_up, writable
 from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.listeners.frequency import check_counts
 from dl4py.sources import load
 from dl4py.train import History, TrainingListener
-from dl4py.train.bookmark import Bookmark
+from dl4py.train.distributed.group import is_rank_zero
 from dl4py.train.model import Model
+from dl4py.train.position import Position
 from dl4py.train.schedules import check_range
-from dl4py.train.team import is_leader
 
 
 class EarlyStoppingListener(TrainingListener):
@@ -47,7 +49,7 @@ class EarlyStoppingListener(TrainingListener):
         self._monitor, self._max_seconds = monitor, max_seconds
         self._path = None if path is None else as_path(path)
         self._best: _Snapshot | None = None
-        self._run: Bookmark | None = None
+        self._run: Position | None = None
         """That of the model whose best is at `path`."""
 
     @property
@@ -63,15 +65,15 @@ class EarlyStoppingListener(TrainingListener):
         self._deadline = time.monotonic() + self._max_seconds
         if self._path and self._path.suffix.lower() != (suffix := suffix_for(model)):
             raise ConfigurationError(f"for this model, {self._path} must end in {suffix}")
-        if self._path and self._path.exists() and is_leader():
+        if self._path and self._path.exists() and is_rank_zero():
             writable(self._path)
-        noted = model._bookmark.best
+        noted = model.training_state.position.best
         if not noted:
             self._best = None
         elif noted != (self.best_epoch, self.best_score):
             self._best = self._saved_best(model, *noted)
         if self._best:
-            self._run = model._bookmark
+            self._run = model.training_state.position
         self._stop_if_stale(model)
 
     def iteration_done(self, model: Any, score: float) -> None:
@@ -84,7 +86,7 @@ class EarlyStoppingListener(TrainingListener):
 
     def on_fit_end(self, model: Any, history: History) -> None:
         if self._best:
-            with model._lock.mutex:
+            with model.training_state.lock.mutex:
                 self._best.restore(model)
 
     def _measure(self, model: Model, history: History) -> float:
@@ -102,13 +104,13 @@ class EarlyStoppingListener(TrainingListener):
         gain = self._gain(self._best.score, score) if self._best else math.inf
         if gain > self._min_improvement and not math.isnan(score):
             self._best = _Snapshot(model, score)
-            model._bookmark.best = model.epoch_count, score
-            if self._path and is_leader():
+            model.training_state.position.best = model.epoch_count, score
+            if self._path and is_rank_zero():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                if self._run is not model._bookmark:
+                if self._run is not model.training_state.position:
                     back_up(writable(self._path))
                 save_quietly(model, self._path)
-                self._run = model._bookmark
+                self._run = model.training_state.position
 
     def _gain(self, before: float, now: float) -> float:
         return now - before if self._monitor == "accuracy" else before - now
@@ -121,17 +123,17 @@ class EarlyStoppingListener(TrainingListener):
         """It may be newer than the checkpoint, and is then one that the run comes to again."""
         if self._path and self._path.exists():
             best = load(self._path, device=model.device)
-            saved = best._bookmark.best
+            saved = best.training_state.position.best
             is_newer = saved and saved[0] > epoch and self._gain(score, saved[1]) > 0
             if saved and (is_newer or saved == (epoch, score)):  # or else it is another run's
-                model._bookmark.best = saved
+                model.training_state.position.best = saved
                 return _Snapshot(best, saved[1])
         warnings.warn(
             f"the best model so far, of epoch {epoch}, was not saved, so early "
             "stopping starts anew. Give EarlyStoppingListener a path",
             stacklevel=5,
         )
-        model._bookmark.best = None
+        model.training_state.position.best = None
         return None
 
 
@@ -139,20 +141,21 @@ class _Snapshot:
     """Kept in main memory, so that it takes none from a GPU."""
 
     def __init__(self, model: Model, score: float) -> None:
-        trainer = model._trainer
-        self.score, self.clock = score, trainer.clock
-        self._variables = {name: x.to("cpu", copy=True) for name, x in trainer.variables.items()}
-        self._state = {
-            name: [x.to("cpu", copy=True) for x in parts] for name, parts in trainer.state.items()
-        }
+        self.score, self.clock = score, model.training_state.clock
+        self._variables = {name: _on("cpu", x) for name, x in model._trainer.variables.items()}
+        self._updater = _all_on("cpu", model.training_state.updater)
 
     def restore(self, model: Model) -> None:
-        trainer = model._trainer
         for name, x in self._variables.items():
-            trainer.variables[name].copy_(x)
-        device = trainer.variables.device
-        trainer.set_state(
-            {name: tuple(x.to(device) for x in parts) for name, parts in self._state.items()}
-        )
-        trainer.clock = self.clock
-        model._bookmark.rewind()
+            model._trainer.variables[name].copy_(x)
+        state = model.training_state
+        state.updater, state.clock = _all_on(model.device, self._updater), self.clock
+        state.position.rewind()
+
+
+def _on(device: str, x: Tensor) -> Tensor:
+    return x.to(device, copy=True)
+
+
+def _all_on(device: str, state: dict[str, tuple[Tensor, ...]]) -> dict[str, tuple[Tensor, ...]]:
+    return {name: tuple(_on(device, x) for x in parts) for name, parts in state.items()}

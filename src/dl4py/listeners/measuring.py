@@ -38,7 +38,7 @@ def update_ratio(variable: Tensor, change: Tensor) -> float:
 def learning_rates(model: Model) -> dict[str, float]:
     """By variable, those of the step just taken."""
     trainer = model._trainer
-    clock = trainer.clock._replace(iteration=max(model.iteration_count - 1, 0))
+    clock = trainer.state.clock._replace(iteration=max(model.iteration_count - 1, 0))
     return {
         name: current(rule.updater.learning_rate, clock)
         for name, rule in trainer.rules.items()

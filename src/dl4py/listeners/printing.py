@@ -10,7 +10,7 @@ from dl4py.data.dataset import Arrays, Data
 from dl4py.errors import DataError, unknown_name
 from dl4py.listeners.frequency import checked_count
 from dl4py.train import History, TrainingListener
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 
 class _Printer(TrainingListener):
@@ -18,7 +18,7 @@ class _Printer(TrainingListener):
         self._frequency, self._file = checked_count("frequency", frequency), file
 
     def _print(self, text: str) -> None:
-        if is_leader():
+        if is_rank_zero():
             print(text, file=self._file, flush=True)
 
 
@@ -43,11 +43,11 @@ class PerformanceListener(_Printer):
         self._iterations, self._examples, self._seconds = 0, 0, 0.0
 
     def on_epoch_start(self, model: Any) -> None:
-        self._mark = time.perf_counter(), model._bookmark.examples
+        self._mark = time.perf_counter(), model.training_state.position.examples
 
     def iteration_done(self, model: Any, score: float) -> None:
         then, examples = self._mark
-        self._mark = time.perf_counter(), model._bookmark.examples
+        self._mark = time.perf_counter(), model.training_state.position.examples
         self._seconds += self._mark[0] - then
         self._examples += self._mark[1] - examples
         self._iterations += 1

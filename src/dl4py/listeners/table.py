@@ -13,7 +13,7 @@ from dl4py.files import append_to_log, back_up, replacing, writable
 from dl4py.listeners.frequency import checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.train import History, TrainingListener
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 _COLUMNS = "iteration", "epoch", "time", "measure", "variable", "value"
 
@@ -34,7 +34,7 @@ class CSVListener(TrainingListener):
         self._iteration: int | None = None
 
     def on_fit_start(self, model: Any) -> None:
-        if not is_leader():
+        if not is_rank_zero():
             return
         if model.iteration_count != self._iteration:
             kept = _encoded([_COLUMNS, *self._earlier_rows(model)])

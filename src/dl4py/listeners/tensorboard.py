@@ -16,7 +16,7 @@ from dl4py.listeners.frequency import check_counts, checked_count
 from dl4py.listeners.measuring import Updates, epoch_results, learning_rates, update_ratio
 from dl4py.runtime import to_numpy
 from dl4py.train import History, TrainingListener
-from dl4py.train.team import is_leader
+from dl4py.train.distributed.group import is_rank_zero
 
 _BINS = 30
 _RECORD_HEAD = struct.Struct("<Q4x")  # the length and its checksum. Another follows the content
@@ -46,7 +46,7 @@ class TensorBoardListener(TrainingListener):
         self._iteration: int | None = None
 
     def on_fit_start(self, model: Any) -> None:
-        if not is_leader():
+        if not is_rank_zero():
             return
         if model.iteration_count != self._iteration:
             self._folder.mkdir(parents=True, exist_ok=True)

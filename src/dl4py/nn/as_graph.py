@@ -10,15 +10,15 @@ from dl4py.nn.dropout import CLOCK
 from dl4py.runtime import to_numpy
 from dl4py.samediff import SameDiff
 from dl4py.train.config import TrainingConfig
-from dl4py.train.controls import Controls, Policy
-from dl4py.train.trainer import Trainer
+from dl4py.train.controls import Controls
+from dl4py.train.model import Model
 
 
-def as_samediff(assembly: Assembly, trainer: Trainer, policy: Policy, seed: int) -> SameDiff:
+def as_samediff(network: Model, assembly: Assembly) -> SameDiff:
     """The graph without masks, with copies of the variables, the counters and the updater state."""
-    configuration, source = assembly.configuration, assembly.graph
+    configuration, source, trainer = assembly.configuration, assembly.graph, network._trainer
     losses = [SCORE] if assembly.objectives else []
-    sd = SameDiff(seed=seed, device=str(trainer.variables.device))
+    sd = SameDiff(seed=trainer.state.seed, device=str(trainer.variables.device))
     sd.precision = trainer.variables.precision
     ends = [*configuration.inputs, *configuration.vertices, *trainer.variables, *losses]
     sd._graph = copied(
@@ -30,10 +30,10 @@ def as_samediff(assembly: Assembly, trainer: Trainer, policy: Policy, seed: int)
     fix_statistics(sd, (x.name for x in assembly.parameters if x.role == "state"))
     sd.set_outputs(*configuration.outputs)
     sd.set_loss_variables(*losses)
-    if config := _training_config(assembly, policy.controls):
-        sd.training_config, sd._trainer.clock = config, trainer.clock
-        sd._scale_rates(policy.rate_factors)
-        sd._trainer.set_state({k: tuple(x.clone() for x in v) for k, v in trainer.state.items()})
+    if config := _training_config(assembly, network._policy.controls):
+        sd.training_config = config
+        sd._continue_as(network)
+    sd._describe_as(network)
     return sd
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from functools import partial
 from typing import Self, Unpack
 
@@ -63,15 +62,7 @@ class MultiLayerNetwork(Network):
 
     def to_computation_graph(self) -> ComputationGraph:
         """A copy as a graph, with the same names, parameters, updater state and counters."""
-        with self._lock.whole_step():
-            weights, state = self.param_table(), self.updater_state()
-            clock, bookmark = self._trainer.clock, copy(self._bookmark)
-        graph = ComputationGraph._from(self._assembly, weights, self.device, self.precision)
-        graph.set_updater_state(state)
-        graph._trainer.clock, graph._bookmark = clock, bookmark
-        graph._file_entries = dict(self._file_entries)
-        graph._set_policy(self._policy)
-        graph._describe_as(self)
+        graph = self._rebuilt(ComputationGraph, self._assembly)
         graph.add_listeners(*self.listeners)
         return graph
 

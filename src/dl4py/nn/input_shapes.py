@@ -21,8 +21,4 @@ def with_input_shapes(network: Network, shapes: Mapping[str, Sequence[int | None
         size = sizes.pop(-1 if type.channels_last else 0)
         inputs[name] = replace(type, size=size, space=tuple(sizes))
     assembly = Assembly(replace(network._configuration, inputs=inputs))
-    resized = network._from(assembly, network.param_table(), network.device, network.precision)
-    resized.set_updater_state(network.updater_state())
-    resized._trainer.clock, resized._file_entries = network._trainer.clock, network._file_entries
-    resized._describe_as(network)
-    return resized
+    return network._rebuilt(network.__class__, assembly)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, t
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
 from dl4py.samediff.targets import unscored
-from dl4py.train.assessing import Assessment
+from dl4py.train.evaluation import BatchResult
 from dl4py.train.history import History
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
@@ -42,6 +42,8 @@ from dl4py.train.updaters import RateUpdater, Sgd
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+N = TypeVar("N", bound="Network")
 
 
 class Network(Model, Structure):
@@ -56,13 +58,13 @@ class Network(Model, Structure):
         self._pretrainings: dict[str, Pretraining] = {}
         self._file_entries: dict[str, bytes] = {}
         """Parts of the source file that dl4py does not interpret, to write back."""
-        super().__init__(Trainer(self._variables, assembly.rules), assembly.configuration.seed)
+        super().__init__(Trainer(self._variables, assembly.rules, assembly.configuration.seed))
         for parameter in assembly.parameters:
             value = weights.get(parameter.name)
             if value is None:
-                value = np.broadcast_to(parameter.drawn(self._seed), parameter.shape)
+                value = np.broadcast_to(parameter.drawn(self.training_state.seed), parameter.shape)
             self._assign(parameter, value, assembly.configuration.dtype)
-        self._runner = Runner(assembly, self._trainer, self._seed)
+        self._runner = Runner(assembly, self._trainer)
 
     @classmethod
     def _from(
@@ -227,7 +229,7 @@ class Network(Model, Structure):
 
     def param_table(self) -> dict[str, Array]:
         """Copies of the parameters, by "layer_key" and in DL4J's shapes."""
-        with self._lock.whole_step():
+        with self.training_state.lock.whole_step():
             return {name: to_numpy(tensor) for name, tensor in self._variables.items()}
 
     def set_param(self, name: str, value: ArrayLike) -> None:
@@ -239,7 +241,7 @@ class Network(Model, Structure):
     def params(self) -> Array:
         """All parameters as one vector, in DL4J's order."""
         parameters, dtype = self._assembly.parameters, self._configuration.dtype
-        with self._lock.whole_step():
+        with self.training_state.lock.whole_step():
             return flat.flatten(parameters, lambda p: to_numpy(self._variables[p.name]), dtype)
 
     def set_params(self, params: ArrayLike) -> None:
@@ -248,13 +250,15 @@ class Network(Model, Structure):
 
     def updater_state(self) -> Array:
         """The updaters' state as one vector, in DL4J's order."""
-        with self._lock.whole_step():
-            state = {name: [*map(to_numpy, parts)] for name, parts in self._trainer.state.items()}
+        with self.training_state.lock.whole_step():
+            state = {
+                name: [*map(to_numpy, parts)] for name, parts in self.training_state.updater.items()
+            }
         return flat.UpdaterLayout(self._configuration, self._assembly.parameters).flatten(state)
 
     def set_updater_state(self, state: ArrayLike) -> None:
         layout = flat.UpdaterLayout(self._configuration, self._assembly.parameters)
-        self._set_state(layout.unflatten(np.asarray(state)), self._trainer.clock)
+        self._set_state(layout.unflatten(np.asarray(state)), self.training_state.clock)
 
     def to_samediff(self) -> SameDiff:
         """A copy as a graph, in which layers and parameters keep their names. It takes no masks.
@@ -262,12 +266,8 @@ class Network(Model, Structure):
         An output's labels are fed as "NAME/labels". It has a `training_config`, with the updater
         state, only if all parameters learn alike; otherwise give it one.
         """
-        with self._lock.whole_step():
-            sd = as_samediff(self._assembly, self._trainer, self._policy, self._seed)
-            sd._describe_as(self)
-            if sd.training_config:
-                sd._bookmark = replace(self._bookmark)
-        return sd
+        with self.training_state.lock.whole_step():
+            return as_samediff(self, self._assembly)
 
     def get_learning_rate(self, layer: str | int) -> float | None:
         """The rate of the weights of a layer, or of the first in a scope; None if it has none."""
@@ -276,7 +276,7 @@ class Network(Model, Structure):
             is_weight = parameter.vertex in names and parameter.role != "bias"
             updater = rules[parameter.name].updater if parameter.trainable else None
             if is_weight and isinstance(updater, RateUpdater):
-                return current(updater.learning_rate, self._trainer.clock)
+                return current(updater.learning_rate, self.training_state.clock)
         return None
 
     def set_learning_rate(self, rate: Rate, layer: str | int | None = None) -> None:
@@ -300,13 +300,10 @@ class Network(Model, Structure):
 
     def _set_state(self, state: Mapping[str, Sequence[Array]], clock: Clock) -> None:
         dtype, device = self._configuration.dtype, self._variables.device
-        self._trainer.clock = clock
-        self._trainer.set_state(
-            {
-                name: tuple(to_tensor(x, dtype, device) for x in parts)
-                for name, parts in state.items()
-            }
-        )
+        self.training_state.clock = clock
+        self.training_state.updater = {
+            name: tuple(to_tensor(x, dtype, device) for x in parts) for name, parts in state.items()
+        }
 
     def _assign(self, parameter: Parameter, value: ArrayLike, dtype: str) -> None:
         if np.shape(value) != parameter.shape:
@@ -373,7 +370,7 @@ class Network(Model, Structure):
         call = self._runner.labelled(batch, class_weights)
         if length := self._configuration.tbptt_length:
             yield from recurrence.truncated_bptt(
-                self._runner, call, length, self._bookmark.carried, part
+                self._runner, call, length, self.training_state.position.carried, part
             )
         else:
             yield self._runner.gradients(call, self._assembly.scores, part=part)
@@ -387,16 +384,28 @@ class Network(Model, Structure):
         is_special = any(x._joins_examples or x._averages_positions for x in losses)
         return self._configuration.mini_batch and not is_special
 
+    def _loss_names(self) -> list[str]:
+        return self._assembly.scores
+
+    def _rebuilt(self, kind: type[N], assembly: Assembly) -> N:
+        """A copy that trains on from here, with an assembly that has the same parameters."""
+        with self.training_state.lock.whole_step():
+            network = kind._from(assembly, self.param_table(), self.device, self.precision)
+            network._continue_as(self)
+        network._file_entries = dict(self._file_entries)
+        network._describe_as(self)
+        return network
+
     def _refresh_rules(self) -> None:
         self._set_rules(self._assembly.rules)
         for pretraining in self._pretrainings.values():
             pretraining.follow(self._trainer)
 
-    def _assess(self, batch: DataSet) -> Assessment:
+    def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         if not (objectives := self._assembly.objectives):
             outputs = self.output(batch.features, self.outputs, features_mask=batch.features_mask)
             axes = {name: class_axis(self._assembly.signal(name).type) for name in outputs}
-            return Assessment(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
+            return BatchResult(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
         call = self._runner.labelled(batch)
         results = self._runner.run(call, [SCORE, *objectives])
         outcomes = {
@@ -404,7 +413,7 @@ class Network(Model, Structure):
             for name, objective in objectives.items()
             if (labels := call.feeds[labels_name(name)]).shape == results[name].shape
         }
-        return Assessment(float(results[SCORE] + self._trainer.penalty()), outcomes)
+        return BatchResult(float(results[SCORE] + self._trainer.penalty()), outcomes)
 
     # Graphs and plans are made again rather than pickled.
     def __getstate__(self) -> dict[str, Any]:
@@ -412,7 +421,7 @@ class Network(Model, Structure):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._runner = Runner(Assembly(state["_runner"]), self._trainer, self._seed)
+        self._runner = Runner(Assembly(state["_runner"]), self._trainer)
 
 
 def _unnamed(outputs: dict[str, Array]) -> Array | list[Array]:

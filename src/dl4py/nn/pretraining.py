@@ -10,7 +10,7 @@ from dl4py.errors import ConfigurationError
 from dl4py.nn.assembly import PRETRAIN_SCORE
 from dl4py.nn.runner import Runner
 from dl4py.runtime import Gradients, Part, to_numpy
-from dl4py.train.assessing import Assessment
+from dl4py.train.evaluation import BatchResult
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
 from dl4py.train.trainer import Trainer
@@ -39,10 +39,12 @@ class Pretraining(Model):
             raise ConfigurationError(f"layer {layer!r} cannot be pretrained. These can: {choices}")
         assembly = runner.assembly
         self._own = [p.name for p in assembly.parameters if p.vertex == layer and p.trainable]
-        trainer = Trainer(network._trainer.variables, {}, pretraining=True)
-        super().__init__(trainer, network._seed)
-        self._layer, self._runner = layer, Runner(assembly, trainer, self._seed)
-        self._lock = network._lock  # the parameters are the network's
+        trainer = Trainer(
+            network._trainer.variables, {}, network.training_state.seed, pretraining=True
+        )
+        super().__init__(trainer)
+        self._layer, self._runner = layer, Runner(assembly, trainer)
+        trainer.state.lock = network.training_state.lock  # the parameters are the network's
         self.follow(network._trainer)
 
     def follow(self, network: Trainer) -> None:
@@ -69,7 +71,7 @@ class Pretraining(Model):
     def _reductions(self) -> Reductions:
         return lambda batch: [self._runner.per_example(self._layer, batch)]
 
-    def _assess(self, batch: DataSet) -> Assessment:
+    def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         call = self._runner.unlabelled(batch.features, batch.features_mask)
         [score] = self._runner.run(call, [self._layer + PRETRAIN_SCORE]).values()
-        return Assessment(float(score), {})
+        return BatchResult(float(score), {})

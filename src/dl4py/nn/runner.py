@@ -47,9 +47,9 @@ class _Variant(NamedTuple):
 
 
 class Runner:
-    def __init__(self, assembly: Assembly, trainer: Trainer, seed: int) -> None:
+    def __init__(self, assembly: Assembly, trainer: Trainer) -> None:
         self.assembly = assembly
-        self._trainer, self._seed = trainer, seed
+        self._trainer = trainer
         self._executors = {_Variant(): Executor(assembly.graph, trainer.variables)}
 
     def unlabelled(self, features: Arrays, mask: Arrays | None) -> Call:
@@ -85,8 +85,8 @@ class Runner:
 
     def run(self, call: Call, names: Sequence[str], *, train: bool = False) -> dict[str, Tensor]:
         executor, feeds = self._prepare(call)
-        step = self._trainer.clock.iteration
-        return executor.run(feeds, names, training=train, seed=self._seed, step=step)
+        step = self._trainer.state.clock.iteration
+        return executor.run(feeds, names, training=train, seed=self._trainer.state.seed, step=step)
 
     def keeps_rows_apart(self, call: Call, names: Sequence[str]) -> bool:
         executor, feeds = self._prepare(call)
@@ -102,14 +102,14 @@ class Runner:
         part: Part = WHOLE,
     ) -> Gradients:
         executor, feeds = self._prepare(call)
-        trainable, step = list(self._trainer.rules), self._trainer.clock.iteration
+        trainable, step = list(self._trainer.rules), self._trainer.state.clock.iteration
         found = executor.gradients(
             feeds,
             losses,
             trainable,
             outputs,
             update_state=update_state,
-            seed=self._seed,
+            seed=self._trainer.state.seed,
             step=step,
             part=part,
         )
@@ -169,7 +169,7 @@ class Runner:
         if feeds and next(iter(configuration.inputs)) not in feeds:
             feeds[BATCH_SIZE] = len(next(iter(feeds.values())))
         if CLOCK in executor.graph.values:
-            feeds[CLOCK] = np.array(self._trainer.clock)
+            feeds[CLOCK] = np.array(self._trainer.state.clock)
         return executor, feeds
 
 

@@ -243,7 +243,7 @@ class TransferLearning(Generic[Built]):
             {**self._settings, **self._network_settings},
             self._controls,
         )
-        with self._source._lock.whole_step():
+        with self._source.training_state.lock.whole_step():
             return edited(self._source, edits)
 
     @property

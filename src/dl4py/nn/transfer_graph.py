@@ -66,7 +66,9 @@ def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
     losses = [*_kept_losses(source, graph, outputs, bool(heads)), *map(graft.score, heads)]
 
     sd = SameDiff(
-        seed=settings.get("seed", source._seed), device=source.device, precision=source.precision
+        seed=settings.get("seed", source.training_state.seed),
+        device=source.device,
+        precision=source.precision,
     )
     statistics = {*source._graph.updates, *(x.name for x in graft.parameters if x.role == "state")}
     frozen, fixed = _frozen(graph, source, graft.parameters, edits)
@@ -76,7 +78,9 @@ def edited(source: SameDiff, edits: GraphEdits) -> SameDiff:
         if isinstance(node.op, Variable):
             name, type = node.op.name, node.op.type
             array = (
-                added[name].drawn(sd._seed) if name in added else to_numpy(source._variables[name])
+                added[name].drawn(sd.training_state.seed)
+                if name in added
+                else to_numpy(source._variables[name])
             )
             sd._variables.assign(name, np.broadcast_to(array, type.sizes), type.dtype)
     sd._frozen = (frozen | statistics) & set(sd._variables)

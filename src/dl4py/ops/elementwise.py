@@ -78,6 +78,10 @@ class Unary(Primitive):
     def label(self) -> str:
         return self.name
 
+    @property
+    def is_piecewise_constant(self) -> bool:
+        return self.name in ("sign", "floor", "ceil", "round_to_even", "trunc")
+
     def infer(self, x: Type) -> Type:
         return Type(_UNARY[self.name].result or x.dtype, x.dims)
 

@@ -61,10 +61,12 @@ def check_gradients(
     for name, tensor in sd._variables.items():
         stored.assign(name, to_numpy(tensor), graph[name].dtype)
     executor = Executor(graph, stored)
-    found = executor.gradients(given, losses, names, names, seed=sd._seed)
+    found = executor.gradients(given, losses, names, names, seed=sd.training_state.seed)
 
     def loss(name: str, x: ArrayLike) -> float:
-        results = executor.run({**given, name: x}, losses, training=True, seed=sd._seed)
+        results = executor.run(
+            {**given, name: x}, losses, training=True, seed=sd.training_state.seed
+        )
         return sum(tensor.sum().item() for tensor in results.values())
 
     failed, count = [], 0

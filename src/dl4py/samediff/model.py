@@ -29,7 +29,7 @@ from dl4py.samediff.namespaces.rnn import SDRNN
 from dl4py.samediff.summary import plot, summary
 from dl4py.samediff.targets import unscored
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
-from dl4py.train.assessing import Assessment
+from dl4py.train.evaluation import BatchResult
 from dl4py.train.structure import Structure
 
 if TYPE_CHECKING:
@@ -140,7 +140,9 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
         def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
             feeds, names = call(features, mask)
             run = self._runs = self._runs + 1  # another thread may count on before this one starts
-            found = self._executor.run(feeds, names, training=train, seed=self._seed, step=-run)
+            found = self._executor.run(
+                feeds, names, training=train, seed=self.training_state.seed, step=-run
+            )
             pairs = zip(names if outputs is None else listed(outputs), names, strict=True)
             return {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
 
@@ -155,16 +157,18 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
         first, *others = arrays.values()
         return [first, *others] if others else first
 
-    def _assess(self, batch: DataSet) -> Assessment:
+    def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         if not self._config:
             outputs = self.output(batch.features, self.outputs)
-            return Assessment(math.nan, unscored(self._graph, outputs, batch))
+            return BatchResult(math.nan, unscored(self._graph, outputs, batch))
         feeder = self._feeder
         feeds, names = feeder.feeds(batch), [*self._losses, *feeder.predictions]
-        results = self._executor.run(feeds, names, seed=self._seed, step=self.iteration_count)
+        results = self._executor.run(
+            feeds, names, seed=self.training_state.seed, step=self.iteration_count
+        )
         score = float(sum(results[name].sum() for name in self._losses) + self._trainer.penalty())
         predictions = {name: to_numpy(results[name]) for name in feeder.predictions}
-        return Assessment(score, feeder.outcomes(feeds, predictions))
+        return BatchResult(score, feeder.outcomes(feeds, predictions))
 
     def _prediction_outputs(self) -> list[str]:
         return self._predicted({})

@@ -35,7 +35,7 @@ class TrainableGraph(Builder, Model):
     def __init__(self, *, seed: int = 0, device: str = "cpu", precision: str = "float32") -> None:
         """`seed` decides shuffling, and what random ops draw."""
         Builder.__init__(self, Variables(device, precision))
-        Model.__init__(self, Trainer(self._variables, {}), seed)
+        Model.__init__(self, Trainer(self._variables, {}, seed))
         self._losses: list[str] = []
         self._outputs: list[str] | None = None
         self._config: TrainingConfig | None = None
@@ -89,7 +89,7 @@ class TrainableGraph(Builder, Model):
                     raise unknown_name("placeholder", name, self.inputs)
             self._names(filter(None, [config.predictions]))
         if not config or not self._config or type(config.updater) is not type(self._config.updater):
-            self._trainer.set_state({})
+            self.training_state.updater = {}
         self._set_policy(Policy(config._controls()) if config else Policy())
         self._config, self._rates = config, {}
 
@@ -110,7 +110,7 @@ class TrainableGraph(Builder, Model):
         with observed_by([*self._listeners, *listeners]):
             losses, step = self._required_losses(), self.iteration_count
             found = self._executor.gradients(
-                self._feeds(feeds), losses, names, names, seed=self._seed, step=step
+                self._feeds(feeds), losses, names, names, seed=self.training_state.seed, step=step
             )
         zeros = {
             name: x.new_zeros(x.shape)
@@ -125,7 +125,7 @@ class TrainableGraph(Builder, Model):
         rules = self._policy.applied({name: UpdateRule(self._updater(name))}, self._parameters())
         updater = rules[name].updater
         has_rate = isinstance(updater, RateUpdater)
-        return current(updater.learning_rate, self._trainer.clock) if has_rate else None  # type: ignore[attr-defined]
+        return current(updater.learning_rate, self.training_state.clock) if has_rate else None  # type: ignore[attr-defined]
 
     def set_learning_rate(self, rate: Rate, layer: str | None = None) -> None:
         """Set a number or a schedule for all variables, or for one, an added layer or a scope."""
@@ -187,7 +187,7 @@ class TrainableGraph(Builder, Model):
             executor = feeder.weighted_executor(self._variables)
         trainable, step = list(self._trainer.rules), self.iteration_count
         found = executor.gradients(
-            feeds, self._losses, trainable, seed=self._seed, step=step, part=part
+            feeds, self._losses, trainable, seed=self.training_state.seed, step=step, part=part
         )
         if not found.gradients:
             raise ConfigurationError("nothing is left to train: no variable reaches a loss")
@@ -200,6 +200,9 @@ class TrainableGraph(Builder, Model):
             self._losses,
             lambda batch, names, step: executor.run(feeder.feeds(batch), names, step=step),
         )
+
+    def _loss_names(self) -> list[str]:
+        return self._losses
 
     def _refresh_rules(self) -> None:
         self._cached_feeder = None
@@ -268,7 +271,11 @@ class TrainableGraph(Builder, Model):
             self._losses = [new if x == old else x for x in self._losses]
             self._outputs = self._outputs and [new if x == old else x for x in self._outputs]
             self._config = self._config and self._config._renamed(old, new)
-            settings: list[Any] = [self._rates, self._policy.rate_factors, self._trainer.state]
+            settings: list[Any] = [
+                self._rates,
+                self._policy.rate_factors,
+                self.training_state.updater,
+            ]
             for table in settings:
                 if old in table:
                     table[new] = table.pop(old)

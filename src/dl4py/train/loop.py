@@ -14,7 +14,8 @@ from torch import Tensor
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
 from dl4py.runtime import Gradients, Part
-from dl4py.train.assessing import Validation
+from dl4py.train.evaluation import Validation
+from dl4py.train.gradient_flow import check_gradient_flow
 from dl4py.train.history import History
 from dl4py.train.interrupts import Interrupts
 from dl4py.train.listener import TrainingListener
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Loop:
-    """One call of `fit`. However it ends, the model and its bookmark agree on a whole step."""
+    """One call of `fit`. However it ends, the model and its position agree on a whole step."""
 
     def __init__(
         self,
@@ -40,7 +41,8 @@ class Loop:
     ) -> None:
         self._model, self._training, self._validation = model, training, validation
         self._class_weights, self._last_epoch = class_weights, last_epoch
-        self._seed, self._accumulation = model._seed, accumulation
+        self._state, self._accumulation = model.training_state, accumulation
+        self._seed, self._is_first_step = self._state.seed, True
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
         self._class_names: list[str] | None = None
@@ -68,9 +70,9 @@ class Loop:
             finally:
                 interrupts.patience = math.inf
                 if not self._training.is_repeatable:
-                    with model._lock.mutex:
-                        model._bookmark.rewind()  # an iterator keeps its own place
-            model._bookmark.best = None
+                    with self._state.lock.mutex:
+                        self._state.position.rewind()  # an iterator keeps its own place
+            self._state.position.best = None
             for listener in attentive:
                 listener.on_fit_end(model, self._history)
         if interrupts.waiting:
@@ -78,36 +80,48 @@ class Loop:
         return self._history
 
     def _begin(self) -> None:
-        model, cut = self._model, self._training.cut
-        bookmark, model._is_stopping, model._is_replicated = model._bookmark, False, False
-        with model._lock.mutex:
-            if bookmark.cut != cut:
-                bookmark.rewind()
-            if bookmark.processes > 1:
-                bookmark.carried = {}  # it is one process's, so that batch starts again
-            bookmark.cut, bookmark.processes = cut, 1
+        cut = self._training.cut
+        position, self._state.stop_requested, self._state.is_replicated = (
+            self._state.position,
+            False,
+            False,
+        )
+        with self._state.lock.mutex:
+            if position.cut != cut:
+                position.rewind()
+            if position.processes > 1:
+                position.carried = {}  # it is one process's, so that batch starts again
+            position.cut, position.processes = cut, 1
 
     def _train_epoch(self) -> bool:
         """Whether it reached the end."""
         for listener in self._listeners:
             listener.on_epoch_start(self._model)
         shuffler = np.random.default_rng([self._seed, self._model.epoch_count])
-        ahead = self._shares(shuffler, self._model._bookmark.batches)
+        ahead = self._shares(shuffler, self._state.position.batches)
         if self._accumulation > 1 and self._training.may_reuse_buffers:
             ahead = map(Share.kept, ahead)
         while shares := [*islice(ahead, self._accumulation)]:
             for gradients in self._steps(shares):
+                if self._is_first_step:
+                    self._check_gradient_flow(gradients.gradients)
                 self._take(gradients, shares)
                 del gradients  # their memory serves the next step
                 if self._halts():
-                    return self._model._bookmark.batches == self._training.count
+                    return self._state.position.batches == self._training.count
         return True
+
+    def _check_gradient_flow(self, gradients: Mapping[str, Tensor]) -> None:
+        model, self._is_first_step = self._model, False
+        idle = [x for x in model._trainer.rules if x not in gradients or not gradients[x].any()]
+        if idle and (losses := model._loss_names()):
+            check_gradient_flow(model._graph, losses, set(idle))
 
     def _take(self, gradients: Gradients, shares: list[Share]) -> None:
         model, interrupts, trainer = self._model, self._interrupts, self._model._trainer
         score = float(trainer.score(gradients))
         interrupts.patience = math.inf
-        with model._lock.mutex:
+        with self._state.lock.mutex:
             if is_taken := math.isfinite(score) and trainer.apply(gradients):
                 self._note(score, gradients.outputs, shares)
         if not is_taken:
@@ -118,7 +132,7 @@ class Loop:
             listener.iteration_done(model, score)
 
     def _note(self, score: float, carried: dict[str, Tensor], shares: list[Share]) -> None:
-        self._model._bookmark.advance(score, carried, [x.total for x in shares])
+        self._state.position.advance(score, carried, [x.total for x in shares])
         self._history.scores.append(score)
         self._adopt_names()
 
@@ -132,12 +146,16 @@ class Loop:
             self._class_names = found
 
     def _end_epoch(self) -> None:
-        model, history, trainer = self._model, self._history, self._model._trainer
-        interrupts, clock, ended = self._interrupts, trainer.clock, copy.copy(model._bookmark)
+        model, history = self._model, self._history
+        interrupts, clock, ended = (
+            self._interrupts,
+            self._state.clock,
+            copy.copy(self._state.position),
+        )
         patience, interrupts.patience = interrupts.patience, math.inf
-        with model._lock.mutex:
-            trainer.clock = clock._replace(epoch=clock.epoch + 1)
-            model._bookmark.rewind()
+        with self._state.lock.mutex:
+            self._state.clock = clock._replace(epoch=clock.epoch + 1)
+            self._state.position.rewind()
         try:
             interrupts.patience = patience
             if self._validation:
@@ -147,9 +165,9 @@ class Loop:
             interrupts.patience = math.inf
         except KeyboardInterrupt:  # no listener has heard the end, so it is still to come
             interrupts.patience = math.inf
-            with model._lock.mutex:
-                trainer.clock = clock
-                vars(model._bookmark).update(vars(ended))
+            with self._state.lock.mutex:
+                self._state.clock = clock
+                vars(self._state.position).update(vars(ended))
             raise
         history.epoch_scores.append(ended.score_sum / max(ended.iterations, 1))
         interrupts.patience = 1
@@ -189,7 +207,7 @@ class Loop:
         self._interrupts.patience = 0
         if self._interrupts.waiting:
             self._interrupts.deliver()
-        return self._model._is_stopping
+        return self._state.stop_requested
 
     def _validate(self, batches: Batches) -> Validation:
         return self._model._validate(batches)
@@ -213,7 +231,7 @@ class Loop:
         return Dl4pyError(
             f"{what if math.isfinite(score) else f'the score is {score}'} at iteration "
             f"{model.iteration_count} (epoch {model.epoch_count + 1}, batch "
-            f"{model._bookmark.batches + 1}), so training stopped before that update. "
+            f"{self._state.position.batches + 1}), so training stopped before that update. "
             f"{cause or 'Op by op, the batch gives finite numbers.'} "
             "Check the data, or lower the learning rate"
         )

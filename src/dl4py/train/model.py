@@ -16,20 +16,19 @@ from dl4py.errors import ConfigurationError, DataError
 from dl4py.graph import Graph
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
-from dl4py.train.assessing import Assessment, Evaluations, Validation, evaluate, validate
-from dl4py.train.bookmark import Bookmark
+from dl4py.train.async_loop import AsyncLoop, may_run_async
 from dl4py.train.controls import Policy
 from dl4py.train.description import Description
+from dl4py.train.distributed.group import alone, is_distributed, is_rank_zero
+from dl4py.train.distributed.loop import DistributedLoop
+from dl4py.train.evaluation import BatchResult, Evaluations, Validation, evaluate, validate
 from dl4py.train.history import History
-from dl4py.train.late_loop import LateLoop, may_run_late
 from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
 from dl4py.train.parameters import Parameter, parameters_of
 from dl4py.train.parts import Reductions
 from dl4py.train.progress import ProgressBar
-from dl4py.train.state_lock import StateLock
-from dl4py.train.team import alone, is_in_team, is_leader
-from dl4py.train.team_loop import TeamLoop
+from dl4py.train.state import TrainingState
 from dl4py.train.trainer import Trainer, UpdateRule
 
 Listener: TypeAlias = TrainingListener | OpListener
@@ -38,42 +37,36 @@ Listener: TypeAlias = TrainingListener | OpListener
 class Model(Description, ABC):
     """A front end says how a batch becomes gradients. Fitting and evaluating are shared."""
 
-    _is_replicated = False
-    """Other processes have trained the same model."""
     _needs_labels = True
     _graph: Graph
 
-    def __init__(self, trainer: Trainer, seed: int) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._policy = trainer, Policy()
-        self._seed = seed % 2**64  # Java's seeds are signed
-        self._bookmark, self._is_stopping = Bookmark(), False
         self._listeners: list[Listener] = []
-        self._lock = StateLock()
-        self._origins: set[tuple[int, ...]] = set()
-        """The identities of the file that it was loaded from, and of its checkpoints since."""
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         """Pickle and copy go through the state only after this returns, so they get a snapshot."""
-        with self._lock.whole_step():
+        with self.training_state.lock.whole_step():
             make, arguments, state, *_ = cast(Any, super().__reduce_ex__(protocol))
-            trainer = copy.copy(self._trainer)  # both copy their tensors
-            trainer.variables = copy.copy(trainer.variables)
-            snapshot = {
-                "_trainer": trainer,
-                "_variables": trainer.variables,
-                "_bookmark": copy.copy(self._bookmark),
-                "_origins": set(self._origins),
-                "_lock": StateLock(),
-            }
-            return make, arguments, state | snapshot
+            trainer = copy.copy(self._trainer)
+            trainer.variables, trainer.state = (
+                copy.copy(trainer.variables),
+                copy.copy(trainer.state),
+            )
+            return make, arguments, state | {"_trainer": trainer, "_variables": trainer.variables}
+
+    @property
+    def training_state(self) -> TrainingState:
+        """The optimizer's state, the counters, the position in the data and the seed."""
+        return self._trainer.state
 
     @property
     def iteration_count(self) -> int:
-        return self._trainer.clock.iteration
+        return self.training_state.clock.iteration
 
     @property
     def epoch_count(self) -> int:
-        return self._trainer.clock.epoch
+        return self.training_state.clock.epoch
 
     @property
     def device(self) -> str:
@@ -113,7 +106,7 @@ class Model(Description, ABC):
     ) -> Iterator[Gradients]:
         """The gradients for each iteration that the batch makes. Updates come in between.
 
-        All but the last have `outputs`: the bookmark's `carried`, from which to go on.
+        All but the last have `outputs`: the position's `carried`, from which to go on.
         """
 
     @abstractmethod
@@ -127,6 +120,14 @@ class Model(Description, ABC):
 
     def _parameters(self) -> list[Parameter]:
         return parameters_of(self._graph, set(self._trainable()))
+
+    def _continue_as(self, source: Model) -> None:
+        """Train on from where a model with the same variables stands."""
+        self._set_policy(source._policy)
+        self._trainer.state = copy.copy(source.training_state)
+
+    def _loss_names(self) -> list[str]:
+        return []
 
     def _trainable(self) -> list[str]:
         return list(self._trainer.rules)
@@ -149,7 +150,7 @@ class Model(Description, ABC):
         self._set_policy(replace(self._policy, rate_factors=dict(factors)))
 
     @abstractmethod
-    def _assess(self, batch: DataSet) -> Assessment: ...
+    def _evaluate_batch(self, batch: DataSet) -> BatchResult: ...
 
     def fit(
         self,
@@ -209,18 +210,18 @@ class Model(Description, ABC):
         with outside_inference_mode(), observed_by(everyone), ExitStack() as stack:
             if not distributed:
                 stack.enter_context(alone())
-            if progress and is_leader():
+            if progress and is_rank_zero():
                 bar = ProgressBar(0 if until_epoch else first, last, training.count)
                 watchers.insert(0, stack.enter_context(bar))
-            is_late = may_run_late(self._trainer.variables.device, watchers)
-            loop = TeamLoop if is_in_team() else LateLoop if is_late else Loop
+            is_async = may_run_async(self._trainer.variables.device, watchers)
+            loop = DistributedLoop if is_distributed() else AsyncLoop if is_async else Loop
             return loop(
                 self, training, validation, class_weights, accumulation, watchers, last
             ).run()
 
     def stop_training(self) -> None:
         """Have `fit` return after the current step. It is for listeners, and for other threads."""
-        self._is_stopping = True
+        self.training_state.stop_requested = True
 
     def evaluate(
         self,
@@ -236,7 +237,7 @@ class Model(Description, ABC):
         list, or a dict of those by output) are filled in one pass instead, and returned.
         """
         batches = self._batches(x, y, batch_size)
-        return evaluate(self._assess, batches, self.class_names, evaluations)
+        return evaluate(self._evaluate_batch, batches, self.class_names, evaluations)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         if (
@@ -253,4 +254,4 @@ class Model(Description, ABC):
         return batches
 
     def _validate(self, batches: Batches) -> Validation:
-        return validate(self._assess, batches, self.class_names)
+        return validate(self._evaluate_batch, batches, self.class_names)

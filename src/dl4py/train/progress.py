@@ -44,16 +44,18 @@ class ProgressBar(TrainingListener):
     def on_epoch_start(self, model: Any) -> None:
         self._epoch = model.epoch_count - self._first + 1
         self._started = time.monotonic()
-        done = model._bookmark.batches
+        done = model.training_state.position.batches
         self._bar.reset(
             self._task, total=self._batches, completed=done, description=self._title, score=""
         )
 
     def iteration_done(self, model: Any, score: float) -> None:
-        if model._bookmark.iterations > model._bookmark.batches:  # truncated BPTT
+        if (
+            model.training_state.position.iterations > model.training_state.position.batches
+        ):  # truncated BPTT
             self._unit = " per piece"
         if not self._bar.disable:
-            done = model._bookmark.batches
+            done = model.training_state.position.batches
             self._bar.update(self._task, completed=done, score=f"score {score:.4f}{self._unit}")
 
     def on_epoch_end(self, model: Any, history: History) -> None:

@@ -14,6 +14,7 @@ from dl4py.train.constraints import Constraint
 from dl4py.train.normalization import GradientNormalization, Normalizer, clip_by_global_norm
 from dl4py.train.regularization import Regularization
 from dl4py.train.schedules import Clock, current
+from dl4py.train.state import TrainingState
 from dl4py.train.updaters import RateUpdater, Updater
 
 _KERAS_CLIPPING = {"clipnorm": "clip_l2_per_layer", "clipvalue": "clip_element_wise_absolute_value"}
@@ -33,7 +34,7 @@ class LayerRule:
 
 @dataclass(frozen=True)
 class UpdateRule:
-    """How one variable learns."""
+    """How one variable is updated."""
 
     updater: Updater
     regularization: Regularization = field(default_factory=Regularization)
@@ -47,15 +48,18 @@ class UpdateRule:
 
 
 class Trainer:
-    """Holds what training adds to a model: the counters, and each variable's updater state."""
+    """Applies a model's update rules to its variables, and advances its training state."""
 
     def __init__(
-        self, variables: Variables, rules: Mapping[str, UpdateRule], *, pretraining: bool = False
+        self,
+        variables: Variables,
+        rules: Mapping[str, UpdateRule],
+        seed: int,
+        *,
+        pretraining: bool = False,
     ) -> None:
         self.variables, self._pretraining = variables, pretraining
-        self.clock = Clock()
-        self.state: dict[str, tuple[Tensor, ...]] = {}
-        """By variable, shaped like it. A variable that is missing is in its initial state."""
+        self.state = TrainingState(seed)
         self.set_rules(rules)
 
     def set_rules(
@@ -69,13 +73,9 @@ class Trainer:
             if rule.regularization and (self._pretraining or not rule.pretrain_only):
                 self._penalized[rule.regularization].append(name)
 
-    def set_state(self, state: Mapping[str, tuple[Tensor, ...]]) -> None:
-        self.state = dict(state)
-        self._step = None
-
     def penalty(self) -> Tensor | float:
         return sum(
-            regularization.penalty([self.variables[name] for name in names], self.clock)
+            regularization.penalty([self.variables[name] for name in names], self.state.clock)
             for regularization, names in self._penalized.items()
         )
 
@@ -88,41 +88,44 @@ class Trainer:
         Variables without a gradient stay.
         """
         step = self._step_for(found)
-        if not step.take(found, self.variables, self.clock):
+        if not step.take(found, self.variables, self.state.clock):
             return False
         self._tick()
         return True
 
     def apply_if(self, condition: Tensor, found: Gradients) -> Tensor:
         """As `apply`, but the device decides, so nothing waits for it. The clock moves anyway."""
-        condition = self._step_for(found).take_if(condition, found, self.variables, self.clock)
+        condition = self._step_for(found).take_if(
+            condition, found, self.variables, self.state.clock
+        )
         self._tick()
         return condition
 
     def _step_for(self, found: Gradients) -> "_Step":
         names = tuple(found.gradients), tuple(found.updates)
-        if not self._step or self._step.names != names:  # only one step's blocks can own the state
-            self._step = _Step(self, *names)
-        return self._step
+        step = self._step  # only one step's blocks can own the updater's state
+        if not step or step.names != names or step.owned is not self.state.updater:
+            step = self._step = _Step(self, *names)
+        return step
 
     def _tick(self) -> None:
-        self.clock = Clock(self.clock.iteration + 1, self.clock.epoch)
+        iteration, epoch = self.state.clock
+        self.state.clock = Clock(iteration + 1, epoch)
 
     def __getstate__(self) -> dict[str, Any]:
-        # A pickled view would carry its whole block along, and come back detached from it.
-        state = {name: tuple(part.clone() for part in parts) for name, parts in self.state.items()}
-        return vars(self) | {"state": state, "_step": None}
+        return vars(self) | {"_step": None}
 
 
 class _Step:
-    """The work of an update, laid out once for the variables that learn and the statistics."""
+    """The work of an update, laid out once for the trainable variables and the statistics."""
 
     def __init__(
-        self, trainer: Trainer, learning: tuple[str, ...], statistics: tuple[str, ...]
+        self, trainer: Trainer, trainable: tuple[str, ...], statistics: tuple[str, ...]
     ) -> None:
-        self.names, self._max_grad_norm = (learning, statistics), trainer.max_grad_norm
+        self.names, self._max_grad_norm = (trainable, statistics), trainer.max_grad_norm
+        self.owned = trainer.state.updater
         members: dict[tuple[UpdateRule, torch.dtype], list[str]] = defaultdict(list)
-        for name in learning:
+        for name in trainable:
             rule = replace(trainer.rules[name], layer=None, pretrain_only=False)
             members[rule, trainer.variables[name].dtype].append(name)
         self._blocks = [_Block(rule, names, trainer) for (rule, _), names in members.items()]
@@ -135,9 +138,9 @@ class _Step:
             if most := getattr(block.updater, "global_clipnorm", None):
                 self._clipped_together[most].append(block.gradient)
 
-        layers = dict.fromkeys(filter(None, (trainer.rules[name].layer for name in learning)))
+        layers = dict.fromkeys(filter(None, (trainer.rules[name].layer for name in trainable)))
         self._constraints = [entry for layer in layers for entry in layer.constraints]
-        moving = {*learning, *statistics}
+        moving = {*trainable, *statistics}
         alike: dict[GradientNormalization, list[list[str]]] = defaultdict(list)
         for layer in layers:
             if layer.normalization.mode != "none":
@@ -227,7 +230,7 @@ def _is_finite(x: Tensor, norm: float) -> bool:
 
 
 class _Block:
-    """Variables that learn alike, whose gradients and state lie end to end for one updater call."""
+    """Variables with one rule, whose gradients and state lie end to end for one updater call."""
 
     def __init__(self, rule: UpdateRule, names: list[str], trainer: Trainer) -> None:
         self._rule, self.updater, self._sign = rule, rule.updater, 1 if rule.ascends else -1
@@ -245,9 +248,9 @@ class _Block:
         self.gradients = dict(zip(names, views(self.gradient), strict=True))
         self.state = [torch.full_like(self.gradient, x) for x in rule.updater._initial_state]
         for name, *parts in zip(names, *map(views, self.state), strict=True):
-            for part, earlier in zip(parts, trainer.state.get(name, ()), strict=False):
+            for part, earlier in zip(parts, trainer.state.updater.get(name, ()), strict=False):
                 part.copy_(earlier)
-            trainer.state[name] = tuple(parts)
+            trainer.state.updater[name] = tuple(parts)
         as_in_keras = defaultdict(list)
         for name in names:
             as_in_keras[trainer.rules[name].clipped_with or name].append(name)

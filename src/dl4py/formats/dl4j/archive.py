@@ -35,7 +35,7 @@ from dl4py.nn import flat
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.network import Network
-from dl4py.train.bookmark import Bookmark
+from dl4py.train.position import Position
 
 CONFIGURATION = "configuration.json"
 _PARAMETERS = "coefficients.bin"
@@ -63,7 +63,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
     network.feature_names = extras.feature_names
     with reading(_EXTRAS):
-        network._bookmark = Bookmark.from_json(extras.bookmark)
+        network.training_state.position = Position.from_json(extras.bookmark)
         network._set_policy(read_policy(extras.policy))
     # DL4J cannot open an archive that lists folders.
     network._file_entries = {
@@ -103,7 +103,7 @@ def _read_network(archive: zipfile.ZipFile, stored: Json, extras: Extras, device
         )
     cls = MultiLayerNetwork if "confs" in stored else ComputationGraph
     network = cls._from(assembly, flat.views(assembly.parameters, values), device)
-    network._trainer.clock = clock
+    network.training_state.clock = clock
     return network
 
 
@@ -138,7 +138,7 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
     with collecting_remarks() as remarks:
         as_chain = isinstance(network, MultiLayerNetwork)
         configuration = write_configuration(
-            network._assembly, network._trainer.clock, as_chain=as_chain
+            network._assembly, network.training_state.clock, as_chain=as_chain
         )
         extras = write_extras(network)
     if strict:

@@ -42,7 +42,11 @@ def write_extras(network: Network) -> Json:
         "class_names": network.class_names,
         **({"feature_names": network.feature_names} if network.feature_names else {}),
         **write_preprocessor(network.preprocessor),
-        **({"bookmark": bookmark} if (bookmark := network._bookmark.to_json()) else {}),
+        **(
+            {"bookmark": bookmark}
+            if (bookmark := network.training_state.position.to_json())
+            else {}
+        ),
         **({"policy": policy} if (policy := write_policy(network._policy)) else {}),
     }
 

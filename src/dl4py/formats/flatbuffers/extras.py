@@ -25,7 +25,7 @@ from dl4py.formats.parsing import parse_json
 from dl4py.graph import Graph, Origin, Role, Variable
 from dl4py.graph.origin import Kind
 from dl4py.samediff.model import SameDiff
-from dl4py.train.bookmark import Bookmark
+from dl4py.train.position import Position
 
 RANDOM_STATE = ""
 """Stands for the random state among the names of an op's inputs."""
@@ -93,8 +93,12 @@ class Extras:
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
         """Take over the model's settings."""
         config = sd.training_config
-        self.outputs, self.seed, self.clock = outputs, sd._seed, sd._trainer.clock
-        self.bookmark, self.feature_names = sd._bookmark.to_json(), sd.feature_names
+        self.outputs, self.seed, self.clock = (
+            outputs,
+            sd.training_state.seed,
+            sd.training_state.clock,
+        )
+        self.bookmark, self.feature_names = sd.training_state.position.to_json(), sd.feature_names
         self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
         self.policy = write_policy(sd._policy)
         for op in (node.op for node in sd._graph.nodes if isinstance(node.op, Variable)):
@@ -112,7 +116,7 @@ class Extras:
         if self.outputs is not None:
             sd.set_outputs(*self.outputs)
         sd._graph.updates = {name: sd._graph[value] for name, value in self.updates.items()}
-        sd._bookmark = Bookmark.from_json(self.bookmark)
+        sd.training_state.position = Position.from_json(self.bookmark)
         sd._rates = {name: decode(rate) for name, rate in self.rates.items()}
         sd._frozen, sd.class_names = set(self.frozen), read_names(self.class_names, "class")
         sd.feature_names = read_names(self.feature_names, "feature")
@@ -122,7 +126,7 @@ class Extras:
                 node.op = _with_traits(op, self.parameters.get(op.name), sd._graph)
         sd._set_policy(read_policy(self.policy))
         if not sd.training_config:
-            sd._trainer.clock = read_clock(*self.clock)
+            sd.training_state.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)
         if data := self.preprocessor.get("bytes"):
             stream = io.BytesIO(base64.b64decode(data))

@@ -63,14 +63,14 @@ def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
         **settings,
         **{name: field.read(stored) for name, field in _PENALTIES.items()},
     )
-    sd._trainer.clock = read_clock(stored["iterationCount"], stored["epochCount"])
+    sd.training_state.clock = read_clock(stored["iterationCount"], stored["epochCount"])
     if not sd.loss_variables:
         sd.set_loss_variables(*stored.get("lossVariables") or ())
 
 
 def write_state(sd: SameDiff, config: TrainingConfig) -> list[Table]:
     """Java wants an entry for every trainable variable, or for none."""
-    state, tables = sd._trainer.state, []
+    state, tables = sd.training_state.updater, []
     if not any(state.values()):
         return []
     for name in dict.fromkeys([*sd._trainable(), *(x for x in state if x in sd._variables)]):
@@ -100,4 +100,4 @@ def read_state(sd: SameDiff, config: TrainingConfig, tables: list[Table]) -> Non
             )
         parts = (stored[key].reshape(variable.shape) for key in keys)
         state[name] = tuple(to_tensor(x, x.dtype.name, variable.device) for x in parts)
-    sd._trainer.set_state(state)
+    sd.training_state.updater = state

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dl4py.runtime import Gradients
 from dl4py.runtime.replica import REPLICA
-from dl4py.train.team import Team
+from dl4py.train.distributed.group import ProcessGroup
 from dl4py.train.trainer import Trainer
 
 # Small enough that a model of a few million parameters fills several.
@@ -25,14 +25,14 @@ class _Bucket:
         self.views = {name: piece.view(x.shape) for (name, x), piece in pieces}
 
 
-class Exchange:
+class GradientAllReduce:
     """The first step shows in which order gradients appear, and the buckets are laid out by that.
 
     All processes send the buckets in the same order, whichever gradients each one finds.
     """
 
-    def __init__(self, team: Team, trainer: Trainer) -> None:
-        self._team, self._trainer = team, trainer
+    def __init__(self, group: ProcessGroup, trainer: Trainer) -> None:
+        self._group, self._trainer = group, trainer
         self._buckets: list[_Bucket] = []
         self._views: dict[str, Tensor] = {}
         self._statistics: list[str] = []
@@ -41,7 +41,7 @@ class Exchange:
         self._hooks: list[Any] = []
 
     def seed(self, shared: int) -> int:
-        return shared + (self._team.rank << 64)
+        return shared + (self._group.rank << 64)
 
     def watch(self, trainable: Mapping[str, Tensor]) -> None:
         self._hooks += [
@@ -86,10 +86,10 @@ class Exchange:
         for bucket in self._buckets[len(self._sums) :]:
             if not bucket.views.keys() <= self._arrived.keys():
                 break
-            self._sums.append(self._team.start_sum(bucket.flat))
+            self._sums.append(self._group.start_all_reduce(bucket.flat))
 
     def _lay_out(self, mine: Gradients) -> None:
-        seen = self._team.gather((list(self._arrived), list(mine.updates)))
+        seen = self._group.gather((list(self._arrived), list(mine.updates)))
         self._statistics = list(dict.fromkeys(name for _, names in seen for name in names))
         order = [*(name for names, _ in seen for name in names), *self._trainer.rules]
         groups: list[dict[str, Tensor]] = []
@@ -107,13 +107,13 @@ class Exchange:
 
     def _joined(self, mine: Gradients, rows: int) -> Gradients:
         """One more sum settles the loss, which gradients exist, and the running statistics."""
-        team, variables = self._team, self._trainer.variables
+        group, variables = self._group, self._trainer.variables
         flags = [rows, bool(mine.outputs), *(name in mine.gradients for name in self._views)]
         statistics = [mine.updates.get(name, variables[name]) for name in self._statistics]
         parts = [mine.loss, torch.tensor(flags), *(x.double() * rows for x in statistics)]
-        tail = torch.cat([x.to(team.device, torch.float64).reshape(-1) for x in parts])
-        for work in *self._sums, team.start_sum(tail):
-            team.wait(work)
+        tail = torch.cat([x.to(group.device, torch.float64).reshape(-1) for x in parts])
+        for work in *self._sums, group.start_all_reduce(tail):
+            group.wait(work)
         loss, counts, *sums = torch.split(tail, [x.numel() for x in parts])
         all_rows, goes_on, *exists = counts.tolist()
         updates = zip(self._statistics, statistics, sums, strict=True)

@@ -5,7 +5,7 @@ import torch
 from torch.utils import data as td
 
 from dl4py import DataSet
-from support.team_cases import rows
+from support.distributed_cases import rows
 
 ALL = rows(48)
 X, Y, ONE_CLASS = ALL.features, ALL.labels, np.zeros(48, int)

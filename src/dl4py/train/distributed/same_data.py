@@ -16,7 +16,7 @@ from dl4py.data.arrays import Array
 from dl4py.data.dataset import PARTS, Batches, DataSet, Share, shared
 from dl4py.data.examples import Examples, Pick, is_torch, loaded, loader_order, subset_indices
 from dl4py.errors import DataError
-from dl4py.train.team import Team
+from dl4py.train.distributed.group import ProcessGroup
 
 _PROBES = 32  # examples that are compared in one all-reduce
 _REREADS = 16
@@ -32,8 +32,8 @@ class SameData:
     so must whatever an example gives twice in a row: the rest is its random augmentation.
     """
 
-    def __init__(self, team: Team, batches: Batches, seed: int) -> None:
-        self._team, self._batches, self._seed = team, batches, seed
+    def __init__(self, group: ProcessGroup, batches: Batches, seed: int) -> None:
+        self._group, self._batches, self._seed = group, batches, seed
         self._random: set[str] = set()
         """The parts of an example that some rank has seen change between two readings."""
         source = batches.source
@@ -42,12 +42,12 @@ class SameData:
                 raise _refusal(_difference(differing, "in the arrays"))
         elif isinstance(source, Examples):
             self._check_examples(source)
-        elif team.any(is_torch(getattr(source, "sampler", None), "DistributedSampler"))[0]:
+        elif group.any(is_torch(getattr(source, "sampler", None), "DistributedSampler"))[0]:
             raise _refusal("a DistributedSampler gives each rank other examples")
 
     def epoch(self, shuffler: np.random.Generator, epoch: int, skip: int) -> Iterator[Share]:
         """This rank's share of each batch but the first `skip`."""
-        batches, shard = self._batches, (self._team.rank, self._team.size)
+        batches, shard = self._batches, (self._group.rank, self._group.size)
         if isinstance(batches.source, DataSet):
             yield from batches.epoch(shuffler, skip=skip, shard=shard)
         elif isinstance(batches.source, Examples):
@@ -63,7 +63,7 @@ class SameData:
     def _check_examples(self, examples: Examples) -> None:
         outline = examples._outline()
         known = [subset_indices(examples), outline[1] if outline else np.zeros(0)]
-        if differing := self._team.differing([*map(checksums.of_array, known)]):
+        if differing := self._group.differing([*map(checksums.of_array, known)]):
             what = ("the indices of a Subset", "the labels")[differing[0]]
             raise _refusal(f"{what} differ between the ranks")
         self._probe(np.unique(np.linspace(0, len(examples) - 1, _PROBES, dtype=int)))
@@ -72,7 +72,7 @@ class SameData:
         """Each rank reads only its own rows of a batch, so all read these to compare them."""
         picks = [Pick(row, row) for row in rows[:, None]]  # any seed does, if all use the same
         sums = [*map(checksums.of_batch, self._batches.read(picks))]
-        for position in self._team.differing([*chain.from_iterable(sums)]):
+        for position in self._group.differing([*chain.from_iterable(sums)]):
             at, part = divmod(position, len(PARTS))
             if PARTS[part] not in self._random:
                 again = partial(self._read_one, picks[at])
@@ -90,9 +90,9 @@ class SameData:
         for number in count(skip + 1):
             batch = next(batches, None)
             sums = checksums.of_batch(batch) if batch else [0] * len(PARTS)
-            positions = self._team.differing([*sums, len(batch or ())])
+            positions = self._group.differing([*sums, len(batch or ())])
             if len(PARTS) in positions:
-                sizes = self._team.gather(len(batch or ()))
+                sizes = self._group.gather(len(batch or ()))
                 raise _refusal(f"by rank, batch {number} has {sizes} examples")
             if not batch:
                 return
@@ -103,23 +103,23 @@ class SameData:
                 where = "in their DataLoaders' data sets"
                 self._require_alike(checksums.of_batch(read()), read, where)
                 # What a worker draws cannot be seen from this process.
-                has_workers = self._team.any(source.num_workers > 0)[0]
+                has_workers = self._group.any(source.num_workers > 0)[0]
                 augmented.update(differing if has_workers else self._random)
             yield batch
 
     def _common_order(self, loader: Any) -> list[Any]:
         """The indices of each batch, if this is a DataLoader that samples alike on all ranks."""
         order = loader_order(loader, self._seed)
-        if self._team.any(not order)[0]:
+        if self._group.any(not order)[0]:
             return []
         indices = [subset_indices(loader.dataset), np.array([*map(repr, order)], object)]
-        return [] if self._team.differing([*map(checksums.of_array, indices)]) else order
+        return [] if self._group.differing([*map(checksums.of_array, indices)]) else order
 
     def _load(self, indices: Any) -> DataSet:
         return self._batches.as_data_set(loaded(self._batches.source, indices, self._seed))
 
     def _differing_parts(self, sums: list[int]) -> list[str]:
-        return [PARTS[at] for at in self._team.differing(sums)]
+        return [PARTS[at] for at in self._group.differing(sums)]
 
     def _require_alike(self, sums: list[int], read: Callable[[], DataSet], where: str) -> None:
         """Equal on all ranks, but for the parts that `read` gives differently on one of them."""
@@ -128,7 +128,7 @@ class SameData:
             if self._random.issuperset(differing):
                 return
             pairs = zip(sums, checksums.of_batch(read()), strict=True)
-            changed = self._team.any(*(before != now for before, now in pairs))
+            changed = self._group.any(*(before != now for before, now in pairs))
             self._random.update(compress(PARTS, changed))
         if fixed := [part for part in differing if part not in self._random]:
             raise _refusal(_difference(fixed, where))

@@ -1,4 +1,4 @@
-"""Running a model over labelled data, without training it."""
+"""Validation and evaluation: running a model over labelled data, without training it."""
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +14,7 @@ _One: TypeAlias = Accumulator[Any] | EvaluationReport
 Evaluations: TypeAlias = _One | Sequence[_One] | Mapping[str, _One | Sequence[_One]]
 
 
-class Assessment(NamedTuple):
+class BatchResult(NamedTuple):
     """A batch's score in inference mode, and by name each output that labels can be held to."""
 
     score: float
@@ -39,11 +39,13 @@ class Validation(NamedTuple):
 
 
 def validate(
-    assess: Callable[[DataSet], Assessment], batches: Batches, class_names: list[str] | None
+    evaluate_batch: Callable[[DataSet], BatchResult],
+    batches: Batches,
+    class_names: list[str] | None,
 ) -> Validation:
     evaluation, classifies, scores, sizes = Evaluation(class_names), True, [], []
     for batch in batches:
-        score, outcomes = assess(batch)
+        score, outcomes = evaluate_batch(batch)
         scores.append(score)
         sizes.append(len(batch))
         if classifies := classifies and [x.task for x in outcomes.values()] == ["classification"]:
@@ -53,7 +55,7 @@ def validate(
 
 
 def evaluate(
-    assess: Callable[[DataSet], Assessment],
+    evaluate_batch: Callable[[DataSet], BatchResult],
     batches: Batches,
     class_names: list[str] | None,
     evaluations: Evaluations | None,
@@ -62,7 +64,7 @@ def evaluate(
     results: Any = evaluations
     tallies: list[_Tally] = []
     for batch in batches:
-        outcomes = assess(batch).outcomes
+        outcomes = evaluate_batch(batch).outcomes
         if not tallies:
             names = class_names if len(outcomes) == 1 else None
             pairs = _assigned(evaluations, list(outcomes))

@@ -9,12 +9,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dl4py import listeners, nn, train
 from dl4py.errors import DataError, Dl4pyError
-from dl4py.train import late_loop
+from dl4py.train import async_loop
 from dl4py.train.progress import ProgressBar
 
 
 def run_late(monkeypatch):
-    monkeypatch.setattr("dl4py.train.model.may_run_late", lambda device, listeners: True)
+    monkeypatch.setattr("dl4py.train.model.may_run_async", lambda device, listeners: True)
 
 
 def network(**options):
@@ -44,7 +44,13 @@ def ending(model, data):
         outcome = vars(model.fit(data, epochs=2, progress=False))
     except (Dl4pyError, KeyboardInterrupt) as error:
         outcome = repr(error)
-    return outcome, model.params(), model.updater_state(), model._trainer.clock, model._bookmark
+    return (
+        outcome,
+        model.params(),
+        model.updater_state(),
+        model.training_state.clock,
+        model.training_state.position,
+    )
 
 
 @pytest.mark.parametrize("spoilt", [None, 0, 7, 10, 18])
@@ -104,9 +110,9 @@ def test_a_step_reads_no_number_from_the_device(monkeypatch):
 
 def test_only_listeners_to_iterations_make_it_wait():
     gpu, patient = torch.device("cuda"), [ProgressBar(0, 1, 1), train.TrainingListener()]
-    assert late_loop.may_run_late(gpu, patient)
-    assert not late_loop.may_run_late(gpu, [*patient, listeners.ScoreIterationListener()])
-    assert not late_loop.may_run_late(torch.device("cpu"), patient)
+    assert async_loop.may_run_async(gpu, patient)
+    assert not async_loop.may_run_async(gpu, [*patient, listeners.ScoreIterationListener()])
+    assert not async_loop.may_run_async(torch.device("cpu"), patient)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

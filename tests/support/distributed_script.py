@@ -15,8 +15,8 @@ import torch
 import dl4py
 from dl4py import nn
 from dl4py.listeners import CheckpointListener, CSVListener, OpListener, ScoreIterationListener
-from support import runs, team_data
-from support.team_cases import CASES, graph, mlp, parameters, rows, run_case, weighted_rows
+from support import distributed_data, runs
+from support.distributed_cases import CASES, graph, mlp, parameters, rows, run_case, weighted_rows
 
 RANK = int(os.environ["RANK"])
 QUIET = {"batch_size": 6, "progress": False}
@@ -114,13 +114,13 @@ def refusals():
 def shares():
     return {
         name: message(mlp(), make(RANK), epochs=epochs)
-        for name, (make, epochs, _) in team_data.REFUSED.items()
+        for name, (make, epochs, _) in distributed_data.REFUSED.items()
     }
 
 
 def same_data():
     found = {}
-    for name, make in team_data.ACCEPTED.items():
+    for name, make in distributed_data.ACCEPTED.items():
         (net := mlp()).fit(make(RANK), **QUIET)
         found[name] = parameters(net)
     history = mlp().fit(rows(), validation_data=rows()[RANK::2], **QUIET)

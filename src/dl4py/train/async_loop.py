@@ -17,7 +17,7 @@ from dl4py.train.schedules import Clock
 STEPS_AHEAD = 8
 
 
-def may_run_late(device: torch.device, listeners: Iterable[Any]) -> bool:
+def may_run_async(device: torch.device, listeners: Iterable[Any]) -> bool:
     """A listener to iterations must find the model at the step that it hears of."""
     return device.type == "cuda" and all(map(_can_wait, listeners))
 
@@ -35,7 +35,7 @@ class _Queued(NamedTuple):
     carried: dict[str, Tensor]
 
 
-class LateLoop(Loop):
+class AsyncLoop(Loop):
     """From the first number that is not finite, the device itself skips every update.
 
     So the model ends as `Loop` would leave it, with the same error, only a few batches later.
@@ -50,7 +50,7 @@ class LateLoop(Loop):
         self._is_sound = torch.ones((), dtype=torch.bool, device=self._model.device)
 
     def _train_epoch(self) -> bool:
-        lock = self._model._lock
+        lock = self._state.lock
         try:
             lock.settle = self._settle
             is_at_end = super()._train_epoch()
@@ -59,21 +59,21 @@ class LateLoop(Loop):
                 self._catch_up()
             finally:
                 lock.settle = None
-        return is_at_end or self._model._bookmark.batches == self._training.count
+        return is_at_end or self._state.position.batches == self._training.count
 
     def _take(self, gradients: Gradients, shares: list[Share]) -> None:
-        model, trainer = self._model, self._model._trainer
+        trainer = self._model._trainer
         score = trainer.score(gradients)
         if self._training.may_reuse_buffers:  # a failed step is run again
             shares = [*map(Share.kept, shares)]
         self._interrupts.patience = math.inf
-        with model._lock.mutex:
+        with self._state.lock.mutex:
             if not self._failure:
-                clock = trainer.clock
+                clock = self._state.clock
                 self._is_sound = trainer.apply_if(self._is_sound & score.isfinite(), gradients)
                 report = torch.stack([score.double(), self._is_sound.double()])
                 self._queue.append(_Queued(report, clock, shares, gradients.outputs))
-            is_piece = gradients.outputs or model._bookmark.carried  # of truncated BPTT
+            is_piece = gradients.outputs or self._state.position.carried  # of truncated BPTT
             is_due = self._failure or len(self._queue) + len(self._unheard) >= STEPS_AHEAD
         if is_piece or is_due:
             self._catch_up()
@@ -84,14 +84,14 @@ class LateLoop(Loop):
         reports = torch.stack([step.report for step in queue]).tolist() if queue else []
         for step, (score, was_taken) in zip(queue, reports, strict=True):
             if not was_taken:
-                self._model._trainer.clock, self._failure = step.clock, (score, step.shares)
+                self._state.clock, self._failure = step.clock, (score, step.shares)
                 return
             self._note(score, step.carried, step.shares)
             self._unheard.append(score)
 
     def _catch_up(self) -> None:
         self._interrupts.patience = math.inf
-        with self._model._lock.mutex:
+        with self._state.lock.mutex:
             self._settle()
             scores, failure = self._unheard, self._failure
             self._unheard, self._failure = [], None

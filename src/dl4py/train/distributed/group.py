@@ -19,14 +19,14 @@ _IS_ALONE = ContextVar("is_alone", default=False)
 _JOINS = itertools.count()
 
 
-def is_leader() -> bool:
+def is_rank_zero() -> bool:
     """Whether this process is the one that prints and saves: rank 0, or the only one."""
-    if not is_in_team():
+    if not is_distributed():
         return True
     return dist.get_rank() == 0 if _has_group() else os.environ["RANK"] == "0"
 
 
-def is_in_team() -> bool:
+def is_distributed() -> bool:
     return not _IS_ALONE.get() and (dist.get_world_size() > 1 if _has_group() else _is_launched())
 
 
@@ -50,7 +50,7 @@ def _is_launched() -> bool:
     )
 
 
-class Team:
+class ProcessGroup:
     """The caller's process group or, if there is none, the one that `torchrun` describes.
 
     Every process must make the same calls in the same order.
@@ -73,7 +73,7 @@ class Team:
 
     def any(self, *flags: bool) -> list[bool]:
         counts = torch.tensor(flags, dtype=torch.int32, device=self.device)
-        self.wait(self.start_sum(counts))
+        self.wait(self.start_all_reduce(counts))
         return [count > 0 for count in counts.tolist()]
 
     def differing(self, numbers: list[int]) -> list[int]:
@@ -83,7 +83,7 @@ class Team:
             dist.all_reduce(bounds, op=dist.ReduceOp.MAX)
         return [at for at, (most, least) in enumerate(bounds.T.tolist()) if most != -least]
 
-    def start_sum(self, x: Tensor) -> Any:
+    def start_all_reduce(self, x: Tensor) -> Any:
         """After a `wait` for the result, `x` holds the sum of everyone's."""
         with self._in_contact():
             return dist.all_reduce(x, async_op=True)
@@ -92,7 +92,7 @@ class Team:
         with self._in_contact():
             work.wait()
 
-    def copy_from_leader(self, x: Tensor) -> None:
+    def broadcast(self, x: Tensor) -> None:
         flat = x.contiguous().view(-1)
         with self._in_contact():
             dist.broadcast(flat.view(torch.uint8), 0)  # gloo lacks some element types

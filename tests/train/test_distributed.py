@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.team_cases import CASES, mlp, parameters, rows, run_case
-from support.team_data import ACCEPTED, REFUSED
+from support.distributed_cases import CASES, mlp, parameters, rows, run_case
+from support.distributed_data import ACCEPTED, REFUSED
 from typer.testing import CliRunner
 
 import dl4py
@@ -33,7 +33,7 @@ def torchrun(folder, *arguments):
     }
     launcher = [sys.executable, "-m", "torch.distributed.run", *options, "--local-addr=127.0.0.1"]
     run = subprocess.run(
-        [*launcher, "-m", "support.team_script", *arguments],
+        [*launcher, "-m", "support.distributed_script", *arguments],
         cwd=folder,
         env=os.environ | environment,
         capture_output=True,
@@ -52,7 +52,7 @@ def finetune(folder, out):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("team")
+    folder = tmp_path_factory.mktemp("together")
     dl4py.save(mlp(), folder / "source.zip")
     np.savez(folder / "data.npz", x=rows().features, y=rows().labels)
     return folder
@@ -60,7 +60,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def first_job(folder):
-    return torchrun(folder, "first", *finetune(folder, "team.zip"))
+    return torchrun(folder, "first", *finetune(folder, "together.zip"))
 
 
 @pytest.fixture
@@ -70,20 +70,20 @@ def seen(first_job):
 
 @pytest.mark.parametrize("case", CASES)
 def test_two_processes_match_one(case, seen):
-    leader, other = seen(case)
-    assert leader == other
-    np.testing.assert_allclose(leader, run_case(case), rtol=1e-5, atol=1e-6)
+    first, other = seen(case)
+    assert first == other
+    np.testing.assert_allclose(first, run_case(case), rtol=1e-5, atol=1e-6)
 
 
 def test_each_process_has_its_own_dropout(seen):
-    leader, other = seen("dropout_masks")
-    assert 0.2 < np.mean(np.equal(leader, other)) < 0.8
+    first, other = seen("dropout_masks")
+    assert 0.2 < np.mean(np.equal(first, other)) < 0.8
 
 
 def test_running_statistics_are_shared(seen):
-    leader, other = seen("statistics")
-    assert leader == other
-    np.testing.assert_allclose(leader, 0.1 * rows(7).features.mean(0), atol=1e-6)
+    first, other = seen("statistics")
+    assert first == other
+    np.testing.assert_allclose(first, 0.1 * rows(7).features.mean(0), atol=1e-6)
 
 
 def test_buckets_are_sent_during_the_backward_pass_after_the_first_step(seen):
@@ -91,14 +91,14 @@ def test_buckets_are_sent_during_the_backward_pass_after_the_first_step(seen):
 
 
 def test_rank_0_gives_the_start_and_alone_prints_and_saves(seen, folder):
-    leader, other = seen("output_and_files")
+    first, other = seen("output_and_files")
     alone = mlp(seed=0)
     alone.fit(rows(), batch_size=6, progress=False)
     assert (
-        leader["parameters"] == other["parameters"] == parameters(dl4py.load(folder / "saved0.zip"))
+        first["parameters"] == other["parameters"] == parameters(dl4py.load(folder / "saved0.zip"))
     )
-    np.testing.assert_allclose(leader["parameters"], parameters(alone), atol=1e-6)
-    assert ("iteration 4" in leader["printed"], "epoch 1/1" in leader["printed"]) == (True, True)
+    np.testing.assert_allclose(first["parameters"], parameters(alone), atol=1e-6)
+    assert ("iteration 4" in first["printed"], "epoch 1/1" in first["printed"]) == (True, True)
     assert other["printed"] == ""
     assert [(folder / name).exists() for name in ("log0.csv", "log1.csv", "saved1.zip")] == [
         1,
@@ -115,28 +115,28 @@ def test_processes_may_train_apart(seen):
 
 
 def test_all_processes_stop_or_refuse_together(seen):
-    leader, other = seen("refusals")
-    assert leader == other
-    assert (leader["stopped"], leader["ctrl-c"]) == (2, "KeyboardInterrupt after 2: ")
-    assert "Rank 1: It first appeared as nan in input[1, 2]" in leader["nan"]
-    assert "names and shapes must be the same" in leader["other model"]
-    assert "looks at a batch as a whole" in leader["joint loss"]
-    assert "neither a sum nor a mean" in leader["joint graph"]
+    first, other = seen("refusals")
+    assert first == other
+    assert (first["stopped"], first["ctrl-c"]) == (2, "KeyboardInterrupt after 2: ")
+    assert "Rank 1: It first appeared as nan in input[1, 2]" in first["nan"]
+    assert "names and shapes must be the same" in first["other model"]
+    assert "neither a sum nor a mean" in first["joint loss"]
+    assert "neither a sum nor a mean" in first["joint graph"]
 
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_data_that_differs_is_refused_on_all_ranks_before_its_update(case, seen):
-    leader, other = (found[case] for found in seen("shares"))
-    assert leader == other
-    assert re.match(f"DataError after {REFUSED[case][2]}.* Give every rank all of the data", leader)
+    first, other = (found[case] for found in seen("shares"))
+    assert first == other
+    assert re.match(f"DataError after {REFUSED[case][2]}.* Give every rank all of the data", first)
 
 
 @pytest.mark.parametrize("case", ACCEPTED)
 def test_the_same_examples_train_as_in_one_process(case, seen):
-    leader, other = (found[case] for found in seen("same_data"))
+    first, other = (found[case] for found in seen("same_data"))
     (alone := mlp()).fit(ACCEPTED[case](0), batch_size=6, progress=False)
-    assert leader == other
-    np.testing.assert_allclose(leader, parameters(alone), atol=1e-5)
+    assert first == other
+    np.testing.assert_allclose(first, parameters(alone), atol=1e-5)
 
 
 def test_validation_counts_every_ranks_share(seen):
@@ -146,11 +146,11 @@ def test_validation_counts_every_ranks_share(seen):
 
 
 def test_finetune_matches_one_process(seen, folder):
-    leader, other = seen("finetune")
-    assert ("Saved" in leader, other) == (True, "")
+    first, other = seen("finetune")
+    assert ("Saved" in first, other) == (True, "")
     assert CliRunner().invoke(app, finetune(folder, "alone.zip")).exit_code == 0
-    team, alone = (dl4py.load(folder / name).params() for name in ("team.zip", "alone.zip"))
-    np.testing.assert_allclose(team, alone, atol=1e-5)
+    together, alone = (dl4py.load(folder / name).params() for name in ("together.zip", "alone.zip"))
+    np.testing.assert_allclose(together, alone, atol=1e-5)
 
 
 def test_a_killed_worker_fails_the_job_and_it_resumes_to_the_same_bits(first_job, seen, folder):

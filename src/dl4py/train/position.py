@@ -1,4 +1,4 @@
-"""Where an unfinished run stands, beyond the counters. It is saved with the model."""
+"""Where in its epoch an unfinished run stands. It is saved with the model."""
 
 import base64
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from dl4py.runtime.tensors import to_numpy, to_tensor
 
 
 @dataclass
-class Bookmark:
+class Position:
     cut: tuple[int, ...] = ()
     """Tells whether later data is cut into the same batches."""
     batches: int = 0
