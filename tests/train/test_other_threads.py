@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 import pickle
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from support.runs import At
 import dl4py
 from dl4py import nn
 from dl4py.train import Adam, Schedule, TrainingListener
+from dl4py.train.schedules import Clock
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.PortabilityWarning")
 
@@ -172,17 +174,21 @@ def test_pretraining_holds_the_networks_lock():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def test_a_child_that_is_forked_during_a_save_can_read_the_model():
-    def hold():
-        with net.training_state.lock.whole_step():
+def test_a_fork_waits_for_a_whole_step():
+    def step():
+        with net.training_state.lock.mutex:
             is_held.set()
-            may_end.wait()
+            time.sleep(0.2)
+            net.training_state.clock = Clock(1)
 
-    net, is_held, may_end = mlp(), threading.Event(), threading.Event()
-    child = multiprocessing.get_context("fork").Process(target=net.params, daemon=True)
-    threading.Thread(target=hold).start()
+    def read():
+        net.params()
+        sys.exit(net.iteration_count)
+
+    net, is_held = mlp(), threading.Event()
+    child = multiprocessing.get_context("fork").Process(target=read, daemon=True)
+    threading.Thread(target=step).start()
     is_held.wait()
     child.start()
-    may_end.set()
     child.join(60)
-    assert child.exitcode == 0
+    assert child.exitcode == 1
