@@ -30,8 +30,8 @@ from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
-from dl4py.train.schedules import check_range
 from dl4py.train.distributed.group import ProcessGroup, is_distributed, is_rank_zero
+from dl4py.train.schedules import check_range
 
 _STATISTICS_EXAMPLES = 256
 _HEAD_EXAMPLES = 2048

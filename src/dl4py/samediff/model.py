@@ -187,7 +187,9 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
 
     def _training_value(self, batch: DataSet, name: str) -> Array:
         feeds, step = self._feeder.feeds(batch), self.iteration_count
-        found = self._executor.run(feeds, [name], training=True, seed=self._seed, step=step)
+        found = self._executor.run(
+            feeds, [name], training=True, seed=self.training_state.seed, step=step
+        )
         return to_numpy(found[name])
 
     def _predicted(self, feeds: Arrays) -> list[str]:

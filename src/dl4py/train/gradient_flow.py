@@ -7,7 +7,7 @@ from dl4py.errors import ConfigurationError
 from dl4py.graph import Graph, Node, Placeholder, Value, Variable
 from dl4py.graph.walks import ancestry
 from dl4py.ops.elementwise import Unary
-from dl4py.ops.passthrough import StopGradient, WithGradientOf
+from dl4py.ops.passthrough import StopGradient
 from dl4py.runtime.planner import plan
 
 
@@ -20,40 +20,30 @@ def check_gradient_flow(graph: Graph, losses: Sequence[str], idle: Collection[st
     function = plan(graph, {x.name: x.type for x in inputs}, losses, training=True, optimize=False)
     results = [function.graph[name] for name in function.results]
     reached: set[Value | None] = set(results)
-    cut_on_purpose: set[Value | None] = set()
     blockers: dict[Value | None, Node] = {}
-    stuck = {}
+    """For each value, the last node on its way to a loss that a gradient does come to."""
+    stuck: list[tuple[Variable, Node]] = []
     for node in reversed(ancestry(function.graph, results)):
-        blocker = next((blockers[x] for x in node.outputs if x in blockers), None)
-        if not reached.isdisjoint(node.outputs):
-            reached.update(_differentiable_inputs(node))
-            blocker = node
-        elif isinstance(node.op, Variable) and node.op.name in idle:
-            stuck[node.outputs[0]] = node.op, blocker
-        if _cuts_on_purpose(node) or not cut_on_purpose.isdisjoint(node.outputs):
-            cut_on_purpose.update(node.inputs)
-        blockers |= {x: blocker for x in node.inputs if blocker and x not in blockers}
-    if found := [pair for value, pair in stuck.items() if value not in cut_on_purpose]:
-        [(variable, blocker), *_], count = found, sum(math.prod(x.type.sizes) for x, _ in found)
+        if reached.isdisjoint(node.outputs):
+            blocker = next(blockers[x] for x in node.outputs if x in blockers)
+            if isinstance(node.op, Variable) and node.op.name in idle:
+                stuck.append((node.op, blocker))
+        else:
+            reached.update(_open_inputs(blocker := node))
+        blockers |= dict.fromkeys(node.inputs, blocker)
+    if stuck:
+        (variable, blocker), count = stuck[0], sum(math.prod(x.type.sizes) for x, _ in stuck)
         raise ConfigurationError(
             f"no gradient can reach {count:,} trainable weights, such as {variable.name!r}: it "
-            f"ends at {blocker and blocker.origin}, which rounds, compares or stops it. "
-            "Freeze them with set_feature_extractor or --freeze, or start from the model as it "
-            "was before any quantisation"
+            f"ends at {blocker.origin}, which rounds, compares or stops it. Freeze them with "
+            "set_feature_extractor or --freeze, or start from the model before any quantisation"
         )
 
 
-def _differentiable_inputs(node: Node) -> list[Value]:
+def _open_inputs(node: Node) -> list[Value]:
+    """Those that a gradient passes to, or would if the user had not stopped it."""
     op, inputs = node.op, node.inputs
-    if isinstance(op, StopGradient) or (isinstance(op, Unary) and op.is_piecewise_constant):
+    is_imported_stop = isinstance(op, StopGradient) and node.origin.kind == "node"
+    if is_imported_stop or (isinstance(op, Unary) and op.is_piecewise_constant):
         return []
-    inputs = inputs[1:] if isinstance(op, WithGradientOf) else inputs
     return [x for x in inputs if x and (x.type.is_float or x.type.is_list)]
-
-
-def _cuts_on_purpose(node: Node) -> bool:
-    """What an imported file stops, its user may know nothing of."""
-    is_imported = node.origin.kind == "node"
-    return isinstance(node.op, WithGradientOf) or (
-        isinstance(node.op, StopGradient) and not is_imported
-    )

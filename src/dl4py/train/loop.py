@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -113,9 +113,10 @@ class Loop:
 
     def _check_gradient_flow(self, gradients: Mapping[str, Tensor]) -> None:
         model, self._is_first_step = self._model, False
-        idle = [x for x in model._trainer.rules if x not in gradients or not gradients[x].any()]
+        moves = torch.stack([x.any() for x in gradients.values()]).tolist() if gradients else []
+        idle = model._trainer.rules.keys() - compress(gradients, moves)
         if idle and (losses := model._loss_names()):
-            check_gradient_flow(model._graph, losses, set(idle))
+            check_gradient_flow(model._graph, losses, idle)
 
     def _take(self, gradients: Gradients, shares: list[Share]) -> None:
         model, interrupts, trainer = self._model, self._interrupts, self._model._trainer

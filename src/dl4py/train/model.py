@@ -76,7 +76,8 @@ class Model(Description, ABC):
     def precision(self) -> str:
         """Set it to "bfloat16" to compute float32 convolutions, products and attention in that.
 
-        Parameters, losses and results stay float32. Files do not store it.
+        "tf32" lets a GPU round their inputs to TF32. Parameters, losses and results stay float32.
+        Files do not store it.
         """
         return self._trainer.variables.precision
 
