@@ -87,11 +87,11 @@ def test_every_fault_has_a_network_that_meets_it():
     networks = [v.network() for case in all_cases() for v in variants(case) if differs(v)]
     networks += [example.variant.network(example.dtype) for example in EXAMPLES]
     met = "".join(
-        remark
+        str(remark)
         for net in networks
         for remark in faults_in(net._assembly, as_chain=isinstance(net, nn.MultiLayerNetwork))
     )
-    assert [remark for remark in FAULTS if remark not in met] == []
+    assert [fault.what for fault in FAULTS if f" {fault.what} (layer" not in met] == []
 
 
 def test_a_refusal_names_the_layers(path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, Field, Json, Key, java, remark
+from dl4py.formats.dl4j.codec import OWN_PACKAGE, Field, InTraining, Json, Key, java, remark
 from dl4py.formats.dl4j.custom import given_for
 from dl4py.formats.keras.custom import Lambda
 from dl4py.formats.keras.operation import Operation
@@ -70,11 +70,11 @@ def _nearest_loss(loss: KerasLoss) -> LossLike:
 
 def _loss_keys(loss: KerasLoss) -> Json:
     if loss.from_logits:
-        remark("DL4J predicts the same, but has no cross-entropy of logits to train by")
+        remark(InTraining("has no cross-entropy of logits to train by"))
     elif loss.output_rank != 2:
-        remark("DL4J predicts the same, but would sum the loss over steps, where Keras averages")
+        remark(InTraining("would sum the loss over steps, where Keras averages"))
     elif loss.function not in _SAME_IN_DL4J or loss.label_smoothing or not loss.sees_logits:
-        remark(f"DL4J predicts the same, but would train by another loss than {loss.function}")
+        remark(InTraining(f"would train by another loss than {loss.function}"))
     return {}
 
 
@@ -106,9 +106,9 @@ def register() -> None:
         OWN_PACKAGE,
         WithLoss,
         stand_in=lambda x: x.layer,
-        difference="DL4J predicts the same, but has no loss on such an output to train by",
+        difference=InTraining("has no loss on such an output to train by"),
     )
-    other_loss = "DL4J predicts the same, but would train with a simpler loss"
+    other_loss = InTraining("would train with a simpler loss")
     java(OWN_PACKAGE, LossHuber, stand_in=lambda _: LossL2(), difference=other_loss)
     java(
         OWN_PACKAGE,
@@ -119,5 +119,5 @@ def register() -> None:
     )
     for cls, nearest in _NEAREST.items():
         name = cls.__name__.removeprefix("Keras")
-        difference = f"DL4J predicts the same, but lacks Keras's {name} to train by"
+        difference = InTraining(f"lacks Keras's {name} to train by")
         java(OWN_PACKAGE, cls, stand_in=nearest, difference=difference)

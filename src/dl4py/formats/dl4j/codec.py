@@ -21,8 +21,20 @@ Json: TypeAlias = dict[str, Any]
 
 OWN_PACKAGE = "dl4py"
 """For classes that DL4J lacks. As a key, it holds the original of an object that stands in."""
-PREDICTS_THE_SAME = "DL4J predicts the same"
-"""How every remark on training starts."""
+
+
+@dataclass(frozen=True)
+class InTraining:
+    """A difference that leaves predictions as they are."""
+
+    what: str
+    """With DL4J as its subject, such as "would train without the weight decay"."""
+
+    def __str__(self) -> str:
+        return f"DL4J predicts the same, but {self.what}"
+
+
+Remark: TypeAlias = str | InTraining
 
 
 class Field:
@@ -80,7 +92,7 @@ class JavaClass(NamedTuple):
     """Keys that dl4py supports at one value only."""
     stand_in: Callable[[Any], Any] | None
     """For a class that DL4J lacks: the nearest object that it has."""
-    difference: str
+    difference: Remark
     """How that stand-in behaves differently, if it does."""
 
 
@@ -100,7 +112,7 @@ def java(
     extra: Callable[[Any], Json] | None = None,
     required: Mapping[str, Any] = {},
     stand_in: Callable[[Any], Any] | None = None,
-    difference: str = "",
+    difference: Remark = "",
     **keys: str | Field,
 ) -> None:
     """Register classes under their Java package, with the fields that break the naming rule.
@@ -142,12 +154,12 @@ class Remarks:
     """What a JVM will not understand of the objects that were written."""
 
     unreadable: set[str]
-    differences: set[str]
+    differences: set[Remark]
 
     def messages(self, *, strict: bool) -> list[str]:
         """With `strict`, any is an error."""
         unreadable = f"DL4J cannot open the file: it has no {', '.join(sorted(self.unreadable))}"
-        messages = [unreadable] * bool(self.unreadable) + sorted(self.differences)
+        messages = [unreadable] * bool(self.unreadable) + sorted(map(str, self.differences))
         if strict and messages:
             causes = "".join(f"\n  {message}" for message in messages)
             raise UnsupportedError(
@@ -158,7 +170,7 @@ class Remarks:
 
     @property
     def _use(self) -> str:
-        predicts = not self.unreadable and all(map(_is_on_training, self.differences))
+        predicts = not self.unreadable and all(isinstance(x, InTraining) for x in self.differences)
         return "only for inference" if predicts else "for dl4py, or to accept that"
 
 
@@ -176,19 +188,15 @@ def collecting_remarks() -> Iterator[Remarks]:
         _remarks.reset(token)
 
 
-def remark(difference: str) -> None:
+def remark(difference: Remark) -> None:
     """Have `save` warn that DL4J will act otherwise on what is being written.
 
     A remark on training is void in a frozen layer.
     """
-    if _is_on_training(difference) and _is_frozen(_enclosing.get()):
+    if isinstance(difference, InTraining) and _is_frozen(_enclosing.get()):
         return
     if difference and (remarks := _remarks.get(None)):
         remarks.differences.add(difference)
-
-
-def _is_on_training(difference: str) -> bool:
-    return difference.startswith(PREDICTS_THE_SAME)
 
 
 def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
@@ -202,7 +210,7 @@ def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
 class OwnKey(Key):
     """A setting that DL4J lacks and passes over. It is written only where it is set."""
 
-    def __init__(self, key: str, difference: str) -> None:
+    def __init__(self, key: str, difference: Remark) -> None:
         super().__init__(key)
         self._difference = difference
 

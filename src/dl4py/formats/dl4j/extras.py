@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dl4py import data
 from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
-from dl4py.formats.dl4j.codec import PREDICTS_THE_SAME, Json, decode, encode, remark
+from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
@@ -66,7 +66,7 @@ def write_policy(policy: Policy) -> Json:
     settings = vars(policy.controls) | {"rate_factors": policy.rate_factors}
     stored = {name: encode(value) for name, value in settings.items() if value}
     if stored:
-        remark(f"{PREDICTS_THE_SAME}, but would train without {', '.join(stored)}")
+        remark(InTraining(f"would train without {', '.join(stored)}"))
     return stored
 
 

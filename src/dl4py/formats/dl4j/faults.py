@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dl4py import nn
-from dl4py.formats.dl4j.codec import PREDICTS_THE_SAME
+from dl4py.formats.dl4j.codec import InTraining, Remark
 from dl4py.formats.dl4j.sites import Site, sites
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.layer import Layer, Wrapper
@@ -314,19 +314,22 @@ IN_TRAINING = [
     ),
 ]
 
-FAULTS = {f"DL4J {fault.what}": fault for fault in IN_INFERENCE} | {
-    f"{PREDICTS_THE_SAME}, but in training it {fault.what}": fault for fault in IN_TRAINING
-}
+FAULTS = IN_INFERENCE + IN_TRAINING
 
 
-def faults_in(assembly: Assembly, *, as_chain: bool) -> list[str]:
+def faults_in(assembly: Assembly, *, as_chain: bool) -> list[Remark]:
     """A remark for each fault that the network would meet, with the layers that meet it."""
     found = defaultdict(list)
     for site in sites(assembly, as_chain=as_chain):
-        for remark, fault in FAULTS.items():
+        for fault in FAULTS:
             if isinstance(site.layer, fault.layers) and fault.applies(site):
-                found[remark].append(site.name)
-    return [f"{remark} ({_layers(names)})" for remark, names in found.items()]
+                found[fault].append(site.name)
+    return [_remark(fault, names) for fault, names in found.items()]
+
+
+def _remark(fault: Fault, layers: list[str]) -> Remark:
+    what = f"{fault.what} ({_layers(layers)})"
+    return InTraining(f"in training it {what}") if fault in IN_TRAINING else f"DL4J {what}"
 
 
 def _layers(names: list[str]) -> str:

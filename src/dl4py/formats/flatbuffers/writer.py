@@ -8,7 +8,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dl4py.errors import located
-from dl4py.formats.dl4j.codec import Json, collecting_remarks, remark, remark_unreadable
+from dl4py.formats.dl4j.codec import InTraining, Json, collecting_remarks, remark, remark_unreadable
 from dl4py.formats.flat_nodes import Kind
 from dl4py.formats.flatbuffers import (
     arrays,
@@ -48,9 +48,9 @@ def write(
             graph["trainingConfig"] = training.write_config(sd, config)
             graph["updaterState"] = training.write_state(sd, config) if updater else None
             if sd._rates:
-                remark("DL4J predicts the same, but would train all variables at one rate")
+                remark(InTraining("would train all variables at one rate"))
             if sd._graph.updates:
-                remark("DL4J predicts the same, but would not update the running statistics")
+                remark(InTraining("would not update the running statistics"))
     messages = remarks.messages(strict=strict)
     file.write(tables.encode(graph))
     return messages
@@ -244,7 +244,7 @@ class _Writer:
         op, tensors = node.op, [wire for wire in inputs if wire is not _STATE]
         if isinstance(op, ByMode):
             if node in self._training:
-                remark("DL4J predicts the same, but would train in inference mode")
+                remark(InTraining("would train in inference mode"))
             return dict(_IDENTITY), tensors[1:], False
         types = [value.type for value in node.inputs if value and value.type.is_tensor]
         names = [wire.name for wire in tensors]
@@ -254,7 +254,7 @@ class _Writer:
                 java_limits.has_other_gradient(op, types)
                 or (java_limits.ignores_incoming_gradient(op) and whole in self._inner)
             ):
-                remark(f"DL4J predicts the same, but may get the gradient of {op.name} wrong")
+                remark(InTraining(f"may get the gradient of {op.name} wrong"))
             return fields, tensors, not op.stream and nodes.read_op(fields, "") == op
         remark_unreadable(op.label)
         return {"opType": nodes.CUSTOM, "opName": f"dl4py.{op.label}"}, tensors, False

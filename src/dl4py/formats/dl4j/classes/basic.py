@@ -6,6 +6,7 @@ from dl4py.formats.dl4j.classes.settings import LAYERS, format_key
 from dl4py.formats.dl4j.codec import (
     OWN_PACKAGE,
     SHARED_FIELDS,
+    InTraining,
     Json,
     Key,
     OwnKey,
@@ -96,9 +97,7 @@ java(
     data_format=Key(
         "cnn2DFormat", lambda f: "NHWC" if f.endswith("C") else "NCHW", unset="NCHW", absent="NCHW"
     ),
-    unbiased_variance=OwnKey(
-        "dl4pyUnbiasedVariance", "DL4J predicts the same, but would record a biased variance"
-    ),
+    unbiased_variance=OwnKey("dl4pyUnbiasedVariance", InTraining("would record a biased variance")),
     extra=_batch_norm_keys,
 )
 java(LAYERS, normalization.LocalResponseNormalization, data_format=format_key("dataFormat", "NCHW"))
@@ -109,6 +108,6 @@ java(
     frozen.FrozenLayerWithBackprop,
     layer="underlying",
     keeps_dropout=OwnKey(
-        "dl4pyKeepsDropout", "DL4J predicts the same, but would drop nothing out in a frozen layer"
+        "dl4pyKeepsDropout", InTraining("would drop nothing out in a frozen layer")
     ),
 )

@@ -2,7 +2,7 @@
 
 from dl4py.formats.dl4j.classes.recurrent import RECURRENT_INIT
 from dl4py.formats.dl4j.classes.settings import activation_key
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, java
+from dl4py.formats.dl4j.codec import OWN_PACKAGE, InTraining, java
 from dl4py.nn import keras_activations
 from dl4py.nn.layers import (
     adapting,
@@ -63,5 +63,5 @@ java(
     OWN_PACKAGE,
     adapting.TrainedAsInKeras,
     stand_in=lambda wrapper: wrapper.layer,
-    difference="DL4J predicts the same, but lacks settings by which Keras trains some layers",
+    difference=InTraining("lacks settings by which Keras trains some layers"),
 )

@@ -2,7 +2,7 @@
 
 from dl4py.formats.dl4j.classes import functions
 from dl4py.formats.dl4j.classes.training import RateKeys, warns
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, Key, java
+from dl4py.formats.dl4j.codec import OWN_PACKAGE, InTraining, Key, java
 from dl4py.nn import dropout, weight_noise
 
 _DROPOUT = "org.deeplearning4j.nn.conf.dropout"
@@ -22,7 +22,7 @@ java(
     OWN_PACKAGE,
     dropout.StochasticDepth,
     stand_in=lambda noise: dropout.Dropout(keep=noise.keep),
-    difference="DL4J predicts the same, but would train with Dropout in place of StochasticDepth",
+    difference=InTraining("would train with Dropout in place of StochasticDepth"),
 )
 java(
     _WEIGHT_NOISE,

@@ -8,7 +8,7 @@ from dl4py.formats.dl4j.classes import functions
 from dl4py.formats.dl4j.classes.basic import without_weights
 from dl4py.formats.dl4j.classes.settings import LAYERS, activation_key, format_key
 from dl4py.formats.dl4j.classes.structure import VERTICES
-from dl4py.formats.dl4j.codec import Field, Json, Key, decode, encode, java, remark
+from dl4py.formats.dl4j.codec import Field, InTraining, Json, Key, decode, encode, java, remark
 from dl4py.nn.layer import Layer, Wrapper
 from dl4py.nn.layers import bidirectional, embedding, masking, recurrent, time_axis
 
@@ -32,7 +32,7 @@ class _RecurrentDropout(Key):
 
     def write(self, value: Any, json: Json) -> None:
         if value:
-            remark("DL4J predicts the same, but would train without recurrent_dropout")
+            remark(InTraining("would train without recurrent_dropout"))
             super().write(value, json)
 
 

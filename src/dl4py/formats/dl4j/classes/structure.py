@@ -7,6 +7,7 @@ from dl4py.formats.dl4j.codec import (
     OWN_PACKAGE,
     SUBSTITUTES,
     Field,
+    InTraining,
     Json,
     Key,
     Unstored,
@@ -74,7 +75,7 @@ def _frozen_in_place_of(wrapper: wiring.AsInInference) -> Layer:
     if frozen.thawed(layer := wrapper.layer) != layer:
         return layer
     if hasattr(unwrapped(layer), "updater"):
-        remark("DL4J predicts the same, but would freeze a layer that runs with training=False")
+        remark(InTraining("would freeze a layer that runs with training=False"))
     return frozen.FrozenLayerWithBackprop(layer, name=wrapper.name)
 
 

@@ -8,9 +8,11 @@ from dl4py.formats.dl4j.codec import (
     OWN_PACKAGE,
     SHARED_FIELDS,
     Field,
+    InTraining,
     Json,
     Key,
     OwnKey,
+    Remark,
     decode,
     encode,
     java,
@@ -24,7 +26,7 @@ _UPDATERS = "org.nd4j.linalg.learning.config"
 _CONSTRAINTS = "org.deeplearning4j.nn.conf.constraint"
 
 
-def warns(difference: str, applies: Callable[[Any], object] = bool) -> Callable[[Any], Json]:
+def warns(difference: Remark, applies: Callable[[Any], object] = bool) -> Callable[[Any], Json]:
     """An `extra` that adds no key, and has `save` say where DL4J will act differently."""
 
     def extra(value: Any) -> Json:
@@ -79,12 +81,10 @@ class _RampBase(Key):
 
 SHARED_FIELDS.update(
     decoupled_decay=OwnKey(
-        "dl4pyDecoupledDecay", "DL4J predicts the same, but would train without the weight decay"
+        "dl4pyDecoupledDecay", InTraining("would train without the weight decay")
     ),
     **{
-        name: OwnKey(
-            f"dl4py{name.title().replace('_', '')}", f"DL4J predicts the same, but lacks {name}"
-        )
+        name: OwnKey(f"dl4py{name.title().replace('_', '')}", InTraining(f"lacks {name}"))
         for name in ("clipnorm", "clipvalue", "global_clipnorm")
     },
     learning_rate=RateKeys("learningRate", "learningRateSchedule"),
@@ -125,27 +125,27 @@ java(
 java(
     _SCHEDULES,
     schedules.PolySchedule,
-    extra=warns("DL4J predicts the same, but its PolySchedule grows where dl4py's falls"),
+    extra=warns(InTraining("its PolySchedule grows where dl4py's falls")),
 )
 java(
     _SCHEDULES,
     schedules.RampSchedule,
     base_schedule=_RampBase("baseSchedule"),
     stand_in=_base_schedule,
-    difference="DL4J predicts the same, but would train without the RampSchedule's warm-up",
+    difference=InTraining("would train without the RampSchedule's warm-up"),
 )
 java(
     OWN_PACKAGE,
     schedules.CosineSchedule,
     stand_in=lambda cosine: FixedSchedule(cosine.initial_value),
-    difference="DL4J predicts the same, but would train at the CosineSchedule's initial value",
+    difference=InTraining("would train at the CosineSchedule's initial value"),
 )
 # With AdaBelief in its place, DL4J 1.0.0-M2.1 cannot even open a file that has updater state.
 java(
     _UPDATERS,
     updaters.AdaBelief,
     stand_in=lambda belief: updaters.Adam(**vars(belief)),
-    difference="DL4J predicts the same, but would train with Adam in place of AdaBelief",
+    difference=InTraining("would train with Adam in place of AdaBelief"),
 )
 
 _PARAMS = Key("params", absent=())
@@ -161,7 +161,7 @@ java(
     constraints.MinMaxNormConstraint,
     params=_PARAMS,
     extra=warns(
-        "DL4J predicts the same, but its MinMaxNormConstraint goes wrong at a rate below 1",
+        InTraining("its MinMaxNormConstraint goes wrong at a rate below 1"),
         lambda constraint: constraint.rate != 1,
     ),
 )
