@@ -234,3 +234,8 @@ def test_missing_labels_and_sparse_ones_out_of_range_are_refused_first():
     with pytest.raises(DataError, match="from 0 to 2, found 3 in example 22"):
         scores(sd, X, np.r_[Y[:-1], 3])
     assert sd.iteration_count == 0
+
+
+def test_a_list_of_labels_for_two_outputs_is_told_to_be_a_dict():
+    with pytest.raises(DataError, match=r"4 in features, 2 in labels.*dict by name"):
+        DataSet(np.zeros((4, 3)), [np.zeros((4, 2)), np.ones((4, 2))])

@@ -1,10 +1,14 @@
 """Normalisers scale each feature, wherever the layout puts the features."""
 
+import pickle
+
 import numpy as np
 import pytest
+from sklearn.model_selection import train_test_split
+from torch.utils.data import Subset
 
 import dl4py
-from dl4py import DataSet, data
+from dl4py import DataSet, data, nn
 
 RNG = np.random.default_rng(0)
 SHAPES = {"NWC": (6, 7, 3), "NHWC": (6, 7, 5, 3), "NDHWC": (6, 4, 7, 5, 3)}
@@ -100,13 +104,11 @@ def test_vgg16_finds_its_three_channels():
     assert_close(vgg(np.moveaxis(x, -1, 1)), np.moveaxis(expected, -1, 1))
 
 
-def test_bare_arrays_are_channels_first_and_doubt_is_told():
+def test_bare_arrays_are_channels_first_without_a_warning():
     turned = X.swapaxes(1, 2)
     assert_close(data.NormalizerStandardize().fit(turned)(turned).swapaxes(1, 2), standardized(X))
     normalizer = data.NormalizerStandardize().fit(X)
-    with pytest.warns(UserWarning, match="with 7 features.*format='NWC'") as caught:
-        normalizer(X)
-    assert caught[0].filename == __file__
+    assert_close(normalizer(X).swapaxes(1, 2), standardized(turned))
     with pytest.raises(dl4py.ConfigurationError, match="already scaled arrays along another"):
         normalizer(X, MASK)
 
@@ -119,3 +121,84 @@ def test_a_contradiction_is_refused():
         data.NormalizerStandardize().fit(masked)(X.swapaxes(1, 2), MASK)
     with pytest.raises(dl4py.ConfigurationError, match="format must be one of"):
         data.MultiNormalizerMinMaxScaler(format="last")
+
+
+def recurrent(size, format="NWC"):
+    layers = [nn.RnnOutputLayer(n_out=2, loss="mse", activation="identity")]
+    return nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(size, format=format))
+
+
+ASSUMED = r"takes channels-last data.*scaled along axis 1.*format='NH?WC'"
+
+
+@pytest.mark.parametrize("shape", [(50, 5, 12), (20, 3, 3), (20, 50, 3)])
+@pytest.mark.parametrize("call", ["fit", "output", "evaluate", "score"])
+def test_a_channels_last_network_refuses_an_assumed_layout(shape, call):
+    x, y, net = RNG.normal(size=shape), np.zeros((*shape[:2], 2)), recurrent(shape[2])
+    z = data.NormalizerStandardize().fit(x)(x)
+    with pytest.raises(dl4py.DataError, match=ASSUMED):
+        getattr(net, call)(DataSet(z, y))
+    with pytest.raises(dl4py.DataError, match=ASSUMED):
+        getattr(net, call)(*[z, y][: 1 if call == "output" else 2])
+
+
+@pytest.mark.parametrize(
+    "derived",
+    [
+        lambda z: z[1:4],
+        lambda z: z[[4, 0]],
+        lambda z: train_test_split(z)[0],
+        lambda z: np.concatenate([X, z]).astype("float32") * 2,
+        lambda z: pickle.loads(pickle.dumps(z)),
+        lambda z: data.Table(z, Y).split(0.5)[1],
+        lambda z: iter([(z, Y)]),
+        lambda z: Subset(list(zip(z, Y, strict=True)), [0, 1]),
+    ],
+)
+def test_the_assumption_stays_with_the_data(derived):
+    with pytest.raises(dl4py.DataError, match=ASSUMED):
+        recurrent(3).output(derived(data.NormalizerMinMaxScaler().fit(X)(X)))
+
+
+def test_a_square_mask_settles_nothing_and_labels_count_too():
+    raw = DataSet(X[:, :3], Y[:, :3], MASK[:, :3])
+    with pytest.raises(dl4py.DataError, match=f"input.*{ASSUMED}"):
+        recurrent(3).fit(data.NormalizerStandardize().fit(raw)(raw))
+    with pytest.raises(dl4py.DataError, match=f"output.*{ASSUMED}"):
+        recurrent(3).fit(X, data.NormalizerStandardize().fit(Y)(Y))
+
+
+def test_a_graph_refuses_it_where_a_convolution_shows_the_layout():
+    x, y = RNG.normal(size=(4, 3, 3, 3)), np.arange(4) % 2
+    z = data.NormalizerStandardize().fit(x)(x)
+    layers = [nn.ConvolutionLayer(n_out=2, kernel_size=(2, 2)), nn.OutputLayer(n_out=2)]
+    first, last = (
+        nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(3, 3, 3, format=format))
+        for format in ("NCHW", "NHWC")
+    )
+    np.testing.assert_allclose(first.to_samediff().output(z), first.output(np.asarray(z)), 1e-5)
+    with pytest.raises(dl4py.DataError, match=ASSUMED):
+        last.to_samediff().output(z)
+    with pytest.raises(dl4py.DataError, match=ASSUMED):
+        last.to_samediff().fit(z, y)
+
+
+def test_channels_first_data_serves_as_a_plain_array_does():
+    turned = X.swapaxes(1, 2)
+    z = data.NormalizerStandardize().fit(turned)(turned)
+    first, last, plain = recurrent(3, "NCW"), recurrent(3), np.asarray(z)
+    np.testing.assert_equal(first.output(z), first.output(plain))
+    for moved in (z.transpose(0, 2, 1), np.moveaxis(z, 1, -1), z.swapaxes(1, 2), z.mT):
+        np.testing.assert_equal(last.output(moved), last.output(plain.swapaxes(1, 2)))
+    assert (type(z.mean()), type(z.max()), type(z.std(0))) == (np.float64, np.float64, np.ndarray)
+    assert repr(z) == repr(plain)
+
+
+def test_a_result_outlasts_the_buffers_of_its_batch():
+    x, y, mask = X.copy(), Y.copy(), MASK.copy()
+    normalizer = data.MultiNormalizerHybrid(inputs={"a": data.NormalizerStandardize()})
+    raw = DataSet({"a": x, "b": x}, y, {"a": mask}, mask)
+    found = normalizer.fit(raw)(raw)
+    x[:] = y[:] = mask[:] = 0
+    kept = found.features["b"], found.labels, found.features_mask["a"], found.labels_mask
+    np.testing.assert_equal(kept, (X, Y, MASK, MASK))

@@ -45,6 +45,7 @@ class DataSet:
         if names := frame_names(self.features):
             object.__setattr__(self, "feature_names", names)
         counts: dict[str, int] = {}
+        is_listed = False
         for part in PARTS:
             if (given := getattr(self, part)) is None:
                 continue
@@ -53,12 +54,17 @@ class DataSet:
                 given = {name: as_array(what, given[name]) for what, name in named.items()}
                 counts |= {what: len(given[name]) for what, name in named.items()}
             else:
+                is_listed |= isinstance(given, list | tuple) and any(map(_is_array, given[:1]))
                 given = as_array(part, given)
                 counts[part] = len(given)
             object.__setattr__(self, part, given)
         if len(set(counts.values())) > 1:
             found = ", ".join(f"{count} in {what}" for what, count in counts.items())
-            raise DataError(f"every array must hold the same number of examples, found {found}")
+            advice = ". Pass several inputs or outputs as a dict by name, not as a list"
+            raise DataError(
+                f"every array must hold the same number of examples, found {found}"
+                + (advice if is_listed else "")
+            )
         if not any(counts.values()):
             raise DataError("the data holds no examples")
 
@@ -72,6 +78,10 @@ class DataSet:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         return replace(self, **{part: rows_of(getattr(self, part), rows) for part in PARTS})
+
+
+def _is_array(given: object) -> bool:
+    return is_arrays(given) and not np.isscalar(given)
 
 
 def copied(data: DataSet) -> DataSet:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dl4py.data.arrays import Array, is_a, unwrapped
+from dl4py.data.layouts import AssumedChannelsFirst
 from dl4py.errors import DataError
 
 _MOST_SAMPLED_BATCHES = 10_000  # a sampler may be endless
@@ -135,6 +136,8 @@ def copy_of(given: Any) -> Any:
     if isinstance(given, tuple | list):
         is_flat = bool(given) and np.isscalar(given[0]) and np.isscalar(given[-1])  # token ids
         return tuple(given if is_flat else map(copy_of, given))
+    if isinstance(given, AssumedChannelsFirst):
+        return given.copy()
     return np.array(unwrapped(given)) if hasattr(given, "__array__") else given
 
 
@@ -155,7 +158,8 @@ def _stacked_part(parts: Sequence[Any]) -> Any:
             f"the examples of a batch must have one shape, found {sorted(map(list, shapes))[:3]}. "
             "Resize or pad them, or pass a DataLoader with a collate_fn"
         )
-    return np.stack(arrays)
+    batch = np.stack(arrays)
+    return batch.view(AssumedChannelsFirst) if isinstance(parts[0], AssumedChannelsFirst) else batch
 
 
 def _seed_generators(seed: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
@@ -23,6 +22,8 @@ from dl4py.data.dataset import (
     is_batched,
     names_of,
 )
+from dl4py.data.examples import copy_of
+from dl4py.data.layouts import AssumedChannelsFirst
 from dl4py.data.scaling import (
     SMALLEST_SPREAD,
     Moments,
@@ -117,7 +118,11 @@ class Normalizer:
         is_nwc = _is_nwc_table(data)
         features = self._scaled(data.features, data.features_mask, False, backwards, is_nwc)
         labels = self._scaled(data.labels, data.labels_mask, True, backwards)
-        return replace(data, features=features, labels=labels)
+        labels = labels if self.fit_label else copy_of(labels)
+        masks = copy_of(data.features_mask), copy_of(data.labels_mask)
+        return replace(
+            data, features=features, labels=labels, features_mask=masks[0], labels_mask=masks[1]
+        )
 
     def _scaled(
         self,
@@ -131,10 +136,17 @@ class Normalizer:
             return arrays
         scaled = {}
         for name, array, its_mask in _each(arrays, mask):
+            is_assumed = False
             if (found := self._part(name, of_labels)) and len(shape := np.shape(array)) > 2:
-                found[0]._see(shape, is_nwc or layout_shown(shape, its_mask), found[1])
+                is_assumed = found[0]._see(shape, is_nwc or layout_shown(shape, its_mask), found[1])
             scaling = self._scaling(name, of_labels)
-            scaled[name] = scaling.apply(array, its_mask, backwards=backwards) if scaling else array
+            result: Any = (
+                scaling.apply(array, its_mask, backwards=backwards)
+                if scaling
+                else copy_of(np.asanyarray(array))
+            )
+            is_marked = is_assumed and not backwards
+            scaled[name] = result.view(AssumedChannelsFirst) if is_marked else result
         return scaled if isinstance(arrays, Mapping) else scaled[None]
 
 
@@ -244,22 +256,15 @@ class FittedNormalizer(Normalizer):
             self._store(summary.moments(self._channels_last(of_labels)), of_labels)
         self._reserves = {side: x for side, x in summaries.items() if len(x.by_layout) > 1}
 
-    def _see(self, shape: tuple[int, ...], shown: bool | None, of_labels: bool) -> None:
-        """Before it scales sequences or images, which may show their layout."""
+    def _see(self, shape: tuple[int, ...], shown: bool | None, of_labels: bool) -> bool:
+        """Note the layout that sequences or images show, and tell whether it is only assumed."""
         if shown is not None and of_labels not in self._layouts:
             self._settle(shown, of_labels)
         elif shown not in (None, self._channels_last(of_labels)):
             raise wrong_layout(bool(shown))
-        elif of_labels not in self._layouts and of_labels not in self._guessed:
+        elif of_labels not in self._layouts:
             self._guessed |= {of_labels}
-            if not self._layouts and of_labels in self._reserves and shape[1] > shape[-1]:
-                first, last = _FORMATS[2 * min(len(shape) - 3, 2) :][:2]
-                warnings.warn(
-                    f"the normaliser takes {list(shape)} for {first}, with {shape[1]} features. If "
-                    f"it is {last}, with {shape[-1]}, first store the normaliser as a network's "
-                    f"preprocessor, or give it format={last!r}. format={first!r} ends this warning",
-                    stacklevel=5,
-                )
+        return not self._layouts.keys() & {False, of_labels}
 
     def _follow(self, model: Features, of_labels: bool) -> None:
         if of_labels in self._layouts:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dl4py.data.dataset import Arrays, DataSet, by_name
+from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import ConfigurationError, DataError, located
 from dl4py.nn.assembly import (
     BATCH_SIZE,
@@ -57,6 +58,9 @@ class Runner:
         types = self.assembly.configuration.inputs
         names = self.assembly.graph.values if isinstance(features, Mapping) else types
         feeds = by_name(features, names, "input")
+        for name, x in feeds.items():
+            if is_assumed(x) and name in types and types[name].channels_last:
+                raise scaled_along_wrong_axis(f"input {name!r}", x)
         feeds |= {name: _as_rows(x, types[name]) for name, x in feeds.items() if name in types}
         return Call(feeds, by_name(mask, types, "input"))
 
@@ -147,6 +151,9 @@ class Runner:
         labels = by_name(data.labels, list(objectives), "output")
         if missing := objectives.keys() - labels.keys():
             raise DataError(f"the labels for {sorted(missing)} are missing")
+        for name, y in labels.items():
+            if is_assumed(y) and self.assembly.signal(name).type.channels_last:
+                raise scaled_along_wrong_axis(f"output {name!r}", y)
         return labels
 
     def _prepare(self, call: Call) -> tuple[Executor, dict[str, Any]]:

@@ -1,15 +1,19 @@
 """From a batch to a graph's feeds, and from its results to what is evaluated."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from dl4py.data.arrays import check_class_numbers
 from dl4py.data.dataset import Arrays, DataSet, by_name
+from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import DataError
 from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph, Placeholder, Shape
+from dl4py.ops.convolution import Conv
 from dl4py.ops.record import Array
+from dl4py.ops.shape import Transpose
 from dl4py.runtime import Executor, Variables
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.planner import needed_nodes
@@ -21,6 +25,29 @@ from dl4py.train.config import TrainingConfig
 def placeholders_of(graph: Graph, names: Sequence[str]) -> list[str]:
     nodes = needed_nodes(graph, [graph[name] for name in names])
     return [node.outputs[0].name for node in nodes if isinstance(node.op, Placeholder)]
+
+
+def checked_layouts(graph: Graph, feeds: dict[str, Any]) -> dict[str, Any]:
+    """Refuse a normaliser's guess of channels-first for an input that shows the opposite."""
+    for name, array in feeds.items():
+        if is_assumed(array) and _is_transposed_for_convolution(graph, name, array.ndim):
+            raise scaled_along_wrong_axis(f"input {name!r}", array)
+    return feeds
+
+
+def _is_transposed_for_convolution(graph: Graph, name: str, rank: int) -> bool:
+    to_first = Transpose((0, rank - 1, *range(1, rank - 1)))
+    is_turned = {name: False}  # for the input, and what follows from it at the same rank
+    for node in graph.nodes:
+        if not node.inputs or (x := node.inputs[0]) is None or x.name not in is_turned:
+            continue
+        if isinstance(node.op, Conv):
+            return is_turned[x.name]
+        moves = isinstance(node.op, Transpose)
+        if not moves or (node.op == to_first and not is_turned[x.name]):
+            kept = (y.name for y in node.outputs if len(y.type.dims or ()) == rank)
+            is_turned |= dict.fromkeys(kept, moves or is_turned[x.name])
+    return False
 
 
 class Feeder:
@@ -102,7 +129,7 @@ class Feeder:
             values[x].producer.inputs for x in given if x in values
         ):
             return by_name(given, values, "feature")
-        return _named(given, self._config.features, "feature")
+        return checked_layouts(self._graph, _named(given, self._config.features, "feature"))
 
     def _labels(self, batch: DataSet) -> dict[str, Array]:
         names, given = self._config.labels, batch.labels

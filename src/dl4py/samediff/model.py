@@ -14,7 +14,7 @@ from dl4py.errors import ConfigurationError, DataError
 from dl4py.ops.record import Array
 from dl4py.runtime import OpListener, observed_by, to_numpy
 from dl4py.runtime.rows import keeps_rows_apart
-from dl4py.samediff.batches import features_masks, placeholders_of
+from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.namespaces.base import SDBaseOps
 from dl4py.samediff.namespaces.bitwise import SDBitwise
@@ -135,7 +135,7 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
 
         def call(features: Arrays, mask: Arrays | None) -> tuple[dict[str, ArrayLike], list[str]]:
             names = self._predicted(features) if outputs is None else self._names(outputs)
-            return self._output_feeds(features, mask, names), names
+            return checked_layouts(self._graph, self._output_feeds(features, mask, names)), names
 
         def run(features: Arrays, mask: Arrays | None) -> dict[str, Array]:
             feeds, names = call(features, mask)
