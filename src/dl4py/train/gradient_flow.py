@@ -17,7 +17,7 @@ def check_gradient_flow(graph: Graph, losses: Sequence[str], idle: Collection[st
     That is no fault where the data did it, as a dead ReLU does, or where the user cut it off.
     """
     inputs = (node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder))
-    function = plan(graph, {x.name: x.type for x in inputs}, losses, training=True, optimize=False)
+    function = plan(graph, {x.name: x.type for x in inputs}, losses, training=True, exporting=True)
     results = [function.graph[name] for name in function.results]
     reached: set[Value | None] = set(results)
     blockers: dict[Value | None, Node] = {}
