@@ -85,3 +85,19 @@ def keras_cnn(shape):
     for variable in body[1].weights:
         variable.assign(variable + rng.uniform(0, 0.2, 12).astype("float32"))
     return model
+
+
+def keras_norms(steps):
+    """Token ids → 3 numbers in their own units, through norms whose names mislead."""
+    import keras
+
+    layers = [
+        keras.Input((steps,), dtype="int32"),
+        keras.layers.Embedding(11, 8, name="words"),
+        keras.layers.LayerNormalization(name="batch_norm_like"),
+        keras.layers.LSTM(6, name="lstm"),
+        keras.layers.BatchNormalization(name="stats"),
+        keras.layers.Dense(3, name="dense"),
+        keras.layers.Normalization(mean=[1.0, 2, 3], variance=[2.0, 3, 4], invert=True),
+    ]
+    return keras.Sequential(layers, name="net")

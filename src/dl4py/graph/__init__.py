@@ -9,7 +9,6 @@ from dl4py.graph.core import (
     Operand,
     Placeholder,
     RandomState,
-    Role,
     Value,
     Variable,
 )
@@ -17,6 +16,7 @@ from dl4py.graph.function import Function, trace
 from dl4py.graph.macro import Macro, known, known_shape, known_size
 from dl4py.graph.origin import Origin
 from dl4py.graph.types import Dim, Shape, Type, UnknownRank
+from dl4py.graph.usage import Role
 
 __all__ = [
     "Constant",

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from dl4py.errors import ConfigurationError, ShapeError, located, unknown_name
 from dl4py.graph.origin import Origin
 from dl4py.graph.types import RANDOM_STATE, Shape, Type, UnknownRank
+from dl4py.graph.usage import Role, Usage
 
 Operand: TypeAlias = "Value | float | Sequence[int] | NDArray[Any] | None"
 """An op's input: a value, a constant, or None for an optional input that is left out."""
-Role: TypeAlias = Literal["weight", "bias", "embedding", "norm_scale", "norm_shift", "statistic"]
 
 
 class Op:
@@ -41,6 +41,11 @@ class Op:
     def arguments(self) -> dict[str, Any]:
         """Its attributes, for people to read."""
         return {key: value for key, value in vars(self).items() if key not in ("name", "bodies")}
+
+    @property
+    def usage(self) -> Usage | None:
+        """Which of its inputs are parameters, and what part it can play in a layer."""
+        return None
 
     def infer(self, *args: Any, **kwargs: Any) -> Type | tuple[Type, ...]:
         """The output types for these input types, or a ShapeError."""
@@ -220,6 +225,11 @@ class Graph:
         """Where new nodes go: the innermost subgraph that is being traced, or this graph."""
         return self.open_body.active if self.open_body else self
 
+    @property
+    def origin(self) -> Origin:
+        """That of the nodes that are added now."""
+        return self._origin
+
     @contextmanager
     def scope(self, name: str, origin: Origin) -> Iterator[None]:
         """Name the values made inside after `name`, and blame their errors on `origin`."""
@@ -269,7 +279,10 @@ class Graph:
 
     def unique_name(self, label: str) -> str:
         """A name that depends only on the scope and on what the scope already holds."""
-        stem = self._prefix + label
+        return self.free_name(self._prefix + label)
+
+    def free_name(self, stem: str) -> str:
+        """`stem` itself or, if that is taken, with a number after it."""
         while True:
             count = self._name_counts[stem]
             self._name_counts[stem] += 1
@@ -282,6 +295,11 @@ class Graph:
         inputs = self.as_values(operands)
         named = [(self.unique_name(op.label), type) for type in self.infer(op, inputs)]
         return self._append(Node(op, inputs, self._origin), named)
+
+    def repeat(self, node: Node, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+        """Add another graph's node on these inputs, with the types that it has there."""
+        named = [(self.unique_name(node.op.label), x.type) for x in node.outputs]
+        return self._append(Node(node.op, tuple(inputs), node.origin), named)
 
     @staticmethod
     def infer(op: Op, inputs: Sequence[Value | None]) -> tuple[Type, ...]:

@@ -12,6 +12,7 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Type, Value, known_size
 from dl4py.graph.types import product, same_dtype, unify
+from dl4py.graph.usage import LINEAR, Usage
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 from dl4py.ops.shape import reshape, transpose
 from dl4py.ops.window import Window, channels_last
@@ -33,6 +34,7 @@ class Conv(Primitive):
 
     window: Window
     groups: int = 1
+    usage = Usage(roles=LINEAR)
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         space = self.window.output_space(x)
@@ -83,6 +85,7 @@ class DepthwiseConv(Composite):
     """Weights are [*window, in, multiplier]; input channel i feeds outputs i·multiplier + m."""
 
     window: Window
+    usage = Usage(roles=LINEAR)
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         *size, channels, multiplier = w.shape

@@ -11,6 +11,7 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Dim, Type, Value
 from dl4py.graph.types import product, same_dtype, unify
+from dl4py.graph.usage import LINEAR, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 from dl4py.ops.window import Pads, Window, channels_last
 
@@ -25,6 +26,7 @@ class ConvTranspose(Primitive):
 
     window: Window
     groups: int = 1
+    usage = Usage(roles=LINEAR)
 
     @property
     def cuts(self) -> Pads:

@@ -15,7 +15,17 @@ from torch import Tensor
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Shape, Type, Value
 from dl4py.graph.types import broadcast, same_dtype
+from dl4py.graph.usage import Form, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
+
+_FORMS: dict[str, Form] = {
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "div": "divide",
+    "sqrt": "root",
+    "rsqrt": "root",
+}
 
 
 class Row(NamedTuple):
@@ -82,6 +92,10 @@ class Unary(Primitive):
     def is_piecewise_constant(self) -> bool:
         return self.name in ("sign", "floor", "ceil", "round_to_even", "trunc")
 
+    @property
+    def usage(self) -> Usage:
+        return Usage(_FORMS.get(self.name))
+
     def infer(self, x: Type) -> Type:
         return Type(_UNARY[self.name].result or x.dtype, x.dims)
 
@@ -107,6 +121,10 @@ class Binary(Primitive):
     @property
     def label(self) -> str:
         return self.name
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(_FORMS.get(self.name))
 
     def infer(self, a: Type, b: Type) -> Type:
         dtype = same_dtype(a, b)
@@ -304,6 +322,7 @@ class Clip(Primitive):
 @dataclass(frozen=True)
 class Cast(Primitive):
     dtype: str
+    usage = Usage("rearrange")
 
     def infer(self, x: Type) -> Type:
         return Type(self.dtype, x.dims, _held_by(self.dtype, x.values))

@@ -15,6 +15,7 @@ from dl4py import limits
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Dim, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, same_dtype, total, unify
+from dl4py.graph.usage import TABLE, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 END = 2**62
@@ -24,6 +25,7 @@ END = 2**62
 @dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
+    usage = Usage("rearrange")
 
     def infer(self, *parts: Type) -> Type:
         dtype, axis = same_dtype(*parts), parts[0].axis(self.axis)
@@ -62,6 +64,7 @@ class Split(Primitive):
 
     axis: int
     parts: int
+    usage = Usage("rearrange")
 
     def __post_init__(self) -> None:
         limits.spend("nodes", self.parts, "the parts of a split")
@@ -96,6 +99,7 @@ class Slice(Primitive):
 
     axes: tuple[int, ...]
     integer_inputs = (1, 2, 3)
+    usage = Usage("rearrange")
 
     def infer(self, x: Type, starts: Type, stops: Type, steps: Type) -> Type:
         dims, values = list(x.shape), x.values
@@ -144,6 +148,7 @@ class Gather(Primitive):
     """NumPy's `take`. A negative index counts from the end."""
 
     axis: int
+    usage = Usage("lookup", TABLE)
 
     def infer(self, x: Type, indices: Type) -> Type:
         axis = x.axis(self.axis)

@@ -10,6 +10,7 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.types import format_shape, same_dtype
+from dl4py.graph.usage import NORM, Usage
 from dl4py.ops.elementwise import rsqrt
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
 from dl4py.ops.reduction import reduce
@@ -24,6 +25,7 @@ class LayerNorm(Composite):
 
     eps: float
     axis: int = -1
+    usage = Usage(roles=NORM)
 
     def infer(self, x: Type, gamma: Type | None, beta: Type | None) -> Type:
         if "float" not in same_dtype(x, gamma, beta):

@@ -10,12 +10,15 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.types import broadcast, same_dtype, unify
+from dl4py.graph.usage import BILINEAR, LINEAR, Usage
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 
 
 @dataclass(frozen=True)
 class MatMul(Primitive):
     """NumPy's `matmul`."""
+
+    usage = Usage("matmul", BILINEAR)
 
     def infer(self, a: Type, b: Type) -> Type:
         if not a.rank or not b.rank:
@@ -43,6 +46,8 @@ class MatMul(Primitive):
 @dataclass(frozen=True)
 class Linear(Composite):
     """x·W + b over the last axis, for W [in, out]."""
+
+    usage = Usage(roles=LINEAR)
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         same_dtype(x, w, b)

@@ -14,6 +14,7 @@ from torch import Tensor
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import broadcast, same_dtype, unify
+from dl4py.graph.usage import NORM, Usage
 from dl4py.ops.elementwise import equal, rsqrt, where
 from dl4py.ops.indexing import pad, slice_axis
 from dl4py.ops.passthrough import stop_gradient
@@ -54,6 +55,7 @@ class BatchNorm(Composite):
     """gamma·(x − mean)/√(variance + eps) + beta, for given statistics."""
 
     eps: float
+    usage = Usage(roles=NORM, statistics=(3, 4))
 
     def infer(self, x: Type, gamma: Type, beta: Type, mean: Type, variance: Type) -> Type:
         return _checked(x, gamma, beta, mean, variance)

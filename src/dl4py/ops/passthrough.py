@@ -9,11 +9,14 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Shape, Type, Value
 from dl4py.graph.types import format_shape, unify
+from dl4py.graph.usage import Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
 @dataclass(frozen=True)
 class Identity(Primitive):
+    usage = Usage("rearrange")
+
     def infer(self, x: Type) -> Type:
         return x
 
@@ -52,6 +55,7 @@ class EnsureShape(Primitive):
     """States sizes that inference cannot know. They are checked once they are known."""
 
     shape: Shape
+    usage = Usage("rearrange")
 
     def infer(self, x: Type) -> Type:
         if not x.admits(self.shape):

@@ -11,6 +11,7 @@ from torch import Tensor
 from dl4py.errors import ShapeError
 from dl4py.graph import Dim, Shape, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, broadcast, clash, format_shape, product
+from dl4py.graph.usage import Usage
 from dl4py.ops.indexing import concat, gather
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
@@ -42,6 +43,7 @@ class Reshape(Primitive):
     """Row-major. One size may be -1."""
 
     integer_inputs = (1,)
+    usage = Usage("rearrange")
 
     def infer(self, x: Type, shape: Type) -> Type:
         wanted = shape.elements
@@ -91,6 +93,7 @@ class Unsqueeze(Primitive):
     """Inserts axes of size 1 at these positions of the result."""
 
     axes: tuple[int, ...]
+    usage = Usage("rearrange")
 
     def infer(self, x: Type) -> Type:
         result = x.with_shape(*[1] * (x.rank + len(self.axes)))
@@ -117,6 +120,7 @@ class Unsqueeze(Primitive):
 @dataclass(frozen=True)
 class Transpose(Primitive):
     permutation: tuple[int, ...]
+    usage = Usage("rearrange")
 
     def infer(self, x: Type) -> Type:
         dims = x.dims if x.dims is not None else (None,) * len(self.permutation)
@@ -141,6 +145,7 @@ class Expand(Primitive):
     """Broadcasts a tensor against a shape."""
 
     integer_inputs = (1,)
+    usage = Usage("rearrange")
 
     def infer(self, x: Type, shape: Type) -> Type:
         check_sizes(shape.elements)

@@ -1,12 +1,15 @@
 """What a model's graph says of its stored variables."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from dl4py.graph import Graph, Role, Variable
+from dl4py.graph import Graph, Node, Placeholder, Role, Variable
 from dl4py.graph.scopes import enclosing, is_within
+from dl4py.graph.walks import descendants
+from dl4py.train.roles import uses_of_variables
 
 _BLOCK = re.compile(r"(.*?(?:^|[./])\d+(?:[./]\d+)*(?=[./]|$))|(.*?block_?\d+[a-z]?)")
 """As in "encoder.layer.3", "blocks.2.1", and Keras's "block5c" and "conv2_block1"."""
@@ -26,10 +29,13 @@ class Parameter(NamedTuple):
 
 
 def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
-    """In the order of their first use. Where nobody gave a role, the rank tells it."""
-    used = (x.producer.op for node in graph.nodes for x in node.inputs if x)
-    stored = (node.op for node in graph.nodes)
-    variables = {op.name: op for op in (*used, *stored) if isinstance(op, Variable)}
+    """In the order of their first use. A role that nobody gave is told by use, or else by rank."""
+    ops = (node.op for node in (*_as_the_data_meets_them(graph), *graph.nodes))
+    variables = {op.name: op for op in ops if isinstance(op, Variable)}
+    if not all(x.role for x in variables.values()):
+        for name, use in uses_of_variables(graph).items():
+            if not (op := variables[name]).role:
+                variables[name] = replace(op, role=use.role, in_batch_norm=use.in_batch_norm)
 
     def role(x: Variable) -> Role:
         if x.name in graph.updates:
@@ -47,6 +53,19 @@ def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
         )
         for name, x in variables.items()
     ]
+
+
+def _as_the_data_meets_them(graph: Graph) -> Iterator[Node]:
+    """The nodes that prepare stored values. A file may have them long before they are needed."""
+    inputs = (x.outputs[0] for x in graph.nodes if isinstance(x.op, Placeholder))
+    seen = descendants(graph.nodes, inputs)
+    for node in [x for x in graph.nodes if not seen.isdisjoint(x.outputs)]:
+        pending = [*node.inputs[::-1]]
+        while pending:
+            if (value := pending.pop()) and value not in seen:
+                seen.add(value)
+                pending += value.producer.inputs[::-1]
+                yield value.producer
 
 
 def depths(parameters: Iterable[Parameter]) -> dict[str, int]:

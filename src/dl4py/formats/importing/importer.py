@@ -7,7 +7,8 @@ from typing import Any
 
 from dl4py.errors import Dl4pyError, FormatError, UnsupportedError
 from dl4py.formats.importing.rules import MISFIT, Imported, rules_of
-from dl4py.formats.importing.weights import weights_of
+from dl4py.formats.importing.sharing import Merging
+from dl4py.formats.importing.weights import find_weights
 from dl4py.graph import Graph, Origin, Type, Value, Variable
 from dl4py.ops import identity
 from dl4py.ops.record import Array
@@ -35,9 +36,13 @@ class Importer:
         return self._sd._graph.active
 
     @contextmanager
-    def at(self, node_name: str, op_type: str) -> Iterator[None]:
-        """Blame errors on this node, and keep automatic names apart from the file's."""
-        with self.graph.scope(_UNNAMED, Origin("node", node_name, op_type)):
+    def at(self, node_name: str, op_type: str, scope: str = "") -> Iterator[None]:
+        """Blame errors on this node, and keep automatic names apart from the file's.
+
+        Without a `scope` of its own, it has that of the node that it is a part of.
+        """
+        origin = Origin("node", node_name, op_type, scope or self.graph.origin.scope)
+        with self.graph.scope(_UNNAMED, origin):
             yield
 
     def refuse(self, what: str, node_name: str) -> Refused:
@@ -86,7 +91,7 @@ class Importer:
         self._sd._variables.assign(value.name, array, value.dtype)
         self._sd._frozen.add(value.name)
 
-    def finish(self, outputs: Sequence[str] | None = None) -> SameDiff:
+    def finish(self, outputs: Sequence[str], merging: Merging = "nothing") -> SameDiff:
         """The model, or one error that lists everything unsupported."""
         if self._refusals:
             found = self._refusals.items()
@@ -95,8 +100,8 @@ class Importer:
                 f"these {self.rules.title} ops are not supported:{''.join(lines)}\n"
                 "dl4py.register_import_rule adds a rule for an op"
             )
-        for value in weights_of(self._sd._graph):
-            self._sd._set_trainable(value, True)
-        if outputs is not None:
-            self._sd.set_outputs(*outputs)
+        graph = self._sd._graph
+        self._sd.set_outputs(*outputs)
+        for value, traits in find_weights(graph, [graph[x] for x in outputs], merging).items():
+            self._sd._set_trainable(value, True, **traits)
         return self._sd

@@ -14,6 +14,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.graph import Macro, Type, UnknownRank, Value
+from dl4py.graph.usage import Form, Role, Usage
 from dl4py.library.samples import F
 from dl4py.library.table import Context, DTypes
 
@@ -26,10 +27,7 @@ class Rule:
     function: Callable[..., Value | Sequence[Value]]
     gives: DTypes | Callable[..., DTypes] = 0
     """As for a named op, where the file does not tell. A name may also be that of an attribute."""
-    weights: tuple[int, ...] = ()
-    """The inputs that are trained, where the file has floats for them."""
-    statistics: tuple[int, ...] = ()
-    """The inputs that never are, whatever else they reach."""
+    usage: Usage = field(default_factory=Usage)
     is_custom: bool = False
     """A user's rule answers for every version of its op."""
 
@@ -87,14 +85,16 @@ class Rules:
         self,
         *op_types: str,
         gives: DTypes | Callable[..., DTypes] = 0,
-        weights: tuple[int, ...] = (),
+        form: Form | None = None,
+        roles: Mapping[int, Role] | None = None,
         statistics: tuple[int, ...] = (),
     ) -> Callable[[F], F]:
         """Enters a rule. It stays a plain function, which other rules may call."""
 
         def enter(function: F) -> F:
             assert self.by_type.keys().isdisjoint(op_types), op_types
-            self.by_type.update(dict.fromkeys(op_types, Rule(function, gives, weights, statistics)))
+            usage = Usage(form, roles or {}, statistics)
+            self.by_type.update(dict.fromkeys(op_types, Rule(function, gives, usage)))
             return function
 
         return enter
@@ -135,6 +135,10 @@ class Imported(Macro):
     @property
     def arguments(self) -> dict[str, Any]:
         return dict(self.attributes)
+
+    @property
+    def usage(self) -> Usage:
+        return self.rule.usage
 
     @cached_property
     def rule(self) -> Rule:

@@ -23,17 +23,20 @@ from onnx.defs import OpSchema
 
 from dl4py import limits
 from dl4py.errors import FormatError, UnsupportedError
+from dl4py.formats.importing.formulas import is_uniform
 from dl4py.formats.importing.importer import REFUSED, Importer, Refused
+from dl4py.formats.importing.sharing import Merging
 from dl4py.formats.onnx import definitions, metadata, structure
 from dl4py.formats.onnx.control import CONTROL_FLOW
 from dl4py.formats.onnx.definitions import domain_of, opsets_of
 from dl4py.formats.onnx.element_types import DTYPES
+from dl4py.formats.onnx.module_paths import ModulePaths
 from dl4py.formats.onnx.optionals import OPTIONALS
 from dl4py.formats.onnx.scope import AlreadyRefused, Call, Item, Maybe, Scope, Unusable, values_of
 from dl4py.formats.onnx.tensors import Tensors
 from dl4py.formats.onnx.training_mode import Site, TrainingMode
 from dl4py.formats.parsing import reading
-from dl4py.graph import Constant, Default, Type, Value
+from dl4py.graph import Constant, Default, Node, Type, Value
 from dl4py.samediff import SameDiff
 
 Outputs: TypeAlias = Sequence[Item] | Refused
@@ -47,10 +50,10 @@ def read(path: Path, device: str) -> SameDiff:
     try:
         with reading(""):
             # The parsed file is dropped here, before weights are copied into variables.
-            outputs, attributes = _Reader(importer, path).add_model()
+            outputs, attributes, merging = _Reader(importer, path).add_model()
     except (DecodeError, ArithmeticError, MemoryError) as error:
         raise FormatError(f"the ONNX model is cut short or damaged ({error})") from None
-    sd = importer.finish(outputs)
+    sd = importer.finish(outputs, merging)
     for key, value in attributes.items():
         setattr(sd, key, value)
     return sd
@@ -62,9 +65,10 @@ class _Reader:
         self._model = onnx.ModelProto.FromString(path.read_bytes())
         self._functions = structure.functions_of(self._model)
         self._training_mode = TrainingMode(importer, self._model.producer_name)
+        self._paths = ModulePaths(self._model)
 
-    def add_model(self) -> tuple[list[str], dict[str, Any]]:
-        """Returns the names of the outputs, and the model's attributes that metadata gives."""
+    def add_model(self) -> tuple[list[str], dict[str, Any], Merging]:
+        """Returns the outputs' names, the attributes that metadata gives, and what is merged."""
         graph, scope = self._model.graph, Scope(opsets_of(self._model.opset_import))
         if not graph.output or not scope.opsets:
             raise FormatError("expected an ONNX model, found no outputs or no opset in it")
@@ -87,12 +91,13 @@ class _Reader:
                     raise UnsupportedError("of the type sequence")
         self._training_mode.store_statistics()
         outputs, names = [output.name for output in graph.output], metadata.take_names(self._model)
-        return outputs, {**names, "_onnx_metadata": metadata.strip_to_metadata(self._model)}
+        attributes = {**names, "_onnx_metadata": metadata.strip_to_metadata(self._model)}
+        return outputs, attributes, self._paths.merging
 
     @contextmanager
-    def _at(self, name: str, op_type: str) -> Iterator[None]:
+    def _at(self, name: str, op_type: str, module: str = "") -> Iterator[None]:
         """Inside, errors name the node, and a refusal goes on the list and ends nothing."""
-        with self._importer.at(name, op_type), reading(""):
+        with self._importer.at(name, op_type, module), reading(""):
             try:
                 yield
             except UnsupportedError as error:
@@ -109,7 +114,7 @@ class _Reader:
     def _add_initializers(self, graph: GraphProto, scope: Scope) -> None:
         named = [(x.name, x) for x in graph.initializer]
         for name, tensor in (*named, *((x.values.name, x) for x in graph.sparse_initializer)):
-            with self._at(name, "an initializer"):
+            with self._at(name, "an initializer", self._paths.of_tensor(name)):
                 self._bind(scope, name, self._stored(tensor))
 
     def _stored(self, tensor: TensorProto | SparseTensorProto) -> Item:
@@ -124,14 +129,14 @@ class _Reader:
         name = scope.prefix + structure.name_of(node)
         op_type = f"{domain_of(node)}.{node.op_type}".removeprefix(".")
         outputs: Outputs = REFUSED
-        unread = structure.bodies(node)
-        with self._at(name, op_type):
+        unread, module = structure.bodies(node), self._paths.of_node(node)
+        with self._at(name, op_type, module):
             limits.spend("nodes", 1, "every reading of a loop's body")
             outputs = self._outputs(node, name, op_type, scope, unread)
         if isinstance(outputs, Refused):
             outputs = [REFUSED] * len(node.output)
             self._search_bodies(unread, scope)
-        with self._at(name, op_type):
+        with self._at(name, op_type, module):
             if len(outputs) < definitions.output_count(node):
                 raise FormatError(f"expected {len(outputs)} outputs, found {len(node.output)}")
             for key, item in zip(node.output, outputs, strict=False):
@@ -181,6 +186,13 @@ class _Reader:
                 return [self._constant(node, schema)]
             case "Identity", [Maybe() | Unusable()]:
                 return inputs
+            case "Identity", [Value(producer=Node(Constant(array)))] if (
+                self._paths.restores_parameter(node)
+            ):
+                limits.spend("extra_bytes", array.nbytes, "the copies of merged parameters")
+                if not is_uniform(array):  # the model holds untrained copies of a layer
+                    self._paths.merging = "anything"
+                return [self._importer.graph.constant(array)]
             case "DequantizeLinear", _:
                 inputs = [x.widened or x if isinstance(x, Unusable) else x for x in inputs]
         if rule:

@@ -14,12 +14,13 @@ from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode
 from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.importing.rules import Imported
+from dl4py.formats.importing.scopes import scope_of_node, scope_of_tensor
 from dl4py.formats.tensorflow import files, nodes, protos, sizes
 from dl4py.formats.tensorflow.dataflow import KINDS
 from dl4py.formats.tensorflow.functions import CALL
 from dl4py.formats.tensorflow.nodes import ARGUMENT, Body, Node, Tensor
 from dl4py.formats.tensorflow.survey import WITHOUT_RESULT, Survey
-from dl4py.graph import Graph, Placeholder, Type, Value
+from dl4py.graph import Graph, Origin, Placeholder, Type, Value
 from dl4py.ops.requiring import After
 from dl4py.samediff import SameDiff
 
@@ -118,13 +119,16 @@ class _Scope:
     def _flat(self, node: Node, positions: list[int], argument: Value | None) -> FlatNode:
         kind = KINDS.get(node.op, "op")
         positions = [0, 1] if kind == "switch" else positions
+        name = self._name(node.name)
+        scope = scope_of_tensor(name) if node.op == "Const" else scope_of_node(name)
         flat = FlatNode(
-            self._name(node.name),
+            name,
             [*map(self._name, node.inputs)],
             [self._name(Tensor(node.name, position)) for position in positions],
             kind,
             frame=str(node.attributes.get("frame_name", "")),
-            after=[self._name(x) for name in node.after for x in self._beside(name)],
+            after=[self._name(x) for awaited in node.after for x in self._beside(awaited)],
+            origin=Origin("node", name, scope=scope),
         )
         if node.op == ARGUMENT and argument:
             flat.add, flat.inline = lambda _: [argument], True

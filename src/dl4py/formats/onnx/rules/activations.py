@@ -15,7 +15,7 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return formulas.leaky(x, alpha)
 
 
-@rule("PRelu", weights=(1,))
+@rule("PRelu", roles={1: "weight"})
 def prelu(x: Value, slope: Value) -> Value:
     return formulas.leaky(x, slope)
 

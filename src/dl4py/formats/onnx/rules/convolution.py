@@ -16,6 +16,7 @@ from dl4py.formats.onnx.rules.windows import (
     window_over,
 )
 from dl4py.graph import Type, Value, known, known_shape, known_size
+from dl4py.graph.usage import LINEAR
 from dl4py.library.recurrence import expect
 from dl4py.ops import deconvolution
 from dl4py.ops.grid_sampling import GridSample
@@ -23,7 +24,7 @@ from dl4py.ops.record import Array
 from dl4py.ops.scattering import scatter_rows
 
 
-@rule("Conv", weights=(1, 2))
+@rule("Conv", roles=LINEAR)
 def conv(
     x: Value,
     w: Value,
@@ -40,7 +41,7 @@ def conv(
     return ops.conv(x, w, b, window, group)
 
 
-@rule("ConvTranspose", weights=(1, 2))
+@rule("ConvTranspose", roles=LINEAR)
 def conv_transpose(
     x: Value,
     w: Value,
@@ -86,7 +87,7 @@ def _cells_under(window: ops.Window, space: Ints) -> Array:
     return np.moveaxis(cells, -1, 0)
 
 
-@rule("DeformConv", weights=(1, 3))
+@rule("DeformConv", roles={1: "weight", 3: "bias"})
 def deform_conv(
     x: Value,
     w: Value,

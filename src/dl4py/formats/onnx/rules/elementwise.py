@@ -13,6 +13,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import fixed_float, in_floats, scalar
 from dl4py.graph import Value
+from dl4py.graph.usage import Form
 from dl4py.ops import elementwise as each
 from dl4py.ops.bitcast import Bitcast
 
@@ -75,16 +76,26 @@ _VARIADIC: dict[str, Callable[[tuple[Value, ...]], Value]] = {
     "Min": lambda parts: reduce(each.minimum, parts),
     "Sum": lambda parts: reduce(each.add, parts),
 }
+_FORMS: dict[str, Form] = {
+    "Add": "add",
+    "Div": "divide",
+    "Identity": "rearrange",
+    "Mul": "multiply",
+    "Neg": "adjust",
+    "Reciprocal": "invert",
+    "Sqrt": "root",
+    "Sub": "subtract",
+}
 
 
 def _enter_unary(name: str, function: Callable[[Value], Value]) -> None:
-    @rule(name)
+    @rule(name, form=_FORMS.get(name))
     def unary(x: Value) -> Value:
         return function(x)
 
 
 def _enter_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
-    @rule(name)
+    @rule(name, form=_FORMS.get(name))
     def binary(a: Value, b: Value) -> Value:
         return function(a, b)
 
@@ -171,7 +182,7 @@ def _bound(x: Value, attribute: float | None, default: float) -> Value:
 
 
 # `saturate` and `round_mode` apply only to 8-bit floats, which the reader refuses.
-@rule("Cast")
+@rule("Cast", form="rearrange")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return ops.cast(x, dtype_of(to))
 

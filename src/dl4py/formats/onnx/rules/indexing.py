@@ -9,6 +9,7 @@ from dl4py.errors import FormatError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import scalar
 from dl4py.graph import Op, Value
+from dl4py.graph.usage import TABLE
 from dl4py.library.rules import indexing
 from dl4py.ops import scattering, searching
 from dl4py.ops.elementwise import floor_div, floor_mod
@@ -18,7 +19,7 @@ from dl4py.ops.scattering import Reduction
 _Reduction: TypeAlias = Literal[Reduction, "mean"]
 
 
-@rule("Gather", weights=(0,))
+@rule("Gather", form="lookup", roles=TABLE)
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return ops.gather(x, indices, axis)
 

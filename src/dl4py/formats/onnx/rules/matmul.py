@@ -3,18 +3,19 @@
 from dl4py import ops
 from dl4py.formats.onnx import rule
 from dl4py.graph import Value
+from dl4py.graph.usage import BILINEAR
 from dl4py.ops.einsum import Einsum
 from dl4py.ops.matrix_functions import MatrixFunction
 
 
-@rule("MatMul", weights=(0, 1))
+@rule("MatMul", form="matmul", roles=BILINEAR)
 def matmul(a: Value, b: Value) -> Value:
     if a.dtype.startswith("uint"):  # which torch cannot multiply. int64 wraps around alike
         return ops.cast(ops.cast(a, "int64") @ ops.cast(b, "int64"), a.dtype)
     return a @ b
 
 
-@rule("Gemm", weights=(0, 1, 2))
+@rule("Gemm", roles={**BILINEAR, 2: "bias"})
 def gemm(
     a: Value,
     b: Value,
@@ -37,7 +38,7 @@ def gemm(
     return ops.cast(y + c * beta if c else y, dtype)
 
 
-@rule("Einsum", weights=(0, 1))
+@rule("Einsum", roles=BILINEAR)
 def einsum(*operands: Value, equation: str) -> Value:
     return Einsum(equation)(*operands)
 

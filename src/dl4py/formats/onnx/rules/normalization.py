@@ -9,6 +9,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag, window_over
 from dl4py.graph import Constant, Value
 from dl4py.graph.macro import known_size
+from dl4py.graph.usage import NORM
 from dl4py.library.table import Context
 from dl4py.ops.layer_norm import LayerNorm
 from dl4py.ops.normalization import MovingAverage
@@ -30,7 +31,7 @@ def _bessels_correction(x: Value) -> Value:
     return ops.cast(count / ops.maximum(count - 1, 1), x.dtype)
 
 
-@rule("BatchNormalization", gives=(0, 3, 4), weights=(1, 2), statistics=(3, 4))
+@rule("BatchNormalization", gives=(0, 3, 4), roles=NORM, statistics=(3, 4))
 def batch_normalization(
     x: Value,
     scale: Value,
@@ -68,7 +69,7 @@ def _with_statistics(*_: object, stash_type: int, **__: object) -> list[int | st
     return [0, *[PRECISIONS[stash_type]] * 2]
 
 
-@rule("LayerNormalization", gives=_with_statistics, weights=(1, 2))
+@rule("LayerNormalization", gives=_with_statistics, roles=NORM)
 def layer_normalization(
     x: Value,
     scale: Value,
@@ -89,7 +90,7 @@ def layer_normalization(
     return y, *(ops.cast(v, stash) for v in (norm.statistics(wide) if output_count > 1 else ()))
 
 
-@rule("RMSNormalization", gives=1, weights=(1,))
+@rule("RMSNormalization", gives=1, roles=NORM)
 def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Precision = 1
 ) -> Value:
@@ -98,13 +99,13 @@ def rms_normalization(
     return ops.cast(wide * ops.rsqrt(square + epsilon), scale.dtype) * scale
 
 
-@rule("InstanceNormalization", weights=(1, 2))
+@rule("InstanceNormalization", roles=NORM)
 def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
     y = LayerNorm(epsilon, axis=2)(x, None, None)
     return y * ops.per_channel(scale, x) + ops.per_channel(bias, x)
 
 
-@rule("GroupNormalization", weights=(1, 2))
+@rule("GroupNormalization", roles=NORM)
 def group_normalization(
     x: Value,
     scale: Value,

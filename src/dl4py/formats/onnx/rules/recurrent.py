@@ -10,6 +10,7 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
+from dl4py.graph.usage import RECURRENT
 from dl4py.library.recurrence import expect, state_or_zeros
 from dl4py.ops import formulas
 from dl4py.ops.elementwise import softsign
@@ -154,7 +155,7 @@ class _Settings:
         return y, *(stack(states, self.layout) for states in last)
 
 
-@rule("RNN", gives=(0, 0), weights=(1, 2, 3))
+@rule("RNN", gives=(0, 0), roles=RECURRENT)
 def rnn(
     x: Value,
     w: Value,
@@ -181,7 +182,7 @@ def rnn(
     return settings.layer(one_way, 1, ["tanh"], (x, w, r, b, sequence_lens), [initial_h])
 
 
-@rule("GRU", gives=(0, 0), weights=(1, 2, 3))
+@rule("GRU", gives=(0, 0), roles=RECURRENT)
 def gru(
     x: Value,
     w: Value,
@@ -212,7 +213,7 @@ def gru(
     return settings.layer(one_way, 3, ["sigmoid", "tanh"], (x, w, r, b, sequence_lens), [initial_h])
 
 
-@rule("LSTM", gives=(0, 0, 0), weights=(1, 2, 3, 7))
+@rule("LSTM", gives=(0, 0, 0), roles={**RECURRENT, 7: "weight"})
 def lstm(
     x: Value,
     w: Value,

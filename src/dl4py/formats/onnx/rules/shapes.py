@@ -23,7 +23,7 @@ def size(x: Value) -> Value:
     return shapes.size(x)
 
 
-@rule("Reshape")
+@rule("Reshape", form="rearrange")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     """Without `allowzero`, a 0 stands for the size that `x` has there."""
     wanted = shape.type.elements
@@ -43,18 +43,18 @@ def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     return ops.reshape(x, [*map(size_of, range(len(wanted)))])
 
 
-@rule("Flatten")
+@rule("Flatten", form="rearrange")
 def flatten(x: Value, *, axis: int = 1) -> Value:
     return shapes.flatten_2d(x, axis=axis)
 
 
-@rule("Squeeze")
+@rule("Squeeze", form="rearrange")
 def squeeze(x: Value, at: Value | None = None, *, axes: tuple[int, ...] | None = None) -> Value:
     ones = listed(at, axes) or [axis for axis, size in enumerate(known_shape(x)) if size == 1]
     return core.squeeze(x, *ones)
 
 
-@rule("Unsqueeze")
+@rule("Unsqueeze", form="rearrange")
 def unsqueeze(x: Value, at: Value | None = None, *, axes: tuple[int, ...] | None = None) -> Value:
     new = required(listed(at, axes), "axes")
     if len({axis % (x.rank + len(new)) for axis in new}) < len(new):
@@ -62,22 +62,22 @@ def unsqueeze(x: Value, at: Value | None = None, *, axes: tuple[int, ...] | None
     return ops.unsqueeze(x, *new)
 
 
-@rule("Transpose")
+@rule("Transpose", form="rearrange")
 def transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Value:
     return ops.transpose(x, range(x.rank)[::-1] if perm is None else perm)
 
 
-@rule("Expand")
+@rule("Expand", form="rearrange")
 def expand(x: Value, shape: Value) -> Value:
     return core.Expand()(x, as_shape(shape))
 
 
-@rule("Tile")
+@rule("Tile", form="rearrange")
 def tile(x: Value, repeats: Value) -> Value:
     return manipulation.tile(x, repeats)
 
 
-@rule("Concat")
+@rule("Concat", form="rearrange")
 def concat(first: Value, *others: Value, axis: int) -> Value:
     return ops.concat([first, *others], axis)
 

@@ -20,7 +20,7 @@ _OPEN_ENDS = 2**31 - 1, 2**63 - 1
 """Exporters write "to the end" as the largest integer."""
 
 
-@rule("Slice")
+@rule("Slice", form="rearrange")
 def slice_(
     x: Value,
     first: Value | None = None,
@@ -76,7 +76,7 @@ def _stop(bound: int | Value, stride: int) -> int | Value:
     return ops.where(ops.logical_or(*(ops.equal(wide, end) for end in _OPEN_ENDS)), -END, wide)
 
 
-@rule("Split")
+@rule("Split", form="rearrange")
 def split(
     x: Value,
     given: Value | None = None,

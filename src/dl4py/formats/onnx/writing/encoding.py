@@ -11,6 +11,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper, 
 
 from dl4py.errors import UnsupportedError
 from dl4py.formats.onnx.element_types import CODES
+from dl4py.formats.onnx.module_paths import SCOPE
 from dl4py.formats.onnx.writing.lowering import Stored
 from dl4py.formats.onnx.writing.native import NODE_NAME, Native, Refused, Subgraph
 from dl4py.graph import Constant, Graph, Node, Type, Value
@@ -94,6 +95,8 @@ class Encoder:
         attributes = dict(op.attributes)
         name = f"{outputs[0]}: {attributes.pop(NODE_NAME, '')}".removesuffix(": ")
         proto = helper.make_node(op.op_type, inputs, outputs, name, str(node.origin))
+        if node.origin.scope:
+            proto.metadata_props.add(key=SCOPE, value=node.origin.scope)
         proto.attribute.extend(self._attribute(*item) for item in attributes.items())
         return proto
 

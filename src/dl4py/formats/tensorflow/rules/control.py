@@ -35,7 +35,7 @@ def to_bool(x: Value) -> Value:
     return ops.cast(x, "bool")
 
 
-@rule("ReadVariableOp")
+@rule("ReadVariableOp", form="rearrange")
 def read_variable(frozen: Value, *, dtype: str) -> Value:
     return ops.identity(frozen)
 

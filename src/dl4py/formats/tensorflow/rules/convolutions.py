@@ -36,7 +36,7 @@ def _groups(channels: int, w: Value) -> int:
     return channels // depth
 
 
-@rule("Conv2D", "Conv3D", weights=(1,))
+@rule("Conv2D", "Conv3D", roles={1: "weight"})
 def convolve(
     x: Value,
     w: Value,
@@ -59,7 +59,7 @@ def _convolved(
     return from_core(ops.conv(x, _by_output(w), None, window, _groups(known_size(x, 1), w)), axes)
 
 
-@rule("Conv", weights=(1,))
+@rule("Conv", roles={1: "weight"})
 def convolve_any_rank(
     x: Value,
     w: Value,
@@ -77,7 +77,7 @@ def convolve_any_rank(
     return _convolved(x, w, axes, strides, padding, dilations, explicit_paddings)
 
 
-@rule("DepthwiseConv2dNative", weights=(1,))
+@rule("DepthwiseConv2dNative", roles={1: "weight"})
 def convolve_depthwise(
     x: Value,
     w: Value,
@@ -93,7 +93,7 @@ def convolve_depthwise(
     return from_core(ops.depthwise_conv(to_core(x, data_format), w, None, window), data_format)
 
 
-@rule("Conv2DBackpropInput", "Conv3DBackpropInputV2", gives=1, weights=(1,))
+@rule("Conv2DBackpropInput", "Conv3DBackpropInputV2", gives=1, roles={1: "weight"})
 def convolve_transposed(
     input_sizes: Value,
     w: Value,
@@ -131,7 +131,7 @@ def _wanted(input_sizes: Value, w: Value, axes: str) -> list[int]:
     return sizes if channel_axis(axes) == 1 else [sizes[-1], *sizes[:-1]]
 
 
-@rule("DepthwiseConv2dNativeBackpropInput", gives=1, weights=(1,))
+@rule("DepthwiseConv2dNativeBackpropInput", gives=1, roles={1: "weight"})
 def convolve_depthwise_transposed(
     input_sizes: Value,
     w: Value,

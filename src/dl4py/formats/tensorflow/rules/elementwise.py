@@ -9,6 +9,7 @@ from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.graph import Shape, Type, Value
+from dl4py.graph.usage import Form
 from dl4py.library.pairwise import DIVIDE
 from dl4py.ops import elementwise as core
 from dl4py.ops import special
@@ -73,6 +74,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "Tan": core.tan,
     "Tanh": ops.tanh,
 }
+_FORMS: dict[str, Form] = {"Neg": "adjust", "Reciprocal": "invert", "Rsqrt": "root", "Sqrt": "root"}
 _TESTS = {"IsFinite": core.is_finite, "IsInf": core.is_inf, "IsNan": core.is_nan}
 
 
@@ -84,7 +86,7 @@ def _unary(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 
 for _name, _function in _FUNCTIONS.items():
-    rule(_name)(_unary(_function))
+    rule(_name, form=_FORMS.get(_name))(_unary(_function))
 for _name, _function in _TESTS.items():
     rule(_name, gives="bool")(_unary(_function))
 
@@ -101,7 +103,7 @@ def population_count(x: Value) -> Value:
     return ops.cast(ops.reduce("sum", bits, [-1]), "uint8")
 
 
-@rule("Cast", gives="DstT")
+@rule("Cast", gives="DstT", form="rearrange")
 def cast(x: Value, *, SrcT: DType, DstT: DType, Truncate: Literal[False] = False) -> Value:
     return ops.cast(x, DstT)
 
@@ -111,7 +113,15 @@ def bitcast(x: Value, *, type: DType) -> Value:
     return Bitcast(type)(x)
 
 
-@rule("Identity", "RefIdentity", "Snapshot", "DeepCopy", "GuaranteeConst", "DebugGradientIdentity")
+@rule(
+    "Identity",
+    "RefIdentity",
+    "Snapshot",
+    "DeepCopy",
+    "GuaranteeConst",
+    "DebugGradientIdentity",
+    form="rearrange",
+)
 def identity(x: Value) -> Value:
     return ops.identity(x)
 

@@ -12,6 +12,7 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.formats.tensorflow.rules.shapes import fill
 from dl4py.graph import Value, known_size
+from dl4py.graph.usage import TABLE
 from dl4py.library.indices import checked_coordinates, checked_rows, entries
 from dl4py.library.integers import integer
 from dl4py.library.rules import indexing
@@ -25,12 +26,12 @@ Policy: TypeAlias = Literal["", "DEFAULT", "ERROR", "IGNORE"]
 """What to do about coordinates that are outside the tensor."""
 
 
-@rule("Gather", weights=(0,))
+@rule("Gather", form="lookup", roles=TABLE)
 def gather(x: Value, indices: Value, *, validate_indices: bool = True) -> Value:
     return ops.gather(x, checked_rows(indices, x), 0)
 
 
-@rule("GatherV2", weights=(0,))
+@rule("GatherV2", form="lookup", roles=TABLE)
 def gather_v2(x: Value, indices: Value, along: Value, *, batch_dims: int = 0) -> Value:
     axis = x.type.axis(integer(along, "the axis"))
     indices = checked_rows(indices, x, axis)

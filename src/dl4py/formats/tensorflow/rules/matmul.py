@@ -9,12 +9,13 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.layouts import Format, channel_axis
 from dl4py.graph import Value
 from dl4py.graph.types import unify
+from dl4py.graph.usage import BILINEAR
 from dl4py.library.rules.matmul import transposed
 from dl4py.ops.einsum import einsum
 from dl4py.ops.shape import stack
 
 
-@rule("MatMul", weights=(0, 1))
+@rule("MatMul", form="matmul", roles=BILINEAR)
 def mat_mul(
     a: Value,
     b: Value,
@@ -28,7 +29,7 @@ def mat_mul(
     return batch_mat_mul(a, b, adj_x=transpose_a, adj_y=transpose_b)
 
 
-@rule("BatchMatMul", "BatchMatMulV2", weights=(0, 1))
+@rule("BatchMatMul", "BatchMatMulV2", roles=BILINEAR)
 def batch_mat_mul(
     x: Value,
     y: Value,
@@ -43,7 +44,7 @@ def batch_mat_mul(
     return transposed(x, adj_x) @ transposed(y, adj_y)
 
 
-@rule("BatchMatMulV3", gives="Tout", weights=(0, 1))
+@rule("BatchMatMulV3", gives="Tout", roles=BILINEAR)
 def widening_mat_mul(
     x: Value,
     y: Value,
@@ -57,7 +58,7 @@ def widening_mat_mul(
     return batch_mat_mul(ops.cast(x, Tout), ops.cast(y, Tout), adj_x=adj_x, adj_y=adj_y)
 
 
-@rule("SparseMatMul", gives="float32", weights=(0, 1))
+@rule("SparseMatMul", gives="float32", roles=BILINEAR)
 def sparse_mat_mul(
     a: Value,
     b: Value,
@@ -70,7 +71,7 @@ def sparse_mat_mul(
     return widening_mat_mul(a, b, Tout="float32", adj_x=transpose_a, adj_y=transpose_b)
 
 
-@rule("Einsum", weights=(0, 1))
+@rule("Einsum", roles=BILINEAR)
 def sum_of_products(*operands: Value, equation: str) -> Value:
     letters = [*filter(str.isalpha, equation.partition("->")[2])]
     if len(set(letters)) < len(letters):
@@ -78,7 +79,7 @@ def sum_of_products(*operands: Value, equation: str) -> Value:
     return einsum(equation, *operands)
 
 
-@rule("BiasAdd", "BiasAddV1", weights=(1,))
+@rule("BiasAdd", "BiasAddV1", form="add", roles={1: "bias"})
 def bias_add(x: Value, bias: Value, *, data_format: Format = "NHWC") -> Value:
     axis = x.type.axis(channel_axis(data_format))
     if bias.rank != 1:

@@ -5,6 +5,7 @@ from dl4py.errors import FormatError, ShapeError
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.layouts import Format, channel_axis, from_core, to_core
 from dl4py.graph import Value
+from dl4py.graph.usage import NORM
 from dl4py.ops.normalization import local_response_norm
 from dl4py.ops.ranges import arange
 from dl4py.ops.scattering import gather_elements, within_range
@@ -13,7 +14,7 @@ from dl4py.ops.scattering import gather_elements, within_range
 def _add_batch_norm(*op_types: str, reserves: int) -> None:
     """The versions differ in how many outputs they keep for a backward op."""
 
-    @rule(*op_types, gives=(0, *[1] * (2 + reserves)), weights=(1, 2), statistics=(3, 4))
+    @rule(*op_types, gives=(0, *[1] * (2 + reserves)), roles=NORM, statistics=(3, 4))
     def batch_norm(
         x: Value,
         scale: Value,
@@ -51,7 +52,9 @@ def _unbiased(variance: Value, x: Value) -> Value:
     return variance * (count / ops.maximum(count - 1, 1))
 
 
-@rule("BatchNormWithGlobalNormalization", weights=(3, 4), statistics=(1, 2))
+@rule(
+    "BatchNormWithGlobalNormalization", roles={3: "norm_shift", 4: "norm_scale"}, statistics=(1, 2)
+)
 def first_batch_norm(
     x: Value,
     mean: Value,

@@ -12,6 +12,7 @@ from dl4py.errors import ShapeError
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Shape, UnknownRank, Value
 from dl4py.graph.types import clash
+from dl4py.graph.usage import Form
 from dl4py.library import pairwise
 from dl4py.library.rules import comparisons
 from dl4py.library.rules.special import polygamma
@@ -107,6 +108,14 @@ _FUNCTIONS: dict[str, Function] = {
     "LeftShift": _shifted(core.shift_left),
     "RightShift": _shifted(core.shift_right),
 }
+_FORMS: dict[str, Form] = {
+    "Add": "add",
+    "AddV2": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "RealDiv": "divide",
+}
 _ORDERS = {
     "Less": ops.less,
     "LessEqual": ops.less_equal,
@@ -123,7 +132,7 @@ def _binary(function: Function) -> Function:
 
 
 for _name, _function in _FUNCTIONS.items():
-    rule(_name)(_binary(_function))
+    rule(_name, form=_FORMS.get(_name))(_binary(_function))
 for _name, _function in _ORDERS.items():
     rule(_name, gives="bool")(_binary(_function))
 

@@ -91,7 +91,7 @@ def max_pool_with_argmax(
     return values, ops.cast(pixels * channels + arange(channels, x), Targmax)
 
 
-@rule("Dilation2D", weights=(1,))
+@rule("Dilation2D", roles={1: "weight"})
 def dilate(x: Value, w: Value, *, strides: Ints, rates: Ints, padding: Padding) -> Value:
     """The largest sum of a pixel and the filter's cell, in each window."""
     *size, channels = known_shape(w)

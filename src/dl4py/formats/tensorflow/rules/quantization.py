@@ -57,7 +57,9 @@ def _fake_quant(
     return ops.with_gradient_of(rounded, ops.where(is_unset, x, inside))
 
 
-@rule("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", statistics=(1, 2))
+@rule(
+    "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel", statistics=(1, 2), form="adjust"
+)
 def fake_quant(
     x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
@@ -65,7 +67,7 @@ def fake_quant(
     return _fake_quant(x, low, high, num_bits, narrow_range, divides=not low.rank)
 
 
-@rule("FakeQuantWithMinMaxArgs")
+@rule("FakeQuantWithMinMaxArgs", form="adjust")
 def fake_quant_by_attributes(
     x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
@@ -75,7 +77,7 @@ def fake_quant_by_attributes(
     return _fake_quant(x, low, high, num_bits, narrow_range, divides=False)
 
 
-@rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4", statistics=(1, 2))
+@rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4", statistics=(1, 2), form="adjust")
 def quantize_and_dequantize(
     x: Value,
     low: Value,
@@ -112,7 +114,7 @@ def quantize_and_dequantize(
     return ops.with_gradient_of(levels * step, x)
 
 
-@rule("QuantizeAndDequantize")
+@rule("QuantizeAndDequantize", form="adjust")
 def quantize_and_dequantize_by_attributes(
     x: Value,
     *,
@@ -128,7 +130,7 @@ def quantize_and_dequantize_by_attributes(
     )
 
 
-@rule("QuantizeAndDequantizeV3", statistics=(1, 2))
+@rule("QuantizeAndDequantizeV3", statistics=(1, 2), form="adjust")
 def quantize_and_dequantize_by_inputs(
     x: Value,
     low: Value,

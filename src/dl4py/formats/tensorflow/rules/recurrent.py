@@ -9,16 +9,22 @@ from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.graph import Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import unify
+from dl4py.graph.usage import Role
 from dl4py.library.integers import integer
 from dl4py.library.rules.gated_units import gru_cell
 from dl4py.library.rules.lstm_variants import lstm_block, lstm_block_cell
 
 _STAGES = 7  # i, cs, f, o, ci, co and h
 
-rule("GRUBlockCell", weights=(2, 3, 4, 5))(gru_cell)
+rule("GRUBlockCell", roles={2: "weight", 3: "weight", 4: "bias", 5: "bias"})(gru_cell)
 
 
-@rule("LSTMBlockCell", gives=(0,) * _STAGES, weights=(3, 4, 5, 6, 7))
+def _lstm_roles(start: int) -> dict[int, Role]:
+    """The kernel, three peepholes and the bias."""
+    return {**dict.fromkeys(range(start, start + 4), "weight"), start + 4: "bias"}
+
+
+@rule("LSTMBlockCell", gives=(0,) * _STAGES, roles=_lstm_roles(3))
 def lstm_cell(
     x: Value,
     c: Value,
@@ -33,7 +39,7 @@ def lstm_cell(
     )
 
 
-@rule("BlockLSTM", gives=(1,) * _STAGES, weights=(4, 5, 6, 7, 8))
+@rule("BlockLSTM", gives=(1,) * _STAGES, roles=_lstm_roles(4))
 def block_lstm(
     max_length: Value,
     x: Value,
@@ -57,7 +63,7 @@ def block_lstm(
     return [ops.pad(stage, [(0, steps - taken), (0, 0), (0, 0)]) for stage in stages]
 
 
-@rule("BlockLSTMV2", gives=(1,) * _STAGES, weights=(4, 5, 6, 7, 8))
+@rule("BlockLSTMV2", gives=(1,) * _STAGES, roles=_lstm_roles(4))
 def block_lstm_v2(
     max_length: Value,
     x: Value,

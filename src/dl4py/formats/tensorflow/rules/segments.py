@@ -11,6 +11,7 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.indexing import SCATTERS, gather
 from dl4py.formats.tensorflow.rules.operands import DType, constant, extremes
 from dl4py.graph import Value, known_shape
+from dl4py.graph.usage import TABLE
 from dl4py.library.indices import check_leading, count_needed, flat, number, tally
 from dl4py.library.pairwise import DIVIDE
 from dl4py.library.rules import histograms, segments
@@ -117,7 +118,7 @@ for _kind in (*_FOLDS, "Mean"):
     rule(f"Segment{_kind}")(_sorted(_COMBINATIONS[_kind]))
 for _kind in ("Sum", "Mean", "SqrtN"):
     _names = f"SparseSegment{_kind}", f"SparseSegment{_kind}WithNumSegments"
-    rule(*_names, weights=(0,))(_sparse(_COMBINATIONS[_kind]))
+    rule(*_names, roles=TABLE)(_sparse(_COMBINATIONS[_kind]))
 
 
 @rule("DynamicPartition", gives=lambda *_, num_partitions: [0] * num_partitions)

@@ -56,7 +56,7 @@ def broadcast_gradient_args(a: Value, b: Value) -> tuple[Value, Value]:
     return manipulation.broadcast_gradient_args(a, b)
 
 
-@rule("Reshape")
+@rule("Reshape", form="rearrange")
 def reshape(x: Value, shape: Value) -> Value:
     wanted = as_shape(shape)
     if {0, -1} <= set(wanted.type.values or ()):  # then -1 stands for what the other sizes leave
@@ -66,23 +66,23 @@ def reshape(x: Value, shape: Value) -> Value:
     return core.Reshape()(x, wanted)
 
 
-@rule("ExpandDims")
+@rule("ExpandDims", form="rearrange")
 def expand_dims(x: Value, axis: Value) -> Value:
     return ops.unsqueeze(x, integer(axis, "the axis"))
 
 
-@rule("Squeeze")
+@rule("Squeeze", form="rearrange")
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     return core.squeeze(x, *squeeze_dims or (i for i in range(x.rank) if known_size(x, i) == 1))
 
 
-@rule("Transpose", "ConjugateTranspose")
+@rule("Transpose", "ConjugateTranspose", form="rearrange")
 def transpose(x: Value, permutation: Value) -> Value:
     order = integers(permutation, "the axes")
     return ops.transpose(x, distinct_axes(x, order) if min(order, default=0) < 0 else order)
 
 
-@rule("BroadcastTo")
+@rule("BroadcastTo", form="rearrange")
 def broadcast_to(x: Value, shape: Value) -> Value:
     return manipulation.broadcast_to(x, shape)
 

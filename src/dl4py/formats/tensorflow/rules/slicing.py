@@ -19,12 +19,12 @@ from dl4py.ops.positions import positions
 from dl4py.ops.shape import Reshape, squeeze, stack
 
 
-@rule("Pack")
+@rule("Pack", form="rearrange")
 def pack(*parts: Value, axis: int = 0) -> Value:
     return stack(parts, axis)
 
 
-@rule("Unpack", gives=lambda x, *, num, **_: [0] * num)
+@rule("Unpack", gives=lambda x, *, num, **_: [0] * num, form="rearrange")
 def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
     axis = x.type.axis(axis)
     if x.shape[axis] != num:
@@ -34,14 +34,14 @@ def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
     return [squeeze(part, axis) for part in ops.split(x, num, axis)]
 
 
-@rule("Concat", gives=1)
+@rule("Concat", gives=1, form="rearrange")
 def concat(axis: Value, *parts: Value) -> Value:
     if not parts:
         raise ShapeError("expected values to join, found only the axis")
     return ops.concat(parts, integer(axis, "the axis"))
 
 
-@rule("ConcatV2")
+@rule("ConcatV2", form="rearrange")
 def concat_v2(*parts_then_axis: Value) -> Value:
     return concat(parts_then_axis[-1], *parts_then_axis[:-1])
 
@@ -51,14 +51,14 @@ def parallel_concat(*parts: Value, shape: Shape | None) -> Value:
     return ops.concat(parts, 0)
 
 
-@rule("Split", gives=lambda axis, x, *, num_split: [1] * num_split)
+@rule("Split", gives=lambda axis, x, *, num_split: [1] * num_split, form="rearrange")
 def split(axis: Value, x: Value, *, num_split: int) -> list[Value]:
     if num_split < 1:
         raise ShapeError(f"expected a num_split from 1 up, found {num_split}")
     return [*ops.split(x, num_split, integer(axis, "the axis"))]
 
 
-@rule("SplitV", gives=lambda *_, num_split: [0] * num_split)
+@rule("SplitV", gives=lambda *_, num_split: [0] * num_split, form="rearrange")
 def split_v(x: Value, sizes: Value, along: Value, *, num_split: int) -> list[Value]:
     axis, lengths = integer(along, "the axis"), integers(sizes, "the sizes")
     whole = known_size(x, axis)
@@ -70,7 +70,7 @@ def split_v(x: Value, sizes: Value, along: Value, *, num_split: int) -> list[Val
     return [ops.slice_axis(x, axis, start, stop) for start, stop in bounds]
 
 
-@rule("Slice")
+@rule("Slice", form="rearrange")
 def slice_(x: Value, begin: Value, size: Value, *, Index: DType = "int32") -> Value:
     return slicing.slice_(x, begin, size)
 
@@ -112,12 +112,12 @@ def _among_zeros(cut: Callable[..., Value], shape: Value, *bounds_then_part: Val
     return _replaced(cut, fill(shape, constant(0, bounds_then_part[-1])), *bounds_then_part)
 
 
-rule("StridedSlice")(_with_masks(lambda cut, *inputs: cut(*inputs)))
+rule("StridedSlice", form="rearrange")(_with_masks(lambda cut, *inputs: cut(*inputs)))
 rule("TensorStridedSliceUpdate")(_with_masks(_replaced))
 rule("StridedSliceGrad", gives=4)(_with_masks(_among_zeros))
 
 
-@rule("Tile")
+@rule("Tile", form="rearrange")
 def tile(x: Value, multiples: Value) -> Value:
     times = entries(multiples, "the multiples")
     if len(times) != x.rank:
