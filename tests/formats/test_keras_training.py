@@ -317,6 +317,23 @@ def test_a_base_called_for_inference_stays_so_when_it_is_unfrozen(K, format, tmp
     np.testing.assert_allclose(scores, train(model, regression(8)), rtol=1e-4)
 
 
+KINKS = {
+    "leaky": lambda L: L.LeakyReLU(),
+    "sloped": lambda L: L.ReLU(negative_slope=0.1),
+    "prelu": lambda L: L.PReLU("ones"),
+    "elu": lambda L: L.ELU(0.5),
+}
+
+
+@libraries
+@pytest.mark.parametrize("name", quick("leaky", of=KINKS))
+def test_the_gradient_at_exactly_zero(K, format, name, tmp_path):
+    layers = [K.layers.Dense(5), KINKS[name](K.layers), K.layers.Dense(3)]
+    model = compiled(K, (4,), layers, "sgd", "mse")
+    layers[0].set_weights([0 * x for x in layers[0].get_weights()])
+    assert_trains_alike(model, format, regression(2), tmp_path)
+
+
 def test_a_frozen_layer_still_drops_out(tmp_path):
     layer = keras.layers.SimpleRNN(3, dropout=0.5, trainable=False, name="rnn")
     model = compiled(keras, (5, 40), [layer, keras.layers.Dense(3)], "sgd", "mse")

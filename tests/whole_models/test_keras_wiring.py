@@ -106,6 +106,29 @@ def test_the_masks_that_keras_passes_on_by_itself_add_no_vertices(tmp_path):
     assert_same(net, model, np.array([[1, 0, 6, 2, 0], [3, 4, 0, 0, 0]]))
 
 
+DECODERS = {
+    "lstm": lambda L: (L.LSTM(3, return_sequences=True), 2),
+    "backwards": lambda L: (L.GRU(3, return_sequences=True, go_backwards=True), 1),
+    "last step": lambda L: (L.SimpleRNN(3), 1),
+    "cells": lambda L: (L.RNN([L.GRUCell(3), L.GRUCell(3)], return_sequences=True), 2),
+    "both ways": lambda L: (L.Bidirectional(L.LSTM(3, return_sequences=True)), 4),
+}
+
+
+@both_versions
+@pytest.mark.parametrize("is_explicit", [False, True])
+@pytest.mark.parametrize("name", DECODERS)
+def test_a_masked_decoder_that_is_given_a_state(K, name, is_explicit, tmp_path):
+    words, L = K.Input((4,), dtype="int32"), K.layers
+    embedding, (decoder, count) = L.Embedding(7, 2, mask_zero=True), DECODERS[name](L)
+    state = L.Dense(3)(L.Flatten()(L.Embedding(7, 2)(words)))
+    mask = {"mask": embedding.compute_mask(words)} if is_explicit else {}
+    steps = decoder(embedding(words), initial_state=[state] * count, **mask)
+    model = shaken(K.Model(words, L.Dense(5)(steps)))
+    x = np.array([[1, 0, 6, 0], [0, 0, 3, 4], [0, 0, 0, 0]])
+    assert_same(through_zip(imported(model, tmp_path), tmp_path), model, x)
+
+
 def test_time_major(tmp_path):
     x, L = tf_keras.Input((3, 4)), tf_keras.layers
     steps, h, _ = L.LSTM(5, time_major=True, return_sequences=True, return_state=True)(x)

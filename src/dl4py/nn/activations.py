@@ -25,9 +25,11 @@ class ActivationLReLU(Activation):
     """alpha·x below zero."""
 
     alpha: float = 0.01
+    sloped_at_zero: bool = False
+    """The derivative at exactly 0 is alpha, as in Keras. In DL4J it is 1."""
 
     def __call__(self, x: Value) -> Value:
-        return formulas.leaky(x, self.alpha)
+        return formulas.leaky(x, self.alpha, self.sloped_at_zero)
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,11 @@ class ActivationELU(Activation):
     """alpha·(exp(x) − 1) below zero."""
 
     alpha: float = 1.0
+    sloped_at_zero: bool = False
+    """As in ActivationLReLU."""
 
     def __call__(self, x: Value) -> Value:
-        return formulas.elu(x, self.alpha)
+        return formulas.elu(x, self.alpha, self.sloped_at_zero)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,10 @@ def cube(x: Value) -> Value:
     return x * x * x
 
 
-def leaky(x: Value, slope: Value | float) -> Value:
+def leaky(x: Value, slope: Value | float, sloped_at_zero: bool = False) -> Value:
+    """The derivative at exactly 0 is 1 in DL4J, and the slope in PyTorch and TensorFlow."""
+    if sloped_at_zero:
+        return where(greater(x, 0), x, x * slope)
     return where(less(x, 0), x * slope, x)
 
 
@@ -20,9 +23,9 @@ def thresholded(x: Value, threshold: float) -> Value:
     return where(greater(x, threshold), x, 0)
 
 
-def elu(x: Value, alpha: float) -> Value:
+def elu(x: Value, alpha: float, sloped_at_zero: bool = False) -> Value:
     y = elementwise.elu(x)
-    return y if alpha == 1 else leaky(y, alpha)
+    return y if alpha == 1 else leaky(y, alpha, sloped_at_zero)
 
 
 def gelu(x: Value) -> Value:

@@ -210,14 +210,15 @@ def _is_frozen(enclosing: tuple[Any, ...]) -> bool:
 class OwnKey(Key):
     """A setting that DL4J lacks and passes over. It is written only where it is set."""
 
-    def __init__(self, key: str, difference: Remark) -> None:
+    def __init__(self, key: str, difference: Remark | None = None) -> None:
         super().__init__(key)
         self._difference = difference
 
     def write(self, value: Any, json: Json) -> None:
         if value:
-            remark(self._difference)
             super().write(value, json)
+        if value and self._difference:
+            remark(self._difference)
 
 
 def remark_unreadable(what: str) -> None:

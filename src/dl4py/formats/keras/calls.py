@@ -51,6 +51,8 @@ class Call(NamedTuple):
     frozen: bool = False
     infers: bool = False
     """It was called with training=False."""
+    misses_mask: bool = False
+    """Keras 3 fills in the argument `mask` only where no other argument is a tensor."""
 
 
 class Calls:
@@ -213,7 +215,8 @@ class Calls:
         masks |= {place: kwargs.pop(key) for key, place in _MASKS.items() if key in kwargs}
         if takes_masks_away(call.layer, self._origin):
             masks.pop(0, None)  # it goes by the query's own, whatever query_mask says
-        places = count()
+        places, has_state = count(), bool(tensors(kwargs.get("initial_state")))
+        misses_mask = self._origin.version >= (3, 0) and has_state and masks.get(0) is None
 
         def masked(x: Tensor) -> Tensor:
             if (mask := masks.get(place := next(places))) is None:
@@ -222,7 +225,9 @@ class Calls:
             self.calls.append(Call(name, {"class_name": MASKING, "config": {}}, [x, mask], {}))
             return Tensor(name)
 
-        return call._replace(args=mapped(_sorted(args), masked), kwargs=kwargs)
+        return call._replace(
+            args=mapped(_sorted(args), masked), kwargs=kwargs, misses_mask=misses_mask
+        )
 
     def _on_each_step(self, call: Call) -> Tensor:
         [x] = tensors(call.args)

@@ -21,6 +21,7 @@ from dl4py.formats.keras.rule import (
     apply_rule,
     check_rule,
 )
+from dl4py.formats.keras.rules.recurrent import passing_mask_on
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves
 from dl4py.formats.keras.versions import RENAMED, upgraded
 from dl4py.nn.layer import Layer
@@ -140,9 +141,14 @@ def _by_rule(
     inputs += named.values()
     site = site_of(call, inputs, weights)
     arguments |= {key: site.shapes[inputs.index(x)] for key, x in named.items()}
-    result = apply_rule(kind, site, _settings(config) | arguments)
-    if states or config.get("layer", layer)["config"].get("return_state"):
-        result = replace(result, layer=WithState(result.layer))
+    ignores_mask = call.misses_mask and site.is_masked
+    seen = replace(site, is_masked=site.is_masked and not ignores_mask, is_given_state=bool(states))
+    result = apply_rule(kind, seen, _settings(config) | arguments)
+    recurrent = config.get("layer", layer)["config"]
+    if states or recurrent.get("return_state"):
+        result = replace(result, layer=WithState(result.layer, ignores_mask))
+    if ignores_mask and recurrent["return_sequences"]:
+        result = passing_mask_on(site, result)
     return result, inputs + states
 
 

@@ -45,6 +45,7 @@ class Site:
     `attention_mask`; a rule that takes the latter names it, and is given its shape."""
     class_name: str = ""
     is_version_guessed: bool = False
+    is_given_state: bool = False
 
     @property
     def rank(self) -> int:

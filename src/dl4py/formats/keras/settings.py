@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, ActivationLike] = {
     "hard_swish": KerasActivation("hard_silu"),
     "hard_tanh": "hardtanh",
     "keras2_hard_sigmoid": "hardsigmoid",
-    "leaky_relu": nn.ActivationLReLU(0.2),
+    "leaky_relu": nn.ActivationLReLU(0.2, sloped_at_zero=True),
     "linear": "identity",
     "silu": "swish",
 }
@@ -42,8 +42,12 @@ def rectifier(
     if threshold:
         return nn.ActivationThresholdedReLU(threshold)
     if cap is None:
-        return nn.ActivationLReLU(slope) if slope else "relu"
+        return nn.ActivationLReLU(slope, sloped_at_zero=True) if slope else "relu"
     return nn.ActivationReLU(cap, None, slope or None) if slope or cap != 6 else "relu6"
+
+
+def elu(alpha: float) -> ActivationLike:
+    return nn.ActivationELU(alpha, sloped_at_zero=alpha != 1)
 
 
 def activation_for(activation: Any, data_format: str = "channels_last") -> ActivationLike:
@@ -64,7 +68,7 @@ def _layer_as_activation(stored: Mapping[str, Any]) -> ActivationLike:
         case "LeakyReLU", {"negative_slope": slope} | {"alpha": slope}:
             return rectifier(negative_slope=slope)
         case "ELU", {"alpha": alpha}:
-            return nn.ActivationELU(alpha)
+            return elu(alpha)
     shown = stored["config"] if isinstance(stored["config"], str) else stored["class_name"]
     raise UnsupportedError(f"activation={shown}")
 

@@ -11,6 +11,7 @@ from dl4py.nn.layers.recurrent import AbstractLSTM, RecurrentLayer
 from dl4py.nn.layers.vertices import lying_as
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
+from dl4py.ops.reduction import cumsum
 
 _MODES: dict[str, Callable[[Value, Value], Value]] = {
     "concat": lambda forward, backward: ops.concat([forward, backward], axis=1),
@@ -83,9 +84,12 @@ class Stepping(Wrapper):
     """Masked steps give zeros, and do not repeat the last real step."""
 
     def build(self, scope: Scope, x: Signal) -> Signal:
+        is_given_state = bool(scope.first_states)
         y = scope.build(self.layer, _reversed(x) if self.go_backwards else x)
         if self.zeroes_masked and y.mask:
             y = y.like(y.value * y.broadcast_mask())
+        elif is_given_state and y.mask:  # before the first real step there is no output to repeat
+            y = y.like(ops.where(ops.greater(cumsum(y.broadcast_mask(), 2), 0), y.value, 0))
         return replace(y, mask=x.mask)
 
 

@@ -42,6 +42,8 @@ class PReLULayer(WeightedLayer):
     shared_axes: Sequence[int] | None = None
     """Axes along which the slope is the same. The batch is axis 0."""
     weight_init: WeightInitLike = field(default_factory=WeightInitConstant)
+    flat_at_zero: bool = False
+    """The derivative at exactly 0 is 0, as in Keras. In DL4J it is 1."""
 
     keeps_size = True
 
@@ -74,7 +76,8 @@ class PReLULayer(WeightedLayer):
         shared = self.shared_axes or ()
         sizes = (None if a in shared else size for a, size in enumerate(self.input_shape, 1))
         array = ops.ensure_shape(x.to_array(), (None, *sizes))
-        result = ops.where(ops.less(array, 0), array * slopes, array)
+        above = ops.relu(array) if self.flat_at_zero else array
+        result = ops.where(ops.less(array, 0), array * slopes, above)
         return replace(x, value=Signal.from_array(result, x.channels_last).value)
 
 

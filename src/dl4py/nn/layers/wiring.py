@@ -36,11 +36,16 @@ class WithState(Wrapper):
     outputs are its last one. The order is h, then c, and the forward direction comes first.
     """
 
+    ignores_mask: bool = False
+    """The layer runs over masked steps as over any others, and the mask is only passed on."""
+
     adds_inputs = True
 
     def build(self, scope: Scope, x: Signal, *first: Signal) -> Signal:
         inner = replace(scope, first_states=[state.value for state in first], last_states=[])
-        output = inner.build(self.layer, x)
+        output = inner.build(self.layer, x.without_mask() if self.ignores_mask else x)
+        if self.ignores_mask and output.rank == x.rank:
+            output = replace(output, mask=x.mask, keras_masking=x.keras_masking)
         last, kind = inner.last_states, type(unwrapped(self.layer)).__name__
         if not last or len(first) not in (0, len(last)):
             raise ShapeError(f"{kind} has {len(last)} states, and is given {len(first)}")

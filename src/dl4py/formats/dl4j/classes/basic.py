@@ -75,7 +75,7 @@ def _frozen_keys(wrapper: frozen.FrozenLayer) -> Json:
 
 java(LAYERS, dense.DenseLayer, gain_init=Key("gainInit", unset=1.0))
 java("org.deeplearning4j.nn.layers.util", dense.IdentityLayer)
-java(LAYERS, scaling.PReLULayer)
+java(LAYERS, scaling.PReLULayer, flat_at_zero=OwnKey("dl4pyFlatAtZero"))
 java(
     f"{LAYERS}.misc",
     scaling.ElementWiseMultiplicationLayer,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.dl4j.codec import OWN_PACKAGE, Json, Key, Unstored, decode, encode, java
+from dl4py.formats.dl4j.codec import OWN_PACKAGE, Json, Key, OwnKey, Unstored, decode, encode, java
 from dl4py.nn import activations, initializers, joint_losses, losses
 from dl4py.nn.activations import DEFAULT_ACTIVATIONS, PLAIN_ACTIVATIONS, ActivationLike
 from dl4py.nn.initializers import (
@@ -97,6 +97,7 @@ java(
     activations.ActivationThresholdedReLU,
     lower="l",
     upper="u",
+    sloped_at_zero=OwnKey("dl4pySlopedAtZero"),
 )
 java(OWN_PACKAGE, activations.ActivationPReLU)
 java(

@@ -6,7 +6,7 @@ from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.compiled import loss_for
 from dl4py.formats.keras.rule import Imported, Site, require, rule
-from dl4py.formats.keras.settings import activation_for, rectifier
+from dl4py.formats.keras.settings import activation_for, elu, rectifier
 from dl4py.nn.keras_activations import ALONG_AN_AXIS
 from dl4py.nn.layers.adapting import EachStep, OverAxes
 from dl4py.nn.layers.keras_core import EinsumDense, TernaryDense, Unembedding
@@ -135,8 +135,8 @@ def relu(
 
 
 @rule("ELU", takes_mask=True)
-def elu(site: Site, *, alpha: float) -> Imported:
-    return Imported(nn.ActivationLayer(activation=nn.ActivationELU(alpha)))
+def elu_layer(site: Site, *, alpha: float) -> Imported:
+    return Imported(nn.ActivationLayer(activation=elu(alpha)))
 
 
 @rule("PReLU", takes_mask=True)
@@ -144,7 +144,8 @@ def prelu(site: Site, *, shared_axes: list[int] | None = None) -> Imported:
     weights = site.named("W")
     shape = weights["W"].shape
     shared = tuple(axis for axis, size in enumerate(shape, 1) if size == 1)
-    return Imported(nn.PReLULayer(input_shape=shape, shared_axes=shared or None), weights)
+    layer = nn.PReLULayer(input_shape=shape, shared_axes=shared or None, flat_at_zero=True)
+    return Imported(layer, weights)
 
 
 @rule("Identity", takes_mask=True)

@@ -42,7 +42,7 @@ def _through_time(
     zero_output_for_mask: bool,
 ) -> Imported:
     layer, zeroes = imported.layer, zero_output_for_mask and site.is_masked
-    if go_backwards or zeroes:
+    if go_backwards or zeroes or (site.is_masked and site.is_given_state):
         layer = Stepping(layer, go_backwards, zeroes)
     if return_sequences:
         return passing_mask_on(site, replace(imported, layer=layer))
@@ -132,7 +132,7 @@ def _cells(
     if kind in _CELLS:
         count = 2 + config["use_bias"]
         as_layer = {"class_name": kind.removesuffix("Cell"), "config": config}
-        inner = replace(site, weights=weights[:count], is_output=True, loss=False)
+        inner = replace(site, weights=weights[:count], is_masked=False)
         return wrapped(inner, as_layer, return_sequences=True), weights[count:]
     first, *others = config["cells"]
     lower, weights = _cells(site, first, weights)

@@ -12,12 +12,12 @@ from dl4py.ops.elementwise import expm1
 
 @rule("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return formulas.leaky(x, alpha)
+    return formulas.leaky(x, alpha, sloped_at_zero=True)
 
 
 @rule("PRelu", roles={1: "weight"})
 def prelu(x: Value, slope: Value) -> Value:
-    return formulas.leaky(x, slope)
+    return formulas.leaky(x, slope, sloped_at_zero=True)
 
 
 @rule("ThresholdedRelu")
@@ -27,14 +27,14 @@ def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
 
 @rule("Elu")
 def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return formulas.elu(x, alpha)
+    return formulas.elu(x, alpha, sloped_at_zero=True)
 
 
 @rule("Selu")
 def selu(
     x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
-    return gamma * formulas.elu(x, alpha)
+    return gamma * elu(x, alpha=alpha)
 
 
 @rule("Celu")
