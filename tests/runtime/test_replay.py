@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import dl4py
 from dl4py import nn, ops, zoo
-from dl4py.graph import Graph, Type
+from dl4py.graph import Graph, Trait, Type
 from dl4py.kernels import machine
 from dl4py.ops.elementwise import Binary, Unary
 from dl4py.ops.shape import Reshape
@@ -194,7 +194,12 @@ def test_plans_with_work_on_the_host_are_not_recorded(build):
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     "sample",
-    [x for op in RECORDS if op in replay.ON_DEVICE for x in op.samples() if not x.rejected],
+    [
+        x
+        for op in RECORDS
+        for x in op.samples()
+        if Trait.CAPTURABLE in x.op.traits and not x.rejected
+    ],
     ids=lambda sample: sample.op.label,
 )
 def test_no_op_that_may_be_recorded_reads_a_tensor(sample):
@@ -208,7 +213,7 @@ def test_no_op_that_may_be_recorded_reads_a_tensor(sample):
             tensors.append(torch.tensor(x, device="meta", requires_grad=x.dtype.kind == "f"))
     [node] = {value.producer for value in sample.op.outputs(*inputs)}
     if not replay._can_record(node):
-        assert sample.op.label == "reduce_prod" or not all(x.type.is_float for x in inputs if x)
+        assert not all(x.type.is_float for x in inputs if x)
         return
     if isinstance(sample.op, ops.BatchNormTraining):  # the meta kernel cannot take a single row
         tensors[0] = torch.cat([tensors[0]] * 2)

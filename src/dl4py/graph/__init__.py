@@ -15,6 +15,7 @@ from dl4py.graph.core import (
 from dl4py.graph.function import Function, trace
 from dl4py.graph.macro import Macro, known, known_shape, known_size
 from dl4py.graph.origin import Origin
+from dl4py.graph.traits import Trait
 from dl4py.graph.types import Dim, Shape, Type, UnknownRank
 from dl4py.graph.usage import Role
 
@@ -33,6 +34,7 @@ __all__ = [
     "RandomState",
     "Role",
     "Shape",
+    "Trait",
     "Type",
     "UnknownRank",
     "Value",

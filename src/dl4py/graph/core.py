@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from dl4py.errors import ConfigurationError, ShapeError, located, unknown_name
 from dl4py.graph.origin import Origin
+from dl4py.graph.traits import Trait
 from dl4py.graph.types import RANDOM_STATE, Shape, Type, UnknownRank
 from dl4py.graph.usage import Role, Usage
 
@@ -29,6 +30,8 @@ class Op:
     registry: ClassVar[dict[str, type[Op]]] = {}
     integer_inputs: ClassVar[tuple[int, ...]] = ()
     """Positions of the inputs that `run` takes as Python integers: shapes, pads, bounds."""
+    batch_inputs: ClassVar[tuple[int, ...]] = ()
+    """Positions of the inputs whose first axis holds examples, which it does not mix."""
 
     def __init_subclass__(cls) -> None:
         Op.registry[cls.__name__] = cls
@@ -41,6 +44,16 @@ class Op:
     def arguments(self) -> dict[str, Any]:
         """Its attributes, for people to read."""
         return {key: value for key, value in vars(self).items() if key not in ("name", "bodies")}
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.NONE
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        """Whether it does not mix the entries along an axis of one input, given the input types."""
+        if Trait.ALONG_AXIS in self.traits:
+            return position == 0 and inputs[0].axis(vars(self)["axis"]) != axis
+        return Trait.ROWWISE in self.traits or (position in self.batch_inputs and axis == 0)
 
     @property
     def usage(self) -> Usage | None:

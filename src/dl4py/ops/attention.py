@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.types import same_dtype, unify
 from dl4py.ops.linalg import linear
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
@@ -27,6 +27,9 @@ class Attention(Composite):
     """
 
     scale: float
+
+    traits = Trait.CAPTURABLE | Trait.MATMUL
+    batch_inputs = (0, 1, 2, 3)
 
     def infer(self, q: Type, k: Type, v: Type, bias: Type | None) -> Type:
         if not q.rank == k.rank == v.rank == 4:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value, known_size
+from dl4py.graph import Trait, Type, Value, known_size
 from dl4py.graph.types import product, same_dtype, unify
 from dl4py.graph.usage import LINEAR, Usage
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
@@ -35,6 +35,8 @@ class Conv(Primitive):
     window: Window
     groups: int = 1
     usage = Usage(roles=LINEAR)
+    traits = Trait.CAPTURABLE | Trait.MATMUL
+    batch_inputs = (0,)
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         space = self.window.output_space(x)
@@ -86,6 +88,8 @@ class DepthwiseConv(Composite):
 
     window: Window
     usage = Usage(roles=LINEAR)
+    traits = Trait.CAPTURABLE | Trait.MATMUL
+    batch_inputs = (0,)
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         *size, channels, multiplier = w.shape

@@ -9,7 +9,7 @@ import scipy
 import torch
 from torch import Tensor
 
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.types import broadcast, same_dtype
 from dl4py.ops.elementwise import cast, clip
 from dl4py.ops.passthrough import with_gradient_of
@@ -26,6 +26,8 @@ class SoftmaxCrossEntropy(Composite):
     """How near a may come to 0 and to 1. That bounds the value alone, not the gradient."""
     as_if_normalized: bool = False
     """The gradient of the sum over classes is a − y even where y does not sum to 1."""
+
+    traits = Trait.CAPTURABLE
 
     @property
     def has_true_gradient(self) -> bool:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Type, Value
+from dl4py.graph import Dim, Trait, Type, Value
 from dl4py.graph.types import product, same_dtype, unify
 from dl4py.graph.usage import LINEAR, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -27,6 +27,8 @@ class ConvTranspose(Primitive):
     window: Window
     groups: int = 1
     usage = Usage(roles=LINEAR)
+    traits = Trait.CAPTURABLE | Trait.MATMUL
+    batch_inputs = (0,)
 
     @property
     def cuts(self) -> Pads:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Shape, Type, Value
+from dl4py.graph import Dim, Shape, Trait, Type, Value
 from dl4py.graph.types import broadcast, clash, same_dtype, unify
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
@@ -24,6 +24,8 @@ class Einsum(Primitive):
     """NumPy's `einsum`. Axes under "..." that the output leaves out are summed."""
 
     equation: str
+
+    traits = Trait.MATMUL
 
     def terms(self, count: int) -> tuple[list[str], str]:
         left, arrow, output = self.equation.replace(" ", "").partition("->")

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Shape, Type, Value
+from dl4py.graph import Shape, Trait, Type, Value
 from dl4py.graph.types import broadcast, same_dtype
 from dl4py.graph.usage import Form, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -25,6 +25,11 @@ _FORMS: dict[str, Form] = {
     "div": "divide",
     "sqrt": "root",
     "rsqrt": "root",
+}
+
+_BFLOAT16_SAFE = {
+    *("add", "sub", "mul", "maximum", "elu", "erf_gelu", "hard_swish", "mish", "relu", "relu6"),
+    *("selu", "sigmoid", "swish", "tanh", "tanh_gelu"),
 }
 
 
@@ -99,6 +104,14 @@ class Unary(Primitive):
     def infer(self, x: Type) -> Type:
         return Type(_UNARY[self.name].result or x.dtype, x.dims)
 
+    @property
+    def traits(self) -> Trait:
+        return (
+            Trait.POINTWISE | Trait.BFLOAT16_SAFE
+            if self.name in _BFLOAT16_SAFE
+            else Trait.POINTWISE
+        )
+
     def run(self, x: Tensor) -> Tensor:
         row = _UNARY[self.name]
         return _on_unsigned(row, x) if x.dtype in WITHOUT_KERNELS else row.kernel(x)
@@ -141,6 +154,14 @@ class Binary(Primitive):
         return tuple(
             _ON_SIZES[self.name](x, y) if isinstance(x, int) and isinstance(y, int) else None
             for x, y in zip(a * (count // len(a)), b * (count // len(b)), strict=True)
+        )
+
+    @property
+    def traits(self) -> Trait:
+        return (
+            Trait.POINTWISE | Trait.BFLOAT16_SAFE
+            if self.name in _BFLOAT16_SAFE
+            else Trait.POINTWISE
         )
 
     def run(self, a: Tensor, b: Tensor) -> Tensor:
@@ -279,6 +300,8 @@ greater_equal = _comparison("greater_equal", torch.ge, np.greater_equal)
 class Where(Primitive):
     """`a` where the condition holds and `b` elsewhere."""
 
+    traits = Trait.POINTWISE | Trait.CAPTURABLE_ON_INTEGERS
+
     def infer(self, condition: Type, a: Type, b: Type) -> Type:
         if condition.dtype != "bool":
             raise ShapeError(f"the condition must be bool, found {condition.dtype}")
@@ -307,6 +330,11 @@ class Clip(Primitive):
     def infer(self, x: Type) -> Type:
         return x.without_values()
 
+    @property
+    def traits(self) -> Trait:
+        is_activation = (self.low, self.high) in ((0, 1), (0, 6))
+        return Trait.POINTWISE | Trait.BFLOAT16_SAFE if is_activation else Trait.POINTWISE
+
     def run(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)
 
@@ -323,6 +351,7 @@ class Clip(Primitive):
 class Cast(Primitive):
     dtype: str
     usage = Usage("rearrange")
+    traits = Trait.POINTWISE | Trait.CAPTURABLE_ON_INTEGERS
 
     def infer(self, x: Type) -> Type:
         return Type(self.dtype, x.dims, _held_by(self.dtype, x.values))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from dl4py import limits
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Dim, Type, Value
+from dl4py.graph import Dim, Trait, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, same_dtype, total, unify
 from dl4py.graph.usage import TABLE, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -26,6 +27,7 @@ END = 2**62
 class Concat(Primitive):
     axis: int
     usage = Usage("rearrange")
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
 
     def infer(self, *parts: Type) -> Type:
         dtype, axis = same_dtype(*parts), parts[0].axis(self.axis)
@@ -40,6 +42,9 @@ class Concat(Primitive):
         if small and any(part.values is not None for part in parts):
             return Type(dtype, dims, sum((part.elements for part in parts), ()))
         return Type(dtype, dims)
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        return bool(inputs[position].axis(self.axis) != axis)
 
     def run(self, *parts: Tensor) -> Tensor:
         return torch.cat(parts, self.axis)
@@ -65,6 +70,7 @@ class Split(Primitive):
     axis: int
     parts: int
     usage = Usage("rearrange")
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.ALONG_AXIS
 
     def __post_init__(self) -> None:
         limits.spend("nodes", self.parts, "the parts of a split")
@@ -100,6 +106,7 @@ class Slice(Primitive):
     axes: tuple[int, ...]
     integer_inputs = (1, 2, 3)
     usage = Usage("rearrange")
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
 
     def infer(self, x: Type, starts: Type, stops: Type, steps: Type) -> Type:
         dims, values = list(x.shape), x.values
@@ -116,6 +123,12 @@ class Slice(Primitive):
             elif bounds not in ([0, END, 1], [END, -END, -1]):
                 dims[axis] = values = None
         return Type(x.dtype, tuple(dims), values)
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        bounds = zip(self.axes, *(x.elements for x in inputs[1:]), strict=True)
+        return position == 0 and all(
+            inputs[0].axis(a) != axis or rest == [0, END, 1] for a, *rest in bounds
+        )
 
     def run(self, x: Tensor, starts: list[int], stops: list[int], steps: list[int]) -> Tensor:
         for axis, *bounds in zip(self.axes, starts, stops, steps, strict=True):
@@ -163,6 +176,9 @@ class Gather(Primitive):
         values = tuple(x.elements[index] for index in picks) if known else None
         return Type(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :], values)
 
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        return position == 1 or inputs[0].axis(self.axis) != axis
+
     def run(self, x: Tensor, indices: Tensor) -> Tensor:
         try:
             return x[(slice(None),) * (self.axis % x.ndim) + (indices.long(),)]
@@ -190,6 +206,13 @@ class Pad(Primitive):
         if x.rank != len(self.pads):
             raise ShapeError(f"expected {len(self.pads)} axes, found {x.rank}")
         return x.with_shape(*(total([d, *pad]) for d, pad in zip(x.shape, self.pads, strict=True)))
+
+    @property
+    def traits(self) -> Trait:
+        return Trait.CAPTURABLE | Trait.BFLOAT16_SAFE if self.fill == 0 else Trait.CAPTURABLE
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        return position == 0 and tuple(self.pads[axis]) == (0, 0)
 
     def run(self, x: Tensor) -> Tensor:
         return F.pad(x, [side for pad in reversed(self.pads) for side in pad], value=self.fill)

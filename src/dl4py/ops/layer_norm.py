@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.types import format_shape, same_dtype
 from dl4py.graph.usage import NORM, Usage
 from dl4py.ops.elementwise import rsqrt
@@ -26,6 +26,7 @@ class LayerNorm(Composite):
     eps: float
     axis: int = -1
     usage = Usage(roles=NORM)
+    traits = Trait.CAPTURABLE
 
     def infer(self, x: Type, gamma: Type | None, beta: Type | None) -> Type:
         if "float" not in same_dtype(x, gamma, beta):
@@ -34,6 +35,9 @@ class LayerNorm(Composite):
         if not all(given.admits(dims) for given in (gamma, beta) if given):
             raise ShapeError(f"expected a scale and a shift of shape {format_shape(dims)}")
         return x
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        return position == 0 and axis < inputs[0].axis(self.axis)
 
     def run(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         return F.layer_norm(x, x.shape[self.axis :], gamma, beta, self.eps)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.types import broadcast, same_dtype, unify
 from dl4py.graph.usage import BILINEAR, LINEAR, Usage
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
@@ -19,6 +19,7 @@ class MatMul(Primitive):
     """NumPy's `matmul`."""
 
     usage = Usage("matmul", BILINEAR)
+    traits = Trait.CAPTURABLE | Trait.MATMUL | Trait.ROWWISE
 
     def infer(self, a: Type, b: Type) -> Type:
         if not a.rank or not b.rank:
@@ -48,6 +49,7 @@ class Linear(Composite):
     """x·W + b over the last axis, for W [in, out]."""
 
     usage = Usage(roles=LINEAR)
+    traits = Trait.CAPTURABLE | Trait.MATMUL | Trait.ROWWISE
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:
         same_dtype(x, w, b)

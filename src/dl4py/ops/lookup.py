@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import DataError
-from dl4py.graph import Type
+from dl4py.graph import Trait, Type
 from dl4py.ops.record import Array, Primitive, Sample, Samples
 
 
@@ -15,6 +15,8 @@ class AsIndices(Primitive):
     """Its input as int64, refusing all but whole numbers from 0 to `count` - 1."""
 
     count: int
+
+    traits = Trait.ROWWISE
 
     def infer(self, x: Type) -> Type:
         return Type("int64", x.dims)

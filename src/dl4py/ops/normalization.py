@@ -11,7 +11,7 @@ import scipy
 import torch
 from torch import Tensor
 
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import broadcast, same_dtype, unify
 from dl4py.graph.usage import NORM, Usage
@@ -56,6 +56,8 @@ class BatchNorm(Composite):
 
     eps: float
     usage = Usage(roles=NORM, statistics=(3, 4))
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.WIDE_PARAMETERS
+    batch_inputs = (0,)
 
     def infer(self, x: Type, gamma: Type, beta: Type, mean: Type, variance: Type) -> Type:
         return _checked(x, gamma, beta, mean, variance)
@@ -103,6 +105,8 @@ class BatchNormTraining(Composite):
 
     eps: float
 
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.WIDE_PARAMETERS
+
     def infer(self, x: Type, gamma: Type, beta: Type) -> tuple[Type, Type, Type]:
         return _checked(x, gamma, beta), gamma, gamma
 
@@ -135,6 +139,8 @@ class MovingAverage(Composite):
     """decay·running + (1 − decay)·latest"""
 
     decay: float
+
+    traits = Trait.CAPTURABLE
 
     def infer(self, running: Type, latest: Type) -> Type:
         return Type(same_dtype(running, latest), broadcast(running.shape, latest.shape))

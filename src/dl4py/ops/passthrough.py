@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Shape, Type, Value
+from dl4py.graph import Shape, Trait, Type, Value
 from dl4py.graph.types import format_shape, unify
 from dl4py.graph.usage import Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -16,6 +16,7 @@ from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 @dataclass(frozen=True)
 class Identity(Primitive):
     usage = Usage("rearrange")
+    traits = Trait.LAYOUT
 
     def infer(self, x: Type) -> Type:
         return x
@@ -45,6 +46,8 @@ class StopGradient(Identity):
 class Watch(Identity):
     """Marks a value that a gradient is wanted for. The planner inserts it."""
 
+    traits = Trait.CAPTURABLE | Trait.UNFOLDABLE
+
     def run(self, x: Tensor) -> Tensor:
         # A fresh tensor, or gradients of other users of `x` would count as this value's.
         return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
@@ -56,6 +59,7 @@ class EnsureShape(Primitive):
 
     shape: Shape
     usage = Usage("rearrange")
+    traits = Trait.LAYOUT
 
     def infer(self, x: Type) -> Type:
         if not x.admits(self.shape):
@@ -82,6 +86,8 @@ class LoosenShape(Identity):
 
     shape: Shape | None
 
+    traits = Trait.NONE
+
     def infer(self, x: Type) -> Type:
         return Type(x.dtype, self.shape)
 
@@ -103,6 +109,8 @@ class _Substitute(torch.autograd.Function):
 @dataclass(frozen=True)
 class WithGradientOf(Primitive):
     """The elements of `value` with the gradient of `surrogate`."""
+
+    traits = Trait.POINTWISE
 
     @property
     def has_true_gradient(self) -> bool:

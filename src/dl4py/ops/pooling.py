@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Type, Value
+from dl4py.graph import Dim, Trait, Type, Value
 from dl4py.ops.convolution import Conv
 from dl4py.ops.elementwise import equal, where
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -27,6 +27,9 @@ class MaxPool(Primitive):
     """The largest value in each window. Padding never wins."""
 
     window: Window
+
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
+    batch_inputs = (0,)
 
     def infer(self, x: Type) -> Type:
         if x.dtype in ("bool", "uint16", "uint32", "uint64"):
@@ -100,6 +103,9 @@ class AvgPool(Primitive):
     window: Window
     count_padding: bool = False
 
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
+    batch_inputs = (0,)
+
     def infer(self, x: Type) -> Type:
         return x.with_shape(*x.shape[:2], *self.window.output_space(x))
 
@@ -137,6 +143,8 @@ class PoolMask(Primitive):
     """Max pooling of a mask. An axis of size 1 stands for all positions, and so stays as it is."""
 
     window: Window
+
+    batch_inputs = (0,)
 
     def infer(self, mask: Type) -> Type:
         pooled = self.along(mask.shape[2:]).output_space(mask)

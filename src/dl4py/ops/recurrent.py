@@ -74,6 +74,8 @@ class LSTM(Composite):
     cell_clip: float = 0.0
     """The largest magnitude of the cell; 0 for no limit."""
 
+    batch_inputs = (0, 4, 5, 6)
+
     def infer(
         self,
         x: Type,
@@ -204,6 +206,8 @@ def _pads_only_the_end(mask: Value) -> Value:
 class LastUnmasked(Primitive):
     """(x [batch, features, time], mask [batch, time]) → each example's last unmasked step."""
 
+    batch_inputs = (0, 1)
+
     def infer(self, x: Type, mask: Type) -> Type:
         unify(x.shape[2], mask.shape[1], "the lengths of input and mask")
         return x.with_shape(*x.shape[:2])
@@ -232,6 +236,8 @@ class LastUnmasked(Primitive):
 class ReverseUnmasked(Primitive):
     """(x [batch, features, time], mask) → the unmasked steps reversed, and zeros at the others."""
 
+    batch_inputs = (0, 1)
+
     def infer(self, x: Type, mask: Type) -> Type:
         time = unify(x.shape[2], mask.shape[1], "the lengths of input and mask")
         return x.with_shape(*x.shape[:2], time)
@@ -259,6 +265,8 @@ class ReverseUnmasked(Primitive):
 @dataclass(frozen=True)
 class StepsWithin(Primitive):
     """(x [batch, time, …], lengths [batch]) → [batch, time], true before each example's length."""
+
+    batch_inputs = (0, 1)
 
     def infer(self, x: Type, lengths: Type) -> Type:
         if lengths.rank != 1:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.ops.elementwise import WITHOUT_KERNELS
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
@@ -83,6 +83,16 @@ class Reduce(Primitive):
         kept = [i for i in range(x.rank) if self.keep_dims or i not in axes]
         return x.with_shape(*(1 if i in axes else x.shape[i] for i in kept))
 
+    @property
+    def traits(self) -> Trait:
+        if self.kind == "prod":  # its gradient looks for zeros
+            return Trait.ROWWISE
+        return (
+            Trait.CAPTURABLE
+            | Trait.ROWWISE
+            | (Trait.BFLOAT16_SAFE if self.kind == "mean" else Trait.NONE)
+        )
+
     def run(self, x: Tensor) -> Tensor:
         axes = tuple(range(x.ndim)) if self.axes is None else self.axes
         if not axes:
@@ -116,6 +126,8 @@ class ArgMax(Primitive):
     axis: int
     smallest: bool = False
 
+    traits = Trait.ROWWISE
+
     def infer(self, x: Type) -> Type:
         axis = x.axis(self.axis)
         if x.shape[axis] == 0:
@@ -146,6 +158,8 @@ class Cumulative(Primitive):
     axis: int
     product: bool = False
 
+    traits = Trait.ALONG_AXIS
+
     def infer(self, x: Type) -> Type:
         x.axis(self.axis)
         if x.dtype == "bool":
@@ -172,6 +186,8 @@ class CumulativeLogSumExp(Primitive):
 
     axis: int
 
+    traits = Trait.ALONG_AXIS
+
     def infer(self, x: Type) -> Type:
         x.axis(self.axis)
         return x
@@ -191,6 +207,8 @@ class CumulativeLogSumExp(Primitive):
 class Softmax(Primitive):
     axis: int
     log: bool = False
+
+    traits = Trait.CAPTURABLE | Trait.ALONG_AXIS
 
     def infer(self, x: Type) -> Type:
         x.axis(self.axis)

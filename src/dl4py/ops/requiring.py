@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from dl4py.errors import DataError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
@@ -14,6 +14,8 @@ class Require(Primitive):
     """Passes `x` on if the condition holds everywhere, and raises a DataError if not."""
 
     message: str
+
+    traits = Trait.ROWWISE
 
     def infer(self, x: Type, condition: Type) -> Type:
         return x.without_values()  # or the planner would put a constant in the check's place
@@ -34,6 +36,8 @@ class Require(Primitive):
 @dataclass(frozen=True)
 class After(Primitive):
     """Passes `x` on once its other inputs are computed, and so the checks that lead to them."""
+
+    traits = Trait.UNFOLDABLE
 
     def infer(self, x: Type, *checked: Type) -> Type:
         return x

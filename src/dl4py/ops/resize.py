@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -61,6 +61,9 @@ class Resize(Primitive):
                 f"expected {len(old)} positive sizes before and after, found "
                 f"{format_shape(old)} and {format_shape(new)}"
             )
+
+    def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
+        return position == 0 and axis not in map(inputs[0].axis, self.axes)
 
     def run(self, x: Tensor, sizes: list[int]) -> Tensor:
         self._check([x.shape[axis] for axis in self.axes], sizes)

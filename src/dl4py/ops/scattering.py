@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Shape, Type, Value
+from dl4py.graph import Shape, Trait, Type, Value
 from dl4py.graph.types import UnknownRank, clash, format_shape, same_dtype, unify
 from dl4py.ops.elementwise import WITHOUT_KERNELS
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -29,6 +29,7 @@ class WithinRange(Primitive):
 
     what: str = "indices"
     integer_inputs = (1,)
+    traits = Trait.ROWWISE
 
     def infer(self, x: Type, count: Type) -> Type:
         _check_integers(x, self.what)

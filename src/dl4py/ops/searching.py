@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Trait, Type, Value
 from dl4py.graph.types import same_dtype
 from dl4py.ops.elementwise import WITHOUT_KERNELS
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -27,6 +27,7 @@ class TopK(Primitive):
     axis: int
     smallest: bool = False
     integer_inputs = (1,)
+    traits = Trait.ALONG_AXIS
 
     def infer(self, x: Type, k: Type) -> tuple[Type, Type]:
         dims, [count] = list(x.shape), k.values or [None]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Shape, Type, Value
+from dl4py.graph import Dim, Shape, Trait, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, broadcast, clash, format_shape, product
 from dl4py.graph.usage import Usage
 from dl4py.ops.indexing import concat, gather
@@ -44,6 +44,7 @@ class Reshape(Primitive):
 
     integer_inputs = (1,)
     usage = Usage("rearrange")
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
 
     def infer(self, x: Type, shape: Type) -> Type:
         wanted = shape.elements
@@ -94,6 +95,7 @@ class Unsqueeze(Primitive):
 
     axes: tuple[int, ...]
     usage = Usage("rearrange")
+    traits = Trait.LAYOUT
 
     def infer(self, x: Type) -> Type:
         result = x.with_shape(*[1] * (x.rank + len(self.axes)))
@@ -121,6 +123,7 @@ class Unsqueeze(Primitive):
 class Transpose(Primitive):
     permutation: tuple[int, ...]
     usage = Usage("rearrange")
+    traits = Trait.LAYOUT
 
     def infer(self, x: Type) -> Type:
         dims = x.dims if x.dims is not None else (None,) * len(self.permutation)
@@ -146,6 +149,7 @@ class Expand(Primitive):
 
     integer_inputs = (1,)
     usage = Usage("rearrange")
+    traits = Trait.LAYOUT
 
     def infer(self, x: Type, shape: Type) -> Type:
         check_sizes(shape.elements)

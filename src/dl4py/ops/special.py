@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dl4py.errors import ShapeError, UnsupportedError
-from dl4py.graph import Type
+from dl4py.graph import Trait, Type
 from dl4py.graph.types import broadcast, same_dtype
 from dl4py.ops.elementwise import POSITIVE, UNIT, unary
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -78,6 +78,8 @@ class Special(Primitive):
     """A function of parameters and then x, which broadcast. Only x has a derivative."""
 
     name: str
+
+    traits = Trait.ROWWISE
 
     @property
     def label(self) -> str:

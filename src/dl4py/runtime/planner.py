@@ -19,6 +19,7 @@ from dl4py.graph import (
     Op,
     Operand,
     Placeholder,
+    Trait,
     Type,
     UnknownRank,
     Value,
@@ -27,7 +28,6 @@ from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
 from dl4py.ops.control import ByMode, ControlFlow, If
 from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
-from dl4py.ops.requiring import After
 from dl4py.runtime.fused.recurrent import recurrence_for
 from dl4py.runtime.rewrites import rewrites_of
 from dl4py.runtime.tensors import to_numpy, to_tensor
@@ -234,7 +234,7 @@ class _RewritingGraph(Graph):
     def _folded(self, node: Node) -> list[NDArray[Any]] | None:
         """The node's outputs, if its types or its constant inputs settle them."""
         types = [value.type for value in node.outputs]
-        if isinstance(node.op, Watch | After) or any(x.is_list or not x.is_static for x in types):
+        if Trait.UNFOLDABLE in node.op.traits or any(x.is_list or not x.is_static for x in types):
             return None
         if all(type.values and all(isinstance(v, int) for v in type.values) for type in types):
             return [np.array(type.values, type.dtype).reshape(type.sizes) for type in types]

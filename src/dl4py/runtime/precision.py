@@ -11,34 +11,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dl4py.graph import Function, Node, Op, Type, Value
+from dl4py.graph import Function, Node, Op, Trait, Type, Value
 from dl4py.ops.attention import Attention
-from dl4py.ops.convolution import Conv, DepthwiseConv
-from dl4py.ops.deconvolution import ConvTranspose
-from dl4py.ops.einsum import Einsum
-from dl4py.ops.elementwise import Binary, Cast, Clip, Unary
-from dl4py.ops.indexing import Concat, Pad, Slice, Split
-from dl4py.ops.linalg import Linear, MatMul
-from dl4py.ops.normalization import BatchNorm, BatchNormTraining
-from dl4py.ops.passthrough import EnsureShape, Identity, StopGradient
-from dl4py.ops.pooling import AvgPool, MaxPool
-from dl4py.ops.reduction import Reduce
-from dl4py.ops.shape import Expand, Reshape, Transpose, Unsqueeze
+from dl4py.ops.convolution import DepthwiseConv
+from dl4py.ops.elementwise import Cast
 from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import CPU, Variables
 
 _WIDE, _NARROW = "float32", "bfloat16"
-_PRODUCTS = {Attention, Conv, ConvTranspose, DepthwiseConv, Einsum, Linear, MatMul}
-_NORMS = {BatchNorm, BatchNormTraining}  # their parameters and statistics stay float32
-_HARMLESS = {
-    *(Concat, EnsureShape, Expand, Identity, Reshape, Slice, Split, StopGradient, Transpose),
-    *(Unsqueeze, AvgPool, MaxPool, *_NORMS),
-}
-_ACTIVATIONS = {
-    *("elu", "erf_gelu", "hard_swish", "mish", "relu", "relu6", "selu", "sigmoid", "swish"),
-    *("tanh", "tanh_gelu"),
-}
 
 
 def narrow(function: Function, variables: Variables) -> None:
@@ -77,7 +58,7 @@ class _Twins:
         for position in _carried(node):
             is_bias = isinstance(node.op, Attention) and position == 3
             inputs[position] = self._twin(inputs[position], _SATURATE if is_bias else _DOWN, node)
-        if self._emulates and type(node.op) in _PRODUCTS:
+        if self._emulates and Trait.MATMUL in node.op.traits:
             twins = self._emulated(node, inputs)
         else:
             twins = self._add(node.op, inputs, node, like=data)
@@ -119,6 +100,8 @@ class _Twins:
 class Saturate(Op):
     """A cast that keeps finite numbers finite. Masks use float32's least, which would not be."""
 
+    traits = Trait.CAPTURABLE
+
     def run(self, x: Tensor) -> Tensor:
         most = torch.finfo(torch.bfloat16).max
         return torch.where(x.isinf(), x, x.clamp(-most, most)).bfloat16()
@@ -130,23 +113,12 @@ _UP, _DOWN, _SATURATE = Cast(_WIDE), Cast(_NARROW), Saturate()
 def _is_product(node: Node, device: torch.device) -> bool:
     if type(node.op) is DepthwiseConv and device == CPU:
         return False  # oneDNN's gradients for it in bfloat16 take ten times as long as ours
-    return type(node.op) in _PRODUCTS and node.outputs[0].dtype == _WIDE
-
-
-def _is_harmless(op: Op) -> bool:
-    match op:
-        case (
-            Binary("add" | "sub" | "mul" | "maximum") | Reduce("mean") | Clip(0, 1 | 6) | Pad(_, 0)
-        ):
-            return True
-        case Unary(name):
-            return name in _ACTIVATIONS
-    return type(op) in _HARMLESS
+    return Trait.MATMUL in node.op.traits and node.outputs[0].dtype == _WIDE
 
 
 def _carried(node: Node) -> list[int]:
     """The positions of the inputs that are bfloat16 when the node is."""
-    inputs = node.inputs[:1] if type(node.op) in _NORMS else node.inputs
+    inputs = node.inputs[:1] if Trait.WIDE_PARAMETERS in node.op.traits else node.inputs
     return [position for position, x in enumerate(inputs) if x and x.dtype == _WIDE]
 
 
@@ -154,7 +126,7 @@ def _leading_to(products: set[Node], nodes: Sequence[Node], results: Sequence[Va
     """The harmless nodes whose outputs reach nothing but products, by way of others like them."""
     found, needed_wide = set(), set[Value | None](results)
     for node in reversed(nodes):
-        if _is_harmless(node.op) and needed_wide.isdisjoint(_data(node)):
+        if Trait.BFLOAT16_SAFE in node.op.traits and needed_wide.isdisjoint(_data(node)):
             found.add(node)
         carried = _carried(node) if node in found or node in products else ()
         needed_wide.update(x for position, x in enumerate(node.inputs) if position not in carried)
@@ -162,4 +134,4 @@ def _leading_to(products: set[Node], nodes: Sequence[Node], results: Sequence[Va
 
 
 def _data(node: Node) -> tuple[Value, ...]:
-    return node.outputs[:1] if type(node.op) in _NORMS else node.outputs
+    return node.outputs[:1] if Trait.WIDE_PARAMETERS in node.op.traits else node.outputs

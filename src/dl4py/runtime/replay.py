@@ -15,24 +15,10 @@ import torch
 from torch import Tensor
 
 from dl4py.forking import new_lock
-from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Variable
-from dl4py.ops.attention import Attention
-from dl4py.ops.convolution import Conv, DepthwiseConv
-from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
-from dl4py.ops.deconvolution import ConvTranspose
-from dl4py.ops.elementwise import Binary, Cast, Clip, Unary, Where
-from dl4py.ops.indexing import Concat, Pad, Slice, Split
-from dl4py.ops.layer_norm import LayerNorm
-from dl4py.ops.linalg import Linear, MatMul
-from dl4py.ops.normalization import BatchNorm, BatchNormTraining, MovingAverage
-from dl4py.ops.passthrough import EnsureShape, Identity, StopGradient, Watch, WithGradientOf
-from dl4py.ops.pooling import AvgPool, MaxPool
+from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Trait, Variable
 from dl4py.ops.randomness import Random, RandomStreams
-from dl4py.ops.reduction import Reduce, Softmax
-from dl4py.ops.shape import Expand, Reshape, Transpose, Unsqueeze
 from dl4py.runtime import workspaces
 from dl4py.runtime.planner import needed_nodes
-from dl4py.runtime.precision import Saturate
 from dl4py.runtime.program import Program
 from dl4py.runtime.tape import Tape
 from dl4py.runtime.tensors import CPU, Variables
@@ -44,13 +30,6 @@ Finish: TypeAlias = Callable[[list[Tensor]], Results]
 
 REPEATS = 10
 """Recording costs several calls and holds their memory, so it waits for so many in a row."""
-ON_DEVICE = {
-    *(Attention, AvgPool, BatchNorm, BatchNormTraining, Binary, Cast, Clip, Concat, Conv),
-    *(ConvTranspose, DepthwiseConv, EnsureShape, Expand, Identity, LayerNorm, Linear, MatMul),
-    *(MaxPool, MovingAverage, Pad, Reduce, Reshape, Saturate, Slice, Softmax, SoftmaxCrossEntropy),
-    *(Split, StopGradient, Transpose, Unary, Unsqueeze, Watch, Where, WithGradientOf),
-}
-"""On floats, these neither read a tensor's elements nor make one on the host, in either pass."""
 _MOST_TAPED_FLOATS = 1 << 21
 """Beyond this, Python's share of a step is small, and memory that is used again stays cached."""
 _WARM_UPS = 3
@@ -89,13 +68,9 @@ def _can_record(node: Node) -> bool:
             return True
         case Random():
             return len(node.inputs) == 2  # parameters might come from inside the recording
-        case Reduce("prod"):  # its gradient looks for zeros
-            return False
-        case Cast() | Where():
-            return True
-    # Integers are checked on the host, as for a division by zero.
     data = (x for position, x in given if position not in op.integer_inputs)
-    return type(op) in ON_DEVICE and all(x.type.is_float for x in data)
+    takes_them = Trait.CAPTURABLE_ON_INTEGERS in op.traits or all(x.type.is_float for x in data)
+    return Trait.CAPTURABLE in op.traits and takes_them
 
 
 class Recordable:

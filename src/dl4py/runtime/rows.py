@@ -2,7 +2,7 @@
 
 The graph is planned for a symbolic number of rows, so the one axis of unknown size in a value is
 the one that holds them. An op that sums over that axis, or pairs it with itself, leaves none or
-two. Any op that is not listed here counts as mixing its rows.
+two. Any op whose record does not say otherwise counts as mixing its rows.
 """
 
 import math
@@ -16,28 +16,10 @@ from dl4py.graph import Function, Graph, Node, Type, Value
 from dl4py.graph.types import RANDOM_STATE
 from dl4py.graph.walks import ancestry
 from dl4py.ops.control import Scan
-from dl4py.ops.indexing import END, Gather, Pad, Slice
-from dl4py.ops.layer_norm import LayerNorm
-from dl4py.ops.resize import Resize
 from dl4py.ops.shape import Expand, Reshape, ShapeOf
 from dl4py.runtime.planner import plan
 
 _ROWS = "rows"
-
-_TOLD_BY_TYPES = {
-    *("Unary", "Binary", "Where", "Clip", "Cast", "Special", "WithinRange", "Require"),
-    *("Identity", "StopGradient", "WithGradientOf", "EnsureShape", "AsIndices"),
-    *("Transpose", "Unsqueeze", "Expand", "Reduce", "ArgMax", "MatMul", "Linear"),
-}
-_ALONG_THEIR_AXIS = {"Softmax", "Cumulative", "CumulativeLogSumExp", "Concat", "Split", "TopK"}
-_BATCH_FIRST = {
-    **dict.fromkeys(("Conv", "DepthwiseConv", "ConvTranspose", "BatchNorm"), (0,)),
-    **dict.fromkeys(("MaxPool", "AvgPool", "PoolMask"), (0,)),
-    **dict.fromkeys(("LastUnmasked", "ReverseUnmasked", "StepsWithin"), (0, 1)),
-    "Attention": (0, 1, 2, 3),
-    "LSTM": (0, 4, 5, 6),
-}
-"""With the positions of the inputs that have a batch axis."""
 
 
 class _Mixed(Exception):
@@ -130,35 +112,14 @@ def _reshaped(node: Node, inputs: dict[int, _Rows], axis: int) -> _Rows:
 
 
 def _leaves_rows_alone(node: Node, inputs: dict[int, _Rows]) -> bool:
-    op: Any = node.op
-    kind, operands = type(op).__name__, list[Any](node.inputs)
-    if kind in _TOLD_BY_TYPES:
-        return True
-    if kind in _BATCH_FIRST:
-        return all(at in _BATCH_FIRST[kind] and not rows.axis for at, rows in inputs.items())
-    if isinstance(op, Scan):
-        return _scans_rows_apart(op, operands, inputs)
-    if isinstance(op, Gather) and list(inputs) == [1]:
-        return True
-    if list(inputs) != [0] and kind != "Concat":
-        return False
-    at, (axis, *_) = next(iter(inputs.items()))
-    from_front = operands[at].type.axis
-    match op:
-        case Slice():
-            bounds = zip(op.axes, *(x.type.elements for x in operands[1:]), strict=True)
-            return all(from_front(a) != axis or rest == [0, END, 1] for a, *rest in bounds)
-        case Pad():
-            return tuple(op.pads[axis]) == (0, 0)
-        case Resize():
-            return axis not in map(from_front, op.axes)
-        case LayerNorm():
-            return bool(axis < from_front(op.axis))
-    return kind in (*_ALONG_THEIR_AXIS, "Gather") and from_front(op.axis) != axis
+    if isinstance(node.op, Scan):
+        return _scans_rows_apart(node.op, len(node.inputs), inputs)
+    types = [x and x.type for x in node.inputs]
+    return all(node.op.keeps_apart(at, rows.axis, *types) for at, rows in inputs.items())
 
 
-def _scans_rows_apart(op: Scan, operands: Sequence[Value], inputs: dict[int, _Rows]) -> bool:
-    given = [inputs.get(at) for at in range(len(operands))]
+def _scans_rows_apart(op: Scan, operands: int, inputs: dict[int, _Rows]) -> bool:
+    given = [inputs.get(at) for at in range(operands)]
     for at in range(op.states, op.states + op.sequences):
         if rows := given[at]:
             if not rows.axis:
