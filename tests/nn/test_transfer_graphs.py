@@ -7,7 +7,7 @@ from support.small_models import onnx_cnn, onnx_model, run_onnx
 
 import dl4py
 from dl4py import ConfigurationError, ShapeError, TransferLearning, UnsupportedError, nn
-from dl4py.train import Adam, Sgd
+from dl4py.train import Adam, Sgd, WeightDecay
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.errors.PortabilityWarning")
 
@@ -119,6 +119,50 @@ def test_training_goes_on_through_a_file_and_the_head_can_be_replaced_again(sour
     assert trainable(TransferLearning(again).unfreeze().build()).isdisjoint({"stats_mean", "mean"})
 
 
+def test_settings_of_biases_and_of_an_added_layer_are_as_in_a_network(tmp_path):
+    own = {
+        "updater": Adam(0.05, beta1=0.5),
+        "l1": 0.01,
+        "weight_decay": WeightDecay(0.02, apply_lr=False),
+        "l2_bias": 0.3,
+        "gradient_normalization": "clip_element_wise_absolute_value",
+        "gradient_normalization_threshold": 0.02,
+        "constraints": nn.NonNegativeConstraint(params=["W"]),
+    }
+    base = nn.MultiLayerNetwork(
+        [nn.DenseLayer(name="rows", n_out=5, activation="tanh", bias_init=0.2)],
+        input_type=nn.InputType.feed_forward(6),
+        dtype="float64",
+    )
+    common = {
+        "updater": Adam(0.01),
+        "l2": 0.1,
+        "bias_updater": Adam(0.03, beta2=0.8),
+        "l1_bias": 0.2,
+    }
+    network, graph = (
+        TransferLearning(x)
+        .fine_tune_configuration(**common)
+        .add_layer("out", nn.OutputLayer(n_out=4, bias_init=0.1, **own), "rows")
+        .set_outputs("out")
+        .build()
+        for x in (base, base.to_samediff())
+    )
+    batches = [(rng.random((7, 6)), CLASSES) for _ in range(3)]
+    for rate in None, 0.002:
+        dl4py.save(graph, tmp_path / "m.fb")
+        graph = dl4py.load(tmp_path / "m.fb")
+        for model in (network, graph) if rate else ():
+            model.set_learning_rate(rate)
+        scores = [x.fit(batches, progress=False).scores for x in (network, graph)]
+        np.testing.assert_allclose(*scores, rtol=1e-12)
+        for name, expected in network.param_table().items():
+            np.testing.assert_allclose(graph[name].eval(), expected, rtol=1e-10, err_msg=name)
+    settings = {"updater": Sgd(0.5), "bias_updater": Sgd(0.1)}
+    again = TransferLearning(graph).fine_tune_configuration(**settings).build()
+    assert [again.get_learning_rate(x) for x in ("out_W", "out_b", "rows_b")] == [0.5, 0.1, 0.1]
+
+
 def test_a_layer_can_take_the_place_of_a_tensor(source):
     transfer = TransferLearning(source).remove_vertex_keep_connections("logits")
     with pytest.raises(ConfigurationError, match="output 'probs' was cut off"):
@@ -152,14 +196,12 @@ def test_a_declared_sequence_is_pooled_under_its_mask(tmp_path):
 
 
 def test_what_a_graph_cannot_do_is_refused(source):
-    with pytest.raises(UnsupportedError, match="bias_updater"):
-        with_head(source, bias_updater=Adam()).build()
-    with pytest.raises(UnsupportedError, match=r"layer 'out'.*no other training setting"):
-        TransferLearning(source).add_layer(
-            "out", nn.OutputLayer(n_out=4, l2=0.1), "rows"
-        ).set_outputs("out").build()
-    with pytest.raises(ConfigurationError, match="no layers to resize"):
-        TransferLearning(source).n_out_replace("conv", 4)
+    with pytest.raises(UnsupportedError, match="tbptt_length"):
+        with_head(source, tbptt_length=3).build()
+    with pytest.raises(UnsupportedError, match=r"is to train by Sgd.*same kind"):
+        with_head(source, bias_updater=Sgd()).build()
+    with pytest.raises(ConfigurationError, match="no layers to count"):
+        TransferLearning(source).remove_output_layer()
     with pytest.raises(ConfigurationError, match="'rows' is taken"):
         TransferLearning(source).add_layer("rows", nn.DenseLayer(n_out=3), "maps")
     with pytest.raises(ConfigurationError, match="Did you mean 'rows'"):
@@ -228,13 +270,24 @@ def test_an_imported_classifier_is_evaluated_without_a_loss(source):
         steps(source)
 
 
-def test_freezing_batch_norms_spares_a_layer_norm(tmp_path):
-    names = "bn/batchnorm/mul", "layer_norm/batchnorm/mul"
-    nodes = [("MatMul", "x w", "h"), ("Mul", "h a", names[0]), ("Mul", f"{names[0]} b", names[1])]
-    arrays = {"w": rng.random((3, 3)), "a": rng.random(3), "b": rng.random(3)}
-    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("float32", [2, 3])}, names[1:], arrays)
+def test_freezing_finds_an_unfused_batch_norm_and_spares_a_layer_norm(tmp_path):
+    arrays = {
+        name: rng.uniform(1, 2, 3) for name in ("gamma", "beta", "mean", "variance", "a", "b")
+    }
+    nodes = [
+        ("MatMul", "x w", "h"),
+        ("Sqrt", "variance", "deviation"),
+        ("Div", "gamma deviation", "scale"),
+        ("Mul", "mean scale", "offset"),
+        ("Sub", "beta offset", "shift"),
+        ("Mul", "h scale", "scaled"),
+        ("Add", "scaled shift", "normal"),
+        ("LayerNormalization", "normal a b", "batchnorm"),
+    ]
+    inputs, arrays["w"] = {"x": ("float32", [2, 3])}, rng.random((3, 3))
+    path = onnx_model(tmp_path / "m.onnx", nodes, inputs, ["batchnorm"], arrays)
     transfer = TransferLearning(dl4py.load(path)).fine_tune_configuration(freeze_batch_norm=True)
-    assert trainable(transfer.build()) == {"w", "b"}
+    assert trainable(transfer.build()) == {"w", "a", "b"}
 
 
 def test_a_network_takes_other_input_sizes_where_its_parameters_allow(tmp_path):
@@ -258,3 +311,43 @@ def test_an_imported_multi_label_sigmoid_is_not_evaluated_as_one_choice(tmp_path
     sd.loss.log_loss(sd.placeholder("y", (None, 3)), sd["p"])
     sd.training_config = dl4py.train.TrainingConfig(updater=Sgd(), features="x", labels="y")
     assert sd.evaluate(np.ones((2, 4)), [[1, 1, 0], [0, 1, 1]]).accuracy == 4 / 6
+
+
+def test_replacing_a_layer_keeps_the_weights_of_one_with_a_similar_name(tmp_path):
+    nodes = [("MatMul", "x dense/kernel", "dense"), ("MatMul", "dense dense_1/kernel", "y")]
+    arrays = {"dense/kernel": rng.random((3, 4)), "dense_1/kernel": rng.random((4, 2))}
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("float32", [None, 3])}, ["y"], arrays)
+    transfer = TransferLearning(dl4py.load(path)).remove_vertex_keep_connections("dense")
+    tuned = transfer.add_layer("dense", nn.DenseLayer(n_out=4, activation="identity"), "x").build()
+    assert trainable(tuned) == {"dense_W", "dense_b", "dense_1/kernel"}
+    x = rng.random((5, 3), "float32")
+    expected = x @ tuned["dense_W"].eval() @ arrays["dense_1/kernel"]
+    np.testing.assert_allclose(tuned.output(x), expected, atol=1e-6)
+
+
+def test_class_names_go_with_the_head_although_the_output_stays(source):
+    source.class_names = "abcde"
+    assert TransferLearning(source).build().class_names == [*"abcde"]
+    transfer = TransferLearning(source).remove_vertex_keep_connections("logits")
+    assert transfer.add_layer("logits", nn.DenseLayer(n_out=2), "rows").build().class_names is None
+
+
+def test_freezing_and_unfreezing_by_scope(tmp_path):
+    layers = [f"encoder.layer.{i}" for i in (1, 3, 30)]
+    arrays = {f"{x}.{key}.weight": rng.random((4, 4)) for x in layers for key in ("up", "down")}
+    nodes = [("Gather", "embeddings.table ids", "h0")]
+    nodes += [("MatMul", f"h{i} {name}", f"h{i + 1}") for i, name in enumerate(arrays)]
+    nodes += [("Transpose", "embeddings.table", "tied"), ("MatMul", "h6 tied", "y")]
+    weights, arrays["embeddings.table"] = [*arrays], rng.random((9, 4))
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"ids": ("int64", [None])}, ["y"], arrays)
+    source = dl4py.load(path)
+
+    frozen = TransferLearning(source).set_feature_extractor("encoder.layer.3").build()
+    assert trainable(frozen) == {*weights[4:]}
+    assert trainable(TransferLearning(source).set_feature_extractor("embeddings").build()) == {
+        *weights
+    }
+    transfer = TransferLearning(source).set_feature_extractor("y").unfreeze("encoder.layer.3")
+    assert trainable(transfer.build()) == {*weights[2:], "embeddings.table"}
+    with pytest.raises(ConfigurationError, match=r"no tensor or scope 'encoder\.layer\.4'"):
+        transfer.unfreeze("encoder.layer.4")

@@ -100,7 +100,7 @@ def shape_of(tensor: Value) -> tuple[int | None, ...] | None:
     inputs = [node.outputs[0] for node in nodes if isinstance(node.op, Placeholder)]
     found: list[Type] = []
     for batch, side in (2, 96), (3, 160):
-        feeds = {x.name: _filled(x.type, batch, side) for x in inputs}
+        feeds = {x.name: filled(x.type, batch, side) for x in inputs}
         try:
             found += plan(tensor.graph, feeds, [tensor.name], training=False).result_types
         except Dl4pyError:
@@ -109,7 +109,8 @@ def shape_of(tensor: Value) -> tuple[int | None, ...] | None:
     return None if dims is None else tuple(x if isinstance(x, int) else None for x in dims)
 
 
-def _filled(type: Type, batch: int, side: int) -> Type:
+def filled(type: Type, batch: int, side: int | None) -> Type:
+    """With these sizes in place of the unknown ones."""
     if type.dims is None:
         return type
     sizes = (

@@ -15,12 +15,12 @@ from dl4py.graph import Trait, Type, Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import broadcast, same_dtype, unify
 from dl4py.graph.usage import NORM, Usage
-from dl4py.ops.elementwise import equal, rsqrt, where
-from dl4py.ops.indexing import pad, slice_axis
+from dl4py.ops.elementwise import cast, equal, floor_div, maximum, rsqrt, where
+from dl4py.ops.indexing import gather, pad, slice_axis
 from dl4py.ops.passthrough import stop_gradient
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
 from dl4py.ops.reduction import reduce
-from dl4py.ops.shape import per_channel
+from dl4py.ops.shape import per_channel, shape_of
 from dl4py.ops.window import channels_last
 
 
@@ -40,6 +40,13 @@ def local_response_norm(x: Value, reach: int, k: float, alpha: float, beta: floa
     squares = pad(x * x, [(reach, reach), *[(0, 0)] * (x.rank - 2)])
     first, *rest = (slice_axis(squares, 1, i, i + channels) for i in range(2 * reach + 1))
     return x * (k + alpha * sum(rest, first)) ** -beta
+
+
+def bessels_correction(x: Value) -> Value:
+    """n / (n − 1), for the n values of each channel."""
+    sizes = shape_of(x)
+    count = cast(floor_div(reduce("prod", sizes), gather(sizes, 1, axis=0)), "float64")
+    return cast(count / maximum(count - 1, 1), x.dtype)
 
 
 def _checked(x: Type, *vectors: Type) -> Type:

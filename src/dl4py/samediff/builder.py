@@ -261,7 +261,10 @@ class Builder:
         node = self._stored(value).producer
         array = converted(f"the array for {value.name!r}", given, value.dtype)
         if array.shape != value.shape:
-            raise ShapeError(f"{value.name!r} is {value.type}, found the shape {list(array.shape)}")
+            raise ShapeError(
+                f"{value.name!r} is {value.type}, found the shape {list(array.shape)}. To change a "
+                "shape, use TransferLearning's n_out_replace or set_array"
+            )
         if isinstance(node.op, Variable):
             self._variables.assign(value.name, array, value.dtype)
             return

@@ -4,18 +4,30 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from dl4py.errors import ConfigurationError, located, unknown_name
 from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.parameters import Parameter, depths
-from dl4py.train.regularization import Regularization, listed
+from dl4py.train.regularization import Regularization, WeightDecay, listed
 from dl4py.train.schedules import ScaledSchedule, check_positive, check_range
 from dl4py.train.trainer import LayerRule, UpdateRule
-from dl4py.train.updaters import RateUpdater
+from dl4py.train.updaters import RateUpdater, Updater
 
 _SPARED = {"bias": ("bias",), "norm": ("norm_scale", "norm_shift"), "embedding": ("embedding",)}
 _CONSTRAINED = {"weights": ("weight", "embedding"), "biases": ("bias",)}
+PENALTIES = "l1", "l2", "weight_decay"
+BY_SCOPE = "gradient_normalization", "gradient_normalization_threshold", "constraints"
+
+
+class Override(NamedTuple):
+    """One of a layer's training settings, for the parameters of one scope or, with "", for all."""
+
+    scope: str
+    setting: str
+    value: Any
+    """A weight decay is pairs of its coefficient and `apply_lr`, which any file can hold."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +42,13 @@ class Controls:
     gradient_normalization_threshold: float | None = None
     constraints: Constraints = ()
     """These three are as for a layer, with each scope for one. A network's are in its layers."""
+    overrides: Sequence[Override] = ()
+    """The settings of a graph's biases and added layers. `TransferLearning` writes these."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "no_decay", listed(self.no_decay))
         object.__setattr__(self, "constraints", listed(self.constraints))
+        object.__setattr__(self, "overrides", tuple(Override(*x) for x in self.overrides))
         if self.max_grad_norm == math.inf:
             object.__setattr__(self, "max_grad_norm", None)
         for name in "max_grad_norm", "layer_decay":
@@ -44,6 +59,13 @@ class Controls:
             if strays := [x for x in getattr(self, name) if not isinstance(x, kind)]:
                 raise ConfigurationError(f"{name} takes a {kind.__name__}, found {strays[0]!r}")
         self._normalization()
+
+    def _overridden(self, scope: str) -> dict[str, Any]:
+        return {x.setting: x.value for y in ("", scope) for x in self.overrides if x.scope == y}
+
+    def _own_updater(self, parameter: Parameter) -> Updater | None:
+        own = self._overridden(parameter.scope)
+        return (own.get("bias_updater") if parameter.role == "bias" else None) or own.get("updater")
 
     def _normalization(self) -> GradientNormalization:
         return GradientNormalization.of(
@@ -63,6 +85,9 @@ class Policy:
         self, rules: Mapping[str, UpdateRule], parameters: Sequence[Parameter]
     ) -> dict[str, UpdateRule]:
         controls, result = self.controls, dict(rules)
+        for x in parameters if controls.overrides else ():
+            if x.name in rules:
+                result[x.name] = _with_overrides(rules[x.name], x, controls)
         for name in _spared(controls.no_decay, parameters) & rules.keys():
             result[name] = _without_decay(result[name])
         for name, factor in self._factors(parameters).items():
@@ -77,6 +102,24 @@ class Policy:
             return self.rate_factors
         pairs = depths(parameters).items()
         return {name: decay**depth * self.rate_factors.get(name, 1) for name, depth in pairs}
+
+
+def _with_overrides(rule: UpdateRule, parameter: Parameter, controls: Controls) -> UpdateRule:
+    """The rate stays the rule's, since `set_learning_rate` changes it there."""
+    updater, own = (
+        controls._own_updater(parameter) or rule.updater,
+        controls._overridden(parameter.scope),
+    )
+    if isinstance(updater, RateUpdater) and isinstance(rule.updater, RateUpdater):
+        updater = replace(updater, learning_rate=rule.updater.learning_rate)
+    suffix = {"weight": "", "embedding": "", "bias": "_bias"}.get(parameter.role)
+    given = {x: own[x + suffix] for x in PENALTIES if suffix is not None and x + suffix in own}
+    if "weight_decay" in given:
+        given["weight_decay"] = tuple(WeightDecay(*x) for x in given["weight_decay"])
+    # Biases take the weights' penalties only while they have none of their own.
+    common = Regularization() if given and suffix else rule.regularization
+    penalties = replace(common, **{key: listed(x) for key, x in given.items()})
+    return replace(rule, updater=updater, regularization=penalties)
 
 
 def _spared(selectors: Sequence[str], parameters: Sequence[Parameter]) -> set[str]:
@@ -107,24 +150,21 @@ def _scaled(rule: UpdateRule, factor: float) -> UpdateRule:
 
 
 def _layer_rules(controls: Controls, parameters: Sequence[Parameter]) -> list[LayerRule]:
-    normalization, constraints = controls._normalization(), listed(controls.constraints)
-    if normalization.mode == "none" and not constraints:
-        return []
-    by_scope = defaultdict(list)
+    by_scope, rules = defaultdict(list), []
     for parameter in parameters:
         by_scope[parameter.scope].append(parameter)
     names = [x.name for x in parameters]
-    for constraint in constraints:
+    for constraint in listed(controls.constraints):
         for name in () if isinstance(constraint.params, str) else {*constraint.params} - {*names}:
             raise unknown_name("trainable variable to constrain named", name, names)
-    return [
-        LayerRule(
-            tuple(x.name for x in members),
-            normalization,
-            tuple((x.name, c) for c in constraints for x in members if _is_constrained(x, c)),
-        )
-        for members in by_scope.values()
-    ]
+    for scope, members in by_scope.items():
+        settings = vars(controls) | controls._overridden(scope)
+        mode, threshold, given = (settings[key] for key in BY_SCOPE)
+        normalization = GradientNormalization.of(mode, threshold)
+        if normalization.mode != "none" or given:
+            pairs = tuple((x.name, c) for c in given for x in members if _is_constrained(x, c))
+            rules.append(LayerRule(tuple(x.name for x in members), normalization, pairs))
+    return rules
 
 
 def _is_constrained(parameter: Parameter, constraint: Constraint) -> bool:

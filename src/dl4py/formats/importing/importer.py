@@ -9,10 +9,10 @@ from dl4py.errors import Dl4pyError, FormatError, UnsupportedError
 from dl4py.formats.importing.rules import MISFIT, Imported, rules_of
 from dl4py.formats.importing.sharing import Merging
 from dl4py.formats.importing.weights import find_weights
-from dl4py.graph import Graph, Origin, Type, Value, Variable
+from dl4py.graph import Graph, Origin, Value
 from dl4py.ops import identity
-from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
+from dl4py.samediff.batch_norm import Statistic, store_statistics
 
 _UNNAMED = "~"
 
@@ -29,6 +29,8 @@ class Importer:
         self.framework, self.rules = framework, rules_of(framework)
         self._sd = SameDiff(device=device)
         self._refusals: dict[str, dict[str, None]] = defaultdict(dict)
+        self.statistics: list[Statistic] = []
+        """Of the batch norms that the file has in training mode."""
 
     @property
     def graph(self) -> Graph:
@@ -85,11 +87,9 @@ class Importer:
         with self.graph.scope(_UNNAMED, value.producer.origin):
             return self.graph.rename(value if is_new else identity(value), name)
 
-    def make_state(self, value: Value, array: Array) -> None:
-        """From now on `value` is a variable that starts as `array`, and that no gradient moves."""
-        value.producer.op, value.producer.inputs = Variable(value.name, Type.of(array)), ()
-        self._sd._variables.assign(value.name, array, value.dtype)
-        self._sd._frozen.add(value.name)
+    def store_statistics(self) -> None:
+        """Once every node that reads one is there."""
+        store_statistics(self._sd, self.statistics)
 
     def finish(self, outputs: Sequence[str], merging: Merging = "nothing") -> SameDiff:
         """The model, or one error that lists everything unsupported."""

@@ -89,7 +89,7 @@ class _Reader:
             with self._at(output.name, "an output"):
                 if any(x.type.is_list for x in values_of([scope[output.name]], "of the type")):
                     raise UnsupportedError("of the type sequence")
-        self._training_mode.store_statistics()
+        self._importer.store_statistics()
         outputs, names = [output.name for output in graph.output], metadata.take_names(self._model)
         attributes = {**names, "_onnx_metadata": metadata.strip_to_metadata(self._model)}
         return outputs, attributes, self._paths.merging

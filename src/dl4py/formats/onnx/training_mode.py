@@ -4,7 +4,6 @@ Such a file normalises by the batch and drops out in every run, and never stores
 statistics that it computes. Here it does all three in training, and none in inference.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +11,9 @@ from dl4py import ops
 from dl4py.errors import UnsupportedError
 from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.onnx.scope import AlreadyRefused, Item, Unusable
-from dl4py.graph import Constant, Graph, Node, Value
+from dl4py.graph import Constant, Value
 from dl4py.ops.record import Array
+from dl4py.samediff.batch_norm import Input, Statistic
 
 _STATISTICS = (3, 4)  # among BatchNormalization's inputs
 _HAS_TRAINING_MODE = {"Dropout": 12, "BatchNormalization": 14}
@@ -34,17 +34,9 @@ class Site(NamedTuple):
     may_not_run: bool
 
 
-class _Norm(NamedTuple):
-    training: Node
-    inference: Node
-    initial: Sequence[Array]
-    """The mean and the variance in the file."""
-
-
 class TrainingMode:
     def __init__(self, importer: Importer, producer: str) -> None:
         self._importer, self._is_pytorch = importer, producer == "pytorch"
-        self._norms: list[_Norm] = []
 
     def outputs(self, site: Site) -> Sequence[Item] | None:
         """Adds a node that the file pins to training mode. Any other is left to its rule."""
@@ -63,31 +55,9 @@ class TrainingMode:
                 return self._dropout(site._replace(inputs=[x, None, mode]))
         return None
 
-    def store_statistics(self) -> None:
-        """Turns the running statistics into variables that each training step updates."""
-        graph, readers = self._importer.graph, defaultdict(set)
-        for node in graph.nodes:
-            for position, value in enumerate(node.inputs):
-                readers[value].add((node, position))
-        for index, position in enumerate(_STATISTICS):
-            own = {(node, position) for x in self._norms for node in (x.training, x.inference)}
-            for training, inference, initial in self._norms:
-                statistic = inference.inputs[position]
-                assert statistic
-                if not readers[statistic] <= own:
-                    # Optimisers merge equal tensors, such as a fresh layer's shift and mean.
-                    statistic = _beside(graph, statistic, initial[index])
-                self._importer.make_state(statistic, initial[index])
-                _set_input(inference, position, statistic)
-                # A layer that is called twice updates twice.
-                _set_input(training, position, graph.updates.get(statistic.name, statistic))
-                graph.updates[statistic.name] = training.outputs[1 + index]
-
     def _batch_norm(self, site: Site, stored: Sequence[Array]) -> Sequence[Value]:
         settings = {key: x for key, x in site.attributes.items() if key != "training_mode"}
-        if len(stored) < len(
-            _STATISTICS
-        ):  # fed, or computed from the batch: there is nothing to keep
+        if len(stored) < len(_STATISTICS):  # fed, or computed from the batch: nothing to keep
             return self._add(site, attributes=settings | {"training_mode": 1}, output_count=3)
         if self._importer.graph.parent:
             raise UnsupportedError(
@@ -96,7 +66,9 @@ class TrainingMode:
         in_training = settings | {"training_mode": 1, "unbiased": 1}
         training = self._add(site, attributes=in_training, output_count=3)
         [inference] = self._add(site, attributes=settings, output_count=1)
-        self._norms.append(_Norm(training[0].producer, inference.producer, stored))
+        for position, initial, updated in zip(_STATISTICS, stored, training[1:], strict=True):
+            reads = Input(inference.producer, position), Input(updated.producer, position)
+            self._importer.statistics.append(Statistic(initial, *reads, updated))
         return [ops.by_mode(training[0], inference), *training[1:]]
 
     def _dropout(self, site: Site) -> Sequence[Value]:
@@ -127,15 +99,3 @@ def _stored(value: Value) -> Array | None:
     for dtype in reversed(dtypes):
         array = array.astype(dtype)
     return array
-
-
-def _beside(graph: Graph, statistic: Value, array: Array) -> Value:
-    """A constant that is named after it, and comes before every node."""
-    with graph.scope(statistic.name, statistic.producer.origin):
-        copy = graph.constant(array)
-    graph.nodes.insert(0, graph.nodes.pop())
-    return copy
-
-
-def _set_input(node: Node, position: int, value: Value) -> None:
-    node.inputs = (*node.inputs[:position], value, *node.inputs[position + 1 :])

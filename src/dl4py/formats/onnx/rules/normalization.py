@@ -12,7 +12,7 @@ from dl4py.graph.macro import known_size
 from dl4py.graph.usage import NORM
 from dl4py.library.table import Context
 from dl4py.ops.layer_norm import LayerNorm
-from dl4py.ops.normalization import MovingAverage
+from dl4py.ops.normalization import MovingAverage, bessels_correction
 from dl4py.ops.pooling import root
 
 Precision: TypeAlias = Literal[1, 10, 11]
@@ -22,13 +22,6 @@ PRECISIONS = {1: "float32", 10: "float16", 11: "float64"}
 
 def _widest(*dtypes: str) -> str:
     return max(dtypes, key=lambda name: int(name[-2:]))
-
-
-def _bessels_correction(x: Value) -> Value:
-    """n / (n − 1), for the n values of each channel."""
-    sizes = ops.gather(ops.shape_of(x), x.graph.constant([0, *range(2, x.rank)]), axis=0)
-    count = ops.cast(ops.reduce("prod", sizes), "float64")
-    return ops.cast(count / ops.maximum(count - 1, 1), x.dtype)
 
 
 @rule("BatchNormalization", gives=(0, 3, 4), roles=NORM, statistics=(3, 4))
@@ -55,7 +48,7 @@ def batch_normalization(
     if training_mode:
         y, *found = ops.BatchNormTraining(epsilon).outputs(data, *vectors[:2])
         if unbiased:
-            found[1] *= _bessels_correction(data)
+            found[1] *= bessels_correction(data)
         running = [
             MovingAverage(momentum)(old, ops.cast(ops.reshape(new, ops.sizes(old)), old.dtype))
             for old, new in zip((mean, variance), found, strict=True)

@@ -6,7 +6,7 @@ from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.layouts import Format, channel_axis, from_core, to_core
 from dl4py.graph import Value
 from dl4py.graph.usage import NORM
-from dl4py.ops.normalization import local_response_norm
+from dl4py.ops.normalization import bessels_correction, local_response_norm
 from dl4py.ops.ranges import arange
 from dl4py.ops.scattering import gather_elements, within_range
 
@@ -31,7 +31,7 @@ def _add_batch_norm(*op_types: str, reserves: int) -> None:
         wide = ops.move_axis(ops.cast(x, scale.dtype), axis, 1)
         if is_training:
             y, *used = ops.BatchNormTraining(epsilon).outputs(wide, scale, offset)
-            running = [used[0], _unbiased(used[1], wide)]
+            running = [used[0], used[1] * bessels_correction(wide)]
             if (share := exponential_avg_factor) != 1:
                 pairs = zip((mean, variance), running, strict=True)
                 running = [(1 - share) * old + share * new for old, new in pairs]
@@ -44,12 +44,6 @@ def _add_batch_norm(*op_types: str, reserves: int) -> None:
 
 _add_batch_norm("FusedBatchNorm", "FusedBatchNormV2", reserves=2)
 _add_batch_norm("FusedBatchNormV3", reserves=3)
-
-
-def _unbiased(variance: Value, x: Value) -> Value:
-    others = ops.gather(ops.shape_of(x), [0, *range(2, x.rank)], 0)
-    count = ops.cast(ops.reduce("prod", others), variance.dtype)
-    return variance * (count / ops.maximum(count - 1, 1))
 
 
 @rule(

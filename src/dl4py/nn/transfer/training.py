@@ -1,0 +1,113 @@
+"""The training configuration of an edited graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dl4py.errors import UnsupportedError
+from dl4py.nn.assembly import labels_name
+from dl4py.nn.configuration import Vertex
+from dl4py.nn.grafting import Graft
+from dl4py.nn.labels import classifies
+from dl4py.nn.layer import setting
+from dl4py.samediff import SameDiff
+from dl4py.train.config import TrainingConfig
+from dl4py.train.controls import BY_SCOPE, PENALTIES, Controls, Override
+from dl4py.train.regularization import decays, listed
+from dl4py.train.updaters import RateUpdater, Sgd, Updater
+
+_FOR_THE_GRAPH = "updater", *PENALTIES, *BY_SCOPE
+_FOR_BIASES = "bias_updater", *(f"{key}_bias" for key in PENALTIES)
+_FOR_ADDED_LAYERS = (
+    "activation", "weight_init", "bias_init", "gain_init", "dropout", "weight_noise",
+    "convolution_mode",
+)  # fmt: skip
+
+
+class GraphTraining:
+    def __init__(self, source: SameDiff, settings: Mapping[str, Any], controls: Controls) -> None:
+        known = {"seed", *_FOR_THE_GRAPH, *_FOR_BIASES, *_FOR_ADDED_LAYERS}
+        if refused := [key for key, value in settings.items() if value and key not in known]:
+            raise UnsupportedError(f"a graph cannot be trained with {refused[0]}")
+        self._source, self._settings = source, settings
+        self._config = replace(
+            source.training_config or TrainingConfig(updater=Sgd(), features=()),
+            **vars(controls) | {key: settings[key] for key in _FOR_THE_GRAPH if key in settings},
+        )
+        self.layer_defaults = {key: settings[key] for key in _FOR_ADDED_LAYERS if key in settings}
+
+    def configure(
+        self, sd: SameDiff, graft: Graft, added: Mapping[str, Vertex], heads: Sequence[str]
+    ) -> None:
+        """`heads` are the added output layers."""
+        config = replace(self._with_inputs(sd, graft, heads), overrides=self._overrides(added))
+        rates = {} if "updater" in self._settings else self._source._rates
+        rates = {name: rate for name, rate in rates.items() if name in sd}
+        for x in (x for x in sd._parameters() if x.trainable):
+            if x.scope in added or (x.role == "bias" and "bias_updater" in self._settings):
+                rates.pop(x.name, None)
+            if (own := config._own_updater(x)) and type(own) is not type(config.updater):
+                raise UnsupportedError(
+                    f"{x.name!r} is to train by {type(own).__name__}, and the rest of the graph by "
+                    f"{type(config.updater).__name__}. Give both the same kind of updater"
+                )
+            if isinstance(own, RateUpdater) and isinstance(config.updater, RateUpdater):
+                rates.setdefault(x.name, own.learning_rate)
+        needed = [x for x in config.overrides if not _is_only_a_rate(x, config.updater)]
+        sd.training_config = replace(config, overrides=needed)
+        sd._rates = rates
+
+    def _overrides(self, added: Mapping[str, Vertex]) -> list[Override]:
+        """Those of the source that no new setting ends, and the new ones."""
+        ended = self._settings
+        kept = [
+            x for x in self._config.overrides if x.setting not in ended and x.scope not in added
+        ]
+        given = [("", key, self._settings.get(key)) for key in _FOR_BIASES]
+        for name, vertex in added.items():
+            given += ((name, x, setting(vertex.layer, x)) for x in (*_FOR_THE_GRAPH, *_FOR_BIASES))
+        return [*kept, *(_override(*x) for x in given if x[-1] is not None)]
+
+    def _with_inputs(self, sd: SameDiff, graft: Graft, heads: Sequence[str]) -> TrainingConfig:
+        def kept(names: Sequence[str], masks: Sequence[str | None]) -> dict[str, str | None]:
+            pairs = dict.fromkeys(names) | dict(zip(names, masks, strict=False))
+            return {x: mask if mask in sd else None for x, mask in pairs.items() if x in sd}
+
+        config = self._config
+        labels = kept(config.labels, config.labels_masks) | dict.fromkeys(map(labels_name, heads))
+        features = kept(config.features, config.features_masks)
+        taken = {*labels, *labels.values(), *features.values()}
+        features = dict.fromkeys(x for x in sd.inputs if x not in taken) | features
+        predictions = config.predictions if config.predictions in sd and not heads else None
+        if len(labels) == len(heads) == 1 and classifies(graft.objectives[heads[0]]):
+            predictions = heads[0]
+        return replace(
+            config,
+            features=[*features],
+            features_masks=[*features.values()] if any(features.values()) else (),
+            labels=[*labels],
+            labels_masks=[*labels.values()] if any(labels.values()) else (),
+            predictions=predictions,
+        )
+
+
+def _override(scope: str, key: str, value: Any) -> Override:
+    if key.startswith("weight_decay"):
+        value = tuple((x.coeff, x.apply_lr) for x in decays(value))
+    elif key == "constraints":  # a layer's go by its keys, and a graph's by variable
+        value = tuple(
+            x
+            if isinstance(x.params, str)
+            else replace(x, params=[f"{scope}_{y}" for y in x.params])
+            for x in listed(value)
+        )
+    return Override(scope, key, value)
+
+
+def _is_only_a_rate(override: Override, common: Updater) -> bool:
+    own = override.value
+    if override.setting == "updater" and isinstance(own, RateUpdater):
+        return isinstance(common, RateUpdater) and own == replace(
+            common, learning_rate=own.learning_rate
+        )
+    return False
