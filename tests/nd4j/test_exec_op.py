@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from dl4py import ConfigurationError, DataError, Dl4pyError, ShapeError, nd4j
 
@@ -76,3 +77,16 @@ def test_odd_inputs_get_our_own_errors(name, inputs, i_args, message):
 def test_unsigned_rows_can_be_decreased():
     [found] = nd4j.exec_op("scatter_sub", [np.uint8([5, 7]), [1], np.uint8([3])])
     assert found.tolist() == [5, 4]
+
+
+def test_backward_ops_give_gradients_under_inference_mode():
+    dy = A @ B.T
+    with torch.inference_mode():
+        [tanh] = nd4j.exec_op("tanh_bp", [A, A])
+        [softmax] = nd4j.exec_op("softmax_bp", [A, A])
+        left, right = nd4j.exec_op("matmul_bp", [A, B.T, dy])
+    y = np.exp(A) / np.exp(A).sum(1, keepdims=True)
+    np.testing.assert_allclose(tanh, A * (1 - np.tanh(A) ** 2))
+    np.testing.assert_allclose(softmax, y * (A - (A * y).sum(1, keepdims=True)))
+    np.testing.assert_allclose(left, dy @ B)
+    np.testing.assert_allclose(right, A.T @ dy)

@@ -46,7 +46,8 @@ def exec_op(
     views, of the inputs too. A random op gives other numbers each time, unless there is a `seed`.
     """
     op = find(name)
-    with located(f"op {name!r}"):
+    # The backward ops use autograd, which finds no gradient for a tensor of inference mode.
+    with located(f"op {name!r}"), torch.inference_mode(False):
         arrays = [as_numbers(f"input {i}", x) for i, x in enumerate(_listed("inputs", inputs))]
         op.check_input_count(len(arrays))
         dtypes = [*map(dtype_name, _listed("d_args", d_args))]
