@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import warnings
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -14,6 +15,7 @@ from typing import IO
 from dl4py.errors import FormatError
 
 _NAME_START = 48  # characters, of up to 4 bytes each: the partial file's name must fit too
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
 _PROTECTED = "it is write-protected. Choose another name, or allow writing with chmod u+w"
 
 
@@ -101,10 +103,16 @@ def move_aside(paths: Sequence[Path]) -> None:
             path.rename(aside / path.name)
 
 
-def identity(path: Path) -> tuple[int, ...]:
-    """It stays when a file is renamed, and changes when the file is replaced."""
-    status = path.stat()
-    return status.st_dev, status.st_ino, status.st_mtime_ns
+def fingerprint(path: Path) -> int:
+    """Of the name and an even sample of the bytes. Sync tools change a file's inode and mtime."""
+    checksum = zlib.crc32(os.fsencode(path.resolve().name))
+    if path.is_file():
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                file.seek(start)
+                checksum = zlib.crc32(file.read(_SAMPLE_BYTES), checksum)
+    return checksum
 
 
 def append_to_log(path: Path, entry: bytes, *, ending: bytes = b"") -> None:

@@ -1,6 +1,8 @@
 """A run that writes where another has written loses nothing of it."""
 
 import csv
+import os
+import shutil
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from dl4py.listeners import (
     ProfilingListener,
     TensorBoardListener,
 )
+from dl4py.train import TrainingListener
 
 
 def fit(model, *listeners, epochs=1):
@@ -83,6 +86,29 @@ def test_a_runs_own_checkpoints_are_pruned_unless_write_protected(tmp_path):
     assert sorted(dl4py.load(path).iteration_count for path in tmp_path.iterdir()) == [1, 4]
 
 
+def test_checkpoints_that_a_sync_tool_rewrites_are_still_pruned(tmp_path):
+    class Syncing(TrainingListener):
+        def on_epoch_start(self, model):
+            for path in [*tmp_path.glob("checkpoint_*")]:
+                shutil.copyfile(path, tmp_path / "copy").replace(path)
+                os.utime(path, (model.epoch_count,) * 2)
+
+    model = mlp()
+    for _ in range(2):
+        fit(model, Syncing(), CheckpointListener(tmp_path, keep_last=2), epochs=3)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        f"checkpoint_{n}_iteration_{n}.zip" for n in (5, 6)
+    ]
+
+
+def test_another_runs_checkpoint_of_the_same_name_is_not_pruned(tmp_path):
+    fit(model := mlp(1), CheckpointListener(tmp_path))
+    fit(mlp(2), CheckpointListener(tmp_path, delete_existing=True))
+    others = contents(tmp_path)
+    fit(model, CheckpointListener(tmp_path, keep_last=1))
+    assert contents(tmp_path / "old") == others
+
+
 def stopper(path, *scores):
     return EarlyStoppingListener(monitor=lambda model: scores[model.epoch_count - 1], path=path)
 
@@ -94,6 +120,16 @@ def test_the_earlier_best_model_is_kept(tmp_path):
     assert sorted(contents(tmp_path)) == ["best.old.zip", "best.zip"]
     for name, model in zip(("best.old.zip", "best.zip"), models, strict=True):
         np.testing.assert_equal(dl4py.load(tmp_path / name).params(), model.params())
+
+
+def test_a_second_fit_with_the_same_listener_keeps_the_first_ones_best(tmp_path):
+    listener = stopper(path := tmp_path / "best.zip", 2, 1, 9, 8)
+    fit(model := mlp(), listener, epochs=2)
+    first = path.read_bytes()
+    fit(model, listener, epochs=2)
+    assert sorted(contents(tmp_path)) == ["best.old.zip", "best.zip"]
+    assert (tmp_path / "best.old.zip").read_bytes() == first
+    assert dl4py.load(path).epoch_count == 4
 
 
 def test_a_resumed_run_does_not_take_another_runs_best_for_its_own(tmp_path):

@@ -18,7 +18,7 @@ from dl4py.errors import (
     UnsupportedError,
     located,
 )
-from dl4py.files import as_path, identity, replacing, writable
+from dl4py.files import as_path, fingerprint, replacing, writable
 from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
@@ -40,7 +40,7 @@ def read(
     with reading_with(custom_layers or {}), located(str(path)):
         try:
             model = _read_any(path, device, custom_layers or {}, weights)
-            model.training_state.files.add(identity(path))
+            model.training_state.files.add(fingerprint(path))
             return model
         except OSError as error:
             raise FormatError(f"cannot read it: {error.strerror or error}") from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dl4py.errors import ConfigurationError, PortabilityWarning
-from dl4py.files import as_path, identity, is_protected, move_aside
+from dl4py.files import as_path, fingerprint, is_protected, move_aside
 from dl4py.formats import save
 from dl4py.listeners.frequency import check_counts
 from dl4py.nn.network import Network
@@ -141,8 +141,8 @@ class CheckpointListener(TrainingListener):
             number = found[-1].number + 1 if found else 1
             name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
             save_quietly(model, self._folder / name)
-            model.training_state.files.add(identity(self._folder / name))
-            if found and identity(found[-1].path) not in model.training_state.files:
+            model.training_state.files.add(fingerprint(self._folder / name))
+            if found and fingerprint(found[-1].path) not in model.training_state.files:
                 move_aside([checkpoint.path for checkpoint in found])
             else:
                 self._prune(found, iteration)

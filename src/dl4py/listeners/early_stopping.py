@@ -19,7 +19,6 @@ from dl4py.sources import load
 from dl4py.train import History, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
 from dl4py.train.model import Model
-from dl4py.train.position import Position
 from dl4py.train.schedules import check_range
 
 
@@ -29,7 +28,7 @@ class EarlyStoppingListener(TrainingListener):
     Whenever `fit` returns, the model is as it was after its best epoch, with that epoch's updater
     state and counters. `monitor` is the "score" or "accuracy" on the validation data, or a
     function of the model that should fall. The best model is also saved at `path`, where a run
-    that resumes from a checkpoint finds it. Another run's best.zip is kept as best.old.zip.
+    that resumes from a checkpoint finds it. An earlier fit's best.zip is kept as best.old.zip.
     """
 
     def __init__(
@@ -49,8 +48,8 @@ class EarlyStoppingListener(TrainingListener):
         self._monitor, self._max_seconds = monitor, max_seconds
         self._path = None if path is None else as_path(path)
         self._best: _Snapshot | None = None
-        self._run: Position | None = None
-        """That of the model whose best is at `path`."""
+        self._owns_file = False
+        """Whether `path` holds the best so far, which a better one may replace."""
 
     @property
     def best_epoch(self) -> int | None:
@@ -72,8 +71,7 @@ class EarlyStoppingListener(TrainingListener):
             self._best = None
         elif noted != (self.best_epoch, self.best_score):
             self._best = self._saved_best(model, *noted)
-        if self._best:
-            self._run = model.training_state.position
+        self._owns_file = self._best is not None
         self._stop_if_stale(model)
 
     def iteration_done(self, model: Any, score: float) -> None:
@@ -107,10 +105,10 @@ class EarlyStoppingListener(TrainingListener):
             model.training_state.position.best = model.epoch_count, score
             if self._path and is_rank_zero():
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-                if self._run is not model.training_state.position:
+                if not self._owns_file:
                     back_up(writable(self._path))
                 save_quietly(model, self._path)
-                self._run = model.training_state.position
+                self._owns_file = True
 
     def _gain(self, before: float, now: float) -> float:
         return now - before if self._monitor == "accuracy" else before - now

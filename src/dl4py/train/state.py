@@ -50,8 +50,8 @@ class TrainingState:
     stop_requested: bool = False
     is_replicated: bool = False
     """Other ranks have trained the same model."""
-    files: set[tuple[int, ...]] = field(default_factory=set)
-    """The identities of the file that the model was loaded from, and of its checkpoints since."""
+    files: set[int] = field(default_factory=set)
+    """The fingerprints of the file that the model was loaded from, and of its checkpoints since."""
     lock: StateLock = field(default_factory=StateLock)
 
     def __post_init__(self) -> None:
