@@ -52,6 +52,28 @@ def global_noise(x):
     return x + torch.randn(4).numpy()
 
 
+class Flipped(Indexed):
+    """Features and labels are augmented together, as an image and its mask are."""
+
+    def __init__(self, x, y, generator):
+        super().__init__(x, y)
+        self.generator = generator
+
+    def __getitem__(self, row):
+        flips = self.generator().random() < 0.5
+        return (-self.x[row], 2 - self.y[row]) if flips else super().__getitem__(row)
+
+
+def flipped_share(rank):
+    rng = np.random.default_rng(rank)
+    return Flipped(X[rank::2], Y[rank::2], lambda: rng)
+
+
+class Unreadable(Indexed):
+    def __getitem__(self, row):
+        raise OSError("no such file")
+
+
 def batches(data):
     return [data[at : at + 6] for at in range(0, len(data), 6)]
 
@@ -88,6 +110,12 @@ REFUSED = {
         lambda r: Indexed(X[r::2], Y[r::2], own_noise(r)),
         1,
         r"0: .* different labels in example \d",
+    ),
+    "all parts augmented": (flipped_share, 1, "0: .* cannot tell augmentation from a share"),
+    "all parts augmented, in a loader": (
+        lambda r: loader(flipped_share(r)),
+        1,
+        "0: .* cannot tell augmentation from a share",
     ),
     "resharded": (Resharded, 3, r"16: .* features in example \d"),
     "IterableDataset": (lambda r: Stream(Indexed(X[r::2], ONE_CLASS)), 1, "0: .* in batch 1"),
@@ -129,7 +157,21 @@ REFUSED = {
     ),
 }
 
+# Data that fails on rank 1 alone, and the error there.
+FAILING = {
+    "empty list": (lambda r: [] if r else batches(ALL), "DataError", "the data holds no batches"),
+    "empty stream": (
+        lambda r: iter([] if r else batches(ALL)),
+        "DataError",
+        "the data holds no batches",
+    ),
+    "unreadable": (lambda r: Unreadable() if r else Indexed(), "OSError", "no such file"),
+}
+
 ACCEPTED = {
+    "all parts augmented, with a seed from NumPy": lambda r: Flipped(
+        X, Y, lambda: np.random.default_rng(np.random.randint(2**31))
+    ),
     "global noise": lambda r: Indexed(augment=global_noise),
     "own noise": lambda r: Indexed(augment=own_noise(r)),
     "rare noise": lambda r: Indexed(augment=own_noise(r, chance=0.1)),

@@ -25,7 +25,7 @@ QUIET = {"batch_size": 6, "progress": False}
 def message(model, data, **options):
     try:
         model.fit(data, **QUIET | options)
-    except (dl4py.Dl4pyError, KeyboardInterrupt) as error:
+    except (dl4py.Dl4pyError, OSError, KeyboardInterrupt) as error:
         return f"{type(error).__name__} after {model.iteration_count}: {error}"
 
 
@@ -118,6 +118,14 @@ def shares():
     }
 
 
+def lone_errors():
+    mlp().fit(rows(), listeners=[CheckpointListener("ahead")], **QUIET)
+    found = {"listener": message(mlp(), rows(), listeners=[CheckpointListener("ahead")])}
+    for name, (make, *_) in distributed_data.FAILING.items():
+        found[name] = message(mlp(), make(RANK))
+    return found
+
+
 def same_data():
     found = {}
     for name, make in distributed_data.ACCEPTED.items():
@@ -148,7 +156,7 @@ if sys.argv[1] == "first":
     found = {name: run_case(name) for name in CASES}
     for check in dropout_masks, statistics, sums_during_backward, output_and_files, apart, refusals:
         found[check.__name__] = check()
-    found |= {"shares": shares(), "same_data": same_data()}
+    found |= {"shares": shares(), "lone_errors": lone_errors(), "same_data": same_data()}
     found |= {"rejoined": rejoined(), "finetune": finetune(), "whole": long_run("whole")}
     Path(f"first{RANK}.json").write_text(json.dumps(found))
     long_run("killed", *[runs.At(7, lambda _: os.kill(os.getpid(), signal.SIGKILL))] * RANK)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.distributed_cases import CASES, mlp, parameters, rows, run_case
-from support.distributed_data import ACCEPTED, REFUSED
+from support.distributed_data import ACCEPTED, FAILING, REFUSED
 from typer.testing import CliRunner
 
 import dl4py
@@ -129,6 +129,20 @@ def test_data_that_differs_is_refused_on_all_ranks_before_its_update(case, seen)
     first, other = (found[case] for found in seen("shares"))
     assert first == other
     assert re.match(f"DataError after {REFUSED[case][2]}.* Give every rank all of the data", first)
+
+
+@pytest.mark.parametrize("case", FAILING)
+def test_an_error_in_one_ranks_data_reaches_the_other(case, seen):
+    first, other = (found[case] for found in seen("lone_errors"))
+    _, kind, cause = FAILING[case]
+    assert re.match(f"{kind} after 0: .*{cause}", other)
+    assert re.match(f"D\\w+Error after 0: rank 1 of 2 stopped with {kind}: .*{cause}", first)
+
+
+def test_a_listeners_refusal_on_rank_0_reaches_the_other(seen):
+    first, other = (found["listener"] for found in seen("lone_errors"))
+    assert re.match("ConfigurationError after 0: .* is ahead of the model", first)
+    assert re.match("ConfigurationError after 0: rank 0 of 2 .* is ahead of the model", other)
 
 
 @pytest.mark.parametrize("case", ACCEPTED)

@@ -1,9 +1,11 @@
+import copy
 import json
 import pickle
 import signal
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from support.small_models import onnx_cnn
 
 import dl4py
 from dl4py.listeners import CheckpointListener, OpListener
-from dl4py.train import Schedule
+from dl4py.train import Schedule, TrainingListener
 
 TESTS = Path(__file__).parents[1]
 OPTIONS = {"batch_size": BATCH_SIZE, "progress": False}
@@ -130,6 +132,56 @@ def test_ctrl_c_in_an_update_waits_for_its_end():
     broken.fit(pictures(), epochs=2, **OPTIONS)
     whole.fit(pictures(), epochs=3, **OPTIONS)
     assert everything(broken) == everything(whole)
+
+
+class _SignallingSchedule(Schedule):
+    def __init__(self, iteration):
+        self.iteration = iteration
+
+    def value_at(self, iteration, epoch):
+        if iteration == self.iteration:
+            self.iteration = None
+            signal.raise_signal(signal.SIGTERM)
+        return 0.1
+
+
+@pytest.fixture
+def on_sigterm():
+    earlier = signal.getsignal(signal.SIGTERM)
+    yield partial(signal.signal, signal.SIGTERM)
+    signal.signal(signal.SIGTERM, earlier)
+
+
+@pytest.mark.parametrize("by_listener", [False, True])
+def test_a_signal_handler_finds_a_whole_step(by_listener, on_sigterm):
+    whole, signalled, found = cnn(), cnn(), []
+    whole.set_learning_rate(_SignallingSchedule(None), 2)
+    signalled.set_learning_rate(_SignallingSchedule(5), 2)
+
+    def handler(*_):
+        found.append(everything(copy.deepcopy(signalled)))
+
+    class Installing(TrainingListener):
+        def on_fit_start(self, model):
+            on_sigterm(handler)
+
+    if not by_listener:
+        on_sigterm(handler)
+    signalled.fit(pictures(), epochs=3, listeners=[Installing()] * by_listener, **OPTIONS)
+    whole.fit(pictures(), epochs=3, listeners=[At(6, lambda x: x.stop_training())], **OPTIONS)
+    assert found == [everything(whole)]
+    assert signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_outside_an_update_a_handler_runs_at_once_and_may_replace_itself(on_sigterm):
+    def send(_):
+        signal.raise_signal(signal.SIGTERM)
+        found.append(signal.getsignal(signal.SIGTERM))
+
+    found = []
+    on_sigterm(lambda *_: on_sigterm(signal.SIG_IGN))
+    cnn().fit(pictures(), listeners=[At(2, send)], **OPTIONS)
+    assert [*found, signal.getsignal(signal.SIGTERM)] == [signal.SIG_IGN] * 2
 
 
 @pytest.mark.parametrize(("run", "iterations"), [(3, 2), (5, 4)], ids=["forward", "validation"])

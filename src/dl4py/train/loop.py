@@ -17,7 +17,7 @@ from dl4py.runtime import Gradients, Part
 from dl4py.train.evaluation import Validation
 from dl4py.train.gradient_flow import check_gradient_flow
 from dl4py.train.history import History
-from dl4py.train.interrupts import Interrupts
+from dl4py.train.interrupts import DeferredHandlers, Interrupts
 from dl4py.train.listener import TrainingListener
 from dl4py.train.nonfinite import first_cause
 from dl4py.train.parts import Reductions, accumulated, loss_weights
@@ -45,6 +45,7 @@ class Loop:
         self._seed, self._is_first_step = self._state.seed, True
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
+        self._handlers = DeferredHandlers(self._state.lock.mutex)
         self._class_names: list[str] | None = None
 
     def run(self) -> History:
@@ -53,11 +54,11 @@ class Loop:
         attentive = [x for x in self._listeners if isinstance(x, TrainingListener)]
         tracks_gradients = torch.is_grad_enabled()
         self._begin()
-        with interrupts:
+        with interrupts, self._handlers:
             try:
                 interrupts.patience = 1
-                for listener in attentive:
-                    listener.on_fit_start(model)
+                self._announce(attentive)
+                self._handlers.install()  # only now, as a listener may set one
                 while not self._halts() and model.epoch_count < self._last_epoch:
                     if self._train_epoch():
                         self._end_epoch()
@@ -92,6 +93,10 @@ class Loop:
             if position.processes > 1:
                 position.carried = {}  # it is one process's, so that batch starts again
             position.cut, position.processes = cut, 1
+
+    def _announce(self, listeners: list[TrainingListener]) -> None:
+        for listener in listeners:
+            listener.on_fit_start(self._model)
 
     def _train_epoch(self) -> bool:
         """Whether it reached the end."""
@@ -159,6 +164,7 @@ class Loop:
             self._state.position.rewind()
         try:
             interrupts.patience = patience
+            self._handlers.run_waiting()
             if self._validation:
                 score, _, evaluation = self._validate(self._validation)
                 history.validation_scores.append(score)
@@ -204,7 +210,8 @@ class Loop:
         return self._model._reductions()
 
     def _halts(self) -> bool:
-        """Let through a Ctrl-C that has waited, and tell whether a listener asked to stop."""
+        """Let through the signals that have waited, and tell whether a listener asked to stop."""
+        self._handlers.run_waiting()
         self._interrupts.patience = 0
         if self._interrupts.waiting:
             self._interrupts.deliver()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, SupportsIndex, TypeAlias, cast
@@ -19,7 +19,7 @@ from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.async_loop import AsyncLoop, may_run_async
 from dl4py.train.controls import Policy
 from dl4py.train.description import Description
-from dl4py.train.distributed.group import alone, is_distributed, is_rank_zero
+from dl4py.train.distributed.group import alone, failing_together, is_distributed, is_rank_zero
 from dl4py.train.distributed.loop import DistributedLoop
 from dl4py.train.evaluation import BatchResult, Evaluations, Validation, evaluate, validate
 from dl4py.train.history import History
@@ -193,17 +193,22 @@ class Model(Description, ABC):
             )
         first = self.epoch_count
         last = until_epoch or first + epochs
-        training = self._batches(x, y, batch_size)
-        self._adopt_feature_names(training)
-        validation = (
-            None if validation_data is None else self._batches(validation_data, None, batch_size)
-        )
-        if validation:
-            check_against_data(validation.class_names, training.class_names, "the training data")
-        if last > first + 1 and not all(
-            data.is_repeatable for data in (training, validation) if data
-        ):
-            raise DataError("an iterator lasts for one epoch. Pass a list, or another iterable")
+        with failing_together(self._trainer.variables.device) if distributed else nullcontext():
+            training = self._batches(x, y, batch_size)
+            self._adopt_feature_names(training)
+            validation = (
+                None
+                if validation_data is None
+                else self._batches(validation_data, None, batch_size)
+            )
+            if validation:
+                check_against_data(
+                    validation.class_names, training.class_names, "the training data"
+                )
+            if last > first + 1 and not all(
+                data.is_repeatable for data in (training, validation) if data
+            ):
+                raise DataError("an iterator lasts for one epoch. Pass a list, or another iterable")
         everyone = [*self._listeners, *listeners]
         watchers: list[Any] = [
             x for x in everyone if isinstance(x, TrainingListener) or not isinstance(x, OpListener)

@@ -4,19 +4,21 @@ import atexit
 import itertools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dl4py.errors import Dl4pyError
+from dl4py.errors import ConfigurationError, DataError, Dl4pyError, FormatError, ShapeError
+from dl4py.runtime.tensors import outside_inference_mode
 
 T = TypeVar("T")
 _IS_ALONE = ContextVar("is_alone", default=False)
 _JOINS = itertools.count()
+_KINDS = ShapeError, DataError, ConfigurationError, FormatError
 
 
 def is_rank_zero() -> bool:
@@ -76,6 +78,28 @@ class ProcessGroup:
         self.wait(self.start_all_reduce(counts))
         return [count > 0 for count in counts.tolist()]
 
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """An error inside reaches every rank, so that none is left waiting in a collective.
+
+        The code inside must make no collective call.
+        """
+        error = None
+        try:
+            yield
+        except Exception as caught:
+            error = caught
+        with outside_inference_mode():
+            if self.any(error is not None)[0]:
+                self.fail(error)
+
+    def fail(self, error: Exception | None) -> NoReturn:
+        """Raise this rank's error or, if it has none, that of the first rank that has one."""
+        kind = next((x for x in _KINDS if isinstance(error, x)), Dl4pyError)
+        text = f"rank {self.rank} of {self.size} stopped with {type(error).__name__}: {error}"
+        everyones = self.gather(None if error is None else kind(text))
+        raise error or next(filter(None, everyones))
+
     def differing(self, numbers: list[int]) -> list[int]:
         """The positions at which not all ranks have the same number, by one small all-reduce."""
         bounds = torch.tensor([numbers, [-x for x in numbers]], device=self.device)
@@ -108,6 +132,11 @@ class ProcessGroup:
                 f"rank {self.rank} of {self.size} lost contact with another process, which has "
                 f"probably ended. Start the job again from its last checkpoint ({reason})"
             ) from error
+
+
+def failing_together(device: torch.device) -> AbstractContextManager[None]:
+    """`ProcessGroup.failing_together`, if there are other processes."""
+    return ProcessGroup(device).failing_together() if is_distributed() else nullcontext()
 
 
 def _join(backend: str) -> None:

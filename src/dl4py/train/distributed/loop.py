@@ -13,6 +13,7 @@ from dl4py.train.distributed.all_reduce import GradientAllReduce
 from dl4py.train.distributed.group import ProcessGroup
 from dl4py.train.distributed.same_data import SameData
 from dl4py.train.evaluation import Validation
+from dl4py.train.listener import TrainingListener
 from dl4py.train.loop import Loop
 from dl4py.train.parts import loss_weights
 
@@ -41,6 +42,10 @@ class DistributedLoop(Loop):
             for variable in model._trainer.variables.values():
                 group.broadcast(variable)
         self._state.is_replicated = True
+
+    def _announce(self, listeners: list[TrainingListener]) -> None:
+        with self._group.failing_together():  # only rank 0 looks at files
+            super()._announce(listeners)
 
     def _description(self) -> dict[str, Any]:
         trainer = self._model._trainer
@@ -80,6 +85,7 @@ class DistributedLoop(Loop):
         """All processes stop after the same batch, whichever of them was asked to."""
         interrupts = self._interrupts
         interrupts.patience = 1
+        self._handlers.run_waiting()
         if self._state.position.carried:
             return False
         is_interrupted, stops = self._group.any(interrupts.waiting > 0, self._state.stop_requested)

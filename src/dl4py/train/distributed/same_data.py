@@ -29,7 +29,8 @@ class SameData:
     """All ranks get the same verdict, before the update that would be wrong.
 
     Arrays and streams must be equal. Where examples are read by index, the indices must be, and
-    so must whatever an example gives twice in a row: the rest is its random augmentation.
+    so must whatever an example gives twice in a row: the rest is its random augmentation. That must
+    leave the features or the labels to compare.
     """
 
     def __init__(self, group: ProcessGroup, batches: Batches, seed: int) -> None:
@@ -71,7 +72,8 @@ class SameData:
     def _probe(self, rows: Array) -> None:
         """Each rank reads only its own rows of a batch, so all read these to compare them."""
         picks = [Pick(row, row) for row in rows[:, None]]  # any seed does, if all use the same
-        sums = [*map(checksums.of_batch, self._batches.read(picks))]
+        with self._group.failing_together():
+            sums = [*map(checksums.of_batch, self._batches.read(picks))]
         for position in self._group.differing([*chain.from_iterable(sums)]):
             at, part = divmod(position, len(PARTS))
             if PARTS[part] not in self._random:
@@ -88,9 +90,14 @@ class SameData:
         order: list[Any] = []
         augmented: set[str] = set()
         for number in count(skip + 1):
-            batch = next(batches, None)
+            try:
+                batch, error = next(batches, None), None
+            except Exception as caught:  # such as a stream that is empty on this rank
+                batch, error = None, caught
             sums = checksums.of_batch(batch) if batch else [0] * len(PARTS)
-            positions = self._group.differing([*sums, len(batch or ())])
+            positions = self._group.differing([*sums, len(batch or ()), error is not None])
+            if error or len(PARTS) + 1 in positions:
+                self._group.fail(error)
             if len(PARTS) in positions:
                 sizes = self._group.gather(len(batch or ()))
                 raise _refusal(f"by rank, batch {number} has {sizes} examples")
@@ -127,15 +134,30 @@ class SameData:
         for _ in range(_REREADS):
             if self._random.issuperset(differing):
                 return
-            pairs = zip(sums, checksums.of_batch(read()), strict=True)
-            changed = self._group.any(*(before != now for before, now in pairs))
+            again = read()
+            pairs = zip(sums, checksums.of_batch(again), strict=True)
+            *changed, has_labels = self._group.any(
+                *(before != now for before, now in pairs), len(again.labels) > 0
+            )
             self._random.update(compress(PARTS, changed))
+            if "features" in self._random and ("labels" in self._random or not has_labels):
+                raise _nothing_to_compare(where)
         if fixed := [part for part in differing if part not in self._random]:
             raise _refusal(_difference(fixed, where))
 
 
 def _difference(parts: list[str], where: str) -> str:
     return f"the ranks have different {' and '.join(parts)} {where}"
+
+
+def _nothing_to_compare(where: str) -> DataError:
+    return DataError(
+        f"the ranks differ {where}, and no features or labels stay the same from one reading to "
+        "the next, so fit cannot tell augmentation from a share for each rank. Give every rank "
+        "all of the data, and augment from the global generators of torch, NumPy or random, "
+        "which fit seeds. A generator of your own can take its seed from those in __getitem__: "
+        "np.random.default_rng(np.random.randint(2**31))"
+    )
 
 
 def _refusal(cause: str) -> DataError:
