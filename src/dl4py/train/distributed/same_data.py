@@ -4,7 +4,7 @@ Each rank trains on its rows of a batch and leaves the rest to the others. If th
 examples there, those rows are never trained on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain, compress, count
 from typing import Any
@@ -135,9 +135,10 @@ class SameData:
             if self._random.issuperset(differing):
                 return
             again = read()
+            is_labelled = not isinstance(again.labels, Mapping) or bool(again.labels)
             pairs = zip(sums, checksums.of_batch(again), strict=True)
             *changed, has_labels = self._group.any(
-                *(before != now for before, now in pairs), len(again.labels) > 0
+                *(before != now for before, now in pairs), is_labelled
             )
             self._random.update(compress(PARTS, changed))
             if "features" in self._random and ("labels" in self._random or not has_labels):
