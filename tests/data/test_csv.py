@@ -29,6 +29,10 @@ SAVED = {
     "wide title": "Trees, measured, in May\n\n" + CLEAN,
     "title and CR": ("Trees\n\n" + CLEAN).replace("\n", "\r"),
     "title of two lines": '"Trees\nin May"\n\n' + CLEAN,
+    "header of two lines": CLEAN.replace("leaf width", ' "leaf\nwidth"'),
+    "header with a comma": CLEAN.replace("leaf width", ' "width,"').replace("ash", '"ash"'),
+    "title of two lines in a margin": ',"Trees\nin May"\n' + CLEAN,
+    "inches": 'Trunks of 5" width\n' + CLEAN,
     "doubled line ends": CLEAN.replace("\n", "\r\r\n"),
     "ragged margin": CLEAN.replace("ash", "ash,,,,"),
     "Excel's hint": "sep=;\n" + GERMAN,
@@ -78,6 +82,7 @@ def test_without_a_header_no_row_is_lost(text, saved):
         (HEADLESS.replace("1200,oak", "1200,"), -1, "row 1, column 3: the cell is empty"),
         (CLEAN.replace("1.5", "1,5"), "kind", "row 2: expected 3 cells, found 4"),
         (CLEAN.replace("ash", '"ash'), "kind", "row 3: .*quotes"),
+        (CLEAN.replace("1.5", '"1.5"2'), "kind", "row 2: .*quotes"),
         (GERMAN.replace("4;", "4.5;").replace("1200", "1,2"), -1, "row 4.*decimal mark is ','"),
         ("a;b\n1,234;x\n5;y\n", "b", "row 2, column 1.*decimals or thousands"),
         ("a\n1,5\n2,25\n", None, "decimal comma"),
@@ -131,6 +136,7 @@ def test_what_comes_late_in_a_long_file_reads_as_it_does_early(middle, end, save
         (b"1,5,2,oak\n", "row 300002: expected 3 cells, found 4"),
         (b"1,5,2,5,oak\n", "row 300002: expected 3 cells, found 5"),
         (b'1,2,"oak\n1,2,"ash"\n', "row 300002: .*quotes"),
+        (b'"1.5"2,2,oak\n', "row 300002: .*quotes"),
         (b'"1,234",2,oak\n', "row 300002, column 1.*decimals or thousands"),
         (b"1,2,caf\xe9\n", "not UTF-8"),
     ],
@@ -138,6 +144,24 @@ def test_what_comes_late_in_a_long_file_reads_as_it_does_early(middle, end, save
 def test_a_late_fault_is_named_with_its_place(middle, message, saved):
     with pytest.raises(DataError, match=message):
         read_csv(saved(long_file("@").encode().replace(b"@", middle)), "kind")
+
+
+def test_cells_beyond_an_empty_margin_are_not_dropped(saved):
+    with pytest.raises(DataError, match="row 302: expected 3 cells, found 6"):
+        read_csv(saved("a,b,y,,,\n" + "5.5,7,0,,,\n" * 300 + "1,8,1,,9,9\n6,9,0,,,\n"), "y")
+
+
+@pytest.mark.parametrize("delimiter", ",;")
+def test_an_exponent_does_not_join_neighbouring_cells(delimiter, saved):
+    text = "a,b,y\n5,7,0\n1e3,8,1\n6,9,0\n".replace(",", delimiter)
+    assert read_csv(saved(text), "y").features.tolist() == [[5, 7], [1000, 8], [6, 9]]
+
+
+@pytest.mark.parametrize("delimiter", "\t;")
+@pytest.mark.parametrize(("late", "expected"), [("1,5", [1234, 1.5]), ("1.5", [1.234, 1.5])])
+def test_a_late_cell_settles_the_decimal_mark(delimiter, late, expected, saved):
+    text = ("a b\n" + "1.234 7\n" * 300 + f"{late} 8\n" * 400).replace(" ", delimiter)
+    assert read_csv(saved(text)).features[[0, -1], 0].tolist() == expected
 
 
 def test_an_unnamed_column_that_starts_late_is_not_dropped(saved):
@@ -250,3 +274,8 @@ def test_each_file_may_hold_a_sequence_with_its_columns_in_any_order(saved, tmp_
     assert data.labels.tolist() == [1, 0]
     with pytest.raises(DataError, match=r"r\.csv has \['a'\]"):
         read_csv_sequences([*files, saved("a,kind\n1,up\n", "r.csv")], "kind")
+
+
+def test_the_names_of_another_table_go_by_position_without_a_header(saved):
+    names = read_csv(saved(CLEAN), "kind").feature_names
+    assert read_csv(saved(HEADLESS), -1, features=names).features.tolist() == FEATURES

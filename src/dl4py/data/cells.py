@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dl4py.data.arrays import Array, blocks
+from dl4py.data.arrays import Array
 from dl4py.data.columns import composed
 from dl4py.data.sheets import Sheet, looks_numeric
 from dl4py.errors import DataError
@@ -22,8 +22,7 @@ _SPELLINGS = {
     for mark, other in _OTHER_MARK.items()
 }
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_MOST_NUMBERED_CLASSES = 1000
-"""Unless there are more rows than that."""
+_MOST_NUMBERED_CLASSES = 1000  # unless there are more rows than that
 
 
 class Distinct(NamedTuple):
@@ -31,13 +30,12 @@ class Distinct(NamedTuple):
 
     sheet: Sheet
     position: int
-    codes: Array
-    """Which of them each row has."""
+    codes: Array  # which of them each row has
     cells: list[Any]
 
     def error(self, cell: object, problem: str) -> DataError:
-        row = np.argmax(self.codes == self.cells.index(cell))
-        return self.sheet.error(int(row), self.position, problem)
+        row = int(np.argmax(self.codes == self.cells.index(cell)))
+        return self.sheet.error(row, self.position, problem)
 
 
 def distinct(sheet: Sheet, position: int) -> Distinct:
@@ -47,40 +45,43 @@ def distinct(sheet: Sheet, position: int) -> Distinct:
     return Distinct(sheet, position, codes, cells.tolist())
 
 
-def decimal_mark(sheet: Sheet, columns: Sequence[int], *, is_whole: bool) -> str | None:
-    """The mark that the cells show: 1.5 and 1,234.5 have one reading each, and 1,234 has two."""
-    texts = {at: x for at in columns if (x := sheet.cells[at].to_numpy()).dtype == object}
-    found = ((at, x) for at in texts for x in dict.fromkeys(texts[at]) if isinstance(x, str))
-    cells = [(at, cell) for at, cell in found if "." in cell or "," in cell]
-    if cells and sheet.delimiter != ";" and not any("," in cell for _, cell in cells):
-        return "."
-    readings = [[mark for mark in ".," if _SPELLINGS[mark].fullmatch(x)] for _, x in cells]
-    if ["."] in readings or [","] in readings:
-        return max(".,", key=lambda mark: readings.count([mark]))
-    if is_whole and [".", ","] in readings:
-        position, cell = cells[readings.index([".", ","])]
-        raise distinct(sheet, position).error(
-            cell,
-            f"{cell!r} has decimals or thousands, and no other cell shows which. Give the "
-            "decimal mark, '.' or ',', with the option decimal",
-        )
-    return None
+def parsed(sample: Sheet, columns: list[int], texts: list[int], decimal: str | None) -> Sheet:
+    """All rows, with the decimal mark that the `columns` show."""
+    mark = decimal or _mark_shown(sample, columns)[0]
+    sheet = sample.parsed(texts, mark or ".")
+    if mark or (sheet.delimiter != ";" and not any(_mark_shown(sheet, columns))):
+        return sheet
+    if unclear := [at for at in columns if sheet.cells[at].dtype.kind in "fO"]:
+        sheet = sample.parsed([*texts, *unclear], ".")
+    mark, doubts = _mark_shown(sheet, columns)
+    if doubts and not mark:
+        position, cell = doubts[0]
+        advice = "Give the decimal mark, '.' or ',', with the option decimal"
+        problem = f"{cell!r} has decimals or thousands, and no other cell shows which. {advice}"
+        raise distinct(sheet, position).error(cell, problem)
+    return replace(sheet, mark=mark or ".")
 
 
-def numbers(sheet: Sheet, columns: Sequence[int], mark: str) -> Array:
-    """[rows, columns]."""
-    parsed = [_numbers(sheet, position, mark) for position in columns]
-    table = np.empty((len(sheet.cells), len(columns)))
-    for rows in blocks(table):  # transposed within the cache
-        table[rows] = np.transpose([column[rows] for column in parsed])
-    return table
+def _mark_shown(sheet: Sheet, columns: list[int]) -> tuple[str | None, list[tuple[int, str]]]:
+    """By cells such as 1.5, and those that have two readings: 1,234, or 1.234 between `;`."""
+    found: dict[str, list[tuple[int, str]]] = {".": [], ",": [], ".,": []}
+    for at in [at for at in columns if sheet.cells[at].dtype == object]:
+        for cell in [x for x in sheet.cells[at].unique() if isinstance(x, str)]:
+            marks = "".join(mark for mark in ".," if _SPELLINGS[mark].fullmatch(cell))
+            if marks and (marks == "." or "," in cell or (sheet.delimiter == ";" and "." in cell)):
+                found[marks].append((at, cell))
+    return max([None, ".", ","], key=lambda mark: len(found[mark]) if mark else 0), found[".,"]
 
 
-def _numbers(sheet: Sheet, position: int, mark: str) -> Array:
+def numbers(sheet: Sheet, columns: list[int]) -> Array:
+    return np.stack([_numbers(sheet, position) for position in columns], 1, dtype=float)
+
+
+def _numbers(sheet: Sheet, position: int) -> Array:
     values: Array = sheet.cells[position].to_numpy()
     if values.dtype != object and np.isfinite(values).all():
         return values
-    column = distinct(sheet, position)
+    column, mark = distinct(sheet, position), sheet.mark
     values = np.array([_number(x, mark) if isinstance(x, str) else float(x) for x in column.cells])
     if not (is_number := np.isfinite(values)).all():
         cell = column.cells[is_number.argmin()]
@@ -98,12 +99,10 @@ def _number(cell: str, mark: str) -> float:
     return float(digits.replace(mark, ".").replace("−", "-"))
 
 
-def classes(
-    columns: Sequence[tuple[Sheet, int, str]], class_names: Sequence[str] | None
-) -> tuple[list[Array], list[str]]:
-    """The class numbers in each (sheet, position, decimal mark), and the names that they share."""
-    labels = [_labels(*column, is_listed=class_names is not None) for column in columns]
-    names = _class_names(labels) if class_names is None else list(class_names)
+def classes(columns: list[Distinct], given: list[str] | None) -> tuple[list[Array], list[str]]:
+    """The class numbers in each column, and the names that they share."""
+    labels = [_labels(column, is_listed=given is not None) for column in columns]
+    names = _class_names(labels) if given is None else given
     numbering = {composed(name): number for number, name in enumerate(names)}
     is_named = any(text in numbering for column in labels for text in column.cells)
     if not is_named and not all(map(looks_numeric, names)):
@@ -115,12 +114,11 @@ def classes(
     return [np.take([numbering[text] for text in x.cells], x.codes) for x in labels], names
 
 
-def _labels(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> Distinct:
+def _labels(column: Distinct, *, is_listed: bool) -> Distinct:
     """One spelling for each class: 1, 1.0 and 1,00 are the same, as are TRUE and true."""
-    column = distinct(sheet, position)
     if all(cell.lower() in _TRUTHS for cell in column.cells):
         return column._replace(cells=[cell.lower() for cell in column.cells])
-    values = np.array([_number(cell, mark) for cell in column.cells])
+    values = np.array([_number(cell, column.sheet.mark) for cell in column.cells])
     is_number = np.isfinite(values)
     if (is_class := is_number & (values == np.floor(values))).all():
         return column._replace(cells=[str(int(value)) for value in values])
@@ -132,21 +130,16 @@ def _labels(sheet: Sheet, position: int, mark: str, *, is_listed: bool) -> Disti
     raise column.error(cell, problem)
 
 
-def _check_distinct(found: dict[str, Distinct]) -> None:
-    """Oak beside oak is likelier a slip than a class. Single letters may well differ by case."""
-    spellings: dict[str, str] = {}
-    for text, column in found.items():
-        key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".\0").split())
-        if len(key) > 1 and (first := spellings.setdefault(key, text)) != text:
-            advice = "Spell them alike, or list both in class_names"
-            raise column.error(text, f"{text!r} and {first!r} seem to be one class. {advice}")
-
-
-def _class_names(labels: Sequence[Distinct]) -> list[str]:
+def _class_names(labels: list[Distinct]) -> list[str]:
     """Numbers from 0 stay what they are, so that a file which lacks a class is numbered alike."""
     found = {text: column for column in labels for text in column.cells}
     if not all(name.removeprefix("-").isdecimal() for name in found):
-        _check_distinct(found)
+        spellings: dict[str, str] = {}
+        for text, column in found.items():  # Oak beside oak is likely a slip, but A beside a is not
+            key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".\0").split())
+            if len(key) > 1 and (first := spellings.setdefault(key, text)) != text:
+                advice = "Spell them alike, or list both in class_names"
+                raise column.error(text, f"{text!r} and {first!r} seem to be one class. {advice}")
         return sorted(found)
     names = sorted(found, key=int)
     if int(names[0]) < 0:

@@ -10,12 +10,13 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from dl4py.data.arrays import Array
-from dl4py.data.cells import classes, decimal_mark, distinct, numbers
+from dl4py.data.cells import classes, distinct, numbers, parsed
 from dl4py.data.columns import AxisNames
 from dl4py.data.dataset import DataSet
-from dl4py.data.sheets import Column, Sheet
+from dl4py.data.sheets import Column, Sheet, sample
 from dl4py.data.splits import split_rows
 from dl4py.errors import ConfigurationError, DataError
+from dl4py.files import as_path
 
 File: TypeAlias = str | os.PathLike[str]
 Columns: TypeAlias = Column | Sequence[Column] | None
@@ -57,24 +58,10 @@ def read_csv(
     `ignore`. `class_names` numbers the classes as a model does. `header`, `delimiter` and `decimal`
     are found in the file.
     """
-    named = [*_listed(label), *_listed(features), *_listed(ignore)]
-    sheet = Sheet.sample(path, named, header=header, delimiter=delimiter, encoding=encoding)
-    return table_of(sheet, label, features, ignore, regression, class_names, decimal)
-
-
-def table_of(
-    sheet: Sheet,
-    label: Columns,
-    features: Columns,
-    ignore: Columns,
-    regression: bool,
-    class_names: Iterable[object] | None,
-    decimal: str | None,
-) -> Table:
-    texts = _class_column(label, regression)
-    selection = _select(sheet, label, features, ignore, texts, decimal)
-    [labels], names = _labels([selection], label, regression, class_names)
-    return Table(selection.features(), labels, **selection.names(), class_names=names)
+    texts, form = _class_column(label, regression), (header, delimiter, encoding)
+    part = _select(path, [label, features, ignore, texts], decimal, *form)
+    [labels], names = _labels([part], bool(texts), class_names)
+    return Table(numbers(part.sheet, part.features), labels, **part.names(), class_names=names)
 
 
 def read_csv_sequences(
@@ -100,27 +87,19 @@ def read_csv_sequences(
     """
     if format not in ("NCW", "NWC"):
         raise ConfigurationError(f"expected the format 'NCW' or 'NWC', found {format!r}")
-    is_one = isinstance(path, str | os.PathLike)
-    if is_one and sequence is None:
-        raise ConfigurationError(
-            "name the column that tells the sequences apart with sequence=, or pass a list of "
-            "files that hold one each"
-        )
+    if (is_one := isinstance(path, str | os.PathLike)) and sequence is None:
+        advice = "Name its column with sequence=, or pass a list of files that hold one each"
+        raise ConfigurationError(f"nothing tells one sequence from the next. {advice}")
     files: Any = [path] if is_one else path
-    others = [*_listed(ignore), *_listed(sequence)]
-    named = [*_listed(label), *_listed(features), *others]
-    texts = [*_class_column(label, regression), *_listed(sequence)]
-    selections: list[_Selection] = []
-    for file in files:
-        sheet = Sheet.sample(file, named, header=header, delimiter=delimiter, encoding=encoding)
-        selection = _select(sheet, label, features, others, texts, decimal)
-        selections.append(selection.ordered_as(selections[0]) if selections else selection)
-    if not selections:
+    texts, others = _class_column(label, regression), _listed(sequence)
+    wanted = [label, features, [*_listed(ignore), *others], [*texts, *others]]
+    if not (found := [_select(x, wanted, decimal, header, delimiter, encoding) for x in files]):
         raise DataError("there are no files to read")
-    row_labels, names = _labels(selections, label, regression, class_names)
+    selections = [selection.ordered_as(found[0]) for selection in found]
+    row_labels, names = _labels(selections, bool(texts), class_names)
     xs, ys = [], []
     for selection, labels in zip(selections, row_labels, strict=True):
-        table = selection.features()
+        table = numbers(selection.sheet, selection.features)
         for rows in _sequences(selection.sheet, sequence):
             xs.append(table[rows])
             if label is not None:
@@ -128,99 +107,70 @@ def read_csv_sequences(
     mask = _padded([np.ones(len(x), "float32") for x in xs], format)
     y: Any = {} if not ys else _padded(ys, format) if per_step else np.stack(ys)
     labels_mask = mask if ys and per_step else None
-    x = _padded(xs, format)
-    return Table(
-        x,
-        y,
-        mask,
-        labels_mask,
-        **selections[0].names(1 if format == "NCW" else 2),
-        class_names=names,
-    )
+    named_axes = selections[0].names(1 if format == "NCW" else 2)
+    return Table(_padded(xs, format), y, mask, labels_mask, **named_axes, class_names=names)
 
 
 class _Selection(NamedTuple):
     sheet: Sheet
-    feature_columns: list[int]
-    label_columns: list[int]
-    mark: str
-
-    def features(self) -> Array:
-        return numbers(self.sheet, self.feature_columns, self.mark)
+    features: list[int]  # positions of columns
+    labels: list[int]
 
     def names(self, axis: int = 1) -> dict[str, Any]:
-        features = map(self.sheet.name, self.feature_columns)
-        return {
-            "feature_names": AxisNames(features, axis, is_counted=not self.sheet.header),
-            "label_names": [self.sheet.name(at) for at in self.label_columns],
-        }
+        features = map(self.sheet.name, self.features)
+        named = AxisNames(features, axis, is_counted=not self.sheet.header)
+        return {"feature_names": named, "label_names": [*map(self.sheet.name, self.labels)]}
 
     def ordered_as(self, first: _Selection) -> _Selection:
         expected, found = first.names()["feature_names"], self.names()["feature_names"]
         if len(found) != len(expected):
-            raise DataError(
-                f"{first.sheet.path} has the features {expected}, but {self.sheet.path} has {found}"
-            )
+            one, other = first.sheet.path, self.sheet.path
+            raise DataError(f"{one} has the features {expected}, but {other} has {found}")
         if found == expected or not (first.sheet.header and self.sheet.header):
             return self
-        return self._replace(feature_columns=[self.sheet.find(name) for name in expected])
+        return self._replace(features=[self.sheet.find(name) for name in expected])
 
 
 def _listed(columns: Columns) -> list[Column]:
-    if columns is None:
-        return []
-    return (
-        list(columns)
-        if isinstance(columns, Iterable) and not isinstance(columns, str)
-        else [columns]
-    )
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        return list(columns)
+    return [] if columns is None else [columns]
 
 
 def _class_column(label: Columns, regression: bool) -> list[Column]:
     return [] if regression or _listed(label) != [label] else _listed(label)
 
 
-def _select(
-    sample: Sheet,
-    label: Columns,
-    features: Columns,
-    ignore: Columns,
-    texts: Columns,
-    decimal: str | None,
-) -> _Selection:
-    """Choose columns from a file's first rows, and read it whole."""
+def _select(path: File, wanted: Sequence[Columns], decimal: str | None, *form: Any) -> _Selection:
+    """`wanted` are the labels, the features, the columns to ignore and those to keep as text."""
     if decimal not in (None, ".", ","):
         raise ConfigurationError(f"decimal must be '.' or ',', found {decimal!r}")
-    labels, chosen, ignored, kept = (
-        [*map(sample.find, _listed(x))] for x in (label, features, ignore, texts)
-    )
-    if features is None:
-        chosen = [at for at in sample.columns if at not in (*labels, *ignored)]
-    if not chosen:
-        raise DataError(f"{sample.path} has no column left for the features. Check its delimiter")
-    mark = decimal or decimal_mark(sample, [*chosen, *labels], is_whole=False)
-    sheet = sample.parsed(kept, mark)
-    if sheet.columns != sample.columns:  # an unnamed one is filled only further down
-        return _select(sheet, label, features, ignore, texts, mark)
-    mark = mark or decimal_mark(sheet, [*chosen, *labels], is_whole=True) or "."
-    return _Selection(sheet, chosen, labels, mark)
+    label, features, ignore, kept = wanted
+    names = {name for columns in wanted for name in _listed(columns) if isinstance(name, str)}
+    sheet, columns = sample(as_path(path), names, *form), None
+    if isinstance(features, AxisNames) and not sheet.header:  # another table's go by position
+        features = None
+    while columns != (columns := sheet.columns):  # an unnamed one may be filled only further down
+        found = ([*map(sheet.find, _listed(x))] for x in (label, features, ignore, kept))
+        labels, chosen, ignored, texts = found
+        if features is None:
+            chosen = [at for at in columns if at not in (*labels, *ignored)]
+        if not chosen:
+            raise DataError(f"{path} has no column left for the features. Check its delimiter")
+        sheet = parsed(sheet, [*chosen, *labels], texts, decimal)
+    return _Selection(sheet, chosen, labels)
 
 
-def _labels(
-    selections: Sequence[_Selection],
-    label: Columns,
-    regression: bool,
-    class_names: Iterable[object] | None,
-) -> tuple[list[Any], list[str] | None]:
+def _labels(parts: list[_Selection], are_classes: bool, names: Any) -> tuple[list[Any], Any]:
     """A label for each row of each sheet, and the class names."""
-    if not _listed(label):
-        return [{} for _ in selections], None
-    if not _class_column(label, regression):
-        if class_names is not None:
-            raise ConfigurationError("class_names is for one label column, which holds classes")
-        return [numbers(s.sheet, s.label_columns, s.mark) for s in selections], None
-    names = None if class_names is None else [str(name) for name in class_names]
-    return classes([(s.sheet, s.label_columns[0], s.mark) for s in selections], names)
+    if not parts[0].labels:
+        return [{} for _ in parts], None
+    if are_classes:
+        columns = [distinct(part.sheet, part.labels[0]) for part in parts]
+        return classes(columns, None if names is None else [*map(str, names)])
+    if names is not None:
+        raise ConfigurationError("class_names is for one label column, which holds classes")
+    return [numbers(part.sheet, part.labels) for part in parts], None
 
 
 def _sequences(sheet: Sheet, column: Column | None) -> list[Array]:
@@ -234,11 +184,8 @@ def _sequences(sheet: Sheet, column: Column | None) -> list[Array]:
 def _only_label(selection: _Selection, labels: Array, rows: Array) -> Any:
     if (changes := np.argwhere((labels[rows] != labels[rows[0]]).reshape(len(rows), -1))).size:
         step, column = changes[0]
-        raise selection.sheet.error(
-            rows[step],
-            selection.label_columns[column],
-            "the label changes within the sequence. Set per_step, if each row has its own",
-        )
+        problem = "the label changes within the sequence. Set per_step, if each row has its own"
+        raise selection.sheet.error(rows[step], selection.labels[column], problem)
     return labels[rows[0]]
 
 

@@ -12,11 +12,10 @@ from PIL import Image
 
 from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
-from dl4py.data.columns import frame_in_order, positions
+from dl4py.data.columns import AxisNames, frame_in_order, positions
 from dl4py.data.dataset import Batches, by_name, in_order, names_of
-from dl4py.data.sheets import Sheet
 from dl4py.data.splits import split_rows
-from dl4py.data.tables import table_of
+from dl4py.data.tables import read_csv
 from dl4py.errors import DataError, located, unknown_name
 from dl4py.files import as_path
 from dl4py.jobs.feeds import read_arrays
@@ -292,19 +291,18 @@ def _table(
     ignoring: bool = False,
 ) -> Table:
     columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
-    known = model.feature_names
-    sheet = Sheet.sample(
+    table = read_csv(
         path,
-        [*columns, *ignore, *(known or ())],
+        None if ignoring else columns if columns[1:] else columns[0],
+        features=AxisNames(model.feature_names) if model.feature_names else None,
+        ignore=[*columns, *ignore],
+        regression=regression,
+        class_names=None if columns[1:] else class_names,
         header=reading.header,
         delimiter=reading.delimiter,
+        decimal=reading.decimal,
         encoding=reading.encoding or "utf-8-sig",
     )
-    features = known if sheet.header else None
-    label = None if ignoring else columns if columns[1:] else columns[0]
-    class_names = None if columns[1:] else class_names
-    others = [*columns, *ignore]
-    table = table_of(sheet, label, features, others, regression, class_names, reading.decimal)
     return _folded(model, table, path)
 
 
