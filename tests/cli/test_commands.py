@@ -134,7 +134,7 @@ def test_a_model_that_does_not_classify_prints_its_output(tmp_path):
         ("summary {data}/zero/0.png", "expected a DL4J .zip"),
         ("summary {model} --device cuda:99", "not available"),
         ("predict {model} absent.jpg", "at absent.jpg, found nothing"),
-        ("finetune {model} {data}/zero -o m.zip", "one subfolder of pictures for each"),
+        ("finetune {model} {data}/zero -o m.zip", "one subfolder of images for each"),
         ("finetune {model} {data} -o absent/m.zip", "absent is missing"),
         ("finetune {model} {data} -o m.pt", "ends in .zip"),
         ("finetune {model} {data} -o m.zip --cut feature", "Did you mean 'features'"),

@@ -92,7 +92,7 @@ def test_a_large_jpeg_that_is_decoded_small_gives_nearly_the_same_crop(tmp_path)
 def test_a_broken_picture_is_named_and_skipped_batches_are_not_decoded(root):
     folder = ImageFolder(root, SMALL)
     folder.paths[2].write_bytes(b"")
-    with pytest.raises(DataError, match=r"a.2\.png is not a picture"):
+    with pytest.raises(DataError, match=r"a.2\.png is not an image"):
         network().fit(folder, progress=False)
     assert len(list(Batches(folder, None, 4).epoch(skip=1))) == 5
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dl4py.data import DataSet
-from dl4py.data.folders import find_pictures
+from dl4py.data.folders import find_images
 from dl4py.data.normalizers import Normalizer
 from dl4py.display.text import printable
 from dl4py.errors import DataError, UnsupportedError, located
@@ -85,7 +85,7 @@ def _batches(
             raise DataError(f"expected images, a table or arrays at {path}, found nothing")
         with located(str(path)):
             preprocess = preprocessor()
-        if not (images := find_pictures(path) if path.is_dir() else [path]):
+        if not (images := find_images(path) if path.is_dir() else [path]):
             raise DataError(f"the folder {path} holds no images")
         for start in range(0, len(images), size):
             paths = images[start : start + size]

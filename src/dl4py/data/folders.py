@@ -1,4 +1,4 @@
-"""Folders of pictures, with one subfolder for each class."""
+"""Folders of images, with one subfolder for each class."""
 
 import copy
 import math
@@ -24,12 +24,12 @@ from dl4py.files import as_path
 _BATCHES_AHEAD = 2
 _MOST_THREADS = 16
 _MOST_STRETCH = 4 / 3
-# Pillow cannot read these, but they are pictures: name them rather than pass over them.
+# Pillow cannot read these, but they are images: name them rather than pass over them.
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".jxl"}
 
 
-def find_pictures(folder: Path) -> list[Path]:
-    """The pictures anywhere under `folder`, without hidden files and files of other kinds."""
+def find_images(folder: Path) -> list[Path]:
+    """The images anywhere under `folder`, without hidden files and files of other kinds."""
     known = Image.registered_extensions()
     suffixes = {suffix for suffix, kind in known.items() if kind in Image.OPEN}
     suffixes = (suffixes | _UNREADABLE_SUFFIXES) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
@@ -60,7 +60,7 @@ def _listing(folder: Path) -> tuple[list[Path], list[Path]]:
 
 
 def _leads_back(folder: Path) -> bool:
-    """A link to a folder on its own path would list the same pictures again and again."""
+    """A link to a folder on its own path would list the same images again and again."""
     return folder.is_symlink() and any(map(folder.samefile, folder.absolute().parents))
 
 
@@ -69,10 +69,10 @@ def _is_hidden(name: str) -> bool:
 
 
 class ImageFolder(Examples):
-    """The pictures in the subfolders of `root`, which name their classes.
+    """The images in the subfolders of `root`, which name their classes.
 
     Threads decode the next batches while the model works on this one. `fit` shuffles and augments
-    the pictures; `evaluate` and `output` take them as they are, in the order of `paths`.
+    the images; `evaluate` and `output` take them as they are, in the order of `paths`.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class ImageFolder(Examples):
         crop: float | None = None,
         class_names: Sequence[str] | None = None,
     ) -> None:
-        """`flip` mirrors half of the pictures, left to right. `crop` cuts out a random part that
+        """`flip` mirrors half of the images, left to right. `crop` cuts out a random part that
         has at least this share of the area. `class_names` numbers the classes as a model does.
         """
         if not isinstance(preprocessor, ImagePreprocessor):
@@ -94,25 +94,23 @@ class ImageFolder(Examples):
         if crop is not None and (isinstance(crop, bool) or not 0 < crop <= 1):
             raise ConfigurationError(f"crop must be a share of the area, as 0.5 is, found {crop}")
         self._preprocessor, self._flip, self._crop = preprocessor, flip, crop
-        pictures = _pictures_by_class(as_path(root), fewest=2 if class_names is None else 1)
-        self.class_names = [
-            str(name) for name in (pictures if class_names is None else class_names)
-        ]
+        images = _images_by_class(as_path(root), fewest=2 if class_names is None else 1)
+        self.class_names = [str(name) for name in (images if class_names is None else class_names)]
         numbering = {composed(x): at for at, x in reversed([*enumerate(self.class_names)])}
-        if unknown := [name for name in pictures if name not in numbering]:
+        if unknown := [name for name in images if name not in numbering]:
             raise DataError(
                 f"the folder {Path(root, unknown[0])} is none of the {len(self.class_names)} "
                 f"classes, which begin with {self.class_names[:10]}. Rename or remove it"
             )
-        self.paths = [path for paths in pictures.values() for path in paths]
-        numbers = [numbering[name] for name in pictures]
-        self.labels: Array = np.repeat(numbers, [len(paths) for paths in pictures.values()])
+        self.paths = [path for paths in images.values() for path in paths]
+        numbers = [numbering[name] for name in images]
+        self.labels: Array = np.repeat(numbers, [len(paths) for paths in images.values()])
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def split(self, held_out: float, *, seed: int = 0) -> tuple[Self, Self]:
-        """(training, held out), each class in proportion and with a picture left to train on."""
+        """(training, held out), each class in proportion and with an image left to train on."""
         training, held = split_rows(self.labels, held_out, seed)
         return self._take(training), self._take(held)
 
@@ -126,7 +124,7 @@ class ImageFolder(Examples):
         return np.broadcast_to(blank, (len(self), *blank.shape[1:])), self.labels
 
     def _read(self, picks: Iterable[Pick]) -> Iterator[tuple[Array, Array]]:
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "dl4py-pictures")
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS), "dl4py-images")
         pending: deque[tuple[Array, Array, list[Future[None]]]] = deque()
 
         def finished() -> tuple[Array, Array]:
@@ -165,31 +163,31 @@ def _random_window(least_area: float, rng: np.random.Generator) -> Window:
     return Window(width, height, rng.random(), rng.random())
 
 
-def _pictures_by_class(root: Path, fewest: int) -> dict[str, list[Path]]:
+def _images_by_class(root: Path, fewest: int) -> dict[str, list[Path]]:
     try:
         found = None if root.is_dir() else "a file" if root.exists() else "nothing"
     except OSError as error:
         raise DataError(f"cannot read {root}: {error.strerror}") from None
     if found:
-        raise DataError(f"expected a folder of pictures at {root}, found {found}")
+        raise DataError(f"expected a folder of images at {root}, found {found}")
     folders, _ = _listing(root)
     if len(folders) < fewest:
         raise DataError(
-            f"{root} must hold one subfolder of pictures for each of two or more classes, "
+            f"{root} must hold one subfolder of images for each of two or more classes, "
             f"found {[folder.name for folder in folders] or 'no subfolder'}"
         )
-    pictures: dict[str, list[Path]] = {}
+    images: dict[str, list[Path]] = {}
     for folder in sorted(folders, key=lambda path: composed(path.name)):
-        pictures.setdefault(composed(folder.name), []).extend(find_pictures(folder))
-    for name, paths in pictures.items():
+        images.setdefault(composed(folder.name), []).extend(find_images(folder))
+    for name, paths in images.items():
         if not paths:
             raise DataError(
-                f"the class folder {root / name} holds no pictures. Add some or remove it"
+                f"the class folder {root / name} holds no images. Add some or remove it"
             )
-    inner = [{path.parent.name for path in paths} for paths in pictures.values()]
+    inner = [{path.parent.name for path in paths} for paths in images.values()]
     if any(len(a & b) > 1 for a, b in combinations([x for x in inner if len(x) > 1], 2)):
         raise DataError(
             f"the folders of {root} have the same subfolders, so they seem to be splits and "
-            f"not classes. Pass one of {list(pictures)}, or flatten them"
+            f"not classes. Pass one of {list(images)}, or flatten them"
         )
-    return pictures
+    return images

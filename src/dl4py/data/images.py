@@ -1,4 +1,4 @@
-"""From picture files to the arrays that a model takes."""
+"""From image files to the arrays that a model takes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from PIL.ExifTags import Base as Tag
 
 from dl4py.errors import ConfigurationError, DataError, located
 
-Picture: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
+ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
 _OVERSAMPLING = 2
 """A JPEG that is decoded small keeps this many pixels across for each one of the result."""
@@ -23,18 +23,18 @@ _WHITE_IS_ZERO = 0
 
 
 class Window(NamedTuple):
-    """A part of a picture. Its sides are shares of what the model sees of it otherwise."""
+    """A part of an image. Its sides are shares of what the model sees of it otherwise."""
 
     width: float
     height: float
     x: float
-    """From 0, at the left edge of the picture, to 1 at the right."""
+    """From 0, at the left edge of the image, to 1 at the right."""
     y: float
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePreprocessor:
-    """Resizes pictures and computes (pixel · scale − mean) / std from pixels in 0…255."""
+    """Resizes images and computes (pixel · scale − mean) / std from pixels in 0…255."""
 
     height: int
     width: int
@@ -42,7 +42,7 @@ class ImagePreprocessor:
     """The channels, in order; "L" is grey."""
     format: Literal["NCHW", "NHWC"] = "NCHW"
     crop_fraction: float | None = None
-    """Keep the aspect ratio and cut this much out of the centre. None stretches the picture."""
+    """Keep the aspect ratio and cut this much out of the centre. None stretches the image."""
     interpolation: Literal["nearest", "bilinear", "bicubic"] = "bilinear"
     scale: float = 1.0
     mean: Sequence[float] = (0.0,)
@@ -62,17 +62,17 @@ class ImagePreprocessor:
                 raise ConfigurationError(f"{name} needs one value, or one for each channel")
             object.__setattr__(self, name, values)
 
-    def __call__(self, pictures: Picture | Sequence[Picture]) -> NDArray[np.float32]:
+    def __call__(self, pictures: ImageSource | Sequence[ImageSource]) -> NDArray[np.float32]:
         """A batch from one or more paths, Pillow images or [height, width, RGB] pixel arrays."""
         single = isinstance(pictures, np.ndarray) and pictures.ndim < 4
         many: Any = pictures
         if single or isinstance(pictures, str | os.PathLike | Image.Image):
             many = [pictures]
         if not len(many):
-            raise DataError("there are no pictures to preprocess")
+            raise DataError("there are no images to preprocess")
         batch = self._empty(len(many))
-        for target, picture in zip(batch, many, strict=True):
-            self._fill(target, picture)
+        for target, source in zip(batch, many, strict=True):
+            self._fill(target, source)
         return self._laid_out(batch)
 
     def _empty(self, count: int) -> NDArray[np.float32]:
@@ -84,14 +84,14 @@ class ImagePreprocessor:
     def _fill(
         self,
         target: NDArray[np.float32],
-        picture: Picture,
+        source: ImageSource,
         window: Window | None = None,
         mirrored: bool = False,
     ) -> None:
-        """Write one picture's numbers as [height, width, channels]."""
-        opened = _as_image(picture, self._enough_pixels(window) if window else None)
-        with located(str(picture) if isinstance(picture, str | os.PathLike) else ""):
-            image = _opaque(_8_bit(opened, picture if isinstance(picture, Image.Image) else opened))
+        """Write one image's numbers as [height, width, channels]."""
+        opened = _as_image(source, self._enough_pixels(window) if window else None)
+        with located(str(source) if isinstance(source, str | os.PathLike) else ""):
+            image = _opaque(_8_bit(opened, source if isinstance(source, Image.Image) else opened))
         mode = "L" if self.color == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
         image = self._cut_out(image, window) if window else self._resized(image)
@@ -143,31 +143,31 @@ class ImagePreprocessor:
         return image.resize((width, height), self._resampling).crop(box)
 
 
-def _as_image(picture: Picture, enough: int | None) -> Image.Image:
+def _as_image(source: ImageSource, enough: int | None) -> Image.Image:
     """A JPEG is decoded at a half, a quarter or an eighth if that leaves sides of `enough`."""
-    if isinstance(picture, Image.Image):
-        return ImageOps.exif_transpose(picture)
-    if isinstance(picture, np.ndarray):
-        pixels = np.atleast_3d(picture)
+    if isinstance(source, Image.Image):
+        return ImageOps.exif_transpose(source)
+    if isinstance(source, np.ndarray):
+        pixels = np.atleast_3d(source)
         in_range = np.array_equal(pixels, pixels.astype("uint8"))
-        if picture.ndim < 2 or pixels.shape[2] not in (1, 3, 4) or not in_range:
+        if source.ndim < 2 or pixels.shape[2] not in (1, 3, 4) or not in_range:
             raise DataError(
                 "expected pixels as [height, width, channels] with whole numbers in 0…255, found "
-                f"{picture.dtype}{list(picture.shape)} from {picture.min():g} to {picture.max():g}"
+                f"{source.dtype}{list(source.shape)} from {source.min():g} to {source.max():g}"
             )
         return Image.fromarray(pixels.astype("uint8")[..., 0 if pixels.shape[2] == 1 else slice(4)])
     try:
-        with Image.open(picture) as image:
+        with Image.open(source) as image:
             if enough:
                 image.draft(None, (enough, enough))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return image
     except UnidentifiedImageError:
-        raise DataError(f"{picture} is not a picture in a format that Pillow reads") from None
+        raise DataError(f"{source} is not an image in a format that Pillow reads") from None
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise DataError(f"cannot read the picture {picture}: {cause}") from None
+        raise DataError(f"cannot read the image {source}: {cause}") from None
 
 
 def _8_bit(image: Image.Image, source: Image.Image) -> Image.Image:
