@@ -5,6 +5,7 @@ the rounds. pandas parses on several threads, so elapsed and CPU time differ.
 """
 
 import argparse
+import csv
 import os
 import platform
 import re
@@ -22,10 +23,11 @@ FIGURES = "elapsed time, s", "CPU time, s", "peak memory, GB"
 FORMS = {
     "plain": {},
     "semicolons, decimal commas": {"sep": ";", "decimal": ","},
+    "quoted text": {"quoting": csv.QUOTE_NONNUMERIC},
 }
 
 
-def write(path: Path, rows: int, form: dict[str, str]) -> None:
+def write(path: Path, rows: int, form: dict[str, object]) -> None:
     rng = np.random.default_rng(0)
     block = pd.DataFrame(rng.normal(size=(BLOCK, COLUMNS)).round(4)).add_prefix("x")
     block["kind"] = rng.choice(["ash", "elm", "oak"], BLOCK)
@@ -34,11 +36,12 @@ def write(path: Path, rows: int, form: dict[str, str]) -> None:
         file.writelines([header, "\n", *[body] * (rows // BLOCK)])
 
 
-def measure(reader: str, path: Path, form: dict[str, str]) -> tuple[float, float, float]:
+def measure(reader: str, path: Path, form: dict[str, object]) -> tuple[float, float, float]:
     if reader == "dl4py":
         from dl4py.data import read_csv
     wall, cpu = time.perf_counter(), time.process_time()
-    read_csv(path, "kind") if reader == "dl4py" else pd.read_csv(path, **form)
+    options = form | {"quoting": csv.QUOTE_MINIMAL}  # the form's is for writing
+    read_csv(path, "kind") if reader == "dl4py" else pd.read_csv(path, **options)
     return time.perf_counter() - wall, time.process_time() - cpu, peak_bytes() / 1e9
 
 

@@ -21,7 +21,7 @@ Column: TypeAlias = str | int  # a name in the header, or a position from 0; the
 
 _DELIMITERS = "\t;|,"  # in a tie or a single column, commas are likelier to be decimal marks
 _SAMPLED_LINES = 256
-_WELL_QUOTED = r'([^"]*+"[^"]*+"(?![^"\n{}]))*+[^"]*'
+_QUOTED = r'([^"]*+"[^"]*+"(?![^"\n{}]))*+[^"]*'  # each closing quote ends its cell
 _AS_IT_IS: Any = {"skipinitialspace": True, "skip_blank_lines": False, "keep_default_na": False}
 _TOTALS = "total", "totals", "grand total", "sum"
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,'\u2019\s]*([eE][-+]?\d+)?|true|false", re.IGNORECASE)
@@ -132,7 +132,7 @@ def sample(path: Path, names: set[str], header: bool | None, sep: str | None, co
         raise ConfigurationError(f"delimiter must be one character, found {sep!r}")
     lines, text = _read(path, code)
     chosen = max(sep or _DELIMITERS, key=lambda one: _regularity(path, lines, one))
-    if not re.fullmatch(_WELL_QUOTED.format(re.escape(chosen)), text[: text.rfind('"') + 2]):
+    if not re.compile(_QUOTED.format(re.escape(chosen))).fullmatch(text, 0, text.rfind('"') + 2):
         _widest(path, text, chosen)  # pandas would read "1.5"2 as 1.52
     rows = list(_rows(path, lines, chosen))
     top, start = _layout(path, rows, {*map(plain, names)}, header) if rows else (None, 0)
@@ -141,8 +141,8 @@ def sample(path: Path, names: set[str], header: bool | None, sep: str | None, co
     if not (body := rows[start:]):
         raise DataError(f"{path} holds no rows of data")
     width, skipped = len(top.cells) if top else _usual_width(body), body[0].number - 1
-    rest = text.split("\n", body[0].lines_above)[-1]  # pandas skips quoted titles wrongly
-    copy = ("\n" * skipped + rest).encode(code) if text else None
+    above = "".join(lines[: body[0].lines_above])  # pandas skips quoted titles wrongly
+    copy = text.replace(above, "\n" * skipped, 1).encode(code) if text else None
     sheet = Sheet(path, chosen, top and top.cells, width, code, skipped, copy)
     places = range(max(width, *(row.width for row in body)))
     cells = [[cell or np.nan for _, cell in zip_longest(places, row.cells)] for row in body]
