@@ -71,6 +71,12 @@ def test_images_are_read_once_unless_they_are_augmented(flip, tmp_path, monkeypa
     assert flip or counts[0] == len(folder) + 4  # two pairs show what can be cached
 
 
+def test_without_frozen_weights_nothing_is_cached(tmp_path, capsys):
+    """The file starts by scaling its input, which is not worth the memory."""
+    dl4py.finetune(onnx_cnn(tmp_path / "m.onnx"), (RNG.random((23, 3, 10, 8)), Y), held_out=0)
+    assert "frozen base" not in capsys.readouterr().out
+
+
 def test_a_base_that_mixes_its_examples_is_not_cached(capsys):
     sd = dl4py.SameDiff()
     x = sd.placeholder("x", (None, 70))

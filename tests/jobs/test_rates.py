@@ -34,7 +34,7 @@ def test_a_step_that_overflows_counts_as_too_large():
 
 
 def tuned_with_rate(model, x, capsys, **options):
-    tuned = dl4py.finetune(model, (x, Y), epochs=2, held_out=0, **options)
+    tuned = dl4py.finetune(model, (x, Y), **{"epochs": 2, "held_out": 0} | options)
     return tuned, float(re.search(r"Learning rate (\S+)", capsys.readouterr().out)[1])
 
 
@@ -67,3 +67,18 @@ def test_a_run_that_does_not_beat_the_head_says_so():
     with pytest.warns(Note, match="training did not beat the new head alone"):
         tuned = dl4py.finetune(cnn(), (X, Y), epochs=1, learning_rate=9, progress=False)
     np.testing.assert_equal(tuned.param_table()["0_W"], cnn().param_table()["0_W"])
+
+
+def test_batch_norm_does_not_hide_that_a_step_erases_small_weights(capsys):
+    net = cnn()
+    net.set_param("0_W", weights := net.param_table()["0_W"] / 100)
+    x = np.random.default_rng(0).normal(size=X.shape)
+    assert tuned_with_rate(net, x, capsys, cut="1")[1] <= 0.0315 * np.sqrt(np.mean(weights**2))
+
+
+def test_a_short_warm_up_lowers_the_peak(capsys):
+    net = nn.MultiLayerNetwork([nn.DenseLayer(n_in=70, n_out=9), nn.OutputLayer(n_out=2)], seed=1)
+    net.set_param("0_W", net.param_table()["0_W"] / 100)
+    x = X.reshape(60, -1) + 30
+    short, long, longer = (tuned_with_rate(net, x, capsys, epochs=n)[1] for n in (5, 15, 20))
+    assert (long / short, longer) == (pytest.approx(3, rel=0.1), long)

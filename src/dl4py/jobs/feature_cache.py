@@ -21,7 +21,9 @@ def with_cached_base(
 
     Processes that train together share each epoch's work instead.
     """
-    if is_distributed() or _is_augmented(parts[0]) or not (names := frozen_features(model)):
+    if is_distributed() or _is_augmented(parts[0]) or not _has_frozen_base(model):
+        return parts
+    if not (names := frozen_features(model)):
         return parts
     if getattr(parts[0].data, "features_mask", None) is not None:
         names = [*dict.fromkeys([*model._feature_inputs(), *names])]  # later masks follow from them
@@ -55,6 +57,12 @@ def _bytes_for_each_example(model: AnyModel, names: list[str], data: Labelled) -
         if not np.allclose(alone[name][0], mixed[name][0], equal_nan=True):
             return None
     return sum(x[0].nbytes for x in alone.values())
+
+
+def _has_frozen_base(model: AnyModel) -> bool:
+    """Scaling an input is not worth a cache. A quantised base has no weights but constants."""
+    *base, _head = (x for x in model._parameters() if x.role in ("weight", "embedding"))
+    return not base or not all(x.trainable for x in base)
 
 
 def _is_augmented(part: Labelled) -> bool:

@@ -183,7 +183,7 @@ def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell)
     sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
     solve_head(model, features, sample.batches(recipe.batch_size))
     if (rate := recipe.learning_rate) is None:
-        rate = default_rate(model, features, batches, recipe.seed)
+        rate = default_rate(model, features, batches, recipe.epochs, recipe.seed)
         if is_distributed():  # processors round differently
             rate = ProcessGroup(model._variables.device).gather(rate)[0]
     tell(f"Learning rate {rate:.2g}")

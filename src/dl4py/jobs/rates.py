@@ -1,16 +1,18 @@
 """Finds a learning rate that suits a trained model, and schedules it.
 
-The size of the weights does not tell it. Of two ResNet-18s with the same weights, the one whose
+The size of the weights only bounds it. Of two ResNet-18s with the same weights, the one whose
 batch norms still normalise trains best at many times the rate that destroys the one in which an
 exporter has folded them. What does carry over between models is the size of a step in function
 space: how far it moves the features that the head reads.
 """
 
 import math
+import statistics
 from collections.abc import Callable
 from itertools import islice
 
 import numpy as np
+from torch import Tensor
 
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import Batches
@@ -20,11 +22,15 @@ from dl4py.train import CosineSchedule, RampSchedule, Schedule
 
 _PEAK_OVER_CRITICAL = 4
 """After its warm-up Adam steps by a fraction of the rate, since its gradients disagree."""
+_FULL_WARM_UP = 6
+"""Steps. With fewer, the peak is lower in proportion, so that the first step stays as small."""
 _HIGHEST_PEAK, _HIGHEST_FOR_HEAD = 1e-2, 3e-3
+_HIGHEST_SHARE = 0.03
+"""Of a typical weight. Batch norm hides from the features how much of a filter a step erases."""
 _FIRST_PROBE, _PROBE_EXAMPLES = 1e-6, 16
 
 
-def default_rate(model: AnyModel, features: str, batches: Batches, seed: int) -> float:
+def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, seed: int) -> float:
     """Adam's peak rate, from one backward pass and about five forward passes.
 
     Adam's first step moves each parameter by the rate, against its gradient's sign. The critical
@@ -55,16 +61,20 @@ def default_rate(model: AnyModel, features: str, batches: Batches, seed: int) ->
         step(rate)
         return float(np.linalg.norm(measure() - start) / spread)
 
+    weights = [x.name for x in model._parameters() if x.role == "weight" and x.name in signs]
+    sizes = [size for name in weights if (size := _rms(stored[name]))] or [math.inf]
+    highest = min(_HIGHEST_SHARE * statistics.median(sizes), _HIGHEST_PEAK)
+    factor = _PEAK_OVER_CRITICAL * min(_warm_up(epochs * (batches.count or 1)) / _FULL_WARM_UP, 1)
     try:
-        critical = critical_rate(movement, _HIGHEST_PEAK / _PEAK_OVER_CRITICAL)
+        critical = critical_rate(movement, highest / factor)
     finally:
         step(0)
-    return float(f"{_PEAK_OVER_CRITICAL * critical:.2g}")  # the printed rate repeats the run
+    return float(f"{factor * critical:.2g}")  # the printed rate repeats the run
 
 
 def critical_rate(movement: Callable[[float], float], highest: float) -> float:
     """Where `movement` reaches 1. It grows in proportion to the rate at first, then more slowly."""
-    rate, below = _FIRST_PROBE, None
+    rate, below = min(_FIRST_PROBE, highest), None
     while (moved := movement(rate)) < 1:
         if rate >= highest:
             return highest
@@ -79,8 +89,11 @@ def critical_rate(movement: Callable[[float], float], highest: float) -> float:
 
 def _head_rate(model: AnyModel) -> float:
     """The head fits already, so a step moves it by at most 1% of a typical weight."""
-    weights = model._variables[_head(model)[0]]
-    return min(float(weights.double().square().mean().sqrt()) / 100, _HIGHEST_FOR_HEAD)
+    return min(_rms(model._variables[_head(model)[0]]) / 100, _HIGHEST_FOR_HEAD)
+
+
+def _rms(x: Tensor) -> float:
+    return float(x.float().square().mean().sqrt())
 
 
 def schedule(model: AnyModel, peak: float, iterations: int) -> None:
@@ -91,7 +104,11 @@ def schedule(model: AnyModel, peak: float, iterations: int) -> None:
 
 def _rise_and_fall(peak: float, iterations: int) -> Schedule:
     """A short warm-up, while Adam's estimates are poor, and then half a cosine."""
-    return RampSchedule(CosineSchedule(peak, iterations), math.ceil(iterations / 10))
+    return RampSchedule(CosineSchedule(peak, iterations), _warm_up(iterations))
+
+
+def _warm_up(iterations: int) -> int:
+    return math.ceil(iterations / 10)
 
 
 def _head(model: AnyModel) -> tuple[str, str]:
