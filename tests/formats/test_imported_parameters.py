@@ -210,6 +210,24 @@ def test_the_dynamo_exporters_scopes_are_read_from_its_metadata(tmp_path):
     assert traits(dl4py.load(path)) == [("body.0.fc", "weight", False), ("head", "weight", False)]
 
 
+def test_the_instance_norm_inside_a_dynamo_group_norm_does_not_train(tmp_path):
+    nodes = [
+        ("Reshape", "x groups", "grouped"),
+        ("InstanceNormalization", "grouped val_1 val_2", "normal"),
+        ("Reshape", "normal channels", "back"),
+        ("Mul", "back val_3", "scaled"),
+        ("Add", "scaled val_4", "y"),
+    ]
+    arrays = {"groups": [5, 2, 3], "channels": [5, 6], "val_1": np.ones(2), "val_2": np.zeros(2)}
+    arrays |= {"val_3": np.ones(6), "val_4": np.zeros(6)}
+    path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("float32", [5, 6])}, ["y"], arrays)
+    model = onnx.load(path)
+    for node in model.graph.node:
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'gn', 'group_norm']")
+    onnx.save(model, path)
+    assert_trains_as(nn.GroupNorm(2, 6), dl4py.load(path), ROWS)
+
+
 def test_a_frozen_keras_model_has_its_layers_as_scopes(tmp_path):
     frozen = freeze(partial(keras_norms, 5), IDS.astype("int32"), tmp_path / "m.pb")
     sd = dl4py.load(frozen.path)

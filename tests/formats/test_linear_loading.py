@@ -45,6 +45,24 @@ def test_weights_that_are_each_made_from_the_last(tmp_path):
     assert_linear(write, 30)
 
 
+def test_a_bias_that_all_layers_share_and_weights_in_a_branch(tmp_path):
+    def write(n):
+        layers = (
+            f"w{i} = Constant<value = float[2, 2] {{1, 2, 3, {i}}}>()\n"
+            f"x{i + 1} = Gemm(x{i}, w{i}, b)\n"
+            for i in range(n)
+        )
+        deep = f"deep () => (float[1, 2] x{n}) <float[2] b = {{0, 0}}> {{ {''.join(layers)} }}"
+        branches = (
+            f"then_branch = {deep}, else_branch = idle () => (float[1, 2] z) {{ z = Neg(x0) }}"
+        )
+        text = f"g (float[1, 2] x0, bool c) => (float[1, 2] y) {{ y = If<{branches}>(c) }}"
+        return saved(parsed(text), tmp_path)
+
+    assert_linear(write, 30)
+    assert len(dl4py.load(write(30))._parameters()) == 60
+
+
 def test_switches_along_a_chain_of_identities(tmp_path):
     def write(n):
         start = 'name: "x0" op: "Placeholder" attr { key: "dtype" value { type: DT_BOOL } }'

@@ -285,3 +285,20 @@ def test_any_tensor_can_be_a_condition(tmp_path):
 
     model = loaded(frozen(function, "functions"), tmp_path)
     assert [result(model, n).tolist() for n in (0, 2)] == [[0, 0], [1, 1]]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_weight_inside_a_branch_in_a_loop_gets_its_gradient(spelling, tmp_path):
+    def function(x, n, weight=lambda: tf.constant(W, name="kernel")):
+        def step(i, h):
+            return i + 1, tf.cond(i > 0, lambda: tf.tanh(h @ weight()), lambda: h * 2)
+
+        return tf.while_loop(lambda i, _: i < n, step, [0, x])[1]
+
+    model, kernel = loaded(frozen(function, spelling), tmp_path), tf.Variable(W)
+    [name] = (name for name, x in model.variables.items() if x.kind == "variable")
+    with tf.GradientTape() as tape:
+        total = tf.reduce_sum(function(tf.constant(X), 3, lambda: kernel))
+    model.set_loss_variables(model.sum(model["result"]))
+    found = model.calculate_gradients({"x": X, "n": 3}, [name])[name]
+    np.testing.assert_allclose(found, tape.gradient(total, kernel), rtol=1e-4, atol=1e-5)

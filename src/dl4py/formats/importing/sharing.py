@@ -38,7 +38,7 @@ def untie(uses: Sequence[Use], merging: Merging) -> None:
     for value in sorted(shared, key=lambda x: any(use.weight for use in shared[x])):
         own, layers = shared[value], defaultdict[Hashable, list[Use]](list)
         is_bias = merging == "biases too" and all(use.weight for use in own)
-        if merging == "anything" or is_bias or is_uniform(_array(value)):
+        if merging == "anything" or is_bias or is_uniform(array_of(value)):
             for use in own:
                 layers[_layer(use)].append(use)
             _, *others = sorted(layers.values(), key=lambda x: _claim(x[0]), reverse=True)
@@ -53,14 +53,16 @@ def tie_embeddings(uses: Sequence[Use], graph: Graph) -> list[Use]:
     stored = {
         value: {use.role for use in own}
         for value, own in by_value(uses).items()
-        if value.graph is graph and value.rank == 2 and not is_uniform(_array(value))
+        if value.graph is graph and value.rank == 2 and not is_uniform(array_of(value))
     }
-    tables = {_fingerprint(_array(x)): x for x, roles in stored.items() if "embedding" in roles}
+    tables = {_fingerprint(array_of(x)): x for x, roles in stored.items() if "embedding" in roles}
     copies = set()
     for value in (x for x, roles in stored.items() if tables and roles == {"weight"}):
         for order in (0, 1), (1, 0):
-            array = _array(value).transpose(order)
-            if (table := tables.get(_fingerprint(array))) and np.array_equal(array, _array(table)):
+            array = array_of(value).transpose(order)
+            if (table := tables.get(_fingerprint(array))) and np.array_equal(
+                array, array_of(table)
+            ):
                 value.producer.op, value.producer.inputs = Transpose(order), (table,)
                 copies.add(value.producer)
                 break
@@ -85,7 +87,7 @@ def _claim(use: Use) -> tuple[bool, bool]:
 
 
 def _give_a_copy(value: Value, uses: Sequence[Use]) -> None:
-    graph, array, first = value.graph, _array(value), uses[0]
+    graph, array, first = value.graph, array_of(value), uses[0]
     limits.spend("extra_bytes", array.nbytes, f"a copy of {value.name!r} for each of its layers")
     scope = first.consumer.origin.scope
     name = f"{scope}.{_KEYS.get(first.role, 'weight')}" if scope else value.name
@@ -96,7 +98,7 @@ def _give_a_copy(value: Value, uses: Sequence[Use]) -> None:
         node.inputs = (*node.inputs[:position], copy, *node.inputs[position + 1 :])
 
 
-def _array(constant: Value) -> Array:
+def array_of(constant: Value) -> Array:
     assert isinstance(constant.producer.op, Constant)
     return constant.producer.op.array
 

@@ -7,7 +7,8 @@ from functools import cache
 from typing import Any
 
 from dl4py.formats.importing.formulas import is_fixed_basis, is_mask, is_uniform
-from dl4py.formats.importing.sharing import Merging, by_value, tie_embeddings, untie
+from dl4py.formats.importing.scopes import is_generated
+from dl4py.formats.importing.sharing import Merging, array_of, by_value, tie_embeddings, untie
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Value
 from dl4py.ops.control import ControlFlow
 from dl4py.train.roles import Evidence, Use, uses_of
@@ -21,6 +22,7 @@ def find_weights(
 ) -> dict[Value, dict[str, Any]]:
     """The constants that should train, each with its variable's traits. Edits the graph."""
     uses = uses_of(graph, cache(_could_train), outputs)
+    _fix_inner_norms(uses)
     if merging != "nothing":
         untie(uses, merging)
     uses = tie_embeddings(uses, graph)
@@ -41,6 +43,17 @@ def _could_train(value: Value, evidence: Evidence) -> bool:
         return False
     is_filler = _FILLER.search(value.name) and is_uniform(array) and array.flat[0] in (0, 1)
     return not (is_filler or is_fixed_basis(array) or (evidence != "declared" and is_mask(array)))
+
+
+def _fix_inner_norms(uses: Sequence[Use]) -> None:
+    """A group norm is exported as an instance norm by ones and zeros, then its scale and shift."""
+    norms = [(x, x.consumer.op.usage) for x in uses if x.role in ("norm_scale", "norm_shift")]
+    scaled = {x.consumer.origin.scope for x, usage in norms if usage and usage.form} - {""}
+    for use, usage in norms:
+        is_inner = usage and not usage.form and use.consumer.origin.scope in scaled
+        value = use.edge.value
+        if is_inner and is_generated(value.name) and is_uniform(array_of(value)):
+            use.role = "statistic"
 
 
 def _own_scope(use: Use) -> str:
