@@ -11,6 +11,7 @@ nav:
   - Guide:
       - opening.md
       - fine-tuning.md
+      - training.md
       - data.md
       - evaluation.md
       - monitoring.md

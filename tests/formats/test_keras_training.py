@@ -281,6 +281,40 @@ def test_class_weights_scale_the_loss_and_not_its_divisor(head, tmp_path):
     np.testing.assert_allclose(scores, expected, rtol=1e-4)
 
 
+def test_accuracy_leaves_out_the_steps_that_the_network_masks(tmp_path):
+    words, layers = keras.Input((4,), dtype="int32"), keras.layers
+    embedded = layers.Embedding(7, 3, mask_zero=True)(words)
+    model = shaken(keras.Model(words, layers.Dense(5, "softmax")(embedded)))
+    model.compile("sgd", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    x = np.array([[1, 2, 0, 0], [3, 0, 0, 0], [4, 5, 6, 0]])
+    y = (np.argmax(model(x), -1) + (x < 3)) % 5
+    net = imported(model, tmp_path)
+    assert net.evaluate(x, y).accuracy == pytest.approx(model.evaluate(x, y, verbose=0)[1])
+    assert net.evaluate(dl4py.DataSet(x, y, labels_mask=x != 1)).accuracy == pytest.approx(4 / 5)
+
+
+@pytest.mark.parametrize("classes", [1, 3])
+def test_a_loss_on_logits_still_classifies_in_a_graph(classes, tmp_path):
+    kind = "SparseCategoricalCrossentropy" if classes > 1 else "BinaryCrossentropy"
+    loss = getattr(keras.losses, kind)(from_logits=True)
+    net = imported(compiled(keras, (4,), [keras.layers.Dense(classes)], "sgd", loss), tmp_path)
+    dl4py.save(net, tmp_path / "model.fb")
+    graph, x, y = dl4py.load(tmp_path / "model.fb"), normal(6, 4), np.arange(6) % 2
+    assert graph.evaluate(x, y).accuracy == net.evaluate(x, y).accuracy
+    assert graph.fit(x, y, progress=False).scores == pytest.approx(net.fit(x, y).scores)
+
+
+def test_a_graph_does_not_drop_the_updaters_state_in_silence(tmp_path):
+    layers = [keras.layers.Dense(3, kernel_regularizer="l2")]
+    model = compiled(keras, (4,), layers, "adam", "mse")
+    train(model, regression(1))
+    net = imported(model, tmp_path)
+    with pytest.warns(dl4py.PortabilityWarning, match="updater's state are left out"):
+        dl4py.save(net, tmp_path / "model.fb")
+    with pytest.raises(UnsupportedError, match="updater=False"):
+        dl4py.save(net, tmp_path / "model.fb", strict=True)
+
+
 def test_a_labels_mask_gives_the_mean_over_the_steps_that_it_keeps(tmp_path):
     model = compiled(keras, (7, 4), [keras.layers.Dense(3)], "sgd", "mse")
     [(x, y)] = examples(model, "real", 1)

@@ -243,6 +243,19 @@ def test_mistakes_are_refused_before_training(kind, settings, message):
         tuned(kind, **settings)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda sd, y, a: sd.math.sqrt(sd.mean(sd.math.square(y - a))),
+        lambda sd, y, a: 1 - sd.sum(y * a) / sd.sum(y * y + a * a),
+    ],
+)
+def test_a_root_or_a_ratio_is_no_mean_even_of_single_rows(loss):
+    model = by_hand(lambda sd, y, z: loss(sd, y, sd.nn.softmax(z)))
+    with pytest.raises(dl4py.UnsupportedError, match="neither a sum nor a mean"):
+        model.fit(X, Y, batch_size=1, gradient_accumulation=4, progress=False)
+
+
 def test_a_loss_that_is_no_sum_of_terms_takes_no_class_weights_or_accumulation():
     def dice(sd, y, z):
         a = sd.nn.softmax(z)

@@ -25,6 +25,10 @@ from dl4py.nn.network import Network
 from dl4py.samediff.model import SameDiff
 from dl4py.train.distributed.group import is_rank_zero
 
+_DROPS_TRAINING = (
+    "the network's layers learn by different rules, which a .fb cannot hold, so their settings and "
+    "the updater's state are left out. Save a .zip to train on, or pass updater=False"
+)
 _READABLE = "a DL4J .zip, a SameDiff .fb, or a Keras, ONNX or TensorFlow file"
 _ONNX_START = b"\x08"  # the tag of the first field
 _HDF5_START = b"\x89HDF"
@@ -149,9 +153,12 @@ def _write_for_dl4j(
     outputs: Sequence[str] | None,
     strict: bool,
 ) -> Sequence[str]:
+    remarks = []
     if target.suffix.lower() == ".fb":
         graph = model.to_samediff() if isinstance(model, Network) else model
         write = partial(flatbuffers.write, graph, outputs=outputs)
+        if updater and model.training_state.updater and not graph.training_config:
+            remarks.append(_DROPS_TRAINING)
     elif not isinstance(model, Network):
         raise UnsupportedError(
             f"cannot save {target}: a graph has no layers, so it needs a name that ends in .fb"
@@ -162,8 +169,10 @@ def _write_for_dl4j(
         )
     else:
         write = partial(dl4j.write, model)
+    if strict and remarks:
+        raise UnsupportedError(f"cannot save {target}: {remarks[0]}")
     with replacing(target) as file:
-        return write(file, updater=updater, strict=strict)
+        return [*remarks, *write(file, updater=updater, strict=strict)]
 
 
 def checked_target(path: str | os.PathLike[str]) -> Path:

@@ -16,6 +16,7 @@ from dl4py.nn.losses import over_outputs
 from dl4py.nn.preprocessors import RnnToFeedForwardPreProcessor, automatic_preprocessor
 from dl4py.nn.scope import PRETRAIN_LOSS, Objective, Parameter, Scope
 from dl4py.nn.signal import Signal
+from dl4py.ops.shape import squeeze
 from dl4py.train.class_weights import CLASS_WEIGHTS
 from dl4py.train.trainer import UpdateRule
 
@@ -34,6 +35,11 @@ def labels_name(output: str) -> str:
 
 def score_name(output: str) -> str:
     return f"{output}/loss/score"
+
+
+def counted_name(output: str) -> str:
+    """The mask that a loss of Keras's heeds, as a labels mask."""
+    return f"{output}/loss/mask"
 
 
 def count_name(output: str) -> str:
@@ -222,6 +228,10 @@ class Assembly:
             mask = labels.mask and labels.broadcast_mask()
         # Keras heeds both masks. In DL4J the labels' replaces the features'.
         mask = _product(mask, features_mask) if loss._averages_positions else mask or features_mask
+        if mask and features_mask and loss._averages_positions:
+            is_by_step = mask.shape[1] == 1
+            counted = squeeze(mask, 1) if is_by_step else logits.like(mask).to_array()
+            ops.named(counted, counted_name(name))
         by_class = self.graph.values.get(CLASS_WEIGHTS)
         weights = _product(mask, by_class and _weights_of(labels, by_class))
         total = loss.total(labels.value, logits.value, activation, weights)

@@ -408,8 +408,9 @@ class Network(Model, Structure):
             return BatchResult(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
         call = self._runner.labelled(batch)
         results = self._runner.run(call, [SCORE, *objectives])
+        masks = self._runner.labels_masks(call)
         outcomes = {
-            name: Outcome(labels, to_numpy(results[name]), call.masks.get(name), reading(objective))
+            name: Outcome(labels, to_numpy(results[name]), masks.get(name), reading(objective))
             for name, objective in objectives.items()
             if (labels := call.feeds[labels_name(name)]).shape == results[name].shape
         }

@@ -15,13 +15,14 @@ from dl4py.nn.assembly import (
     BATCH_SIZE,
     Assembly,
     count_name,
+    counted_name,
     labels_name,
     mask_name,
 )
 from dl4py.nn.dropout import CLOCK
 from dl4py.nn.input_type import InputType
 from dl4py.nn.labels import check_finite, check_labels, classifies, encode_labels
-from dl4py.runtime import WHOLE, Executor, Gradients, Part
+from dl4py.runtime import WHOLE, Executor, Gradients, Part, to_numpy
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.train.class_weights import CLASS_WEIGHTS, by_class
@@ -92,6 +93,13 @@ class Runner:
         step = self._trainer.state.clock.iteration
         return executor.run(feeds, names, training=train, seed=self._trainer.state.seed, step=step)
 
+    def labels_masks(self, call: Call) -> dict[str, Array]:
+        """Which labels count. For Keras's losses, a mask that the network makes counts too."""
+        made = self._prepare(call)[0].graph.values
+        names = {counted_name(x): x for x in self.assembly.objectives if counted_name(x) in made}
+        found = self.run(call, [*names]) if names else {}
+        return {**call.masks, **{names[name]: to_numpy(x) for name, x in found.items()}}
+
     def keeps_rows_apart(self, call: Call, names: Sequence[str]) -> bool:
         executor, feeds = self._prepare(call)
         return keeps_rows_apart(executor.graph, feeds, names, shared=[CLOCK])
@@ -146,7 +154,8 @@ class Runner:
         if not (objectives := self.assembly.objectives):
             outputs = list(self.assembly.configuration.outputs)
             raise ConfigurationError(
-                f"none of the outputs {outputs} has a loss. End the network in an OutputLayer"
+                f"none of the outputs {outputs} has a loss. End the network in an OutputLayer, "
+                "also where it comes from Keras with a loss that dl4py lacks"
             )
         labels = by_name(data.labels, list(objectives), "output")
         if missing := objectives.keys() - labels.keys():

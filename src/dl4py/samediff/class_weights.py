@@ -16,9 +16,10 @@ from dl4py.ops.reduction import Reduce
 from dl4py.samediff.targets import Target
 from dl4py.train.class_weights import CLASS_WEIGHTS, by_class
 
+DIVISIONS = ("div", "divide", "realdiv", "divide_no_nan", "divnonan")
 _REDUCTIONS = ("reduce_sum", "reduce_mean", "reducesum", "reducemean", "sum", "mean")
 _LINEAR = ("identity", "add", "sub", "subtract", "neg", "cast")
-_SCALINGS = ("mul", "multiply", "div", "divide", "realdiv")
+_SCALINGS = ("mul", "multiply", *DIVISIONS)
 
 
 def weights_of(labels: Array, target: Target, classes: int | None, given: Sequence[float]) -> Array:
@@ -74,7 +75,7 @@ def _reducers(loss: Value, fitted: set[Value | None]) -> list[Node]:
         return [node]
     terms = [x for x in node.inputs if x and x in fitted]
     is_scaled = label in _SCALINGS and len(terms) == 1
-    if label in _LINEAR or (is_scaled and ("div" not in label or terms[0] is node.inputs[0])):
+    if label in _LINEAR or (is_scaled and (label not in DIVISIONS or terms[0] is node.inputs[0])):
         return [site for x in terms for site in _reducers(x, fitted)]
     raise UnsupportedError(
         f"class weights need a loss that is a sum or a mean of the examples' terms, but "

@@ -13,15 +13,17 @@ import torch
 from torch import Tensor
 
 from dl4py.data.dataset import DataSet
-from dl4py.graph import Graph, Value
+from dl4py.graph import Graph, Value, Variable
+from dl4py.graph.walks import descendants
 from dl4py.samediff.batches import placeholders_of
+from dl4py.samediff.class_weights import DIVISIONS
 from dl4py.train.parts import Reduction, Reductions
 
 Run: TypeAlias = Callable[[DataSet, Sequence[str], int], dict[str, Tensor]]
 """The named values for a batch in inference mode, with the random numbers of a step."""
 Kind: TypeAlias = Literal["sum", "mean", "neither"]
 
-_DIVISIONS = "div", "divide", "realdiv", "divide_no_nan", "divnonan"
+_CURVED = "sqrt", "rsqrt", "square", "pow", "exp", "log", "log1p", "tanh", "sigmoid"
 _TOLERANCE = 1e-4
 
 
@@ -34,7 +36,7 @@ class _Loss:
     def __init__(self, value: Value, run: Run) -> None:
         self.name, self._run = value.name, run
         self._counted, self._reduction = _counted(value) or ("", None)
-        self._kind: Kind | None = None
+        self._kind: Kind | None = "neither" if _is_curved(value) else None
 
     def divisor(self, batch: DataSet) -> float:
         if not self._counted:
@@ -78,6 +80,22 @@ class _Loss:
         return float(loss.sum())
 
 
+def _is_curved(loss: Value) -> bool:
+    """As the root of a mean is. A trial would miss that on parts with nearly equal losses."""
+    node, label = loss.producer, loss.producer.op.label.lower()
+    fed = [x for x in node.inputs if x and placeholders_of(loss.graph, [x.name])]
+    if not fed or any(x.type.dims != () for x in fed):
+        return False
+    if label in DIVISIONS and node.inputs[1] in fed and _has_gradient(fed.pop()):
+        return True
+    return label in _CURVED or any(map(_is_curved, fed))
+
+
+def _has_gradient(value: Value) -> bool:
+    nodes = [x for x in value.graph.nodes if any(y.type.is_float for y in x.outputs)]
+    return value in descendants(nodes, (x.outputs[0] for x in nodes if isinstance(x.op, Variable)))
+
+
 def _counted(loss: Value) -> tuple[str, str | None] | None:
     """The weights of a loss op with its reduction, or a number that the loss is divided by."""
     node = loss.producer
@@ -87,6 +105,6 @@ def _counted(loss: Value) -> tuple[str, str | None] | None:
     fed = [x for x in node.inputs if x and placeholders_of(loss.graph, [x.name])]
     if any(x.type.dims not in ((), None) for x in fed):
         return None
-    if node.op.label.lower() in _DIVISIONS and node.inputs[1] in fed:
+    if node.op.label.lower() in DIVISIONS and node.inputs[1] in fed:
         return fed[-1].name, None
     return next(filter(None, map(_counted, fed)), None)

@@ -7,6 +7,8 @@ from dl4py.data.dataset import DataSet, by_name
 from dl4py.evaluation.outcomes import Outcome, Reading
 from dl4py.graph import Graph, Node, Value
 from dl4py.graph.walks import descendants, past_identities
+from dl4py.ops import softplus
+from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 from dl4py.ops.record import Array
 from dl4py.runtime.planner import needed_nodes
 from dl4py.train.config import TrainingConfig
@@ -85,7 +87,13 @@ def _target(value: Value) -> Target:
 def _head(output: Value, labels: Value, nodes: Sequence[Node]) -> Target:
     """An output layer. Its loss works channels-first, so it transposes labels that are not."""
     is_last = any(labels in x.inputs and x.op.label.lower() in _TRANSPOSES for x in nodes)
-    return Target(output, reading_of(output)._replace(axis=-1 if is_last else 1))
+    reading = reading_of(output)
+    loss = [x.op for x in nodes if x.origin.kind == "loss" and x.origin.scope == output.name]
+    if not reading.activation and any(isinstance(op, SoftmaxCrossEntropy) for op in loss):
+        reading = Reading("softmax", is_logits=True)
+    elif not reading.activation and softplus in loss:
+        reading = Reading("sigmoid", is_logits=True, has_cross_entropy=True)
+    return Target(output, reading._replace(axis=-1 if is_last else 1))
 
 
 def _met(

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -156,8 +157,8 @@ class _Step:
         if not all(map(_is_finite, vectors, norms)):
             return False
         # Copying the state would slow every step, so it is done only where one may overflow.
-        risky = [x for x, norm in zip(self._blocks, norms, strict=False) if x.is_risky(norm, clock)]
-        earlier = [(part, part.clone()) for block in risky for part in block.state]
+        is_risky = any(map(_Block.is_risky, self._blocks, norms, repeat(clock)))
+        earlier = [(x, x.clone()) for block in self._blocks for x in block.state if is_risky]
         updates = self._make_steps(found, variables, clock)
         if not all(block.stays_finite(variables) for block in self._blocks):
             for part, before in earlier:
@@ -171,8 +172,8 @@ class _Step:
     ) -> Tensor:
         for vector in self._gather(found):
             condition = condition & vector.isfinite().all()
-        moving = variables.several(dict.fromkeys([*self._gradients, *found.updates]))
-        moving += [variables[name] for name, _ in self._constraints]
+        names = [*self._gradients, *found.updates, *(name for name, _ in self._constraints)]
+        moving = variables.several(dict.fromkeys(names))
         changed = [*moving, *(part for block in self._blocks for part in block.state)]
         earlier = torch._foreach_mul(changed, 1)
         self._commit(self._make_steps(found, variables, clock), variables)

@@ -34,13 +34,15 @@ class Optimizer(NamedTuple):
     """None where dl4py has no equal."""
     is_legacy: bool
     """Of the family from before Keras 2.11, which differs in its arithmetic and in its files."""
+    unsupported: str = ""
+    """The settings for which it has no updater."""
 
     @property
     def settings(self) -> dict[str, Any]:
         """For a network's configuration."""
         if self.updater:
             return {"defaults": {"updater": self.updater}}
-        return {"unsupported_optimizer": f"Keras's {self.kind} with its stored settings"}
+        return {"unsupported_optimizer": f"Keras's {self.kind}{self.unsupported}"}
 
 
 def optimizer_of(compiled: Mapping[str, Any], origin: Origin) -> Optimizer | None:
@@ -53,11 +55,13 @@ def optimizer_of(compiled: Mapping[str, Any], origin: Origin) -> Optimizer | Non
         kind = kind if is_built_in(stored) else f"{stored['module']}.{kind}"
         is_legacy = origin.version < (3, 0) and "jit_compile" not in config
     rate = _rate(config | {"decay": None} if kind == "Nadam" else config)  # that is its momentum's
-    if rate is None or any(map(config.get, _CHANGE_THE_STEP)):
-        return Optimizer(kind, None, is_legacy)
+    if rate is None:
+        return Optimizer(kind, None, is_legacy, " with its schedule")
+    if changed := [*filter(config.get, _CHANGE_THE_STEP)]:
+        return Optimizer(kind, None, is_legacy, f" with {changed[0]}")
     shared: dict[str, Any] = {key: config[key] for key in _CLIPPING if config.get(key)}
     if len(shared) > 1 or (shared and origin.version < _CLIPS_AS_TODAY):
-        return Optimizer(kind, None, is_legacy)
+        return Optimizer(kind, None, is_legacy, f" with {' and '.join(shared)}")
     shared["decoupled_decay"] = config.get("weight_decay") or 0.0
     updater = _updater(kind, config, rate, is_legacy)
     return Optimizer(kind, updater and replace(updater, **shared), is_legacy)
