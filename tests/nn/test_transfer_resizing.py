@@ -160,6 +160,25 @@ def test_an_added_head_is_resized_later_with_its_labels_and_trains(tmp_path):
     assert again.output(x).argmax(1).tolist() == [*range(7)]
 
 
+def test_a_networks_graph_is_resized_as_the_network_is():
+    layers = [
+        nn.ConvolutionLayer(name="conv", n_out=4, kernel_size=3),  # 4 × 4 × 4
+        nn.BatchNormalization(),
+        nn.DenseLayer(n_out=5),
+        nn.OutputLayer(name="out", n_out=1, activation="identity", loss="mse"),
+    ]
+    source = nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(6, 6, 2))
+    network, graph = (
+        TransferLearning(x).n_out_replace("conv", 7).n_out_replace("out", 3).build()
+        for x in (source, source.to_samediff())
+    )
+    for name in "conv_W", "2_W", "out_W":
+        network.set_param(name, graph[name].eval())
+    batches = [(rng.random((4, 2, 6, 6)), rng.random((4, 3)))] * 2
+    np.testing.assert_allclose(*(x.fit(batches, progress=False).scores for x in (network, graph)))
+    np.testing.assert_allclose(*(x.output(batches[0][0]) for x in (network, graph)), atol=1e-6)
+
+
 def test_a_hand_built_graph_with_a_reshaped_bias():
     sd = dl4py.SameDiff()
     x, w, b = sd.placeholder("x", (None, 4)), sd.var("w", np.ones((4, 4))), sd.var("b", np.ones(4))
@@ -208,11 +227,13 @@ def cut_up(tmp_path):
     return load
 
 
-def test_positions_that_may_count_the_old_outputs_are_pointed_out(cut_up):
+def test_constants_that_may_count_the_old_outputs_are_pointed_out(cut_up):
     transfer = cut_up(("Slice", "h start end axis", "y"), start=[4], end=[9], axis=[1])
     with pytest.warns(Note, match=r"\(Slice\) takes the same positions of 'h'"):
         transfer.build()
     assert transfer.set_array("end", [14]).build().output(np.ones((2, 3))).shape == (2, 10)
+    with pytest.warns(Note, match=r"still divides by 'count'.*should be 14"):
+        cut_up(("Div", "h count", "y"), count=9.0).build()
     transfer = cut_up(("Split", "h sizes", "box scores", {"axis": 1}), sizes=[4, 5])
     with pytest.raises(ShapeError, match=r"\(Split\).*set_array"):
         transfer.build()

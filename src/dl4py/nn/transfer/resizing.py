@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError
-from dl4py.graph import Constant, Graph, Node, Placeholder, Type, Value, Variable
+from dl4py.graph import Constant, Graph, Node, Placeholder, Shape, Type, Value, Variable
 from dl4py.graph.copying import copied
 from dl4py.graph.types import clash
 from dl4py.graph.walks import ancestry, descendants, past_identities
@@ -72,6 +72,8 @@ class Resizer:
         self._fed = descendants(trial.nodes, (trial[x] for x in source.inputs if x not in labels))
         self._types = {trial[name]: Type.of(array) for name, array in given.items()}
         """Of the arrays and labels that change."""
+        self._widths: dict[Value | None, dict[Any, int]] = {}
+        """By tensor, the old and new sizes of all that was resized before it."""
         self._last: dict[str, int] = {}
         """By tensor, what `Reshape.resized` needs to know of its resized axis."""
         self._scales: dict[str, list[tuple[int, int]]] = {}
@@ -96,8 +98,7 @@ class Resizer:
             op = replace(op, array=self.arrays[name])
         elif isinstance(op, Variable | Placeholder) and (new := self._types.get(self.trial[name])):
             if isinstance(op, Placeholder):  # its batch size stays free
-                changes = _changes(self.trial[name].type, new)
-                new = new.with_shape(*map(changes.get, range(new.rank), op.type.dims or new.shape))
+                new = new.with_shape(*_changed(op.type.shape, self.trial[name].type, new))
             op = replace(op, type=new)
         elif scales := self._scales.get(name):
             x, shape = _reshape_inputs(node, inputs)
@@ -110,16 +111,17 @@ class Resizer:
         name, pairs = node.outputs[0].name, [*zip(node.inputs, inputs, strict=True)]
         changed = [(x, y) for x, y in pairs if x and y and x in self._fed and x.type != y.type]
         is_edited = name in self._resizes or any(x in self._types for x in self._stored(node))
-        if not changed and not is_edited:
-            return graph.repeat(node, inputs)
         _refine([new for _, new in changed])
         data = [(x, y) for x, y in changed if x.type.is_float and x.type.dims != y.type.dims]
         sizes = {x.shape[i]: n for x, y in data for i, n in _changes(x.type, y.type).items()}
+        self._refit_divisor(node, sizes)
+        if not changed and not is_edited:
+            return graph.repeat(node, inputs)
         last = next((self._last[x.name] for x, _ in data if x.name in self._last), None)
         if data and isinstance(node.op, ControlFlow):
             raise UnsupportedError("a new width cannot be carried into a loop or a branch")
         if data and isinstance(node.op, EnsureShape):
-            self._ops[name] = replace(node.op, shape=tuple(sizes.get(x, x) for x in node.op.shape))
+            self._ops[name] = EnsureShape(_changed(node.op.shape, *(x.type for x in data[0])))
         last = self._refit_reshape(node, self._operands(graph, node, inputs, {}), last)
         self._refit_inputs(graph, node, inputs, sizes)
         if resize := self._resizes.get(name):
@@ -135,6 +137,25 @@ class Resizer:
         self.changed.update(x.name for x, y in results if _changes(x.type, y.type))
         self._last |= {x.name: last for x in node.outputs if last is not None}
         return outputs
+
+    def _refit_divisor(self, node: Node, sizes: Mapping[Any, int]) -> None:
+        """A mean over the outputs may have their number as a constant. A layer's loss does."""
+        widths = {old: new for x in node.inputs for old, new in self._widths.get(x, {}).items()}
+        widths |= sizes
+        self._widths |= dict.fromkeys(node.outputs, widths)
+        if not widths or not node.op.usage or node.op.usage.form != "divide":
+            return
+        x = node.inputs[-1]
+        if x and isinstance(op := x.producer.op, Constant) and op.array.size == 1:
+            if (old := op.array.item()) not in widths or x.name in self._given:
+                return
+            if node.origin.kind == "loss":
+                self.arrays[x.name] = np.full_like(op.array, widths[old])
+            else:
+                self.guesses.append(
+                    f"{node.origin} still divides by {x.name!r}, which equals the old width. If it "
+                    f"should be {widths[old]}: {_WAY_OUT}"
+                )
 
     def _refit_reshape(self, node: Node, inputs: Inputs, last: int | None) -> int | None:
         """Returns `last`, or 0 if this is the split that it was meant for."""
@@ -350,6 +371,11 @@ def _changes(old: Type, new: Type) -> dict[int, int]:
         return {}
     pairs = enumerate(zip(old.dims, new.dims, strict=True))
     return {i: b for i, (a, b) in pairs if isinstance(b, int) and clash(a, b)}
+
+
+def _changed(declared: Shape, old: Type, new: Type) -> Shape:
+    changes = _changes(old, new)
+    return tuple(changes.get(axis, size) for axis, size in enumerate(declared))
 
 
 def _with_size(type: Type, axis: int, size: int) -> Type:
