@@ -49,8 +49,9 @@ class Editor(ABC, Generic[Model]):
             raise ConfigurationError("give freeze_batch_norm or update_batch_norm, not both")
         with self.source.training_state.lock.whole_step():
             result: Result[Model] = self._assemble()
-        model = result.model
-        weights = [x.name for x in model._parameters() if x.role in ("weight", "embedding")]
+        model: Model = result.model
+        parameters = model._parameters()
+        weights: list[str] = [x.name for x in parameters if x.role in ("weight", "embedding")]
         is_head_fresh = any(name in result.fresh for name in (*model.outputs, *weights[-1:]))
         has_same_outputs = model.outputs == self.source.outputs and not is_head_fresh
         model._describe_as(self.source, inputs=result.has_same_inputs, outputs=has_same_outputs)
