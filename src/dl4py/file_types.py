@@ -41,7 +41,7 @@ _BY_START = {
     ),
     rb"\x1f\x8b\x08|BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd": f"a compressed file. {_UNPACK}",
     rb"7z\xbc\xaf|Rar!\x1a|[^\0].{256}ustar(\x0000|  \0)": f"a tar, 7z or RAR archive. {_UNPACK}",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image",
     _FIRST_KEY + rb'backprop(Type)?"': "a DL4J configuration alone. Load the whole .zip",
     _FIRST_KEY + rb'format"\s*:\s*"(layers|graph)-model"': f"a TensorFlow.js model. {_SOURCE}",
     _FIRST_KEY + rb'(_name_or_path|architectures)"': f"a Hugging Face configuration. {_TO_ONNX}",

@@ -10,7 +10,7 @@ from support.dl4j_faults import EXAMPLES, each_example
 import dl4py
 from dl4py import PortabilityWarning, UnsupportedError, nn, train, zoo
 from dl4py.formats.dl4j.faults import FAULTS, faults_in
-from dl4py.nn.adjusted_losses import LossHuber
+from dl4py.nn.keras.adjusted_losses import LossHuber
 
 OUT = nn.OutputLayer(n_out=3)
 

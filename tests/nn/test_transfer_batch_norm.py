@@ -9,7 +9,7 @@ from support.small_models import onnx_model, run_onnx
 
 import dl4py
 from dl4py import ConfigurationError, TransferLearning, nn
-from dl4py.nn.layers.wiring import AsInInference
+from dl4py.nn.keras.wiring import AsInInference
 from dl4py.train import Sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.errors.PortabilityWarning")

@@ -4,7 +4,7 @@ import numpy as np
 
 import dl4py
 from dl4py import DataSet, nn
-from dl4py.nn.keras_losses import KerasLoss
+from dl4py.nn.keras.losses import KerasLoss
 from dl4py.train import Adam, Nesterovs, Sgd, TrainingConfig
 from support.runs import pictures, sequences
 

@@ -7,7 +7,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from dl4py import DataSet, nn
-from dl4py.nn.layers.keras_spatial import GroupedConvolution
+from dl4py.nn.keras.spatial import GroupedConvolution
 from dl4py.train import Adam
 from support.examples import Chooser, Example
 

@@ -14,7 +14,7 @@ BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#a0aab5"
 
 class Chart(Figure):
     def savefig(self, fname: Any, *, format: str | None = None, **options: Any) -> None:
-        """An earlier picture stays whole until the new one is."""
+        """An earlier file stays whole until the new one is."""
         if not isinstance(fname, str | os.PathLike):
             return super().savefig(fname, format=format, **options)
         target = Path(fname)

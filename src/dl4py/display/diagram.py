@@ -1,4 +1,4 @@
-"""A picture of a graph."""
+"""A diagram of a graph."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -35,7 +35,7 @@ def diagram(boxes: Sequence[Box], outputs: Sequence[str]) -> Chart:
     boxes = [box for box in boxes if box.name in needed]
     if not 0 < len(boxes) <= _MOST_BOXES:
         raise ConfigurationError(
-            f"a picture holds from 1 to {_MOST_BOXES:,} nodes, found {len(boxes):,}. "
+            f"a diagram holds from 1 to {_MOST_BOXES:,} nodes, found {len(boxes):,}. "
             "Pass outputs=[...] to draw the graph up to those"
         )
     return _Drawing(boxes, outputs).figure

@@ -112,8 +112,8 @@ def _shown(example: Any) -> str:
     if isinstance(example, str):
         return _text(example)
     values = np.asarray(example)
-    if picture := _as_picture(values):
-        return _thumbnail(picture)
+    if image := _as_image(values):
+        return _thumbnail(image)
     cells = values.ravel()[:_TEXT].tolist()
     return _text(", ".join(f"{x:.4g}" if isinstance(x, float) else str(x) for x in cells))
 
@@ -123,13 +123,13 @@ def _text(text: str) -> str:
 
 
 def _read(path: Path) -> Image.Image:
-    with Image.open(path) as picture:
-        upright = ImageOps.exif_transpose(picture)
+    with Image.open(path) as image:
+        upright = ImageOps.exif_transpose(image)
         is_deep = upright.mode.startswith(("I", "F"))
         return _stretched(np.asarray(upright)) if is_deep else upright.convert("RGB")
 
 
-def _as_picture(values: Array) -> Image.Image | None:
+def _as_image(values: Array) -> Image.Image | None:
     if values.ndim != 3 or values.dtype.kind not in "buif":
         return None
     values = values if values.shape[2] in (1, 3) else np.moveaxis(values, 0, 2)
@@ -146,8 +146,8 @@ def _stretched(values: Array) -> Image.Image:
     return Image.fromarray(values)
 
 
-def _thumbnail(picture: Image.Image) -> str:
-    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    format = "jpeg" if max(picture.size) > _THUMBNAIL // 3 else "png"
-    picture.save(data := io.BytesIO(), format)
+def _thumbnail(image: Image.Image) -> str:
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    format = "jpeg" if max(image.size) > _THUMBNAIL // 3 else "png"
+    image.save(data := io.BytesIO(), format)
     return _embedded(data, format, "The example")

@@ -75,7 +75,7 @@ class EvaluationReport:
     ) -> None:
         """Write the page, which needs no other file and no network.
 
-        `examples[i]` shows the i-th example among the mistakes: a picture's path, an image as an
+        `examples[i]` shows the i-th example among the mistakes: an image's path, an image as an
         array, a row of features, or a text.
         """
         from dl4py.evaluation.page import page

@@ -9,9 +9,9 @@ from dl4py.formats.dl4j.codec import OWN_PACKAGE, Field, InTraining, Json, Key, 
 from dl4py.formats.dl4j.custom import given_for
 from dl4py.formats.keras.custom import Lambda
 from dl4py.formats.keras.operation import Operation
-from dl4py.nn.adjusted_losses import AdjustedLoss, LossHuber
-from dl4py.nn.keras_losses import KerasLoss
-from dl4py.nn.layers.adapting import WithLoss
+from dl4py.nn.keras.adjusted_losses import AdjustedLoss, LossHuber
+from dl4py.nn.keras.losses import KerasLoss
+from dl4py.nn.keras.wrappers import WithLoss
 from dl4py.nn.layers.scaling import LayerScale
 from dl4py.nn.losses import LossL2, LossLike, WeightedLoss, loss_function
 from dl4py.train import keras_updaters as like_keras

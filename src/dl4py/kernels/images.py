@@ -29,7 +29,7 @@ class Sliding(NamedTuple):
 
 @all_ints
 class Margins(NamedTuple):
-    """From one picture to another that has zeros around it, or is cut. Lengths are in floats."""
+    """From one image to another that has zeros around it, or is cut. Lengths are in floats."""
 
     height: int
     length: int
@@ -49,13 +49,13 @@ class Margins(NamedTuple):
         inner = self.height, self.length
         return Margins(self.out_height, self.out_length, -self.top, -self.lead, *inner)
 
-    def copy(self, picture: Pointer, out: Pointer) -> None:
+    def copy(self, image: Pointer, out: Pointer) -> None:
         lead = Int("0") + self.lead
         start, end = most(lead, 0), least(lead + self.length, self.out_length)
         for y in loop(self.out_height):
             clear(line := out + y * self.out_length, self.out_length)
             with when((y - self.top).is_within(self.height)):
-                source = picture + ((y - self.top) * self.length + start - lead)
+                source = image + ((y - self.top) * self.length + start - lead)
                 for at in overlapping_lanes(most(end - start, 0)):
                     at.store(line + start, at.load(source))
 

@@ -166,13 +166,13 @@ def _weight_gradient(
     *,
     tile: Tile,
 ) -> None:
-    clear(picture := workspaces + task * n.workspace, n.image)
+    clear(canvas := workspaces + task * n.workspace, n.image)
     clear(dw := dw + task * n.filters * n.filter, n.filters * n.filter)
-    lists, patches = _Lists(picture + n.image, n.filters, _BAND), scratch(_MOST_CELLS * _INT)
+    lists, patches = _Lists(canvas + n.image, n.filters, _BAND), scratch(_MOST_CELLS * _INT)
     for filter in loop(n.filters):
         lists.aim(filter, filter * n.filter)
     for image in n.images(task):
-        margins.copy(x + image * margins.height * margins.length, picture)
+        margins.copy(x + image * margins.height * margins.length, canvas)
         for band in pooled.bands(image, n):
             lists.empty()
             for _, window, position in band:
@@ -180,7 +180,7 @@ def _weight_gradient(
                     (patches + cell * _INT).store(patch)
                 for filter, cell, gradient in pooled.results(position, n):
                     lists.append(filter, gradient, (patches + cell * _INT).read(Int))
-            lists.add_products((picture, n.line), (dw, n.run_length), n, tile)
+            lists.add_products((canvas, n.line), (dw, n.run_length), n, tile)
 
 
 @Kernel
@@ -195,10 +195,10 @@ def _input_gradient(
     *,
     tile: Tile,
 ) -> None:
-    picture, cells = workspaces + task * n.workspace, pooled.down.size * pooled.across.size
-    lists = _Lists(picture + n.image, _BAND * cells, n.filters)
+    canvas, cells = workspaces + task * n.workspace, pooled.down.size * pooled.across.size
+    lists = _Lists(canvas + n.image, _BAND * cells, n.filters)
     for image in n.images(task):
-        clear(picture, n.image)
+        clear(canvas, n.image)
         for band in pooled.bands(image, n):
             lists.empty()
             for number, window, position in band:
@@ -206,8 +206,8 @@ def _input_gradient(
                     lists.aim(number * cells + cell, patch)
                 for filter, cell, gradient in pooled.results(position, n):
                     lists.append(number * cells + cell, gradient, filter * n.filter)
-            lists.add_products((w, n.run_length), (picture, n.line), n, tile)
-        margins.copy(picture, dx + image * margins.out_height * margins.out_length)
+            lists.add_products((w, n.run_length), (canvas, n.line), n, tile)
+        margins.copy(canvas, dx + image * margins.out_height * margins.out_length)
 
 
 def _tile_for(runs: int, length: int) -> Tile:

@@ -42,7 +42,8 @@ from dl4py.nn.initializers import (
 )
 from dl4py.nn.input_type import InputType
 from dl4py.nn.joint_losses import LossFMeasure, LossMixtureDensity, LossMultiLabel
-from dl4py.nn.keras_preprocessors import (
+from dl4py.nn.keras.attention import MultiHeadAttention
+from dl4py.nn.keras.preprocessors import (
     KerasFlattenRnnPreprocessor,
     PermutePreprocessor,
     ReshapePreprocessor,
@@ -77,7 +78,6 @@ from dl4py.nn.layers.embedding import EmbeddingLayer, EmbeddingSequenceLayer
 from dl4py.nn.layers.feature_losses import CenterLossOutputLayer, OCNNOutputLayer
 from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop
 from dl4py.nn.layers.gated import GRU, ConvLSTM
-from dl4py.nn.layers.keras_attention import MultiHeadAttention
 from dl4py.nn.layers.locally_connected import LocallyConnected1D, LocallyConnected2D
 from dl4py.nn.layers.masking import MaskLayer, MaskZeroLayer
 from dl4py.nn.layers.normalization import (

@@ -1,4 +1,4 @@
-"""From the output of a Yolo2OutputLayer to the objects in each picture, as DL4J's YoloUtils."""
+"""From the output of a Yolo2OutputLayer to the objects in each image, as DL4J's YoloUtils."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ class DetectedObject:
     """A box in grid cells. For pixels, multiply by the size of a cell: 32 for TinyYOLO."""
 
     example_number: int
-    """Its picture's place in the batch."""
+    """Its image's place in the batch."""
     center_x: float
     center_y: float
     width: float
@@ -38,7 +38,7 @@ class DetectedObject:
 def objects_in(
     example: int, cells: NDArray[np.float64], threshold: float, nms_threshold: float
 ) -> list[DetectedObject]:
-    """`cells` is one picture's [columns, rows, boxes, fields], which is DL4J's order."""
+    """`cells` is one image's [columns, rows, boxes, fields], which is DL4J's order."""
     confident = cells[..., BOX_FIELDS - 1] >= threshold
     boxes = cells[confident]
     boxes[:, :2] += np.argwhere(confident)[:, :2]

@@ -104,7 +104,7 @@ class Network(Model, Structure):
         return summary(self._assembly)
 
     def plot(self, outputs: Sequence[str | int] | None = None) -> Figure:
-        """A picture of the layers, up to the outputs or to the named ones."""
+        """A diagram of the layers, up to the outputs or to the named ones."""
         asked = [outputs] if isinstance(outputs, str) else outputs or self.outputs
         return plot(self._assembly, [layer_name(name, self.layers) for name in asked])
 

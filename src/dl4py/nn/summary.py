@@ -1,4 +1,4 @@
-"""A network as a table, and as a picture."""
+"""A network as a table, and as a diagram."""
 
 from collections import Counter
 from collections.abc import Sequence

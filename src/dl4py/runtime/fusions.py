@@ -274,8 +274,8 @@ def _max_pooling(node: Node) -> Sliding | None:
     return None
 
 
-def _are_colours(pictures: Value, vector: Value) -> bool:
-    if pictures.rank != 4 or not 1 < (channels := pictures.type.sizes[3]) <= 4:
+def _are_colours(images: Value, vector: Value) -> bool:
+    if images.rank != 4 or not 1 < (channels := images.type.sizes[3]) <= 4:
         return False
     return vector.shape in ((channels,), (1, 1, channels), (1, 1, 1, channels))
 

@@ -87,7 +87,7 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
         return summary(self.variables, self.outputs, self._losses)
 
     def plot(self, outputs: Key | Sequence[Key] | None = None) -> Figure:
-        """A picture of the ops, up to the outputs and losses or to the named variables."""
+        """A diagram of the ops, up to the outputs and losses or to the named variables."""
         names = self._names([*self.outputs, *self._losses] if outputs is None else outputs)
         return plot(self._graph, self.variables, names)
 

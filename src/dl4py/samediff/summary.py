@@ -1,4 +1,4 @@
-"""A SameDiff as a table, and as a picture."""
+"""A SameDiff as a table, and as a diagram."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -18,7 +18,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_classes,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 from dl4py.zoo.trained import with_timm_weights
@@ -51,7 +51,7 @@ class _Scale(NamedTuple):
     resolution: int
     top_dropout: float
     crop_fraction: float
-    """The part of a picture that the published weights were validated on."""
+    """The part of an image that the published weights were validated on."""
 
 
 _SCALES = (
@@ -93,13 +93,13 @@ class _EfficientNet:
         check_classes(num_classes)
         scale = _SCALES[self._number]
         shape = (scale.resolution, scale.resolution, 3) if input_shape is None else input_shape
-        pictures = picture_type(shape, "NHWC", any_size=False)
-        if pretrained and pictures.size != 3:
+        images = image_type(shape, "NHWC", any_size=False)
+        if pretrained and images.size != 3:
             raise ConfigurationError(f"the trained weights take 3 channels, found {input_shape=}")
         parts = _Parts(
-            pictures, seed, device, precision, LayerDefaults(updater=Adam(1e-3)) | defaults
+            images, seed, device, precision, LayerDefaults(updater=Adam(1e-3)) | defaults
         )
-        x = parts.dropout("top_dropout", parts.features(scale, pictures), scale.top_dropout)
+        x = parts.dropout("top_dropout", parts.features(scale, images), scale.top_dropout)
         bound = 1 / math.sqrt(num_classes)
         x = parts.classify(
             "probs", x, num_classes, weight_init=nn.UniformDistribution(-bound, bound)
@@ -113,8 +113,8 @@ class _EfficientNet:
             resizing = {"crop_fraction": scale.crop_fraction, "interpolation": "bicubic"}
         else:
             network = parts.build(x)
-        network.set_param("rescaling_gamma", np.full(pictures.size or 0, 1 / 255))
-        network.preprocessor = preprocessor_for(pictures, **resizing)
+        network.set_param("rescaling_gamma", np.full(images.size or 0, 1 / 255))
+        network.preprocessor = preprocessor_for(images, **resizing)
         return network
 
 
@@ -140,8 +140,8 @@ class _Parts(Parts):
     _sides: list[int]
     """The height and the width after the last layer added."""
 
-    def features(self, scale: _Scale, pictures: nn.InputType) -> str:
-        self._sides, channels = list(filter(None, pictures.space)), _widened(_STEM, scale)
+    def features(self, scale: _Scale, images: nn.InputType) -> str:
+        self._sides, channels = list(filter(None, images.space)), _widened(_STEM, scale)
         x = self.add("rescaling", nn.FixedNormalization(), INPUT)
         x = self.add("normalization", nn.FixedNormalization(), x)
         x = self.he_conv("stem_conv", self.pad_to_halve("stem_conv_pad", x, 3), channels, 3, 2)

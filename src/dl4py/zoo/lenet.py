@@ -8,7 +8,7 @@ from dl4py.train import AdaDelta
 from dl4py.zoo.parts import (
     InputShape,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -25,7 +25,7 @@ def LeNet(
 ) -> nn.MultiLayerNetwork:
     """Takes NCHW pixels in 0…1, and ends in "ffn1" and the OutputLayer "output"."""
     check_untrained("LeNet", pretrained, num_classes)
-    pictures = picture_type(input_shape, "NCHW", any_size=False)
+    images = image_type(input_shape, "NCHW", any_size=False)
     own = LayerDefaults(updater=AdaDelta(), weight_init="xavier", convolution_mode="same")
     network = nn.MultiLayerNetwork(
         [
@@ -36,11 +36,11 @@ def LeNet(
             nn.DenseLayer(name="ffn1", n_out=500, activation="relu"),
             nn.OutputLayer(name="output", n_out=num_classes, activation="softmax"),
         ],
-        input_type=pictures,
+        input_type=images,
         seed=seed,
         device=device,
         precision=precision,
         **own | defaults,
     )
-    network.preprocessor = preprocessor_for(pictures, scale=1 / 255)
+    network.preprocessor = preprocessor_for(images, scale=1 / 255)
     return network

@@ -12,7 +12,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -39,9 +39,9 @@ def MobileNetV1(
     check_untrained("MobileNetV1", pretrained, num_classes)
     if not _STEM * alpha >= 1:
         raise ConfigurationError(f"alpha must be at least 1/{_STEM}, found {alpha}")
-    pictures = picture_type(input_shape, "NHWC")
+    images = image_type(input_shape, "NHWC")
     own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = Parts(pictures, seed, device, precision, own | defaults)
+    parts = Parts(images, seed, device, precision, own | defaults)
 
     def norm_relu(x: str) -> str:
         return parts.activate(f"{x}_relu", parts.keras_norm(f"{x}_bn", x), "relu6")
@@ -58,5 +58,5 @@ def MobileNetV1(
     x = parts.dropout("dropout", parts.average("avg_pool", x), 1e-3)
     # Keras's head is a 1 × 1 convolution on one pixel, which is the same product.
     network = parts.build(parts.classify("predictions", x, num_classes))
-    network.preprocessor = preprocessor_for(pictures, scale=2 / 255, mean=[1])
+    network.preprocessor = preprocessor_for(images, scale=2 / 255, mean=[1])
     return network

@@ -13,7 +13,7 @@ from dl4py.nn.layer import Layer, LayerDefaults
 from dl4py.ops.record import Array
 
 InputShape: TypeAlias = Sequence[int | None]
-"""Of one picture, in the network's layout."""
+"""Of one image, in the network's layout."""
 
 INPUT = "input"
 IMAGENET_CLASSES = 1000
@@ -25,7 +25,7 @@ class Parts:
 
     def __init__(
         self,
-        pictures: nn.InputType,
+        images: nn.InputType,
         seed: int,
         device: str,
         precision: str,
@@ -33,7 +33,7 @@ class Parts:
     ) -> None:
         self._device, self._precision = device, precision
         self._graph = nn.GraphBuilder(seed=seed, **defaults)
-        self._graph.add_input(INPUT, pictures)
+        self._graph.add_input(INPUT, images)
 
     def add(self, name: str, layer: Layer, *inputs: str) -> str:
         self._graph.add_layer(name, layer, *inputs)
@@ -107,7 +107,7 @@ def check_untrained(model: str, pretrained: bool, num_classes: int) -> None:
         )
 
 
-def picture_type(shape: InputShape, format: str, *, any_size: bool = True) -> nn.InputType:
+def image_type(shape: InputShape, format: str, *, any_size: bool = True) -> nn.InputType:
     """With `any_size`, the height and the width may be None."""
     axes = ("height", "width", "channels") if format == "NHWC" else ("channels", "height", "width")
     sizes = dict(zip(axes, shape, strict=False)) if isinstance(shape, Sequence) else {}
@@ -120,12 +120,12 @@ def picture_type(shape: InputShape, format: str, *, any_size: bool = True) -> nn
     return nn.InputType.convolutional(**sizes, format=format)
 
 
-def preprocessor_for(pictures: nn.InputType, **settings: Any) -> ImagePreprocessor | None:
-    """None where the size is free, or where the channels are not those of a picture file."""
-    height, width = pictures.space
-    if not height or not width or pictures.size not in (1, 3):
+def preprocessor_for(images: nn.InputType, **settings: Any) -> ImagePreprocessor | None:
+    """None where the size is free, or where the channels are not those of an image file."""
+    height, width = images.space
+    if not height or not width or images.size not in (1, 3):
         return None
-    if pictures.size == 1:
+    if images.size == 1:
         settings["color"] = "L"
-    format = "NHWC" if pictures.channels_last else "NCHW"
+    format = "NHWC" if images.channels_last else "NCHW"
     return ImagePreprocessor(height=height, width=width, **{"format": format, **settings})

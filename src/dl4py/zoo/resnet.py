@@ -27,7 +27,7 @@ def ResNet18(
     precision: str = "float32",
     **defaults: Unpack[LayerDefaults],
 ) -> nn.ComputationGraph:
-    """Ends in "global_pool" and the OutputLayer "fc". Takes pictures of any size.
+    """Ends in "global_pool" and the OutputLayer "fc". Takes images of any size.
 
     `pretrained` downloads timm/resnet18.a1_in1k. With other than 1000 classes, "fc" is untrained.
     """

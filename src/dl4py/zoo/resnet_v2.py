@@ -11,7 +11,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -30,9 +30,9 @@ def ResNet50V2(
 ) -> nn.ComputationGraph:
     """Takes NHWC pixels in −1…1, and ends in "avg_pool" and the OutputLayer "predictions"."""
     check_untrained("ResNet50V2", pretrained, num_classes)
-    pictures = picture_type(input_shape, "NHWC")
+    images = image_type(input_shape, "NHWC")
     own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = _Parts(pictures, seed, device, precision, own | defaults)
+    parts = _Parts(images, seed, device, precision, own | defaults)
     x = parts.conv("conv1_conv", parts.pad("conv1_pad", INPUT, 3, 3, 3, 3), 64, 7, stride=2)
     x = parts.max_pool("pool1_pool", parts.pad("pool1_pad", x, 1, 1, 1, 1), 3)
     for stage, depth in enumerate(_DEPTHS):
@@ -41,7 +41,7 @@ def ResNet50V2(
             x = parts.block(f"conv{stage + 2}_block{index}", x, 64 << stage, stride, index == 1)
     x = parts.average("avg_pool", parts.norm_relu("post", x))
     network = parts.build(parts.classify("predictions", x, num_classes))
-    network.preprocessor = preprocessor_for(pictures, scale=2 / 255, mean=[1])
+    network.preprocessor = preprocessor_for(images, scale=2 / 255, mean=[1])
     return network
 
 

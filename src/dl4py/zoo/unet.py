@@ -11,7 +11,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -35,14 +35,14 @@ def UNet(
     One class is a sigmoid, and more are a softmax. Height and width must be multiples of 16.
     """
     check_untrained("UNet", pretrained, num_classes)
-    pictures = picture_type(input_shape, "NCHW")
-    if any(side and side % _SHRINKAGE for side in pictures.space):
+    images = image_type(input_shape, "NCHW")
+    if any(side and side % _SHRINKAGE for side in images.space):
         raise ConfigurationError(
             f"UNet takes a height and a width that are multiples of {_SHRINKAGE}, "
             f"found input_shape={input_shape!r}"
         )
     own = LayerDefaults(updater=AdaDelta(), weight_init="relu", l2=5e-5)
-    parts = Parts(pictures, seed, device, precision, own | defaults)
+    parts = Parts(images, seed, device, precision, own | defaults)
 
     def conv(name: str, x: str, width: int, kernel: int = 3) -> str:
         return parts.conv(name, x, width, kernel, convolution_mode="same", activation="relu")
@@ -64,5 +64,5 @@ def UNet(
     x = parts.conv("conv10", conv("conv9-3", x, 2 * num_classes), num_classes)
     activation, loss = ("sigmoid", "xent") if num_classes == 1 else ("softmax", "mcxent")
     network = parts.build(parts.add("output", nn.CnnLossLayer(activation=activation, loss=loss), x))
-    network.preprocessor = preprocessor_for(pictures, scale=1 / 255)
+    network.preprocessor = preprocessor_for(images, scale=1 / 255)
     return network

@@ -11,7 +11,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -31,10 +31,10 @@ def VGG16(
 ) -> nn.ComputationGraph:
     """Takes NHWC pixels in BGR order, less ImageNet's mean. Ends in "fc2" and "predictions"."""
     check_untrained("VGG16", pretrained, num_classes)
-    pictures = picture_type(input_shape, "NHWC", any_size=False)
+    images = image_type(input_shape, "NHWC", any_size=False)
     # With no batch norm, it needs a lower rate than the others.
     own = LayerDefaults(updater=Adam(1e-4), weight_init="xavier_uniform")
-    parts, x = Parts(pictures, seed, device, precision, own | defaults), INPUT
+    parts, x = Parts(images, seed, device, precision, own | defaults), INPUT
     for block, (depth, channels) in enumerate(_BLOCKS, 1):
         for index in range(1, depth + 1):
             x = parts.conv(
@@ -44,6 +44,6 @@ def VGG16(
     for name in "fc1", "fc2":
         x = parts.add(name, nn.DenseLayer(n_out=4096, activation="relu"), x)
     network = parts.build(parts.classify("predictions", x, num_classes))
-    mean = _MEAN_BGR if pictures.size == len(_MEAN_BGR) else [sum(_MEAN_BGR) / len(_MEAN_BGR)]
-    network.preprocessor = preprocessor_for(pictures, color="BGR", mean=mean)
+    mean = _MEAN_BGR if images.size == len(_MEAN_BGR) else [sum(_MEAN_BGR) / len(_MEAN_BGR)]
+    network.preprocessor = preprocessor_for(images, color="BGR", mean=mean)
     return network

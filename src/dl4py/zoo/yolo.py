@@ -12,7 +12,7 @@ from dl4py.zoo.parts import (
     InputShape,
     Parts,
     check_untrained,
-    picture_type,
+    image_type,
     preprocessor_for,
 )
 
@@ -38,7 +38,7 @@ def TinyYOLO(
     """
     check_untrained("TinyYOLO", pretrained, num_classes)
     detector = nn.Yolo2OutputLayer(bounding_boxes=bounding_boxes)
-    pictures = picture_type(input_shape, "NCHW")
+    images = image_type(input_shape, "NCHW")
     own = LayerDefaults(
         updater=Adam(1e-3),
         weight_init="xavier",
@@ -46,7 +46,7 @@ def TinyYOLO(
         gradient_normalization="renormalize_l2_per_layer",
         convolution_mode="same",
     )
-    parts, x = Parts(pictures, seed, device, precision, own | defaults), INPUT
+    parts, x = Parts(images, seed, device, precision, own | defaults), INPUT
     for i, (width, stride) in enumerate(zip(_WIDTHS, _POOL_STRIDES, strict=True), 1):
         x = parts.conv(f"convolution2d_{i}", x, width, 3, has_bias=False)
         x = parts.add(f"batchnormalization_{i}", nn.BatchNormalization(), x)
@@ -56,5 +56,5 @@ def TinyYOLO(
     channels = len(detector.bounding_boxes) * (BOX_FIELDS + num_classes)
     x = parts.conv("convolution2d_9", x, channels, weight_init="relu")
     network = parts.build(parts.add("outputs", detector, x))
-    network.preprocessor = preprocessor_for(pictures, scale=1 / 255)
+    network.preprocessor = preprocessor_for(images, scale=1 / 255)
     return network

@@ -14,7 +14,7 @@ from dl4py.graph.types import LIST_OF, RANDOM_STATE, Dim
 from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.library.table import OPS, Named
 from dl4py.nn.activations import PLAIN_ACTIVATIONS, Activation
-from dl4py.nn.keras_activations import KerasActivation
+from dl4py.nn.keras.activations import KerasActivation
 from dl4py.ops.resampling import Resampling
 from dl4py.ops.window import CentredWindow, Window
 

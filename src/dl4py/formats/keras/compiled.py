@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from dl4py.formats.keras.settings import is_built_in
 from dl4py.nn.activations import ActivationLike
-from dl4py.nn.keras_losses import FUNCTIONS, KerasLoss
+from dl4py.nn.keras.losses import FUNCTIONS, KerasLoss
 
 # Functions and classes differ only in case and underscores.
 _FUNCTIONS = {name.replace("_", ""): name for name in FUNCTIONS} | {

@@ -24,9 +24,9 @@ from dl4py.formats.keras.rule import (
 from dl4py.formats.keras.rules.recurrent import passing_mask_on
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves
 from dl4py.formats.keras.versions import RENAMED, upgraded
+from dl4py.nn.keras.wiring import AsInInference, WithState
+from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layer import Layer
-from dl4py.nn.layers.adapting import TrainedAsInKeras
-from dl4py.nn.layers.wiring import AsInInference, WithState
 
 _TENSORFLOW_OPS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 _WRAPPED = ("layer", "backward_layer")

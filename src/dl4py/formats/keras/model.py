@@ -20,11 +20,11 @@ from dl4py.graph import Value
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order
 from dl4py.nn.input_type import is_channels_last
-from dl4py.nn.keras_preprocessors import PermutePreprocessor
+from dl4py.nn.keras.preprocessors import PermutePreprocessor
+from dl4py.nn.keras.wiring import MaskVertex, OutputVertex, Shared
+from dl4py.nn.keras.wrappers import WithLoss
 from dl4py.nn.layer import GraphVertex, Layer, receiver, setting, unwrapped
-from dl4py.nn.layers.adapting import WithLoss
 from dl4py.nn.layers.masking import Unmasked
-from dl4py.nn.layers.wiring import MaskVertex, OutputVertex, Shared
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.signal import Signal

@@ -8,9 +8,9 @@ import numpy as np
 from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.nn.activations import ActivationLike
-from dl4py.nn.keras_activations import ALONG_AN_AXIS, ELEMENT_WISE, KerasActivation, KerasReLU
+from dl4py.nn.keras.activations import ALONG_AN_AXIS, ELEMENT_WISE, KerasActivation, KerasReLU
+from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layer import Layer, with_settings
-from dl4py.nn.layers.adapting import TrainedAsInKeras
 from dl4py.train.constraints import Constraint
 
 Moves: TypeAlias = Mapping[str, Sequence[int] | None]

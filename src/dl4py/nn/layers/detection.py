@@ -87,7 +87,7 @@ class Yolo2OutputLayer(Layer):
         """The boxes in a batch of this layer's output whose confidence is at least `threshold`.
 
         A box is dropped if its intersection over union with a surer one of the same class and
-        picture is above `nms_threshold`. At 0, as in DL4J, none is dropped.
+        image is above `nms_threshold`. At 0, as in DL4J, none is dropped.
         """
         for name, value in ("threshold", threshold), ("nms_threshold", nms_threshold):
             if not 0 <= value <= 1:

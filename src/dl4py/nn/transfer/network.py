@@ -10,6 +10,7 @@ from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order, layer_name, layers_named
 from dl4py.nn.initializers import WeightInitLike
 from dl4py.nn.input_type import InputType
+from dl4py.nn.keras.wiring import AsInInference
 from dl4py.nn.layer import (
     GraphVertex,
     Layer,
@@ -21,7 +22,6 @@ from dl4py.nn.layer import (
 )
 from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop, thawed
 from dl4py.nn.layers.vertices import FrozenVertex
-from dl4py.nn.layers.wiring import AsInInference
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer.editor import Editor, Result, Width

@@ -99,7 +99,7 @@ class Scaling:
 
     @classmethod
     def of(cls, eps: float, shape: tuple[int, ...]) -> "Scaling":
-        """A picture's few channels would not fill a vector, so a whole line counts as one pixel."""
+        """An image's few channels would not fill a vector, so a whole line counts as one pixel."""
         return cls(eps, shape[3] if len(shape) == 4 and shape[1] < LANES else 1)
 
 

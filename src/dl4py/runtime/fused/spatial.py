@@ -56,15 +56,15 @@ class _Gate(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class ByColour(Op):
-    """Arithmetic between channels-last pictures and a number for each colour.
+    """Arithmetic between channels-last images and a number for each colour.
 
     PyTorch would loop over three elements at a time. Repeated along a line, they fill vectors.
     """
 
     op: Op
 
-    def run(self, pictures: Tensor, colours: Tensor) -> Any:
-        return self.op.run(pictures, colours.flatten().repeat(pictures.shape[2], 1))
+    def run(self, images: Tensor, colours: Tensor) -> Any:
+        return self.op.run(images, colours.flatten().repeat(images.shape[2], 1))
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from dl4py.formats.dl4j.codec import (
     java,
     remark,
 )
-from dl4py.nn import keras_preprocessors, preprocessors
+from dl4py.nn import preprocessors
+from dl4py.nn.keras import preprocessors as keras_preprocessors
+from dl4py.nn.keras import wiring
 from dl4py.nn.layer import GraphVertex, Layer, unwrapped
-from dl4py.nn.layers import arithmetic, frozen, stacking, vertices, wiring
+from dl4py.nn.layers import arithmetic, frozen, stacking, vertices
 
 VERTICES = "org.deeplearning4j.nn.conf.graph"
 PREPROCESSORS = "org.deeplearning4j.nn.conf.preprocessor"

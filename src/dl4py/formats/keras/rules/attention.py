@@ -8,7 +8,7 @@ from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, rule
 from dl4py.formats.keras.settings import dropout_at
-from dl4py.nn.layers.keras_attention import ScoredAttention
+from dl4py.nn.keras.attention import ScoredAttention
 
 
 @rule("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention", takes_mask=True)

@@ -7,9 +7,9 @@ from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.compiled import loss_for
 from dl4py.formats.keras.rule import Imported, Site, require, rule
 from dl4py.formats.keras.settings import activation_for, elu, rectifier
-from dl4py.nn.keras_activations import ALONG_AN_AXIS
-from dl4py.nn.layers.adapting import EachStep, OverAxes
-from dl4py.nn.layers.keras_core import EinsumDense, TernaryDense, Unembedding
+from dl4py.nn.keras.activations import ALONG_AN_AXIS
+from dl4py.nn.keras.core import EinsumDense, TernaryDense, Unembedding
+from dl4py.nn.keras.wrappers import EachStep, OverAxes
 from dl4py.nn.layers.masking import MaskingIndexZero
 
 _POINTWISE = {3: nn.Convolution1DLayer, 4: nn.ConvolutionLayer, 5: nn.Convolution3D}

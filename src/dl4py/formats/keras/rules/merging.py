@@ -8,7 +8,7 @@ from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, rule
 from dl4py.formats.keras.settings import EPSILON
-from dl4py.nn.layers.keras_merging import Combining, Concatenating, DotProduct
+from dl4py.nn.keras.merging import Combining, Concatenating, DotProduct
 
 _OPS = {
     "Add": "add",

@@ -5,7 +5,7 @@ from typing import Any
 from dl4py import nn
 from dl4py.formats.keras.rule import Imported, Site, rule
 from dl4py.formats.keras.rules.core import identity
-from dl4py.nn.layers.adapting import OverAxes, TrainedAsInKeras
+from dl4py.nn.keras.wrappers import OverAxes, TrainedAsInKeras
 
 _RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip
 GaussianBlur Grayscale Height Hue Invert Perspective Posterization Rotation

@@ -7,8 +7,8 @@ import numpy as np
 
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, require, rule
-from dl4py.nn.layers.keras_core import AutoContrast, Encoding
-from dl4py.nn.layers.spectrograms import WINDOWS, MelSpectrogram, STFTSpectrogram
+from dl4py.nn.keras.core import AutoContrast, Encoding
+from dl4py.nn.keras.spectrograms import WINDOWS, MelSpectrogram, STFTSpectrogram
 
 
 @rule("CategoryEncoding")

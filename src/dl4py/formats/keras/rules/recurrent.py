@@ -10,7 +10,7 @@ from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Array, Imported, Site, require, rule, wrapped
 from dl4py.formats.keras.settings import activation_for, dropout_at, is_built_in
-from dl4py.nn.layers.adapting import TrainedAsInKeras
+from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layers.bidirectional import KerasBidirectional, Stepping
 from dl4py.nn.layers.gated import StackedCells
 

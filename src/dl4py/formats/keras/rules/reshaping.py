@@ -10,7 +10,7 @@ from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, require, rule
 from dl4py.formats.keras.rules.core import identity
 from dl4py.library.rules.resize import Method
-from dl4py.nn.layers.keras_spatial import Resizing
+from dl4py.nn.keras.spatial import Resizing
 
 _PADDING = {3: nn.ZeroPadding1DLayer, 4: nn.ZeroPaddingLayer, 5: nn.ZeroPadding3DLayer}
 _CROPPING = {3: nn.Cropping1D, 4: nn.Cropping2D, 5: nn.Cropping3D}

@@ -9,7 +9,7 @@ from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Array, Imported, Site, rule
 from dl4py.formats.keras.settings import activation_for
-from dl4py.nn.layers import keras_spatial as own
+from dl4py.nn.keras import spatial as own
 from dl4py.ops import Window
 
 _MODES = {"valid": "truncate", "same": "same", "causal": "causal"}

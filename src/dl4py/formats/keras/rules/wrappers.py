@@ -7,8 +7,8 @@ from typing import Any
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Imported, Site, rule, wrapped
 from dl4py.formats.keras.rules.recurrent import passing_mask_on
+from dl4py.nn.keras.wrappers import EachStep, TrainedAsInKeras
 from dl4py.nn.layer import setting, unwrapped, with_settings
-from dl4py.nn.layers.adapting import EachStep, TrainedAsInKeras
 
 _ALONG_LAST_AXIS = ("Dense", "Activation")
 

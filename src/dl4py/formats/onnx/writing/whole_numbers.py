@@ -5,9 +5,9 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.graph import Value
+from dl4py.nn.keras.core import Encoding
 from dl4py.nn.layer import Layer, unwrapped
 from dl4py.nn.layers.embedding import LookupLayer
-from dl4py.nn.layers.keras_core import Encoding
 from dl4py.nn.network import Network
 from dl4py.ops.requiring import require
 

@@ -8,7 +8,7 @@ from typing import Self
 from dl4py import ops
 from dl4py.graph import Value
 from dl4py.nn.input_type import InputType
-from dl4py.nn.keras_losses import KerasLoss
+from dl4py.nn.keras.losses import KerasLoss
 from dl4py.nn.layer import Wrapper, unwrapped, with_settings
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.scope import Parameter, Scope
