@@ -21,7 +21,7 @@ _FIRST_STATES = (5, 6)  # among the inputs of ONNX's recurrent ops
 
 def with_free_batch(source: Graph, inputs: Sequence[str]) -> Graph:
     """A copy for twice the batch size, which shows the axis that holds the batch in each tensor."""
-    _refine([*source.values.values()])
+    refine_types([*source.values.values()])
     return copied(source, _Doubling(inputs).rebuild)
 
 
@@ -55,7 +55,7 @@ class _Doubling:
 def _free_shape(node: Node, operands: Sequence[Value], merged: int) -> tuple[Value, int]:
     """A reshape's shape with a size that follows the batch, and what is merged into that size."""
     (old_x, old_shape), (x, shape) = filter(None, node.inputs), operands
-    _refine([x, shape])
+    refine_types([x, shape])
     sizes = shape.type.values
     if not sizes or sizes != old_shape.type.values:
         return shape, 1
@@ -109,11 +109,11 @@ def _grown(old: Value, new: Value) -> int | None:
 
 
 def _dims(x: Value) -> Shape:
-    _refine([x])
+    refine_types([x])
     return x.type.dims or ()
 
 
-def _refine(values: Sequence[Value]) -> None:
+def refine_types(values: Sequence[Value]) -> None:
     """Inference loses track of shapes that torch's exports compute, and a plan does not."""
     if not (vague := [x for x in values if x.type.is_tensor and _is_vague(x.type)]):
         return

@@ -136,8 +136,8 @@ class Extras:
 
 def _with_traits(op: Variable, stored: Json | None, graph: Graph) -> Variable:
     if stored is None:  # a layer's parameter is known by its name, "LAYER_KEY"
-        layer = op.name.rpartition("_")[0]
-        return replace(op, scope=layer) if layer in graph.values else op
+        layer, _, key = op.name.rpartition("_")
+        return replace(op, scope=layer) if key.isidentifier() and layer in graph.values else op
     role, scope = stored.get("role"), stored.get("scope", "")
     if role not in (None, *get_args(Role)) or not isinstance(scope, str):
         raise FormatError(f"expected a role and a scope for {op.name!r}, found {stored}")

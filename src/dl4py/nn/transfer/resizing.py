@@ -30,7 +30,7 @@ from dl4py.ops.passthrough import EnsureShape
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batch_norm import Input, stored_statistics
-from dl4py.samediff.free_batch import _refine
+from dl4py.samediff.free_batch import refine_types
 
 # Op types, in the words of ONNX, TensorFlow and ND4J.
 _HAS_KERNEL = re.compile(r"conv(?!ert)|mat_?mul|mmul|gemm|einsum|linear$|xw_plus_b", re.IGNORECASE)
@@ -111,7 +111,7 @@ class Resizer:
         name, pairs = node.outputs[0].name, [*zip(node.inputs, inputs, strict=True)]
         changed = [(x, y) for x, y in pairs if x and y and x in self._fed and x.type != y.type]
         is_edited = name in self._resizes or any(x in self._types for x in self._stored(node))
-        _refine([new for _, new in changed])
+        refine_types([new for _, new in changed])
         data = [(x, y) for x, y in changed if x.type.is_float and x.type.dims != y.type.dims]
         sizes = {x.shape[i]: n for x, y in data for i, n in _changes(x.type, y.type).items()}
         self._refit_divisor(node, sizes)
@@ -165,7 +165,7 @@ class Resizer:
         x, shape = _reshape_inputs(node, inputs)
         if _known(x) == _known(old) or (_size(x) and _size(x) == _size(old)):
             return last
-        _refine([shape])
+        refine_types([shape])
         result, before = node.outputs[0].type, _reshape_inputs(node, node.inputs)[1].type.values
         stated: Any = shape.type.values
         is_known = old.type.is_static and x.type.is_static and result.is_static and before
@@ -334,7 +334,7 @@ def _with_made_up_sizes(source: Graph, labels: Container[str]) -> Graph:
     for side in _TRIAL_SIDES:
         with suppress(Dl4pyError):
             graph = copied(source, partial(rebuild, side=side))
-            _refine([*graph.values.values()])
+            refine_types([*graph.values.values()])
             return graph
     return copied(source)
 
