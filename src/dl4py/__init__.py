@@ -1,6 +1,7 @@
 """The Deeplearning4j stack in Python: open a trained model, fine-tune it, save it."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from dl4py import forking  # noqa: F401  (its hooks must be in place before anything runs)
@@ -31,6 +32,13 @@ if TYPE_CHECKING:
     from dl4py.samediff.custom import register_op
     from dl4py.samediff.gradient_check import check_gradients
     from dl4py.sources import load
+
+# oneDNN, which runs PyTorch's convolutions, LSTMs and more on a CPU, generates code for each shape.
+# It keeps 1,024 primitives of up to 1 MB, and PyTorch as many of each kind for each thread, so
+# inputs of varying size would fill gigabytes. A step of EfficientNet-B3 needs about 270. The sizes
+# can be set only like this, and are read when a cache is first used.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "8")
 
 __all__ = [
     "ConfigurationError",

@@ -9,6 +9,11 @@ import torch
 
 SCRIPT = """
 import numpy as np, torch
+import dl4py
+
+# The caches read their sizes at this first use, before dl4py's runtime is imported.
+torch.nn.functional.conv2d(torch.ones(2, 2, 8, 7), torch.ones(2, 2, 4, 4), dilation=2)
+
 from dl4py import nn
 
 layer = nn.ConvolutionLayer(n_out=2, kernel_size=4, dilation=2)
@@ -16,7 +21,7 @@ model = nn.MultiLayerNetwork(
     [layer, nn.GlobalPoolingLayer(), nn.OutputLayer(n_out=2)],
     input_type=nn.InputType.convolutional(None, None, 2),
 )
-for width in [*range(8, 308), None, 307, None, 8]:
+for width in [*range(8, 548), None, 547, None, 8]:
     if width is None:
         print("again", flush=True)
         torch.backends.mkldnn.verbose(2).__enter__()

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import os
 import platform
 
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4  # from glibc's malloc.h
@@ -10,13 +9,6 @@ _SLIVERS = [*range(24, 137, 16)] * 7  # the cache holds seven of each size
 _UNCACHED = 2048
 
 WANTED = {"workspaces": True, "cuda_graphs": True}
-
-# oneDNN, which runs PyTorch's convolutions, LSTMs and more on a CPU, generates code for each shape.
-# It keeps 1,024 primitives of up to 1 MB, and PyTorch as many of each kind for each thread, so
-# inputs of varying size would fill gigabytes. A step of EfficientNet-B0 needs 250. The sizes can be
-# set only like this, and are read when a cache is first used.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "8")
 
 
 def configure(*, workspaces: bool | None = None, cuda_graphs: bool | None = None) -> None:
