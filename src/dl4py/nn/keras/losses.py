@@ -47,7 +47,8 @@ def _inside(a: Value) -> Value:
 
 def _binary_crossentropy(y: Value, a: Value, loss: "KerasLoss") -> Value:
     a, more = _inside(a), 0.0 if loss.keras_version > 2 else EPSILON
-    return -(y * ops.log(a + more) + (1 - y) * ops.log(1 - a + more))
+    # TensorFlow adds the two constants first, and at the clip their rounding shows.
+    return -(y * ops.log(a + more) + (1 - y) * ops.log((1 + more) - a))
 
 
 Terms = Callable[[Value, Value, "KerasLoss"], Value]
