@@ -80,7 +80,8 @@ def test_unfused_layers_train_their_weights_and_no_mask_or_filler(tmp_path):
         ("Mul", "negated h", "leaked"),
         ("Sub", "beta leaked", "shifted"),
         ("Add", "shifted window", "masked"),
-        ("Mul", "masked lstm/zeros_1", "y"),
+        ("Mul", "masked lstm/zeros_1", "filled"),
+        ("Tanh", "filled", "y"),  # a scale and a shift that came last would restore units
     ]
     path = onnx_model(tmp_path / "m.onnx", nodes, {"x": ("float32", [3, 3])}, ["y"], arrays)
     assert trainable(dl4py.load(path)) == {"w", "slope", "beta"}
