@@ -128,7 +128,7 @@ def finetune(
     epochs: Annotated[int, Option(min=1)] = 5,
     batch_size: Annotated[int, Option(min=2)] = 16,
     learning_rate: Annotated[
-        float | None, Option(min=0, help="Adam's highest rate. By default, 1% of a typical weight.")
+        float | None, Option(min=0, help="Adam's highest rate. By default it is measured.")
     ] = None,
     cut: Annotated[str | None, Option(help="Put the new head on this layer or tensor.")] = None,
     freeze: Annotated[str | None, Option(help="Keep this layer and all before it fixed.")] = None,
