@@ -20,11 +20,12 @@ def use(path):
     model, data = dl4py.load(path), np.load(path + ".npz")
     model.output(data["x"])
     model.fit(data["x"], data["y"], progress=False)
-    np.save(path + ".npy", model.output(data["x"]))
+    return model.output(data["x"])
 
 threading.stack_size(128 * 1024)
 with ThreadPoolExecutor(1) as pool:
-    list(pool.map(use, sys.argv[1:]))
+    in_thread = list(pool.map(use, sys.argv[1:]))
+np.testing.assert_equal(in_thread, list(map(use, sys.argv[1:])))
 """
 
 
@@ -53,16 +54,13 @@ def sequences():
 
 @pytest.mark.parametrize("compiles", [False, pytest.param(True, marks=pytest.mark.sweep)])
 def test_load_output_and_fit_in_a_thread_with_a_small_stack(compiles, tmp_path):
-    expected = {}
+    paths = []
     for make in images, sequences:
         layers, input_type, shape = make()
         model = nn.MultiLayerNetwork([*layers, nn.OutputLayer(n_out=3)], input_type=input_type)
         dl4py.save(model, path := str(tmp_path / f"{make.__name__}.zip"))
         x, y = np.random.default_rng(0).normal(size=(4, *shape)).astype("float32"), [0, 1, 2, 0]
         np.savez(f"{path}.npz", x=x, y=y)
-        model.fit(x, np.array(y), progress=False)
-        expected[path] = model.output(x)
+        paths.append(path)
     environment = os.environ | ({"XDG_CACHE_HOME": str(tmp_path)} if compiles else {})
-    subprocess.run([sys.executable, "-c", SCRIPT, *expected], env=environment, check=True)
-    for path, output in expected.items():
-        np.testing.assert_array_equal(np.load(f"{path}.npy"), output)
+    subprocess.run([sys.executable, "-c", SCRIPT, *paths], env=environment, check=True)

@@ -22,7 +22,7 @@ from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, solve_head, with_new_head
 from dl4py.jobs.messages import Tell, note, say
 from dl4py.jobs.models import AnyModel, Source, free_batch_size, opened, pinned_batch_size
-from dl4py.jobs.rates import default_rate, schedule
+from dl4py.jobs.rates import default_rate, peak_rate, schedule
 from dl4py.jobs.run_folder import RunFolder
 from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
@@ -97,17 +97,19 @@ def finetune(
 
     folder = RunFolder(target, _settings(model, labelled, recipe), tell) if target else None
     resumed = folder.resume(source.device) if folder and resume else None
-    tuned = resumed.model if resumed else _rebuilt(source, labelled, recipe, tell)
+    tuned = resumed or _rebuilt(source, labelled, recipe, tell)
     tuned.precision = precision or source.precision
     parts = with_cached_base(tuned, [part.for_model(tuned) for part in parts], batch_size, tell)
-    rate = resumed.rate if resumed else _warm_start(tuned, parts[0], recipe, tell)
+    if not resumed:
+        _warm_start(tuned, parts[0], recipe, tell)
     if folder and not resumed:
-        folder.begin(tuned, rate)
+        folder.begin(tuned)
     training = parts[0].batches(batch_size)
     validation = parts[1].batches(batch_size) if parts[1:] else None
     with folder.kept_until_done() if folder else nullcontext():
         _train(tuned, training, validation, recipe, folder, progress)
-        tuned.set_learning_rate(rate / 10)  # the schedule has run out
+        peak = peak_rate(tuned, epochs * (training.count or 1))
+        tuned.set_learning_rate(peak / 10)  # the schedule has run out
         if target:
             save(tuned, target)
     _report_choice(tuned, recipe, labelled.noun, tell)
@@ -176,8 +178,8 @@ def _rebuilt(model: AnyModel, data: Labelled, recipe: Recipe, tell: Tell) -> Any
     return tuned
 
 
-def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell) -> float:
-    """Fit the head alone, and schedule the learning rate. Returns its peak."""
+def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell) -> None:
+    """Fit the head alone, and schedule the learning rate."""
     batches, features = training.batches(recipe.batch_size), find_cut(model)
     _FreshStatistics(batches, recipe).refresh(model)
     sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
@@ -188,7 +190,6 @@ def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell)
             rate = ProcessGroup(model._variables.device).gather(rate)[0]
     tell(f"Learning rate {rate:.2g}")
     schedule(model, rate, recipe.epochs * (batches.count or 1))
-    return rate
 
 
 def _train(

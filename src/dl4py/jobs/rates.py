@@ -19,6 +19,8 @@ from dl4py.data.dataset import Batches
 from dl4py.jobs.models import AnyModel
 from dl4py.runtime.executor import WHOLE
 from dl4py.train import CosineSchedule, RampSchedule, Schedule
+from dl4py.train.schedules import Clock, current
+from dl4py.train.updaters import RateUpdater
 
 _PEAK_OVER_CRITICAL = 4
 """After its warm-up Adam steps by a fraction of the rate, since its gradients disagree."""
@@ -100,6 +102,13 @@ def schedule(model: AnyModel, peak: float, iterations: int) -> None:
     [head] = model.outputs
     model.set_learning_rate(_rise_and_fall(peak, iterations))
     model.set_learning_rate(_rise_and_fall(min(peak, _head_rate(model)), iterations), head)
+
+
+def peak_rate(model: AnyModel, iterations: int) -> float:
+    """What `schedule` set, also in a checkpoint."""
+    updaters = (x.updater for x in model._trainer.rules.values())
+    first = max(current(x.learning_rate, Clock()) for x in updaters if isinstance(x, RateUpdater))
+    return first * _warm_up(iterations)
 
 
 def _rise_and_fall(peak: float, iterations: int) -> Schedule:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -26,12 +26,6 @@ _SECONDS_BETWEEN_CHECKPOINTS = 300
 _OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
 
 
-class Resumed(NamedTuple):
-    model: AnyModel
-    rate: float
-    """The schedule's peak."""
-
-
 class RunFolder:
     def __init__(self, out: Path, settings: dict[str, Any], tell: Tell) -> None:
         """A run goes on only with the `settings` that it began with."""
@@ -47,13 +41,12 @@ class RunFolder:
         )
         self.savers = [self._saver]
 
-    def resume(self, device: str) -> Resumed | None:
+    def resume(self, device: str) -> AnyModel | None:
         if not (last := self._saver.last_checkpoint):
             self._tell(f"{self._folder} holds no checkpoint, so training starts from the beginning")
             return None
         with reading(str(self._settings_path)):
             earlier = dict(json.loads(self._settings_path.read_bytes()))
-            rate = float(earlier["rate"])
         for key, value in self._settings.items():
             if earlier.get(key) != value:
                 raise ConfigurationError(
@@ -64,9 +57,9 @@ class RunFolder:
         self._tell(
             f"Resuming in epoch {model.epoch_count + 1}, after iteration {model.iteration_count}"
         )
-        return Resumed(model, rate)
+        return model
 
-    def begin(self, model: AnyModel, rate: float) -> None:
+    def begin(self, model: AnyModel) -> None:
         if not is_rank_zero():
             return
         if self._out.suffix.lower() != suffix_for(model):
@@ -82,7 +75,7 @@ class RunFolder:
             self._remove()  # what a run left that ended before its first checkpoint
         self._folder.mkdir(exist_ok=True)
         with replacing(self._settings_path) as file:
-            file.write(json.dumps(self._settings | {"rate": rate}).encode())
+            file.write(json.dumps(self._settings).encode())
         try:
             self._saver.on_fit_start(model)
         except UnsupportedError as error:
