@@ -160,3 +160,45 @@ def test_convert_takes_a_loaded_model_and_arrays(net):
     np.testing.assert_allclose(found, net.output(net.preprocessor(X)), atol=1e-6)
     with pytest.raises(DataError, match=r"expected the arrays \['input'\] in the input"):
         dl4py.convert(net, "net.fb", input={"x": X})
+
+
+@pytest.mark.parametrize("form", ["channels-first", "list", "npz"])
+def test_bytes_are_preprocessed_however_they_lie(form, tmp_path):
+    source = dl4py.zoo.LeNet(input_shape=(3, 8, 9))
+    images, y = np.random.default_rng(0).integers(256, size=(20, 8, 9, 3), dtype="u1"), KINDS[:20]
+    np.savez(tmp_path / "data.npz", x=images.transpose(0, 3, 1, 2), y=y)
+    given = {"list": (list(images), y), "npz": tmp_path / "data.npz"}
+    data = given.get(form, (images.transpose(0, 3, 1, 2), y))
+    ours, expected = (
+        finetune(source, x, pixels="imagenet", held_out=0) for x in (data, (images, y))
+    )
+    assert ours.preprocessor == expected.preprocessor
+    np.testing.assert_array_equal(ours.params(), expected.params())
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ((X, KINDS), {"pixels": "unit"}, "uint8 images"),
+        ((X, KINDS), {"freeze": ["0", "1"]}, "one layer"),
+        ((X, KINDS), {"held_out": None}, "held-out"),
+        (FRAME, {"label": ["kind", "id"]}, "one column"),
+        ((X, np.arange(40).astype("datetime64[D]")), {}, "datetime"),
+    ],
+)
+def test_what_would_be_passed_over_is_refused(data, options, message, net):
+    with pytest.raises(dl4py.Dl4pyError, match=message):
+        finetune(net, data, **options)
+
+
+def test_one_hot_columns_name_the_classes(net):
+    assert finetune(net, (X, pd.get_dummies(KINDS)), held_out=0).class_names == ["fir", "oak"]
+
+
+def test_the_sources_frozen_layers_are_named_and_its_layer_decay_ends(net):
+    frozen = finetune(net, (X, KINDS), freeze=0, held_out=0)
+    with pytest.warns(UserWarning, match="frozen weights, such as '0_W'"):
+        finetune(frozen, (X, KINDS), held_out=0)
+    decayed = dl4py.TransferLearning(net).fine_tune_configuration(layer_decay=0.1).build()
+    results = [finetune(x, (X, KINDS), held_out=0).params() for x in (net, decayed)]
+    np.testing.assert_array_equal(*results)

@@ -76,7 +76,7 @@ def _batches(
             data = datasets.unlabelled(model, path, reading)
             for start in range(0, len(data), size):
                 with located(str(path)):
-                    batch = datasets.normalized(model, data[start : start + size])
+                    batch, _ = datasets.normalized(model, data[start : start + size])
                 yield [f"{path}[{start + row}]" for row in range(len(batch))], batch
             continue
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):

@@ -29,6 +29,7 @@ TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 _FEATURES = "x", "X", "features"
 _LABELS = "y", "Y", "labels"
 _IN_MEMORY = "the data"
+_CHANNELS = 1, 3, 4
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,8 @@ def for_finetuning(model: AnyModel, given: UserData, reading: Reading) -> Labell
     path = labelled.origin
     if isinstance(data := labelled.data, ImageFolder):
         return labelled
+    if data.labels_mask is not None:
+        raise DataError(f"{path}: finetune takes no labels_mask. Leave those examples out")
     labels: Any = data.labels
     if np.ndim(labels) == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
@@ -168,12 +171,24 @@ def unlabelled(model: AnyModel, path: Path, reading: Reading) -> DataSet:
     return _archived(model, path, stored, {}, set(reading.label))
 
 
-def normalized(model: AnyModel, data: DataSet) -> DataSet:
-    """Arrays are scaled by a stored normaliser. A preprocessor for images is not for them."""
+def normalized(model: AnyModel, data: DataSet, pixels: str | None = None) -> tuple[DataSet, Any]:
+    """With the preprocessor that goes with it. One for images takes bytes, and leaves floats."""
+    x: Any = data.features
+    if _are_pixels(x) and (pixels or isinstance(model.preprocessor, ImagePreprocessor)):
+        preprocessor = image_preprocessor(model, pixels)
+        images = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[3] not in _CHANNELS else x
+        return replace(data, features=preprocessor(list(images))), preprocessor
+    if pixels:
+        raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
     if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
-        return data
-    scaled: DataSet = model.preprocessor(data)
-    return scaled
+        return data, model.preprocessor
+    return model.preprocessor(data), model.preprocessor
+
+
+def _are_pixels(x: Any) -> bool:
+    if not isinstance(x, np.ndarray) or x.dtype != np.uint8:
+        return False
+    return x.ndim == 3 or (x.ndim == 4 and (x.shape[1] in _CHANNELS or x.shape[3] in _CHANNELS))
 
 
 def _read(
@@ -200,7 +215,8 @@ def _read(
     else:
         data = table = _table(model, path, reading, class_names=class_names, regression=regression)
         class_names = table.class_names
-    return _labelled(normalized(model, data), path, class_names, model.preprocessor)
+    data, scaling = normalized(model, data, reading.pixels)
+    return _labelled(data, path, class_names, scaling)
 
 
 def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
@@ -208,7 +224,7 @@ def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
         return _labelled(given, _IN_MEMORY, given.class_names, given._preprocessor)
     if is_a(given, "pandas", "DataFrame"):
         given = _split_frame(given, reading)
-    preprocessor, class_names = model.preprocessor, getattr(given, "class_names", None)
+    class_names = getattr(given, "class_names", None)
     if isinstance(given, tuple | list) and len(given) == 2:
         features, (labels, class_names) = given[0], _numbered(given[1])
         if _are_images(features, model, reading):
@@ -225,7 +241,8 @@ def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
     if names_of(data) and np.ndim(data.features) == 2:
         table = Table(data.features, data.labels, feature_names=data.feature_names)
         data = _folded(model, table, _IN_MEMORY)
-    return _labelled(normalized(model, data), _IN_MEMORY, class_names, preprocessor)
+    data, scaling = normalized(model, data, reading.pixels)
+    return _labelled(data, _IN_MEMORY, class_names, scaling)
 
 
 def _labelled(
@@ -241,6 +258,8 @@ def _split_frame(frame: Any, reading: Reading) -> tuple[Any, Any]:
     """(features, labels)."""
     if not reading.label:
         raise DataError("name the frame's column that holds the labels with label=")
+    if reading.label[1:]:
+        raise DataError(f"finetune needs one column of classes, found {list(reading.label)}")
     header = [*map(str, frame.columns)]
 
     def position(column: str) -> int:
@@ -264,21 +283,21 @@ def _numbered(labels: Any) -> tuple[Any, list[str] | None]:
             found = array.flat[missing[0]]
             raise DataError(f"expected a class's name in example {missing[0]}, found {found!r}")
     elif array.dtype.kind not in "US":
-        return array, None
+        check_numeric(array)
+        is_one_hot = is_a(labels, "pandas", "DataFrame") and array.shape[1] > 1
+        return array, [*map(str, labels.columns)] if is_one_hot else None
     names, numbers = np.unique(_texts(array), return_inverse=True)
     return numbers, names.tolist()
 
 
 def _are_images(features: Any, model: AnyModel, reading: Reading) -> bool:
-    """Paths and Pillow images are. So are bytes, if it is known how the model wants pixels."""
-    if isinstance(features, list | tuple) and features:
-        if isinstance(features[0], str | os.PathLike | Image.Image):
-            return True
-        features = features[0][None] if isinstance(features[0], np.ndarray) else None
-    if not isinstance(features, np.ndarray) or features.dtype != np.uint8:
+    """A list, whose sizes may differ: of paths, Pillow images or, with a known scaling, bytes."""
+    if not isinstance(features, list | tuple) or not features:
         return False
-    is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
-    return is_known and (features.ndim == 3 or features.shape[3:] in [(1,), (3,), (4,)])
+    if isinstance(first := features[0], np.ndarray):
+        is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
+        return is_known and first.dtype == np.uint8 and (first.shape[2:] or [1])[0] in _CHANNELS
+    return isinstance(first, str | os.PathLike | Image.Image)
 
 
 def _table(
@@ -335,7 +354,7 @@ def _labelled_archive(
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         raise DataError(f"{path} holds one array. Save features and labels with np.savez")
-    keys = list(reading.label) or [key for key in (*_LABELS, *model.outputs) if key in stored]
+    keys = list(reading.label) or [x for x in stored if x in (*_LABELS, *model.outputs)]
     if not keys or not stored.keys() >= set(keys):
         raise DataError(
             f"expected the labels in {path} as {list(reading.label) or 'y'}, found the arrays "

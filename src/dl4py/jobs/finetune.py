@@ -6,7 +6,7 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -140,6 +140,10 @@ class Recipe:
                     f"{name} must be a whole number of at least {least}, found {value!r}"
                 )
         check_range("--learning-rate", self.learning_rate or 0)
+        check_range("--held-out", self.held_out)
+        for name in "cut", "freeze":
+            if not isinstance(value := getattr(self, name), str | int | None):
+                raise ConfigurationError(f"{name} takes one layer or tensor, found {value!r}")
 
 
 def _with_free_batch(source: Source, device: str | None) -> AnyModel:
@@ -164,17 +168,25 @@ def _settings(source: Source, labelled: Labelled, recipe: Recipe) -> dict[str, A
 
 
 def _rebuilt(model: AnyModel, data: Labelled, recipe: Recipe, tell: Tell) -> AnyModel:
-    cut = recipe.cut or find_cut(model)
+    cut = find_cut(model) if recipe.cut is None else recipe.cut
     transfer = with_new_head(model, cut, len(data.class_names or ()))
     updaters: Any = {"updater": Adam(), "bias_updater": None}
     transfer.fine_tune_configuration(**updaters, seed=recipe.seed)
-    if recipe.freeze:
+    transfer._editor.controls = replace(transfer._editor.controls, layer_decay=None)
+    if recipe.freeze is not None:
         transfer.set_feature_extractor(recipe.freeze)
     tuned: AnyModel = transfer.build()
     tuned.class_names = data.class_names
     tuned.preprocessor = copy.copy(data.preprocessor)  # a normaliser learns the columns' names
     tuned.feature_names = tuned.feature_names or data.feature_names
     tell(f"New head on {cut!r}")
+    frozen = [x.name for x in tuned._parameters() if x.role == "weight" and not x.trainable]
+    if frozen and recipe.freeze is None:
+        note(
+            f"the source has frozen weights, such as {frozen[0]!r}, and they stay so. To train "
+            "them, start from TransferLearning(model).unfreeze().build()",
+            stacklevel=3,
+        )
     return tuned
 
 

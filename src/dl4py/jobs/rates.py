@@ -29,6 +29,9 @@ _FULL_WARM_UP = 6
 _HIGHEST_PEAK, _HIGHEST_FOR_HEAD = 1e-2, 3e-3
 _HIGHEST_SHARE = 0.03
 """Of a typical weight. Batch norm hides from the features how much of a filter a step erases."""
+_LOWEST_SHARE, _HIGHEST_FLOOR = 0.01, 3e-3
+"""Where batch norms follow the weights, a step counts by its share of them. Alike classes lie
+close together, so their spread alone would ask for a rate at which such a model hardly moves."""
 _FIRST_PROBE, _PROBE_EXAMPLES = 1e-6, 16
 
 
@@ -71,7 +74,9 @@ def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, 
         critical = critical_rate(movement, highest / factor)
     finally:
         step(0)
-    return float(f"{factor * critical:.2g}")  # the printed rate repeats the run
+    is_normalized = len(model._graph.updates) >= len(weights) > 0  # two statistics for each norm
+    floor = min(_LOWEST_SHARE * statistics.median(sizes), _HIGHEST_FLOOR) if is_normalized else 0
+    return float(f"{max(factor * critical, floor):.2g}")  # the printed rate repeats the run
 
 
 def critical_rate(movement: Callable[[float], float], highest: float) -> float:
