@@ -250,3 +250,14 @@ def test_what_cannot_be_resized_is_refused(cut_up):
         transfer.n_out_replace("h", 0)
     with pytest.raises(ConfigurationError, match="expected a variable or a constant"):
         transfer.set_array("h", 0)
+
+
+@pytest.mark.parametrize("n_out", [3, 7, 9])
+def test_a_head_that_is_tied_to_a_table_is_not_drawn_anew(n_out, tmp_path):
+    nodes = [("Gather", "table ids", "h"), ("Transpose", "table", "w"), ("MatMul", "h w", "y")]
+    inputs, table = {"ids": ("int64", [None])}, rng.random((n_out, 4), "float32")
+    path = onnx_model(tmp_path / "m.onnx", nodes, inputs, ["y"], {"table": rng.random((7, 4))})
+    with pytest.raises(dl4py.UnsupportedError, match=r"'table' would be .*h_node.* reads it too"):
+        TransferLearning(dl4py.load(path)).n_out_replace("y", n_out).build()
+    given = TransferLearning(dl4py.load(path)).set_array("table", table).build()
+    np.testing.assert_allclose(given.output(np.array([2])), table[2:3] @ table.T, rtol=1e-5)

@@ -79,6 +79,7 @@ class Resizer:
         self._scales: dict[str, list[tuple[int, int]]] = {}
         """For each size of a reshape, the fraction to multiply it by."""
         self._ops: dict[str, EnsureShape] = {}
+        self._first_readers: dict[Value, Node] = {}
         integers = (x for x in trial.nodes if not x.outputs[0].type.is_float)
         self._stated = descendants(integers, (x for x in self._types if not x.type.is_float))
         """The sizes and positions that the user has seen to."""
@@ -110,7 +111,9 @@ class Resizer:
     def follow(self, graph: Graph, node: Node, inputs: Inputs) -> Sequence[Value]:
         name, pairs = node.outputs[0].name, [*zip(node.inputs, inputs, strict=True)]
         changed = [(x, y) for x, y in pairs if x and y and x in self._fed and x.type != y.type]
-        is_edited = name in self._resizes or any(x in self._types for x in self._stored(node))
+        stored = self._stored(node)
+        self._first_readers |= {x: node for x in stored if x not in self._first_readers}
+        is_edited = name in self._resizes or any(x in self._types for x in stored)
         refine_types([new for _, new in changed])
         data = [(x, y) for x, y in changed if x.type.is_float and x.type.dims != y.type.dims]
         sizes = {x.shape[i]: n for x, y in data for i, n in _changes(x.type, y.type).items()}
@@ -241,6 +244,12 @@ class Resizer:
         type = self._types[x] = _with_size(self._type(x), axis, size)
         if isinstance(op := x.producer.op, Placeholder):
             return
+        # Later readers follow the new array, as those of a head on several maps do.
+        if (reader := self._first_readers[x]) is not node and x.name not in self.changed:
+            raise UnsupportedError(
+                f"{x.name!r} would be drawn anew, but {reader.origin or reader.op.label} reads it "
+                "too. Add a new layer in this one's place, or give both an array with set_array"
+            )
         self.changed.add(x.name)
         is_matrix = (
             x is self._kernel(node) if has_kernel(node) else sum(n > 1 for n in type.sizes) > 1
