@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 import dl4py
 from dl4py import nn
-from dl4py.train import Adam, Sgd, TrainingConfig
+from dl4py.train import Adam, NoOp, Sgd, TrainingConfig
 from dl4py.train.parameters import Parameter, depths
 
 RNG = np.random.default_rng(0)
@@ -287,9 +287,26 @@ def test_class_weights_on_the_steps_of_a_graphs_sequences(format):
         ("stem blocks.0.0.a blocks.0.1.a between blocks.1.0.a norm head", [4, 3, 2, 2, 1, 0, 0]),
         ("stem_conv block1a_dw block1a_se block2a_dw top_conv", [3, 2, 2, 1, 0]),
         ("dense dense dense_1 dense_2", [2, 2, 1, 0]),
+        ("cnn1 cnn2 ffn1 5", [3, 2, 1, 0]),
+        ("0.conv 0.norm 1.conv 1.norm 2", [2, 2, 1, 1, 0]),
     ],
 )
 def test_depths_go_by_blocks(scopes, expected):
     named = enumerate(scopes.split())
     parameters = [Parameter(str(i), "weight", scope, True, False, 2) for i, scope in named]
     assert [*depths(parameters).values()] == expected
+
+
+def test_a_bias_without_a_scope_has_the_depth_of_its_weight():
+    sd = dl4py.SameDiff()
+    x = sd.placeholder("x", (None, 4), "float64")
+    for i in 1, 2:
+        x = x @ sd.var(f"w{i}", np.eye(4)) + sd.var(f"b{i}", np.ones(4))
+    assert depths(sd._parameters()) == {"w1": 1, "b1": 1, "w2": 0, "b2": 0}
+
+
+def test_layer_decay_passes_over_a_layer_without_an_updater():
+    layers = [nn.DenseLayer(n_in=4, n_out=4), nn.DenseLayer(n_out=4, updater=NoOp())]
+    net = nn.MultiLayerNetwork([*layers, nn.OutputLayer(n_out=3)], updater=Sgd(1.0))
+    net = dl4py.TransferLearning(net).fine_tune_configuration(layer_decay=0.5).build()
+    assert [net.get_learning_rate(x) for x in net.layers] == [0.25, None, 1]

@@ -13,7 +13,7 @@ from dl4py.train.parameters import Parameter, depths
 from dl4py.train.regularization import Regularization, WeightDecay, listed
 from dl4py.train.schedules import ScaledSchedule, check_positive, check_range
 from dl4py.train.trainer import LayerRule, UpdateRule
-from dl4py.train.updaters import RateUpdater, Updater
+from dl4py.train.updaters import NoOp, RateUpdater, Updater
 
 _SPARED = {"bias": ("bias",), "norm": ("norm_scale", "norm_shift"), "embedding": ("embedding",)}
 _CONSTRAINED = {"weights": ("weight", "embedding"), "biases": ("bias",)}
@@ -91,7 +91,7 @@ class Policy:
         for name in _spared(controls.no_decay, parameters) & rules.keys():
             result[name] = _without_decay(result[name])
         for name, factor in self._factors(parameters).items():
-            if name in rules and factor != 1:
+            if name in rules and factor != 1 and not isinstance(rules[name].updater, NoOp):
                 result[name] = _scaled(result[name], factor)
         for layer in _layer_rules(controls, [x for x in parameters if x.trainable]):
             result |= {x: replace(result[x], layer=layer) for x in rules.keys() & layer.variables}

@@ -74,10 +74,14 @@ def depths(parameters: Iterable[Parameter]) -> dict[str, int]:
     What comes before the first block counts as one more, and so does what comes after the last.
     In a model whose scopes show no blocks, each scope is one.
     """
-    scopes = {x.name: x.scope for x in parameters}
+    scopes, scope = {}, ""
+    for parameter in parameters:  # a bias without a scope goes with the weight before it
+        is_loose = parameter.role == "bias" and parameter.scope == parameter.name
+        scopes[parameter.name] = scope = scope if is_loose and scope else parameter.scope
     blocks = {name: (found := _BLOCK.match(x)) and found[0] for name, x in scopes.items()}
     groups = [(key, [*names]) for key, names in groupby(blocks, blocks.get)]
-    if not any(blocks.values()):
+    # A bare number is only what a layer without a name is called.
+    if not any(blocks[name] and not x.isdigit() for name, x in scopes.items()):
         groups = [(key, [*names]) for key, names in groupby(scopes, scopes.get)]
     places: dict[object, int] = {}
     found_places: dict[str, int] = {}
