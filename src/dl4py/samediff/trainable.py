@@ -271,11 +271,7 @@ class TrainableGraph(Builder, Model):
             self._losses = [new if x == old else x for x in self._losses]
             self._outputs = self._outputs and [new if x == old else x for x in self._outputs]
             self._config = self._config and self._config._renamed(old, new)
-            settings: list[Any] = [
-                self._rates,
-                self._policy.rate_factors,
-                self.training_state.updater,
-            ]
+            settings: list[Any] = [self._rates, self.training_state.updater]
             for table in settings:
                 if old in table:
                     table[new] = table.pop(old)

@@ -78,8 +78,6 @@ class Policy:
     """Turns the rules that a model's layers or configuration give into those that it trains by."""
 
     controls: Controls = field(default_factory=Controls)
-    rate_factors: Mapping[str, float] = field(default_factory=dict)
-    """By parameter."""
 
     def applied(
         self, rules: Mapping[str, UpdateRule], parameters: Sequence[Parameter]
@@ -99,9 +97,8 @@ class Policy:
 
     def _factors(self, parameters: Sequence[Parameter]) -> Mapping[str, float]:
         if not (decay := self.controls.layer_decay):
-            return self.rate_factors
-        pairs = depths(parameters).items()
-        return {name: decay**depth * self.rate_factors.get(name, 1) for name, depth in pairs}
+            return {}
+        return {name: decay**depth for name, depth in depths(parameters).items()}
 
 
 def _with_overrides(rule: UpdateRule, parameter: Parameter, controls: Controls) -> UpdateRule:

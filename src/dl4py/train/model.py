@@ -6,7 +6,6 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
 from numbers import Integral
 from typing import Any, SupportsIndex, TypeAlias, cast
 
@@ -145,10 +144,6 @@ class Model(Description, ABC):
     def _set_policy(self, policy: Policy) -> None:
         self._policy = policy
         self._refresh_rules()
-
-    def _scale_rates(self, factors: Mapping[str, float]) -> None:
-        """By parameter. They replace any earlier factors, and outlast `set_learning_rate`."""
-        self._set_policy(replace(self._policy, rate_factors=dict(factors)))
 
     @abstractmethod
     def _evaluate_batch(self, batch: DataSet) -> BatchResult: ...

@@ -63,17 +63,14 @@ def read_extras(json: Json) -> Extras:
 
 def write_policy(policy: Policy) -> Json:
     """Only what is set."""
-    settings = vars(policy.controls) | {"rate_factors": policy.rate_factors}
-    stored = {name: encode(value) for name, value in settings.items() if value}
+    stored = {name: encode(value) for name, value in vars(policy.controls).items() if value}
     if stored:
         remark(InTraining(f"would train without {', '.join(stored)}"))
     return stored
 
 
 def read_policy(json: Json | None) -> Policy:
-    settings = dict(json or {})
-    factors = {name: float(x) for name, x in settings.pop("rate_factors", {}).items()}
-    return Policy(Controls(**{name: decode(x) for name, x in settings.items()}), factors)
+    return Policy(Controls(**{name: decode(x) for name, x in dict(json or {}).items()}))
 
 
 def read_names(json: Any, kind: str) -> Any:
