@@ -310,3 +310,33 @@ def test_layer_decay_passes_over_a_layer_without_an_updater():
     net = nn.MultiLayerNetwork([*layers, nn.OutputLayer(n_out=3)], updater=Sgd(1.0))
     net = dl4py.TransferLearning(net).fine_tune_configuration(layer_decay=0.5).build()
     assert [net.get_learning_rate(x) for x in net.layers] == [0.25, None, 1]
+
+
+@pytest.mark.parametrize("kind", ["network", "its graph"])
+def test_inherited_no_decay_forgets_a_removed_head_and_a_new_one_is_checked(kind):
+    transfer = dl4py.TransferLearning(tuned(kind, no_decay=["head", "stem", "norm"]))
+    transfer.remove_vertex_and_connections("head").set_outputs("out")
+    transfer.add_layer("out", nn.OutputLayer(n_out=3), "blocks.1.fc")
+    assert [*transfer.build()._policy.controls.no_decay] == ["stem", "norm"]
+    with pytest.raises(dl4py.ConfigurationError, match="no_decay named 'head'"):
+        transfer.fine_tune_configuration(no_decay=["head"]).build()
+
+
+@pytest.mark.parametrize("selectors", [["stem/W", "stem/b"], ["stem"]])
+def test_controls_follow_a_renamed_variable(selectors, tmp_path):
+    settings = {"no_decay": selectors, "constraints": nn.NonNegativeConstraint(params=["stem/W"])}
+    model, twin = (tuned("loss op", updater=Sgd(0.5), l2=0.1, **settings) for _ in range(2))
+    model["stem/W"].rename("w")
+    model["stem/b"].rename("b")
+    twin.fit(BATCHES, progress=False)
+    np.testing.assert_allclose(fit_across_a_file(model, tmp_path).output(X), twin.output(X))
+
+
+def test_a_constraint_waits_while_its_variable_is_frozen_and_goes_with_it():
+    model = tuned("its graph", constraints=nn.NonNegativeConstraint(params=["stem_W", "head_W"]))
+    transfer = dl4py.TransferLearning(model).set_feature_extractor("stem").set_outputs("out")
+    frozen = transfer.add_layer("out", nn.OutputLayer(n_out=3), "blocks.1.fc").build()
+    frozen.fit(BATCHES, progress=False)
+    np.testing.assert_array_equal(frozen["stem_W"].eval(), WEIGHTS["stem"][0])
+    (thawed := dl4py.TransferLearning(frozen).unfreeze().build()).fit(BATCHES, progress=False)
+    assert thawed["stem_W"].eval().min() == 0

@@ -21,7 +21,7 @@ from dl4py.samediff.loss_reductions import reductions_of
 from dl4py.samediff.variable import SDVariable
 from dl4py.train.class_weights import CLASS_WEIGHTS
 from dl4py.train.config import TrainingConfig
-from dl4py.train.controls import Policy
+from dl4py.train.controls import Controls, Policy
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
 from dl4py.train.schedules import Rate, current
@@ -271,6 +271,9 @@ class TrainableGraph(Builder, Model):
             self._losses = [new if x == old else x for x in self._losses]
             self._outputs = self._outputs and [new if x == old else x for x in self._outputs]
             self._config = self._config and self._config._renamed(old, new)
+            controls = self._policy.controls
+            if new in self._variables and controls != Controls():
+                self._set_policy(Policy(controls._following(old, new)._within(self._parameters())))
             settings: list[Any] = [self._rates, self.training_state.updater]
             for table in settings:
                 if old in table:

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from dl4py.errors import ConfigurationError, located, unknown_name
+from dl4py.graph.scopes import is_within
 from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.parameters import Parameter, depths
@@ -60,6 +62,27 @@ class Controls:
                 raise ConfigurationError(f"{name} takes a {kind.__name__}, found {strays[0]!r}")
         self._normalization()
 
+    def _within(self, parameters: Sequence[Parameter]) -> Self:
+        """Without the names that an edit has left with nothing to select."""
+        names = {x.name for x in parameters}
+        kept = [x for x in self.no_decay if x in _SPARED or any(y.is_in(x) for y in parameters)]
+        constraints = _renaming(self.constraints, lambda x: x if x in names else None)
+        return replace(self, no_decay=kept, constraints=constraints)
+
+    def _following(self, old: str, new: str) -> Self:
+        """For a variable that was renamed, and so may have left a scope."""
+        is_spared = any(is_within(old, x) for x in self.no_decay if x not in _SPARED)
+        rename = partial(_renaming, name=lambda x: new if x == old else x)
+        return replace(
+            self,
+            no_decay=[*self.no_decay, new] if is_spared else self.no_decay,
+            constraints=rename(self.constraints),
+            overrides=[
+                x._replace(value=rename(x.value)) if x.setting == "constraints" else x
+                for x in self.overrides
+            ],
+        )
+
     def _overridden(self, scope: str) -> dict[str, Any]:
         return {x.setting: x.value for y in ("", scope) for x in self.overrides if x.scope == y}
 
@@ -91,7 +114,7 @@ class Policy:
         for name, factor in self._factors(parameters).items():
             if name in rules and factor != 1 and not isinstance(rules[name].updater, NoOp):
                 result[name] = _scaled(result[name], factor)
-        for layer in _layer_rules(controls, [x for x in parameters if x.trainable]):
+        for layer in _layer_rules(controls, parameters):
             result |= {x: replace(result[x], layer=layer) for x in rules.keys() & layer.variables}
         return result
 
@@ -99,6 +122,15 @@ class Policy:
         if not (decay := self.controls.layer_decay):
             return {}
         return {name: decay**depth for name, depth in depths(parameters).items()}
+
+
+def _renaming(constraints: Constraints, name: Callable[[str], str | None]) -> Constraints:
+    """A variable whose name becomes None is left out, and so is a constraint that has none left."""
+    renamed = (
+        x if isinstance(x.params, str) else replace(x, params=[*filter(None, map(name, x.params))])
+        for x in listed(constraints)
+    )
+    return tuple(x for x in renamed if x.params)
 
 
 def _with_overrides(rule: UpdateRule, parameter: Parameter, controls: Controls) -> UpdateRule:
@@ -148,12 +180,12 @@ def _scaled(rule: UpdateRule, factor: float) -> UpdateRule:
 
 def _layer_rules(controls: Controls, parameters: Sequence[Parameter]) -> list[LayerRule]:
     by_scope, rules = defaultdict(list), []
-    for parameter in parameters:
+    for parameter in (x for x in parameters if x.trainable):
         by_scope[parameter.scope].append(parameter)
-    names = [x.name for x in parameters]
+    names = [x.name for x in parameters]  # a frozen one's constraint waits until it is thawed
     for constraint in listed(controls.constraints):
         for name in () if isinstance(constraint.params, str) else {*constraint.params} - {*names}:
-            raise unknown_name("trainable variable to constrain named", name, names)
+            raise unknown_name("variable to constrain named", name, names)
     for scope, members in by_scope.items():
         settings = vars(controls) | controls._overridden(scope)
         mode, threshold, given = (settings[key] for key in BY_SCOPE)

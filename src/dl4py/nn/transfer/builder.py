@@ -61,6 +61,7 @@ class TransferLearning(Generic[Built]):
         editor = self._editor
         controls = _given(max_grad_norm=max_grad_norm, no_decay=no_decay, layer_decay=layer_decay)
         editor.controls = replace(editor.controls, **controls)
+        editor.new_controls.update(controls)
         editor.settings |= settings
         editor.model_settings |= _given(seed=seed, tbptt_length=tbptt_length)
         if freeze_batch_norm is not None:

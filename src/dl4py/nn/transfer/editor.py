@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from numpy.typing import ArrayLike
@@ -15,6 +16,7 @@ from dl4py.nn.layer import Layer, LayerDefaults
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.samediff import SameDiff
+from dl4py.train.controls import Controls
 
 Width: TypeAlias = int | tuple[int, int]
 Walk: TypeAlias = Callable[..., Iterable[str]]
@@ -41,6 +43,8 @@ class Editor(ABC, Generic[Model]):
         self.settings = LayerDefaults()
         self.model_settings: dict[str, Any] = {}
         self.controls = source._policy.controls
+        self.new_controls: set[str] = set()
+        """Those that were given for this transfer."""
         self.freezing: list[tuple[bool, list[str]]] = []
         self.freezes_batch_norm = self.updates_batch_norm = False
 
@@ -68,6 +72,11 @@ class Editor(ABC, Generic[Model]):
 
     def set_frozen(self, frozen: bool, layers: Iterable[str | int]) -> None:
         self.freezing.append((frozen, [x for layer in layers for x in self._names(layer)]))
+
+    def _controls_for(self, model: Model) -> Controls:
+        """The source's may name what is gone. A new one that does so is a mistake."""
+        inherited = self.controls._within(model._parameters())
+        return replace(inherited, **{x: getattr(self.controls, x) for x in self.new_controls})
 
     def _frozen(self, parts: Iterable[str], before: Walk, after: Walk) -> dict[str, bool]:
         """The last word on each part that was frozen or thawed. The others stay as they were."""

@@ -142,7 +142,7 @@ class GraphEditor(Editor[SameDiff]):
 
     def _assemble(self) -> Result[SameDiff]:
         source, seed = self.source, self.model_settings.get("seed", self.source.training_state.seed)
-        training = GraphTraining(source, {**self.settings, **self.model_settings}, self.controls)
+        training = GraphTraining(source, {**self.settings, **self.model_settings})
         resizer = self._resized(training.layer_defaults, seed)
         rebuild = resizer.rebuild if resizer else same
         graft = self._grafted(source._graph, training.layer_defaults, rebuild)
@@ -175,7 +175,7 @@ class GraphEditor(Editor[SameDiff]):
         sd.set_outputs(*(x.name for x in outputs))
         sd.set_loss_variables(*(x.name for x in losses))
         if losses:
-            training.configure(sd, graft, self.vertices, heads)
+            training.configure(sd, graft, self.vertices, heads, self._controls_for(sd))
         sd._onnx_metadata = source._onnx_metadata
         return Result(sd, {*self.vertices, *added, *(resizer.changed if resizer else ())})
 

@@ -106,7 +106,7 @@ class NetworkEditor(Editor[Network]):
         is_chain = isinstance(source, MultiLayerNetwork) and assembly.configuration.is_chain
         kind = MultiLayerNetwork if is_chain else ComputationGraph
         network = kind._from(assembly, kept, source.device, source.precision)
-        network._set_policy(Policy(self.controls))
+        network._set_policy(Policy(self._controls_for(network)))
         fresh |= {x.name for x in assembly.parameters} - kept.keys()
         return Result(network, fresh, self._inputs == source._configuration.inputs)
 

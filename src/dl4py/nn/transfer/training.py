@@ -25,22 +25,26 @@ _FOR_ADDED_LAYERS = (
 
 
 class GraphTraining:
-    def __init__(self, source: SameDiff, settings: Mapping[str, Any], controls: Controls) -> None:
+    def __init__(self, source: SameDiff, settings: Mapping[str, Any]) -> None:
         known = {"seed", *_FOR_THE_GRAPH, *_FOR_BIASES, *_FOR_ADDED_LAYERS}
         if refused := [key for key, value in settings.items() if value and key not in known]:
             raise UnsupportedError(f"a graph cannot be trained with {refused[0]}")
         self._source, self._settings = source, settings
-        self._config = replace(
-            source.training_config or TrainingConfig(updater=Sgd(), features=()),
-            **vars(controls) | {key: settings[key] for key in _FOR_THE_GRAPH if key in settings},
-        )
+        self._given = {key: settings[key] for key in _FOR_THE_GRAPH if key in settings}
         self.layer_defaults = {key: settings[key] for key in _FOR_ADDED_LAYERS if key in settings}
 
     def configure(
-        self, sd: SameDiff, graft: Graft, added: Mapping[str, Vertex], heads: Sequence[str]
+        self,
+        sd: SameDiff,
+        graft: Graft,
+        added: Mapping[str, Vertex],
+        heads: Sequence[str],
+        controls: Controls,
     ) -> None:
         """`heads` are the added output layers."""
-        config = replace(self._with_inputs(sd, graft, heads), overrides=self._overrides(added))
+        config = self._source.training_config or TrainingConfig(updater=Sgd(), features=())
+        config = _with_inputs(replace(config, **vars(controls) | self._given), sd, graft, heads)
+        config = replace(config, overrides=self._overrides(controls, added))
         rates = {} if "updater" in self._settings else self._source._rates
         rates = {name: rate for name, rate in rates.items() if name in sd}
         for x in (x for x in sd._parameters() if x.trainable):
@@ -57,38 +61,38 @@ class GraphTraining:
         sd.training_config = replace(config, overrides=needed)
         sd._rates = rates
 
-    def _overrides(self, added: Mapping[str, Vertex]) -> list[Override]:
+    def _overrides(self, controls: Controls, added: Mapping[str, Vertex]) -> list[Override]:
         """Those of the source that no new setting ends, and the new ones."""
         ended = self._settings
-        kept = [
-            x for x in self._config.overrides if x.setting not in ended and x.scope not in added
-        ]
+        kept = [x for x in controls.overrides if x.setting not in ended and x.scope not in added]
         given = [("", key, self._settings.get(key)) for key in _FOR_BIASES]
         for name, vertex in added.items():
             given += ((name, x, setting(vertex.layer, x)) for x in (*_FOR_THE_GRAPH, *_FOR_BIASES))
         return [*kept, *(_override(*x) for x in given if x[-1] is not None)]
 
-    def _with_inputs(self, sd: SameDiff, graft: Graft, heads: Sequence[str]) -> TrainingConfig:
-        def kept(names: Sequence[str], masks: Sequence[str | None]) -> dict[str, str | None]:
-            pairs = dict.fromkeys(names) | dict(zip(names, masks, strict=False))
-            return {x: mask if mask in sd else None for x, mask in pairs.items() if x in sd}
 
-        config = self._config
-        labels = kept(config.labels, config.labels_masks) | dict.fromkeys(map(labels_name, heads))
-        features = kept(config.features, config.features_masks)
-        taken = {*labels, *labels.values(), *features.values()}
-        features = dict.fromkeys(x for x in sd.inputs if x not in taken) | features
-        predictions = config.predictions if config.predictions in sd and not heads else None
-        if len(labels) == len(heads) == 1 and classifies(graft.objectives[heads[0]]):
-            predictions = heads[0]
-        return replace(
-            config,
-            features=[*features],
-            features_masks=[*features.values()] if any(features.values()) else (),
-            labels=[*labels],
-            labels_masks=[*labels.values()] if any(labels.values()) else (),
-            predictions=predictions,
-        )
+def _with_inputs(
+    config: TrainingConfig, sd: SameDiff, graft: Graft, heads: Sequence[str]
+) -> TrainingConfig:
+    def kept(names: Sequence[str], masks: Sequence[str | None]) -> dict[str, str | None]:
+        pairs = dict.fromkeys(names) | dict(zip(names, masks, strict=False))
+        return {x: mask if mask in sd else None for x, mask in pairs.items() if x in sd}
+
+    labels = kept(config.labels, config.labels_masks) | dict.fromkeys(map(labels_name, heads))
+    features = kept(config.features, config.features_masks)
+    taken = {*labels, *labels.values(), *features.values()}
+    features = dict.fromkeys(x for x in sd.inputs if x not in taken) | features
+    predictions = config.predictions if config.predictions in sd and not heads else None
+    if len(labels) == len(heads) == 1 and classifies(graft.objectives[heads[0]]):
+        predictions = heads[0]
+    return replace(
+        config,
+        features=[*features],
+        features_masks=[*features.values()] if any(features.values()) else (),
+        labels=[*labels],
+        labels_masks=[*labels.values()] if any(labels.values()) else (),
+        predictions=predictions,
+    )
 
 
 def _override(scope: str, key: str, value: Any) -> Override:
