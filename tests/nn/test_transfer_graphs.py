@@ -351,3 +351,12 @@ def test_freezing_and_unfreezing_by_scope(tmp_path):
     assert trainable(transfer.build()) == {*weights[2:], "embeddings.table"}
     with pytest.raises(ConfigurationError, match=r"no tensor or scope 'encoder\.layer\.4'"):
         transfer.unfreeze("encoder.layer.4")
+
+
+def test_a_rate_that_was_set_outlasts_a_file_and_a_rebuild(source, tmp_path):
+    tuned = with_head(source, updater=Sgd(0.1), bias_updater=Sgd(0.5)).build()
+    assert TransferLearning(tuned).build().get_learning_rate("out_b") == 0.5
+    tuned.set_learning_rate(1e-4)
+    dl4py.save(tuned, tmp_path / "m.fb")
+    for model in tuned, dl4py.load(tmp_path / "m.fb"):
+        assert TransferLearning(model).build().get_learning_rate("out_b") == 1e-4

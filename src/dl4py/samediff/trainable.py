@@ -135,6 +135,8 @@ class TrainableGraph(Builder, Model):
         updater = replace(config.updater, learning_rate=rate)
         if layer is None:
             self._config, self._rates = replace(config, updater=updater), {}
+            if config.overrides:  # a later transfer takes its rates from these
+                self._set_policy(Policy(self._policy.controls._at_rate(rate)))
         else:
             self._rates |= dict.fromkeys(self._trainable_under(layer), rate)
         self._cached_feeder = None

@@ -13,7 +13,7 @@ from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.parameters import Parameter, depths
 from dl4py.train.regularization import Regularization, WeightDecay, listed
-from dl4py.train.schedules import ScaledSchedule, check_positive, check_range
+from dl4py.train.schedules import Rate, ScaledSchedule, check_positive, check_range
 from dl4py.train.trainer import LayerRule, UpdateRule
 from dl4py.train.updaters import NoOp, RateUpdater, Updater
 
@@ -82,6 +82,15 @@ class Controls:
                 for x in self.overrides
             ],
         )
+
+    def _at_rate(self, rate: Rate) -> Self:
+        overrides = [
+            x._replace(value=replace(x.value, learning_rate=rate))
+            if isinstance(x.value, RateUpdater)
+            else x
+            for x in self.overrides
+        ]
+        return replace(self, overrides=overrides)
 
     def _overridden(self, scope: str) -> dict[str, Any]:
         return {x.setting: x.value for y in ("", scope) for x in self.overrides if x.scope == y}
