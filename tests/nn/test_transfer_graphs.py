@@ -360,3 +360,18 @@ def test_a_rate_that_was_set_outlasts_a_file_and_a_rebuild(source, tmp_path):
     dl4py.save(tuned, tmp_path / "m.fb")
     for model in tuned, dl4py.load(tmp_path / "m.fb"):
         assert TransferLearning(model).build().get_learning_rate("out_b") == 1e-4
+
+
+def test_a_graph_without_a_loss_keeps_its_settings_for_a_later_head(source, tmp_path):
+    settings = {"updater": Adam(0.3), "bias_updater": Adam(0.2), "max_grad_norm": 0.5}
+    body = TransferLearning(source).fine_tune_configuration(**settings).build()
+    dl4py.save(body, tmp_path / "m.fb")
+    body = TransferLearning(dl4py.load(tmp_path / "m.fb")).build()
+    assert body.evaluate(X, CLASSES).accuracy == source.evaluate(X, CLASSES).accuracy
+    with pytest.raises(ConfigurationError, match="has no loss"):
+        steps(body)
+    transfer = TransferLearning(body).add_layer("out", nn.OutputLayer(n_out=4), "rows")
+    config = (tuned := transfer.set_outputs("out").build()).training_config
+    assert (config.updater, config.max_grad_norm) == (Adam(0.3), 0.5)
+    assert tuned.get_learning_rate("out_b") == 0.2
+    steps(tuned)

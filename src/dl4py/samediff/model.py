@@ -158,7 +158,7 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
         return [first, *others] if others else first
 
     def _evaluate_batch(self, batch: DataSet) -> BatchResult:
-        if not self._config:
+        if not self._is_scored:
             outputs = self.output(batch.features, self.outputs)
             return BatchResult(math.nan, unscored(self._graph, outputs, batch))
         feeder = self._feeder

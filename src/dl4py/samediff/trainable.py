@@ -172,11 +172,15 @@ class TrainableGraph(Builder, Model):
             y = {}
         return super()._batches(x, y, batch_size)
 
+    @property
+    def _is_scored(self) -> bool:
+        return bool(self._config and self._losses)
+
     def _class_count(self) -> int | None:
-        return self._feeder.class_count if self._config else None
+        return self._feeder.class_count if self._is_scored else None
 
     def _check(self, data: DataSet) -> None:
-        if self._config:
+        if self._is_scored:
             self._feeder.check(data)
 
     def _backpropagate(
@@ -229,7 +233,10 @@ class TrainableGraph(Builder, Model):
 
     def _required_losses(self) -> list[str]:
         if not self._losses:
-            raise ConfigurationError("the graph has no loss. Name one with set_loss_variables")
+            raise ConfigurationError(
+                "the graph has no loss. Name one with set_loss_variables, or add an output layer "
+                "with TransferLearning"
+            )
         return self._losses
 
     def _updater(self, variable: str) -> Updater:

@@ -174,7 +174,7 @@ class GraphEditor(Editor[SameDiff]):
             track_statistics(sd, {x: y for x, y in norms.items() if not _is_frozen(x, sd, fixed)})
         sd.set_outputs(*(x.name for x in outputs))
         sd.set_loss_variables(*(x.name for x in losses))
-        if losses:
+        if losses or self.new_controls or training.waits_for_a_loss:
             training.configure(sd, graft, self.vertices, heads, self._controls_for(sd))
         sd._onnx_metadata = source._onnx_metadata
         return Result(sd, {*self.vertices, *added, *(resizer.changed if resizer else ())})

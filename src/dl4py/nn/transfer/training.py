@@ -31,6 +31,9 @@ class GraphTraining:
             raise UnsupportedError(f"a graph cannot be trained with {refused[0]}")
         self._source, self._settings = source, settings
         self._given = {key: settings[key] for key in _FOR_THE_GRAPH if key in settings}
+        was_waiting = source.training_config and not source.loss_variables
+        self.waits_for_a_loss = bool(was_waiting or self._given or settings.keys() & _FOR_BIASES)
+        """Whether there are settings to keep even without a loss, for a head that comes later."""
         self.layer_defaults = {key: settings[key] for key in _FOR_ADDED_LAYERS if key in settings}
 
     def configure(
