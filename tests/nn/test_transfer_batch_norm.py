@@ -183,3 +183,14 @@ def test_a_network_updates_batch_norms_that_ran_as_in_inference():
         mean_after_a_step(
             TransferLearning(network()).fine_tune_configuration(freeze_batch_norm=True)
         )
+
+
+def test_a_written_onnx_file_keeps_the_momentum(module, tmp_path):
+    module[0].momentum = module[3].momentum = 0.01
+    dl4py.save(from_onnx(module, tmp_path), tmp_path / "copy.onnx")
+    tuned = with_head(dl4py.load(tmp_path / "copy.onnx"), update_batch_norm=True).build()
+    tuned.fit([(X, np.arange(6) % 3)], progress=False)
+    module.train()(torch.tensor(X))
+    found = [tuned[x.name].eval() for x in tuned._parameters() if x.role == "statistic"]
+    expected = [x for x in module.buffers() if x.ndim]
+    np.testing.assert_allclose(np.sort(np.hstack(found)), np.sort(np.hstack(expected)), atol=1e-5)

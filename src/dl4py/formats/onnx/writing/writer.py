@@ -1,7 +1,7 @@
 """From a network or a graph to an ONNX file."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +19,7 @@ from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
 from dl4py.formats.onnx.writing.lowering import Lowering
 from dl4py.formats.onnx.writing.masks import MAX_MASKS, maskable_inputs, masked_graph
+from dl4py.formats.onnx.writing.native import Native
 from dl4py.formats.onnx.writing.preprocessing import check_writable, preprocessed
 from dl4py.formats.onnx.writing.rules.control import branch, length_of
 from dl4py.formats.onnx.writing.storing import store
@@ -131,6 +132,7 @@ class Export:
 
         exact = dict(zip(self.outputs, results([], maskable), strict=True))
         found = {name: ops.cast(x, _at_border(x.type).dtype) for name, x in exact.items()}
+        _keep_momenta(self.graph, main)
         encoder = Encoder()
         model = helper.make_model(
             encoder.main(main, inputs, found | {x: inputs[x] for x in found if x in inputs}),
@@ -171,3 +173,13 @@ class Export:
 def _at_border(type: Type) -> Type:
     """ONNX Runtime neither takes nor gives NumPy arrays of bfloat16."""
     return Type("float32", type.dims) if type.dtype == "bfloat16" else type
+
+
+def _keep_momenta(source: Graph, main: Lowering) -> None:
+    """The core batch norm has no momentum, but `update_batch_norm` needs it of the written file."""
+    having = (x for x in source.nodes if x.origin and "momentum" in x.op.arguments)
+    momenta = {x.origin: x.op.arguments["momentum"] for x in having}
+    for node in main.nodes:
+        op, momentum = node.op, momenta.get(node.origin)
+        if momentum is not None and isinstance(op, Native) and op.op_type == "BatchNormalization":
+            node.op = replace(op, attributes={**op.attributes, "momentum": float(momentum)})
