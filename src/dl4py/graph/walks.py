@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dl4py.graph.core import Graph, Node, Value
+from dl4py.graph.core import Graph, Node, Placeholder, Value
 
 
 def descendants(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value | None]:
@@ -12,6 +12,12 @@ def descendants(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value | 
         if not found.isdisjoint(node.inputs):
             found.update(node.outputs)
     return found
+
+
+def fed_values(graph: Graph) -> set[Value | None]:
+    """The placeholders, and all that depends on them."""
+    inputs = (node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder))
+    return descendants(graph.nodes, inputs)
 
 
 def past_identities(value: Value) -> Value:

@@ -4,36 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from dl4py import ops
 from dl4py.errors import UnsupportedError
 from dl4py.graph import Graph, Macro, Node, Placeholder, Type, UnknownRank, Value, Variable
 from dl4py.graph.copying import copied
 from dl4py.graph.scopes import enclosing
-from dl4py.graph.walks import ancestry, descendants
+from dl4py.graph.walks import ancestry, descendants, fed_values
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining, MovingAverage, bessels_correction
 from dl4py.ops.record import Array
 from dl4py.samediff.model import SameDiff
+from dl4py.train.roles import Edge
 
 _BATCH_NORM = re.compile("batch_?norm", re.IGNORECASE)
 """In the op types of ONNX, TensorFlow and ND4J."""
 _DECAY = 0.9  # PyTorch's, ONNX's and DL4J's default
-
-
-class Input(NamedTuple):
-    node: Node
-    position: int
-
-    @property
-    def value(self) -> Value:
-        value = self.node.inputs[self.position]
-        assert value
-        return value
-
-    def connect(self, value: Value) -> None:
-        inputs = self.node.inputs
-        self.node.inputs = (*inputs[: self.position], value, *inputs[self.position + 1 :])
 
 
 @dataclass
@@ -41,8 +27,8 @@ class Statistic:
     """A running mean or variance."""
 
     initial: Array
-    inference: Input
-    training: Input
+    inference: Edge
+    training: Edge
     """Where it goes in, to come out as `updated`."""
     updated: Value
 
@@ -85,18 +71,17 @@ def is_batch_norm(node: Node) -> bool:
     return bool(_BATCH_NORM.search(node.op.label))
 
 
-def stored_statistics(graph: Graph) -> dict[Node, list[Input]]:
+def stored_statistics(graph: Graph) -> dict[Node, list[Edge]]:
     """For each batch norm that has them, the mean and the variance that it uses in inference."""
-    fed = [node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder)]
-    by_data, found = descendants(graph.nodes, fed), {}
+    by_data, found = fed_values(graph), {}
     for node in filter(is_batch_norm, graph.nodes):
-        statistics = [Input(node, position) for position in _Expansion(node).statistics]
+        statistics = [Edge(node, position) for position in _Expansion(node).statistics]
         if statistics and by_data.isdisjoint(x.value for x in statistics):
             found[node] = statistics
     return found
 
 
-def track_statistics(sd: SameDiff, norms: Mapping[Node, Sequence[Input]]) -> None:
+def track_statistics(sd: SameDiff, norms: Mapping[Node, Sequence[Edge]]) -> None:
     """In training, these now act as PyTorch's do. Any that has a training mode stays as it is."""
     source, statistics = sd._graph, []
     tracked = descendants(source.nodes, map(source.__getitem__, source.updates))
@@ -110,10 +95,10 @@ def track_statistics(sd: SameDiff, norms: Mapping[Node, Sequence[Input]]) -> Non
             return outputs
         result, *moments = _Expansion(node).by_batch(graph, inputs)
         for (_, position), moment in zip(pending[node], moments, strict=True):
-            old = (read := Input(outputs[0].producer, position)).value
+            old = (read := Edge(outputs[0].producer, position)).value
             moment = moment if old.rank == 1 else ops.reshape(moment, ops.sizes(old))
             new = MovingAverage(_decay(node.op.arguments))(old, ops.cast(moment, old.dtype))
-            statistics.append(Statistic(arrays[old.name], read, Input(new.producer, 0), new))
+            statistics.append(Statistic(arrays[old.name], read, Edge(new.producer, 0), new))
         return ops.by_mode(result, outputs[0]), *outputs[1:]
 
     sd._graph = copied(source, rebuild)
@@ -133,7 +118,7 @@ def store_statistics(sd: SameDiff, statistics: Sequence[Statistic]) -> None:
     readers, replaced = defaultdict(set), {x.inference.value.producer for x in statistics}
     for node in graph.nodes:
         for position, value in enumerate(() if node in replaced else node.inputs):
-            readers[value].add(Input(node, position))
+            readers[value].add(Edge(node, position))
     for statistic in statistics:
         value = statistic.inference.value
         if not readers[value] <= own:

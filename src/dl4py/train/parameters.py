@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from dl4py.graph import Graph, Node, Placeholder, Role, Variable
+from dl4py.graph import Graph, Node, Role, Variable
 from dl4py.graph.scopes import enclosing, is_within
-from dl4py.graph.walks import descendants
+from dl4py.graph.walks import fed_values
 from dl4py.train.roles import uses_of_variables
 
 _BLOCK = re.compile(r"(.*?(?:^|[./])\d+(?:[./]\d+)*(?=[./]|$))|(.*?block_?\d+[a-z]?)")
@@ -57,8 +57,7 @@ def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
 
 def _as_the_data_meets_them(graph: Graph) -> Iterator[Node]:
     """The nodes that prepare stored values. A file may have them long before they are needed."""
-    inputs = (x.outputs[0] for x in graph.nodes if isinstance(x.op, Placeholder))
-    seen = descendants(graph.nodes, inputs)
+    seen = fed_values(graph)
     for node in [x for x in graph.nodes if not seen.isdisjoint(x.outputs)]:
         pending = [*node.inputs[::-1]]
         while pending:

@@ -38,6 +38,10 @@ class Edge(NamedTuple):
         assert value
         return value
 
+    def connect(self, value: Value) -> None:
+        inputs = self.node.inputs
+        self.node.inputs = (*inputs[: self.position], value, *inputs[self.position + 1 :])
+
 
 @dataclass(eq=False)
 class Use:

@@ -13,7 +13,8 @@ from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.onnx.scope import AlreadyRefused, Item, Unusable
 from dl4py.graph import Constant, Value
 from dl4py.ops.record import Array
-from dl4py.samediff.batch_norm import Input, Statistic
+from dl4py.samediff.batch_norm import Statistic
+from dl4py.train.roles import Edge
 
 _STATISTICS = (3, 4)  # among BatchNormalization's inputs
 _HAS_TRAINING_MODE = {"Dropout": 12, "BatchNormalization": 14}
@@ -67,7 +68,7 @@ class TrainingMode:
         training = self._add(site, attributes=in_training, output_count=3)
         [inference] = self._add(site, attributes=settings, output_count=1)
         for position, initial, updated in zip(_STATISTICS, stored, training[1:], strict=True):
-            reads = Input(inference.producer, position), Input(updated.producer, position)
+            reads = Edge(inference.producer, position), Edge(updated.producer, position)
             self._importer.statistics.append(Statistic(initial, *reads, updated))
         return [ops.by_mode(training[0], inference), *training[1:]]
 

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, Note, UnsupportedError, unknown_name
-from dl4py.graph import Graph, Node, Placeholder, RandomState, Value, Variable
+from dl4py.graph import Graph, Node, RandomState, Value, Variable
 from dl4py.graph.copying import Rebuild, copied, same
 from dl4py.graph.scopes import is_within
-from dl4py.graph.walks import ancestry, descendants
+from dl4py.graph.walks import ancestry, descendants, fed_values
 from dl4py.nn.as_graph import fix_statistics
 from dl4py.nn.assembly import labels_name
 from dl4py.nn.configuration import layer_name
@@ -61,7 +61,7 @@ class GraphEditor(Editor[SameDiff]):
     def _nodes_in(self, scope: str) -> list[Node]:
         """Those that run on the data, and are from the scope or the first to use its weights."""
         graph = self.source._graph
-        fed, found = _fed(graph), []
+        fed, found = fed_values(graph), []
         unused = {graph[x.name] for x in self.source._parameters() if x.is_in(scope)}
         for node in (x for x in graph.nodes if x.inputs and x.outputs[0] in fed):
             if (used := unused.intersection(stored_inputs(node, fed))) or is_within(
@@ -101,7 +101,7 @@ class GraphEditor(Editor[SameDiff]):
 
     def _last_kernels(self, layer: str) -> list[str]:
         """The results of the convolutions or matmuls that a tensor, variable or scope ends in."""
-        graph, fed = self.source._graph, _fed(self.source._graph)
+        graph, fed = self.source._graph, fed_values(self.source._graph)
         ends = [graph[name].producer for name in self._names(layer)]
         if ends[0].outputs[0] not in fed:
             ends = self._nodes_in(ends[0].outputs[0].name)
@@ -262,11 +262,6 @@ def _variables(nodes: Iterable[Node]) -> list[str]:
     return [node.op.name for node in nodes if isinstance(node.op, Variable)]
 
 
-def _fed(graph: Graph) -> set[Value | None]:
-    inputs = (node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder))
-    return descendants(graph.nodes, inputs)
-
-
 def _with_siblings(graph: Graph, nodes: Collection[Node]) -> list[Node]:
     """A layer makes several nodes, and so may a node of a file."""
     origins = {node.origin for node in nodes if node.origin}
@@ -275,7 +270,7 @@ def _with_siblings(graph: Graph, nodes: Collection[Node]) -> list[Node]:
 
 def _with_weights(graph: Graph, nodes: Collection[Node]) -> set[Node]:
     """These nodes, and the part of their inputs' history that the data has no part in."""
-    stored = {x for node in nodes for x in node.inputs if x} - _fed(graph)
+    stored = {x for node in nodes for x in node.inputs if x} - fed_values(graph)
     return {*nodes, *ancestry(graph, filter(None, stored))}
 
 

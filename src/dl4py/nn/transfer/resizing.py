@@ -29,8 +29,9 @@ from dl4py.ops.elementwise import floor_div
 from dl4py.ops.passthrough import EnsureShape
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
-from dl4py.samediff.batch_norm import Input, stored_statistics
+from dl4py.samediff.batch_norm import stored_statistics
 from dl4py.samediff.free_batch import refine_types
+from dl4py.train.roles import Edge
 
 # Op types, in the words of ONNX, TensorFlow and ND4J.
 _HAS_KERNEL = re.compile(r"conv(?!ert)|mat_?mul|mmul|gemm|einsum|linear$|xw_plus_b", re.IGNORECASE)
@@ -85,7 +86,7 @@ class Resizer:
         """The sizes and positions that the user has seen to."""
 
     @cached_property
-    def _statistics(self) -> Mapping[Node, Sequence[Input]]:
+    def _statistics(self) -> Mapping[Node, Sequence[Edge]]:
         return stored_statistics(self.trial)
 
     @cached_property
