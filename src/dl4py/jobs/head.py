@@ -1,6 +1,7 @@
 """Finds a classifier's head, puts a new one in its place and gives that a good start."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dl4py import nn
 from dl4py.data import DataSet
-from dl4py.errors import ConfigurationError, DataError, unknown_name
+from dl4py.errors import ConfigurationError, DataError, Dl4pyError, unknown_name
 from dl4py.graph import Node, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.jobs.models import AnyModel, type_at
@@ -95,21 +96,41 @@ def solve_head(model: AnyModel, source: str, batches: Iterable[DataSet]) -> None
     would be noise that damages the trained layers.
     """
     [head] = model.outputs
-    pairs = [(model.output([batch], [source])[source], batch.labels) for batch in batches]
+    pairs, averaged = list[tuple[Any, Any]](), 0.0
+    for batch in batches:
+        averaged = averaged if pairs else _size_before_pooling(model, source, batch)
+        pairs.append((model.output([batch], [source])[source], batch.labels))
     features, labels = (np.concatenate(parts) for parts in zip(*pairs, strict=True))
     if not np.isfinite(features).all():
         raise DataError(
             f"the model gives NaN or infinity at {source!r} for this data. Check the features "
             "for missing or huge values"
         )
-    # One scale for all features: the penalty then means the same for every model.
     centre = features.mean(axis=0, dtype=float)
-    spread = np.linalg.norm(features - centre) / np.sqrt(len(features)) or 1.0
-    fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=500).fit(
-        (features - centre) / spread, labels
-    )
+    centred = features - centre
+    # Scaled up, rounding errors would get huge weights, and each runtime rounds differently.
+    varies = centred.std(axis=0) > 2 * np.finfo(features.dtype).eps * np.fmax(abs(centre), averaged)
+    if not varies.any():
+        raise DataError(
+            f"the model gives the same features at {source!r} for all examples, up to rounding. "
+            "Check that the examples differ and how they are scaled, or choose an earlier --cut"
+        )
+    centred *= varies
+    # One scale for all features: the penalty then means the same for every model.
+    spread = np.linalg.norm(centred) / np.sqrt(len(features))
+    fitted = LogisticRegression(C=_INVERSE_PENALTY, max_iter=500).fit(centred / spread, labels)
     weights, bias = fitted.coef_.T / spread, fitted.intercept_
     if weights.shape[1] == 1:  # for two classes, scikit-learn gives the difference of the logits
         weights, bias = weights * [-0.5, 0.5], bias * [-0.5, 0.5]
     for key, array in ("W", weights), ("b", bias - centre @ weights):
         model._variables.assign(f"{head}_{key}", array, features.dtype.name)
+
+
+def _size_before_pooling(model: AnyModel, source: str, batch: DataSet) -> float:
+    """An average near 0 has the rounding errors of the larger numbers that went into it."""
+    nodes = ancestry(model._graph, [model._graph[source]])
+    pool = next((x for x in nodes if x.origin.scope.endswith("head_pool") and x.inputs), None)
+    if pool and (maps := pool.inputs[0]):
+        with suppress(Dl4pyError):  # a frozen base's cache may hold only the averages
+            return float(abs(model.output([batch], [maps.name])[maps.name]).mean(dtype=float))
+    return 0.0

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias, cast
 
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.graph import Placeholder
+from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
 from dl4py.nn.network import Network
@@ -78,21 +79,27 @@ def _image_type(model: AnyModel, name: str) -> InputType | None:
 
 
 def type_at(model: AnyModel, tensor: str) -> InputType:
-    """Unless declared, a feature map lies as its image does, and tokens have features last."""
+    """Unless declared or traced, a map lies as its image does, and tokens have features last."""
     if declared := model._layer_types().get(tensor):
         return declared
     value = model._graph[tensor]
     if not (inputs := placeholders_of(model._graph, [tensor])):
         raise ConfigurationError(f"{tensor!r} does not depend on the input. Choose another --cut")
     layouts = {type.format for name in inputs if (type := _image_type(model, name))}
-    match shape_of(value):
-        case (_, int(size)):
+    shape = shape_of(value) or ()
+    axis = channel_axis(value) if len(shape) > 2 else None
+    if axis is None and len(shape) == 4 and len(layouts) == 1:
+        axis = 1 if layouts == {"NCHW"} else 3
+    match shape, axis:
+        case (_, int(size)), _:
             return InputType.feed_forward(size)
-        case (_, steps, int(size)):
+        case (_, int(size), steps), 1:
+            return InputType.recurrent(size, steps, format="NCW")
+        case (_, steps, int(size)), 2 | None:
             return InputType.recurrent(size, steps, format="NWC")
-        case (_, height, width, int(size)) if layouts == {"NHWC"}:
+        case (_, height, width, int(size)), 3:
             return InputType.convolutional(height, width, size, format="NHWC")
-        case (_, int(size), height, width) if layouts == {"NCHW"}:
+        case (_, int(size), height, width), 1:
             return InputType.convolutional(height, width, size, format="NCHW")
     raise ConfigurationError(
         f"a head cannot go on {tensor!r}, which is {value.type}. Choose another --cut"

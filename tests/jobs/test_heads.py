@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from support.small_models import onnx_model, run_onnx
+
+import dl4py
+from dl4py import ConfigurationError, DataError, nn
+from dl4py.jobs.head import find_cut
+from dl4py.jobs.models import type_at
+
+Y = np.arange(30) % 3
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape).astype("float32")
+
+
+def finetune(*arguments, **options):
+    return dl4py.finetune(*arguments, epochs=1, held_out=0, progress=False, **options)
+
+
+@pytest.fixture
+def graph(tmp_path):
+    def made(nodes, inputs, **arrays):
+        inputs = inputs if isinstance(inputs, dict) else {"x": ("float32", [None, *inputs])}
+        return dl4py.load(onnx_model(tmp_path / "m.onnx", nodes, inputs, ["y"], arrays))
+
+    return made
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes", "format"),
+    [
+        ((3, 8), [("Relu", "c", "y")], "NCW"),
+        ((3, 8), [("MaxPool", "c", "y", {"kernel_shape": [3]})], "NCW"),
+        ((3, 8), [("InstanceNormalization", "c g g", "y")], "NCW"),
+        ((3, 8), [("Transpose", "c", "y", {"perm": [0, 2, 1]})], "NWC"),
+        (
+            (3, 8),
+            [("Reshape", "c groups", "r"), ("Relu", "r", "s"), ("Reshape", "s s3", "y")],
+            "NCW",
+        ),
+        ((3, 8, 8), [("Relu", "c", "y")], "NCHW"),
+        ((3, 8, 8), [("Transpose", "c", "t", {"perm": [0, 2, 3, 1]}), ("Relu", "t", "y")], "NHWC"),
+    ],
+)
+def test_the_channel_axis_is_traced(graph, shape, nodes, format):
+    arrays = {"w": normal(6, 3, *[1] * len(shape[1:])), "g": normal(6)}
+    model = graph([("Conv", "x w", "c"), *nodes], shape, **arrays, groups=[0, 2, -1], s3=[0, 6, 8])
+    assert (type_at(model, "y").size, type_at(model, "y").format) == (6, format)
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_features_that_differ_only_by_rounding_are_refused(graph, shift):
+    nodes = [("Conv", "x w", "c"), ("InstanceNormalization", "c g b", "y")]
+    model = graph(nodes, (3, 8), w=normal(6, 3, 1), g=np.ones(6), b=np.ones(6) * shift)
+    with pytest.raises(DataError, match="same features.*--cut"):
+        finetune(model, (normal(30, 3, 8), Y))
+
+
+def test_a_feature_that_differs_only_by_rounding_gets_no_weight(graph):
+    x = np.stack([Y * 1e-3, 1e4 + normal(30) * 1e-3], axis=1).astype("float32")
+    tuned = finetune(graph([("Relu", "x", "y")], (2,)), (x, Y), learning_rate=0)
+    assert not tuned._variables["head_W"][1].any()
+    assert tuned.output(x).argmax(1).tolist() == Y.tolist()
