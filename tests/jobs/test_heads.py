@@ -62,3 +62,42 @@ def test_a_feature_that_differs_only_by_rounding_gets_no_weight(graph):
     tuned = finetune(graph([("Relu", "x", "y")], (2,)), (x, Y), learning_rate=0)
     assert not tuned._variables["head_W"][1].any()
     assert tuned.output(x).argmax(1).tolist() == Y.tolist()
+
+
+def encoder(graph, mask, padding, mixes=True):
+    """Each token gets the sum of the real ones."""
+    nodes = [
+        ("Gather", "table ids", "tokens"),
+        ("Not" if padding else "Identity", mask, "real"),
+        ("Cast", "real", "floats", {"to": 1}),
+        ("Unsqueeze", "floats two", "column"),
+        ("Mul", "tokens column", "kept"),
+        ("ReduceSum", "kept one", "sum") if mixes else ("Relu", "kept", "sum"),
+        ("Add", "tokens sum", "y"),
+    ]
+    inputs = {"ids": ("int64", [None, None]), mask: ("bool", [None, None])}
+    return graph(nodes, inputs, table=normal(5, 6), one=[1], two=[2])
+
+
+@pytest.mark.parametrize("padding", [False, True])
+@pytest.mark.parametrize("mask", ["padding_mask", "attention_mask", "m"])
+def test_a_trial_finds_the_value_that_marks_padding(graph, mask, padding, tmp_path):
+    real = np.arange(5) < np.arange(30)[:, None] % 2 + 2
+    x = {"ids": np.where(real, Y[:, None], 3), mask: real != padding}
+    source = encoder(graph, mask, padding)
+    before = list(source._graph.values)
+    found = finetune(source, (x, Y), out=tmp_path / "out.onnx").output(x)["head"]
+    assert found.argmax(1).tolist() == Y.tolist()
+    [other] = run_onnx(tmp_path / "out.onnx", x | {"ids": x["ids"] + ~real})
+    np.testing.assert_allclose(other, found, atol=1e-5)
+    assert list(source._graph.values) == before
+
+
+def test_a_mask_that_no_trial_explains_is_not_passed_over(graph):
+    ids, mask = np.tile(Y[:, None], 4), np.ones((30, 4), bool)
+    with pytest.raises(ConfigurationError, match="'padding_mask' marks padding"):
+        finetune(
+            encoder(graph, "padding_mask", True, False), ({"ids": ids, "padding_mask": mask}, Y)
+        )
+    with pytest.warns(UserWarning, match="averages all steps"):
+        finetune(encoder(graph, "mask", True, False), ({"ids": ids, "mask": mask}, Y))

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from dl4py import nn
+from dl4py import nn, ops
 from dl4py.data import DataSet
 from dl4py.errors import ConfigurationError, DataError, Dl4pyError, unknown_name
 from dl4py.graph import Node, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.jobs.models import AnyModel, type_at
+from dl4py.jobs.padding import padding_mask
 from dl4py.nn.assembly import labels_name
 from dl4py.nn.grafting import shape_of
 from dl4py.nn.transfer import TransferLearning
-from dl4py.samediff.batches import placeholders_of
+from dl4py.samediff import SameDiff
 
 _INVERSE_PENALTY = 10
-_PADDING_MASKS = "attention_mask", "input_mask", "padding_mask"
 
 
 def find_cut(model: AnyModel) -> str:
@@ -66,8 +66,8 @@ def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[A
         raise unknown_name("layer to cut at named", cut, layers)
     cut = cut if layers else transfer._name(cut)
     type, unused = type_at(model, cut), model._layers_unused_by(cut)
-    if not layers:
-        transfer.declare(cut, type, mask=_padding_mask(model, cut) if type.rank == 3 else None)
+    if isinstance(model, SameDiff):
+        transfer = _declared(model, cut, type)
     transfer._network_settings["tbptt_length"] = None  # the new head judges whole sequences
     for name in unused:
         transfer.remove_vertex_keep_connections(name)
@@ -82,11 +82,13 @@ def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[A
     return transfer.add_layer(head, nn.OutputLayer(n_out=classes), cut).set_outputs(head)
 
 
-def _padding_mask(model: AnyModel, tokens: str) -> str | None:
-    """A file says only by its name which input marks the padding, as `attention_mask` does."""
-    graph = model._graph
-    inputs = placeholders_of(graph, [tokens])
-    return next((x for x in inputs if x in _PADDING_MASKS and graph[x].type.rank == 2), None)
+def _declared(model: SameDiff, cut: str, type: nn.InputType) -> TransferLearning[Any]:
+    found = padding_mask(model, cut, 1 if type.channels_last else 2) if type.rank == 3 else None
+    mask, padding = found or (None, False)
+    if mask and padding:  # pooling needs the opposite, and the caller's model stays as it is
+        model = TransferLearning[Any](model).set_outputs(cut).build()
+        mask = ops.equal(ops.cast(model._graph[mask], "float32"), 0).name
+    return TransferLearning[Any](model).declare(cut, type, mask=mask)
 
 
 def solve_head(model: AnyModel, source: str, batches: Iterable[DataSet]) -> None:
