@@ -101,3 +101,41 @@ def test_a_mask_that_no_trial_explains_is_not_passed_over(graph):
         )
     with pytest.warns(UserWarning, match="averages all steps"):
         finetune(encoder(graph, "mask", True, False), ({"ids": ids, "mask": mask}, Y))
+
+
+WEIGHTS = {"w": (normal(4, 2) * 30).astype("int8"), "scale": [0.1, 0.2], "step": 0.1}
+DYNAMIC = [
+    ("DynamicQuantizeLinear", "h", "q s z"),
+    ("Mul", "s scale", "scales"),
+    ("MatMulInteger", "q w z", "product"),
+    ("Cast", "product", "floats", {"to": 1}),
+    ("Mul", "floats scales", "logits"),
+]
+STATIC = [("DequantizeLinear", "w step", "matrix"), ("MatMul", "h matrix", "logits")]
+
+
+@pytest.mark.parametrize("head", [DYNAMIC, STATIC])
+def test_a_quantised_head_is_replaced(graph, head):
+    model = graph([("Relu", "x", "h"), *head, ("Softmax", "logits", "y")], (4,), **WEIGHTS)
+    assert find_cut(model) == "h"
+    x = np.eye(4, dtype="float32")[Y]
+    assert finetune(model, (x, Y)).output(x).argmax(1).tolist() == Y.tolist()
+
+
+def test_a_quantised_head_on_integers_is_refused(graph):
+    nodes = [
+        ("QuantizeLinear", "x step", "q"),
+        ("Transpose", "q", "h", {"perm": [0, 1]}),
+        ("MatMulInteger", "h w", "product"),
+        ("Cast", "product", "y", {"to": 1}),
+    ]
+    with pytest.raises(ConfigurationError, match="takes 'h'.*before it was quantised"):
+        find_cut(graph(nodes, (4,), **WEIGHTS))
+
+
+def test_no_head_goes_on_probabilities_unasked(graph):
+    nodes = [("Relu", "x", "h"), ("MatMul", "h w", "a"), ("Add", "a h", "b"), ("Softmax", "b", "y")]
+    model, data = graph(nodes, (4,), w=normal(4, 4)), (normal(30, 4), Y)
+    with pytest.raises(ConfigurationError, match="softmax.*--cut, such as 'h'"):
+        finetune(model, data)
+    assert finetune(model, data, cut="y").class_names == ["0", "1", "2"]

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from dl4py import nn, ops
 from dl4py.data import DataSet
 from dl4py.errors import ConfigurationError, DataError, Dl4pyError, unknown_name
-from dl4py.graph import Node, Value
+from dl4py.graph import Constant, Node, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.jobs.models import AnyModel, type_at
 from dl4py.jobs.padding import padding_mask
@@ -20,6 +20,7 @@ from dl4py.nn.transfer import TransferLearning
 from dl4py.samediff import SameDiff
 
 _INVERSE_PENALTY = 10
+_QUANTISERS = "QuantizeLinear", "DynamicQuantizeLinear"
 
 
 def find_cut(model: AnyModel) -> str:
@@ -33,29 +34,56 @@ def find_cut(model: AnyModel) -> str:
     nodes = ancestry(graph, [output := graph[outputs[0]]])
     fed = descendants(nodes, map(graph.__getitem__, model._feature_inputs()))
     matrices = (graph[x.name] for x in model._parameters() if x.role in ("weight", "embedding"))
-    weights = descendants(nodes, matrices) - fed
+    stored = (x.outputs[0] for x in nodes if isinstance(x.op, Constant))
+    quantised = {x for x in stored if x.dtype in ("int8", "uint8") and x.rank > 1}
+    weights = descendants(nodes, [*matrices, *quantised]) - fed
 
     def data_of(node: Node) -> list[Value]:
         """Floats first, since a reshape or a lookup also takes integers from the data."""
         return sorted((x for x in node.inputs if x and x in fed), key=lambda x: not x.type.is_float)
 
     last = next((x for x in reversed(nodes) if data_of(x) and weights & {*x.inputs}), None)
-    if not last or _is_bypassed(last, nodes, fed):
-        return output.name
-    # A map of features, still to be pooled, comes from a body's last layer and not from a head.
-    sizes = (shape_of(last.outputs[0]) or (None, None, None))[1:]
-    if sum(size != 1 for size in sizes) > 1 and labels_name(output.name) not in graph.values:
-        return output.name
-    cut = data_of(last)[0]
+    cut = data_of(last)[0] if last else output
     while layers and cut.name not in layers:
         cut = data_of(cut.producer)[0]
-    return cut.name if cut.type.is_float else output.name
+    if cut.producer.op.label in _QUANTISERS:
+        cut = data_of(cut.producer)[0]
+    if last and not _is_bypassed(last, nodes, fed):
+        # A map of features, still to be pooled, comes from a body's last layer and not from a head.
+        sizes = (shape_of(last.outputs[0]) or (None, None, None))[1:]
+        if sum(size != 1 for size in sizes) <= 1 or labels_name(output.name) in graph.values:
+            if cut.type.is_float:
+                return cut.name
+            if quantised & {*last.inputs} and cut.dtype in ("int8", "uint8"):
+                raise ConfigurationError(
+                    f"the model's head takes {cut.name!r}, which is {cut.type}, and a new one needs "
+                    "floats. Use the model from before it was quantised, or choose a --cut"
+                )
+    if logits := _logits(output):
+        likely = cut if last and cut.type.is_float else logits
+        raise ConfigurationError(
+            f"found no head to replace, and {output.name!r} is the result of a softmax, which "
+            f"keeps little of the features. Choose a --cut, such as {likely.name!r}"
+        )
+    return output.name
+
+
+def _logits(value: Value) -> Value | None:
+    """What the softmax takes, if `value` is the result of one."""
+    op, source = value.producer.op, next(iter(value.producer.inputs), None)
+    if op.label.lower().endswith("softmax"):
+        return source
+    only_moves = (op.usage and op.usage.form == "rearrange") or "quantize" in op.label.lower()
+    return _logits(source) if source and only_moves else None
 
 
 def _is_bypassed(node: Node, nodes: list[Node], fed: set[Value | None]) -> bool:
     """Whether other features join its result later, as in a residual block or between towers."""
     later = descendants(nodes, node.outputs)
     joined = {x for one in nodes if one is not node and later & {*one.inputs} for x in one.inputs}
+    # Dynamic quantisation computes a scale from the data, and applies it after the op.
+    scales = {x for one in nodes if one.op.label in _QUANTISERS for x in one.outputs[1:]}
+    joined = {x for x in joined if x and scales.isdisjoint(x.producer.inputs)}
     return any(x and x.type.is_float and x.type.rank != 0 for x in (joined & fed) - later)
 
 
