@@ -53,7 +53,7 @@ def test_the_channel_axis_is_traced(graph, shape, nodes, format):
 def test_features_that_differ_only_by_rounding_are_refused(graph, shift):
     nodes = [("Conv", "x w", "c"), ("InstanceNormalization", "c g b", "y")]
     model = graph(nodes, (3, 8), w=normal(6, 3, 1), g=np.ones(6), b=np.ones(6) * shift)
-    with pytest.raises(DataError, match="same features.*--cut"):
+    with pytest.raises(DataError, match=r"same features.*--cut"):
         finetune(model, (normal(30, 3, 8), Y))
 
 
@@ -129,13 +129,42 @@ def test_a_quantised_head_on_integers_is_refused(graph):
         ("MatMulInteger", "h w", "product"),
         ("Cast", "product", "y", {"to": 1}),
     ]
-    with pytest.raises(ConfigurationError, match="takes 'h'.*before it was quantised"):
+    with pytest.raises(ConfigurationError, match=r"takes 'h'.*before it was quantised"):
         find_cut(graph(nodes, (4,), **WEIGHTS))
 
 
 def test_no_head_goes_on_probabilities_unasked(graph):
     nodes = [("Relu", "x", "h"), ("MatMul", "h w", "a"), ("Add", "a h", "b"), ("Softmax", "b", "y")]
     model, data = graph(nodes, (4,), w=normal(4, 4)), (normal(30, 4), Y)
-    with pytest.raises(ConfigurationError, match="softmax.*--cut, such as 'h'"):
+    with pytest.raises(ConfigurationError, match=r"softmax.*--cut, such as 'h'"):
         finetune(model, data)
     assert finetune(model, data, cut="y").class_names == ["0", "1", "2"]
+
+
+def test_a_scope_is_cut_at_its_result():
+    sd = dl4py.SameDiff()
+    x = sd.placeholder("x", (None, 4))
+    with sd.name_scope("body"):
+        x = x @ sd.var("a", normal(4, 5)) @ sd.var("b", normal(5, 6))
+    sd.set_outputs(x @ sd.var("c", normal(6, 7)) @ sd.var("d", normal(7, 2)))
+    assert finetune(sd, (normal(30, 4), Y), cut="body")._variables["head_W"].shape == (6, 3)
+
+
+def test_a_networks_scope_is_cut_at_its_last_layer():
+    builder = nn.GraphBuilder().add_input("x", nn.InputType.feed_forward(4))
+    for name, source, sizes in ("body.a", "x", (4, 5)), ("body.b", "body.a", (5, 6)):
+        builder.add_layer(name, nn.DenseLayer(n_in=sizes[0], n_out=sizes[1]), source)
+    builder.add_layer("side.a", nn.DenseLayer(n_out=2), "body.b")
+    builder.add_layer("side.b", nn.DenseLayer(n_out=2), "body.b")
+    builder.add_vertex("both", nn.MergeVertex(), "side.a", "side.b")
+    net, data = builder.set_outputs("both").build(), (normal(30, 4), Y)
+    assert finetune(net, data, cut="body")._variables["head_W"].shape == (6, 3)
+    with pytest.raises(ConfigurationError, match=r"ends in.*side.a.*side.b"):
+        finetune(net, data, cut="side")
+
+
+def test_a_torch_module_is_to_be_exported():
+    import torch
+
+    with pytest.raises(ConfigurationError, match=r"found a Linear.*torch.onnx.export"):
+        finetune(torch.nn.Linear(4, 2), (normal(30, 4), Y))

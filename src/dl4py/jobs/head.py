@@ -11,6 +11,7 @@ from dl4py import nn, ops
 from dl4py.data import DataSet
 from dl4py.errors import ConfigurationError, DataError, Dl4pyError, unknown_name
 from dl4py.graph import Constant, Node, Value
+from dl4py.graph.scopes import is_within
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.jobs.models import AnyModel, type_at
 from dl4py.jobs.padding import padding_mask
@@ -56,8 +57,8 @@ def find_cut(model: AnyModel) -> str:
                 return cut.name
             if quantised & {*last.inputs} and cut.dtype in ("int8", "uint8"):
                 raise ConfigurationError(
-                    f"the model's head takes {cut.name!r}, which is {cut.type}, and a new one needs "
-                    "floats. Use the model from before it was quantised, or choose a --cut"
+                    f"the model's head takes {cut.name!r}, which is {cut.type}, and a new one "
+                    "needs floats. Use the model from before it was quantised, or choose a --cut"
                 )
     if logits := _logits(output):
         likely = cut if last and cut.type.is_float else logits
@@ -90,9 +91,9 @@ def _is_bypassed(node: Node, nodes: list[Node], fed: set[Value | None]) -> bool:
 def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[Any]:
     """Everything that `cut` does not need is removed. Feature maps and sequences are averaged."""
     layers, transfer = model._layer_types(), TransferLearning[Any](model)
-    if layers and cut not in layers:
+    if layers and cut not in layers and not any(is_within(x, cut) for x in layers):
         raise unknown_name("layer to cut at named", cut, layers)
-    cut = cut if layers else transfer._name(cut)
+    cut = cut if cut in layers else _result_of(model, cut, transfer._editor._names(cut))
     type, unused = type_at(model, cut), model._layers_unused_by(cut)
     if isinstance(model, SameDiff):
         transfer = _declared(model, cut, type)
@@ -108,6 +109,17 @@ def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[A
         cut = free("head_pool")
     head = free("head")
     return transfer.add_layer(head, nn.OutputLayer(n_out=classes), cut).set_outputs(head)
+
+
+def _result_of(model: AnyModel, scope: str, names: list[str]) -> str:
+    """The one among a scope's layers or tensors that the others lead to."""
+    graph = model._graph
+    values = [x for x in map(graph.__getitem__, dict.fromkeys(names)) if x.type.is_float]
+    taken = {x for node in ancestry(graph, values) for x in node.inputs}
+    ends = [x.name for x in values if x not in taken] or names
+    if len(ends) > 1:
+        raise ConfigurationError(f"the scope {scope!r} ends in {ends}. Choose one as the --cut")
+    return ends[0]
 
 
 def _declared(model: SameDiff, cut: str, type: nn.InputType) -> TransferLearning[Any]:

@@ -3,6 +3,8 @@
 import os
 from typing import Any, TypeAlias, cast
 
+import torch
+
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.graph import Placeholder
 from dl4py.jobs.channels import channel_axis
@@ -22,8 +24,15 @@ Source: TypeAlias = AnyModel | str | os.PathLike[str]
 
 def opened(source: Source, device: str | None) -> AnyModel:
     """A model that is loaded already stays where it is."""
-    if not isinstance(source, Model):
+    if isinstance(source, str | os.PathLike):
         return cast(AnyModel, load(source, device=device or "cpu"))
+    if not isinstance(source, Model):
+        advice = "Save it to a file, and pass that"
+        if isinstance(source, torch.nn.Module) and not hasattr(source, "save_weights"):  # Keras's
+            advice = "Export the model with torch.onnx.export, and pass the .onnx file"
+        raise ConfigurationError(
+            f"expected a dl4py model or a path, found a {type(source).__name__}. {advice}"
+        )
     if device and find_device(device) != find_device(source.device):
         raise ConfigurationError(
             f"the model is on {source.device}, found device={device!r}. Load it on that device"
