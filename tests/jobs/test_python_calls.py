@@ -191,6 +191,11 @@ def test_what_would_be_passed_over_is_refused(data, options, message, net):
         finetune(net, data, **options)
 
 
+def test_class_numbers_may_be_python_objects(net):
+    labels = pd.Series([7, 3] * 20, dtype=object)
+    assert finetune(net, (X, labels), held_out=0).class_names == ["3", "7"]
+
+
 def test_one_hot_columns_name_the_classes(net):
     assert finetune(net, (X, pd.get_dummies(KINDS)), held_out=0).class_names == ["fir", "oak"]
 

@@ -50,7 +50,9 @@ def test_the_defaults_learn_from_forty_pictures_a_class(tmp_path):
     digits = {"three": 3, "eight": 8, "nine": 9}  # the three that are most alike
     seen = write_digit_folder(tmp_path / "seen", digits, slice(40))
     unseen = write_digit_folder(tmp_path / "unseen", digits, slice(40, 140))
-    dl4py_command("finetune", "zoo:resnet18", seen, "-o", tmp_path / "tuned.zip", "--epochs", "3")
-    results = json.loads(dl4py_command("predict", tmp_path / "tuned.zip", unseen, "--json"))
-    right = [f"/{row['predictions'][0]['label']}/" in row["input"] for row in results]
+    tuned, right = tmp_path / "tuned.zip", []
+    for seed in "012":  # after 18 steps, 1% more of the rate can move one run by six points
+        dl4py_command("finetune", "zoo:resnet18", seen, "-o", tuned, "--epochs=3", "--seed", seed)
+        results = json.loads(dl4py_command("predict", tuned, unseen, "--json"))
+        right += [f"/{row['predictions'][0]['label']}/" in row["input"] for row in results]
     assert np.mean(right) >= 0.9

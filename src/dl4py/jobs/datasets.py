@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -278,6 +279,8 @@ def _numbered(labels: Any) -> tuple[Any, list[str] | None]:
     if isinstance(labels, Mapping):
         return labels, None
     array = np.asarray(unwrapped(labels))
+    if array.dtype.kind == "O" and all(isinstance(x, Integral) for x in array.flat):
+        array = array.astype(int)
     if array.dtype.kind == "O":
         if missing := [at for at, x in enumerate(array.flat) if not isinstance(x, str)]:
             found = array.flat[missing[0]]

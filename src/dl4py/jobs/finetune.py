@@ -180,6 +180,8 @@ def _rebuilt(model: AnyModel, data: Labelled, recipe: Recipe, tell: Tell) -> Any
     tuned.preprocessor = copy.copy(data.preprocessor)  # a normaliser learns the columns' names
     tuned.feature_names = tuned.feature_names or data.feature_names
     tell(f"New head on {cut!r}")
+    if recipe.cut is None and cut in model.outputs:
+        tell("That is the model's output. If it holds the old classes' scores, give a --cut")
     frozen = [x.name for x in tuned._parameters() if x.role == "weight" and not x.trainable]
     if frozen and recipe.freeze is None:
         note(
