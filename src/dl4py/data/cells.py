@@ -22,7 +22,7 @@ _SPELLINGS = {
     for mark, other in _OTHER_MARK.items()
 }
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_CACHED_ROWS = 4096  # transposing a block at a time is three times as fast
+_CACHED_ROWS = 4096  # a block that is transposed stays in the cache
 _MOST_NUMBERED_CLASSES = 1000  # unless there are more rows than that
 
 
