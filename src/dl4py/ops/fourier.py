@@ -40,8 +40,8 @@ class Fourier(Primitive):
         axis, wide = self.axis % x.ndim, x.to(torch.promote_types(x.dtype, torch.float32))
         signal = wide[..., 0] if x.shape[-1] == 1 else torch.complex(*wide.unbind(-1))
         y = self._transform(torch.fft, signal, length, axis)
-        parts: Tensor = torch.view_as_real(y.resolve_conj()) if y.is_complex() else y[..., None]
-        return parts.to(x.dtype)
+        # In torch 2.9, view_as_real refuses a gradient with an odd stride on an axis of size 1.
+        return torch.stack([y.real, y.imag] if y.is_complex() else [y], -1).to(x.dtype)
 
     def reference(self, x: Array, length: Array) -> Array:
         signal = x @ np.array([1, 1j])[: x.shape[-1]]
