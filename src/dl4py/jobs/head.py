@@ -97,7 +97,7 @@ def with_new_head(model: AnyModel, cut: str, classes: int) -> TransferLearning[A
     type, unused = type_at(model, cut), model._layers_unused_by(cut)
     if isinstance(model, SameDiff):
         transfer = _declared(model, cut, type)
-    transfer._network_settings["tbptt_length"] = None  # the new head judges whole sequences
+    transfer._editor.model_settings["tbptt_length"] = None  # the new head judges whole sequences
     for name in unused:
         transfer.remove_vertex_keep_connections(name)
 

@@ -80,10 +80,14 @@ class _Loss:
         return float(loss.sum())
 
 
+def _fed_operands(value: Value) -> list[Value]:
+    return [x for x in value.producer.inputs if x and placeholders_of(value.graph, [x.name])]
+
+
 def _is_curved(loss: Value) -> bool:
     """As the root of a mean is. A trial would miss that on parts with nearly equal losses."""
     node, label = loss.producer, loss.producer.op.label.lower()
-    fed = [x for x in node.inputs if x and placeholders_of(loss.graph, [x.name])]
+    fed = _fed_operands(loss)
     if not fed or any(x.type.dims != () for x in fed):
         return False
     if label in DIVISIONS and node.inputs[1] in fed and _has_gradient(fed.pop()):
@@ -102,7 +106,7 @@ def _counted(loss: Value) -> tuple[str, str | None] | None:
     reduction = node.op.arguments.get("reduction")
     if reduction in ("mean_by_weight", "mean_by_nonzero_weight_count") and node.inputs[1]:
         return node.inputs[1].name, reduction
-    fed = [x for x in node.inputs if x and placeholders_of(loss.graph, [x.name])]
+    fed = _fed_operands(loss)
     if any(x.type.dims not in ((), None) for x in fed):
         return None
     if node.op.label.lower() in DIVISIONS and node.inputs[1] in fed:

@@ -37,7 +37,7 @@ class TransferLearning(Generic[Built]):
         if not (editor := next(filter(None, map(_EDITORS.get, type(model).__mro__)), None)):
             raise ConfigurationError(f"expected a model from dl4py.load or nn, found {model!r}")
         self._editor: Editor[Built] = editor(model)
-        self._name, self._network_settings = self._editor.name, self._editor.model_settings
+        self._name = self._editor.name
 
     def fine_tune_configuration(
         self,

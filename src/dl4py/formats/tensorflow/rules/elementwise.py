@@ -12,7 +12,7 @@ from dl4py.graph import Shape, Type, Value
 from dl4py.graph.usage import Form
 from dl4py.library.pairwise import DIVIDE
 from dl4py.ops import elementwise as core
-from dl4py.ops import special
+from dl4py.ops import formulas, special
 from dl4py.ops.bitcast import Bitcast
 from dl4py.ops.requiring import require
 
@@ -93,7 +93,7 @@ for _name, _function in _TESTS.items():
 
 @rule("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.2) -> Value:
-    return ops.where(ops.greater(x, 0), x, x * alpha)
+    return formulas.leaky(x, alpha, sloped_at_zero=True)
 
 
 @rule("PopulationCount", gives="uint8")
