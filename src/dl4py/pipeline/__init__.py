@@ -1,0 +1,1 @@
+"""The way from raw input to an answer, which every model owns. Internal."""
