@@ -27,6 +27,7 @@ from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
+from dl4py.pipeline.structure import Structure
 from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
@@ -36,7 +37,6 @@ from dl4py.train.history import History
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
 from dl4py.train.schedules import Clock, Rate, current
-from dl4py.train.structure import Structure
 from dl4py.train.trainer import Trainer
 from dl4py.train.updaters import RateUpdater, Sgd
 

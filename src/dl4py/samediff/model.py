@@ -12,6 +12,7 @@ from dl4py.data.dataset import Arrays, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.ops.record import Array
+from dl4py.pipeline.structure import Structure
 from dl4py.runtime import OpListener, observed_by, to_numpy
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
@@ -30,7 +31,6 @@ from dl4py.samediff.summary import plot, summary
 from dl4py.samediff.targets import unscored
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
 from dl4py.train.evaluation import BatchResult
-from dl4py.train.structure import Structure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,11 +13,11 @@ from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.graph import Graph
+from dl4py.pipeline.description import Description
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.async_loop import AsyncLoop, may_run_async
 from dl4py.train.controls import Policy
-from dl4py.train.description import Description
 from dl4py.train.distributed.group import alone, failing_together, is_distributed, is_rank_zero
 from dl4py.train.distributed.loop import DistributedLoop
 from dl4py.train.evaluation import BatchResult, Evaluations, Validation, evaluate, validate

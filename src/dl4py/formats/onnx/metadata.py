@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from dl4py.errors import FormatError
-from dl4py.train.description import Description
+from dl4py.pipeline.description import Description
 
 NAMES = "class_names", "feature_names"
 """Attributes of a model, and the metadata keys that hold them as JSON lists."""

@@ -6,9 +6,15 @@ from typing import Any
 
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import DataSet
+from dl4py.graph import Graph
+from dl4py.pipeline.description import Description
 
 
-class Structure(ABC):
+class Structure(Description, ABC):
+    """A model, as the pipeline sees it."""
+
+    _graph: Graph
+
     @abstractmethod
     def _prediction_outputs(self) -> list[str]:
         """The outputs that need no labels."""
