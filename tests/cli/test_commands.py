@@ -75,7 +75,6 @@ def test_finetune_stores_all_that_predict_needs(folders, tmp_path):
         "finetune", tmp_path / "source.zip", folders[0], "-o", tmp_path / "tuned.zip"
     )
     assert "72 images to train on, 18 held out\nNew head on 'features'" in tuned.stdout
-    assert "stores no preprocessing" in tuned.stderr
     assert re.search(r"epoch 5/5  score .* accuracy", tuned.stderr)
 
     predicted = dl4py_command("predict", tmp_path / "tuned.zip", folders[1], "--json")

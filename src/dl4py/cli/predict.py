@@ -15,8 +15,8 @@ from dl4py.data.normalizers import Normalizer
 from dl4py.display.text import printable
 from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.jobs import datasets
-from dl4py.jobs.images import image_preprocessor
 from dl4py.jobs.models import AnyModel, free_batch_size, pinned_batch_size
+from dl4py.pipeline.images import image_preprocessor
 
 _BATCH_SIZE = 16
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageChops, ImageOps, ImageStat, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
+from dl4py.data.resizing import bilinear, taps
 from dl4py.errors import ConfigurationError, DataError, located
 
 ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
@@ -20,6 +22,8 @@ ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
 _OVERSAMPLING = 2
 """A JPEG that is decoded small keeps this many pixels across for each one of the result."""
 _WHITE_IS_ZERO = 0
+_FAINT = 32
+"""A shape that is within this many levels of its background counts as lost."""
 
 
 class Window(NamedTuple):
@@ -47,15 +51,35 @@ class ImagePreprocessor:
     scale: float = 1.0
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
+    antialias: bool = True
+    """True is Pillow's resize, whose filter widens as the image shrinks, on bytes. False is for
+    "bilinear": pixel i comes from the two nearest to (i + 0.5) · old size / new size − 0.5."""
+    rounded: bool = True
+    """Whether resized pixels are bytes again, as Pillow's always are. Without `antialias`, True is
+    OpenCV's INTER_LINEAR in its fixed-point arithmetic, and False is TensorFlow's in float32."""
+    keep_aspect_ratio: bool = True
+    """False stretches the image to ⌊side / crop_fraction⌋ before the centre is cut out."""
+    crop_rounding: Literal["even", "down"] = "even"
+    """Of half an odd margin: torchvision and timm round it to even, transformers rounds it down."""
+    transparency: Literal["contrast", "white", "drop"] = "contrast"
+    """ "contrast" lays an image on white, or on black if most of what shows is nearly white.
+    "drop" leaves out the alpha channel, as other loaders do, unless that alone holds the shape:
+    then it is "contrast". A stored model without this field has "white"."""
 
     def __post_init__(self) -> None:
         for name, choices in (
             ("color", ("RGB", "BGR", "L")),
             ("format", ("NCHW", "NHWC")),
             ("interpolation", ("nearest", "bilinear", "bicubic")),
+            ("crop_rounding", ("even", "down")),
+            ("transparency", ("contrast", "white", "drop")),
         ):
             if (found := getattr(self, name)) not in choices:
                 raise ConfigurationError(f"{name} must be one of {choices}, found {found!r}")
+        if not self.antialias and self.interpolation != "bilinear":
+            raise ConfigurationError(f"antialias=False is for bilinear, found {self.interpolation}")
+        if self.antialias and not self.rounded:
+            raise ConfigurationError("rounded=False needs antialias=False")
         for name in "mean", "std":
             values = tuple(map(float, np.ravel(getattr(self, name))))
             if len(values) not in (1, len(self.color)):
@@ -91,14 +115,14 @@ class ImagePreprocessor:
         """Write one image's numbers as [height, width, channels]."""
         opened = _as_image(source, self._enough_pixels(window) if window else None)
         with located(str(source) if isinstance(source, str | os.PathLike) else ""):
-            image = _opaque(_8_bit(opened, source if isinstance(source, Image.Image) else opened))
+            image = _8_bit(opened, source if isinstance(source, Image.Image) else opened)
+        image = _opaque(image, self.transparency)
         mode = "L" if self.color == "L" else "RGB"
         image = image if image.mode == mode else image.convert(mode)
-        image = self._cut_out(image, window) if window else self._resized(image)
-        image = ImageOps.mirror(image) if mirrored else image
         # NumPy is slow along an axis of three, so each line of pixels is one row here.
         lines = target.reshape(self.height, -1)
-        lines[:] = np.frombuffer(image.tobytes("raw", self.color), "uint8").reshape(lines.shape)
+        resize = self._filtered if self.antialias else self._sampled
+        lines[:] = resize(image, window, mirrored)
         for apply, values, neutral in (
             (np.multiply, [self.scale], 1),
             (np.subtract, self.mean, 0),
@@ -112,35 +136,58 @@ class ImagePreprocessor:
         side = max(self.width / window.width, self.height / window.height)
         return math.ceil(_OVERSAMPLING * side / (self.crop_fraction or 1))
 
-    def _cut_out(self, image: Image.Image, window: Window) -> Image.Image:
-        width, height = float(image.width), float(image.height)
-        if self.crop_fraction is not None:
-            zoom = min(width / self.width, height / self.height) * min(self.crop_fraction, 1)
+    def _filtered(self, image: Image.Image, window: Window | None, mirrored: bool) -> NDArray[Any]:
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if window:
+            image = image.resize((self.width, self.height), resampling, self._box(image, window))
+        else:
+            width, height, left, top = self._resize_and_crop(*image.size)
+            image = image.resize((width, height), resampling)
+            if self.crop_fraction is not None:
+                image = image.crop((left, top, left + self.width, top + self.height))
+        image = ImageOps.mirror(image) if mirrored else image
+        return np.frombuffer(image.tobytes("raw", self.color), "uint8").reshape(self.height, -1)
+
+    def _sampled(self, image: Image.Image, window: Window | None, mirrored: bool) -> NDArray[Any]:
+        if window:
+            left, top, right, bottom = self._box(image, window)
+            width, height = right - left, bottom - top
+        else:
+            width, height, left, top = self._resize_and_crop(*image.size)
+            x, y = image.width / width, image.height / height
+            left, top, width, height = left * x, top * y, self.width * x, self.height * y
+        rows = taps(image.height, top, height, self.height)
+        first, second, weight = taps(image.width, left, width, self.width)
+        step = -1 if mirrored else 1
+        pixels = np.frombuffer(image.tobytes("raw", self.color), "uint8")
+        pixels = pixels.reshape(image.height, image.width, -1)
+        return bilinear(pixels, rows, (first[::step], second[::step], weight[::step]), self.rounded)
+
+    def _box(self, image: Image.Image, window: Window) -> tuple[float, float, float, float]:
+        share = min(self.crop_fraction or 1, 1)
+        width, height = image.width * share, image.height * share
+        if self.crop_fraction is not None and self.keep_aspect_ratio:
+            zoom = min(image.width / self.width, image.height / self.height) * share
             width, height = self.width * zoom, self.height * zoom
         width, height = (
             min(width * window.width, image.width),
             min(height * window.height, image.height),
         )
         left, top = window.x * (image.width - width), window.y * (image.height - height)
-        box = left, top, min(left + width, image.width), min(top + height, image.height)
-        return image.resize((self.width, self.height), self._resampling, box)
+        return left, top, min(left + width, image.width), min(top + height, image.height)
 
-    @property
-    def _resampling(self) -> Image.Resampling:
-        return Image.Resampling[self.interpolation.upper()]
-
-    def _resized(self, image: Image.Image) -> Image.Image:
+    def _resize_and_crop(self, image_width: int, image_height: int) -> tuple[int, int, int, int]:
+        """(width, height) to resize an image to, and (left, top) of the part that is kept."""
         if self.crop_fraction is None:
-            return image.resize((self.width, self.height), self._resampling)
+            return self.width, self.height, 0, 0
         # Rounded as torchvision does, since that is how the published accuracies were measured.
         width, height = (int(side / self.crop_fraction) for side in (self.width, self.height))
-        if image.width * height > width * image.height:
-            width = height * image.width // image.height
-        else:
-            height = width * image.height // image.width
-        left, top = round((width - self.width) / 2), round((height - self.height) / 2)
-        box = left, top, left + self.width, top + self.height
-        return image.resize((width, height), self._resampling).crop(box)
+        if self.keep_aspect_ratio and image_width * height > width * image_height:
+            width = height * image_width // image_height
+        elif self.keep_aspect_ratio:
+            height = width * image_height // image_width
+        whole = round if self.crop_rounding == "even" else math.floor
+        return width, height, whole((width - self.width) / 2), whole((height - self.height) / 2)
 
 
 def _as_image(source: ImageSource, enough: int | None) -> Image.Image:
@@ -185,12 +232,34 @@ def _8_bit(image: Image.Image, source: Image.Image) -> Image.Image:
     if tiff.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
         grey = 255 - grey
     if "transparency" in image.info:
-        grey[pixels == image.info["transparency"]] = 255
+        alpha = np.where(pixels == image.info["transparency"], np.uint8(0), np.uint8(255))
+        return Image.fromarray(np.dstack([grey, alpha]))
     return Image.fromarray(grey)
 
 
-def _opaque(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion shows what transparency hides."""
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
+def _opaque(image: Image.Image, transparency: str) -> Image.Image:
+    if not image.has_transparency_data:
+        return image
+    image, background = image.convert("RGBA"), "white"
+    alpha = image.getchannel("A")
+    lowest, highest = cast(tuple[int, int], alpha.getextrema())
+    if lowest == 255 or (transparency == "drop" and lowest == highest):
+        return image
+    if transparency != "white":
+        if transparency == "drop":
+            hidden = ImageStat.Stat(image, alpha.point(lambda x: 255 * (x == lowest))).median
+            if _share_lost(image, alpha, hidden) < 0.9:
+                return image
+        if _share_lost(image, alpha, [255] * 3) > 0.5:
+            background = "black"
+    return Image.alpha_composite(Image.new("RGBA", image.size, background), image)
+
+
+def _share_lost(image: Image.Image, alpha: Image.Image, background: Sequence[int]) -> float:
+    """Of what shows of an image, the share that looks like the background."""
+    plain = Image.new("RGB", image.size, tuple(background[:3]))
+    distance = functools.reduce(
+        ImageChops.lighter, ImageChops.difference(image.convert("RGB"), plain).split()
+    )
+    counts = distance.histogram(alpha)
+    return sum(counts[:_FAINT]) / max(sum(counts), 1)

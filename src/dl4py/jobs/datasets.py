@@ -20,8 +20,8 @@ from dl4py.data.tables import read_csv
 from dl4py.errors import DataError, located, unknown_name
 from dl4py.files import as_path
 from dl4py.jobs.feeds import read_arrays
-from dl4py.jobs.images import PIXELS, image_preprocessor
 from dl4py.jobs.models import AnyModel
+from dl4py.pipeline.images import PIXELS, image_preprocessor
 
 UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
 """The last stands for a pandas frame."""

@@ -1,16 +1,17 @@
 """Gets a job's model, and finds out what it does not declare: its batch size and its layouts."""
 
 import os
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import torch
 
-from dl4py.errors import ConfigurationError, DataError
+from dl4py.errors import ConfigurationError
 from dl4py.graph import Placeholder
 from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
 from dl4py.nn.network import Network
+from dl4py.pipeline.images import image_type_of
 from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
@@ -61,32 +62,6 @@ def _pinned_inputs(model: AnyModel) -> dict[str, tuple[int | None, ...]]:
     return {name: shape for name, shape in shapes.items() if shape[0] is not None}
 
 
-def image_type(model: AnyModel) -> InputType:
-    """Of the only input."""
-    inputs = model._feature_inputs()
-    type = _image_type(model, inputs[0]) if len(inputs) == 1 else None
-    if not type or type.size not in (1, 3):
-        found = ", ".join(str(model._graph[name].type) for name in inputs)
-        raise DataError(f"images need a model with one grey or colour image input, found {found}")
-    return type
-
-
-def _image_type(model: AnyModel, name: str) -> InputType | None:
-    """Unless it is declared, the channels are the axis of size 1 or 3, or else the smaller end."""
-    if declared := model._layer_types().get(name):
-        type = InputType.convolutional(*declared.image) if declared.image else declared
-        return type if type.rank == 4 else None
-    dims: Any = [x if isinstance(x, int) else None for x in model._graph[name].type.dims or ()]
-    if len(dims) != 4:
-        return None
-    first, last = ((size not in (1, 3), size is None, size or 0) for size in (dims[1], dims[3]))
-    if first == last or not (first[0] or last[0]):
-        return None
-    if first < last:
-        return InputType.convolutional(dims[2], dims[3], dims[1], format="NCHW")
-    return InputType.convolutional(dims[1], dims[2], dims[3], format="NHWC")
-
-
 def type_at(model: AnyModel, tensor: str) -> InputType:
     """Unless declared or traced, a map lies as its image does, and tokens have features last."""
     if declared := model._layer_types().get(tensor):
@@ -94,7 +69,7 @@ def type_at(model: AnyModel, tensor: str) -> InputType:
     value = model._graph[tensor]
     if not (inputs := placeholders_of(model._graph, [tensor])):
         raise ConfigurationError(f"{tensor!r} does not depend on the input. Choose another --cut")
-    layouts = {type.format for name in inputs if (type := _image_type(model, name))}
+    layouts = {type.format for name in inputs if (type := image_type_of(model, name))}
     shape = shape_of(value) or ()
     axis = channel_axis(value) if len(shape) > 2 else None
     if axis is None and len(shape) == 4 and len(layouts) == 1:

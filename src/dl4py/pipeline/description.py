@@ -15,6 +15,8 @@ class Description:
     _class_names: list[str] | None = None
     _feature_names: list[str] | None = None
     _preprocessor: Callable[[Any], Any] | None = None
+    _image_loader: str | None = None
+    """How the model's source reads images: a key of `images.LOADERS`."""
 
     @property
     def class_names(self) -> list[str] | None:
@@ -65,6 +67,7 @@ class Description:
     ) -> None:
         if inputs:
             self._feature_names, self._preprocessor = source._feature_names, source._preprocessor
+            self._image_loader = source._image_loader
         if outputs:
             self.class_names = source.class_names
 

@@ -9,11 +9,10 @@ import numpy as np
 from dl4py import nn
 from dl4py.errors import ConfigurationError
 from dl4py.nn.layer import LayerDefaults
+from dl4py.pipeline.images import IMAGENET_MEAN, IMAGENET_STD
 from dl4py.train import Adam
 from dl4py.zoo.parts import (
     IMAGENET_CLASSES,
-    IMAGENET_MEAN,
-    IMAGENET_STD,
     INPUT,
     InputShape,
     Parts,

@@ -17,7 +17,6 @@ InputShape: TypeAlias = Sequence[int | None]
 
 INPUT = "input"
 IMAGENET_CLASSES = 1000
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Parts:

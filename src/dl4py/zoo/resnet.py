@@ -6,11 +6,10 @@ from typing import Unpack
 from dl4py import nn
 from dl4py.data import ImagePreprocessor
 from dl4py.nn.layer import LayerDefaults
+from dl4py.pipeline.images import IMAGENET_MEAN, IMAGENET_STD
 from dl4py.train import Adam
 from dl4py.zoo.parts import (
     IMAGENET_CLASSES,
-    IMAGENET_MEAN,
-    IMAGENET_STD,
     INPUT,
     Parts,
     check_classes,

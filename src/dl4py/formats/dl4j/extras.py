@@ -106,7 +106,8 @@ def read_preprocessor(json: Json) -> Any:
         if kind not in _NORMALIZERS:
             raise unknown_name("normaliser", kind, _NORMALIZERS)
         return _NORMALIZERS[kind](**settings)
-    return json.get("image_preprocessor") and ImagePreprocessor(**json["image_preprocessor"])
+    stored = json.get("image_preprocessor")
+    return stored and ImagePreprocessor(**{"transparency": "white", **stored})
 
 
 def _input_type(json: Json) -> InputType:
