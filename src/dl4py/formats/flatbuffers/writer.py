@@ -37,7 +37,13 @@ _PRIMER = {"opType": nodes.CUSTOM, "opNum": nodes.op_hash("identity_n"), "opName
 
 
 def write(
-    sd: SameDiff, file: IO[bytes], *, updater: bool, outputs: Sequence[str] | None, strict: bool
+    sd: SameDiff,
+    file: IO[bytes],
+    *,
+    updater: bool,
+    outputs: Sequence[str] | None,
+    strict: bool,
+    preprocessing: bool = False,
 ) -> list[str]:
     """Returns what a JVM will not understand of the file."""
     with collecting_remarks() as remarks:

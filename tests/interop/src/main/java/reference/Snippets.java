@@ -26,7 +26,9 @@ final class Snippets {
                     "#activations.*", "#activations.impl.*", "#api.buffer.DataType", "#api.ndarray.INDArray",
                     "#dataset.DataSet", "#dataset.MultiDataSet", "#dataset.api.preprocessor.*", "#factory.Nd4j",
                     "#learning.config.*", "#learning.regularization.*", "#lossfunctions.impl.*",
-                    "#lossfunctions.LossFunctions.LossFunction", "#schedule.*")
+                    "#lossfunctions.LossFunctions.LossFunction", "#schedule.*",
+                    "org.datavec.api.records.reader.impl.csv.*", "org.datavec.api.split.*",
+                    "org.datavec.image.loader.*", "org.datavec.image.transform.*", "@datasets.datavec.*")
             .map(name -> "import " + name.replace("@", "org.deeplearning4j.").replace("#", "org.nd4j.linalg.") + ";")
             .collect(Collectors.joining());
 
