@@ -41,7 +41,28 @@ def fed(evaluation, *arrays, **options):
 
 
 def assert_same(found, expected):
-    np.testing.assert_allclose(found.to_frame(), expected.to_frame(), rtol=1e-10)
+    table = expected.to_frame()  # that of images also has the IoU
+    np.testing.assert_allclose(found.to_frame()[table.columns], table, rtol=1e-10)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_segmenters_iou(axis):
+    true, scores = CLASSES.reshape(21, 2, 5), np.pad(SCORES, [(0, 0), (0, 1)]).reshape(21, 2, 5, 5)
+    counted = np.arange(210).reshape(true.shape) % 7 > 0
+    seen = fed(Evaluation(), true, np.moveaxis(scores, -1, axis), counted, axis=axis)
+    found, pixels = Evaluation().merge(seen), (true[counted], scores.argmax(-1)[counted])
+    by_class = metrics.jaccard_score(*pixels, average=None)
+    assert [found.iou(n) for n in range(4)] == approx(by_class) == [*found.to_frame()["IoU"][:4]]
+    for average in "macro", "micro", "weighted":
+        assert found.iou(average=average) == approx(metrics.jaccard_score(*pixels, average=average))
+    assert f"Mean IoU: {by_class.mean():.4f}" in found.stats()
+    assert "IoU" not in fed(Evaluation(), CLASSES, SCORES).stats()
+
+
+def test_iou_of_masks_that_may_overlap():
+    maps = (x.reshape(21, 2, 5, 4) for x in (TAGS, CHANCES))
+    expected = metrics.jaccard_score(TAGS, CHANCES > 0.5, average="macro")
+    assert fed(EvaluationBinary(), *maps, axis=-1).iou() == approx(expected)
 
 
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted"])

@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dl4py.errors import ConfigurationError, unknown_name
 from dl4py.evaluation.accumulator import Accumulator, Label, Totals, formatted
@@ -22,6 +23,24 @@ class Decisions(Accumulator[Totals]):
     """
 
     _ranked_by = "F1"
+    _segments = False
+    """Whether it has seen a decision for each pixel or voxel. `stats` then gives the IoU."""
+
+    def eval(
+        self,
+        labels: ArrayLike,
+        predictions: ArrayLike,
+        mask: ArrayLike | None = None,
+        *,
+        axis: int = 1,
+    ) -> None:
+        super().eval(labels, predictions, mask, axis=axis)
+        self._segments |= np.ndim(predictions) > 3
+
+    def merge(self, other: Self) -> Self:
+        super().merge(other)
+        self._segments |= other._segments
+        return self
 
     @abstractmethod
     def _counts(self) -> Array:
@@ -56,6 +75,10 @@ class Decisions(Accumulator[Totals]):
         """Recall weighs `beta` times as much as precision."""
         return self._figure(_f_beta(beta), label, average)
 
+    def iou(self, label: Label = None, *, average: Average | None = None) -> float:
+        """Intersection over union, or the Jaccard index. Its macro average is the mean IoU."""
+        return self._figure(_iou, label, average)
+
     def false_positive_rate(self, label: Label = None, *, average: Average | None = None) -> float:
         return self._figure(lambda tp, fp, fn, tn: ratio(fp, fp + tn), label, average)
 
@@ -87,11 +110,16 @@ class Decisions(Accumulator[Totals]):
         positive = self._positive_class
         of = "macro" if positive is None else f"class {self._names[positive]}"
         figures = {"Precision": self.precision(), "Recall": self.recall(), "F1": self.f1()}
-        return {f"{name} ({of})": formatted(value) for name, value in figures.items()}
+        named = {f"{name} ({of})": value for name, value in figures.items()}
+        if self._segments:
+            named["Mean IoU"] = self.iou(average="macro")
+        return {name: formatted(value) for name, value in named.items()}
 
     def _columns(self) -> dict[str, Array]:
         counts = self._counts()
         formulas = {"Precision": _precision, "Recall": _recall, "F1": _f_beta(1)}
+        if self._segments:
+            formulas["IoU"] = _iou
         columns = {name: np.nan_to_num(formula(*counts)) for name, formula in formulas.items()}
         return columns | {"Examples": counts[0] + counts[2]}
 
@@ -102,6 +130,10 @@ def _precision(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
 
 def _recall(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
     return ratio(tp, tp + fn)
+
+
+def _iou(tp: Array, fp: Array, fn: Array, tn: Array) -> Array:
+    return ratio(tp, tp + fp + fn)
 
 
 def _f_beta(beta: float) -> Formula:
