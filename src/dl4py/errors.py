@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from contextvars import ContextVar
 
 
 class Dl4pyError(Exception):
@@ -62,3 +63,14 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> Configuration
     else:
         hint = f"Choose from {', '.join(choices[:24])}{', ...' if len(choices) > 24 else '.'}"
     return ConfigurationError(f"there is no {kind} {name!r}. {hint}")
+
+
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
+
+
+def option(name: str, value: object = None) -> str:
+    """A setting as the caller writes it: `--held-out 0.1` in a command, else `held_out=0.1`."""
+    if not in_command.get():
+        return f"{name}={'' if value is None else repr(value)}"
+    flag = f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    return flag if isinstance(value, bool | None) else f"{flag} {value}"

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import typer
 
 from dl4py.display.text import printable
-from dl4py.errors import Dl4pyError, Note, UnsupportedError, ValidationError
+from dl4py.errors import Dl4pyError, Note, UnsupportedError, ValidationError, in_command
 
 
 def tell(kind: str, message: object) -> None:
@@ -24,6 +24,7 @@ def reporting(debug: bool) -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         warnings.simplefilter("always", Note)
+        outside = in_command.set(True)
         try:
             yield
         except Exception as error:
@@ -31,6 +32,8 @@ def reporting(debug: bool) -> Iterator[None]:
                 raise
             _tell_error(error)
             raise typer.Exit(1) from None
+        finally:
+            in_command.reset(outside)
 
 
 def _show_warning(message: object, category: type[Warning], *_: object, **__: object) -> None:
