@@ -15,7 +15,8 @@ from dl4py.data.normalizers import (
     NormalizerStandardize,
     VGG16ImagePreProcessor,
 )
-from dl4py.data.tables import Table, read_csv, read_csv_sequences
+from dl4py.data.sequences import read_csv_sequences
+from dl4py.data.tables import Table, read_csv
 
 __all__ = [
     "DataSet",

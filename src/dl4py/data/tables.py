@@ -1,15 +1,14 @@
-"""Tables and sequences from CSV files."""
+"""Tables from CSV files."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from dl4py.data.arrays import Array
 from dl4py.data.cells import classes, distinct, numbers, parsed
 from dl4py.data.columns import AxisNames
 from dl4py.data.dataset import DataSet
@@ -64,61 +63,14 @@ def read_csv(
     return Table(numbers(part.sheet, part.features), labels, **part.names(), class_names=names)
 
 
-def read_csv_sequences(
-    path: File | Iterable[File],
-    label: Columns = None,
-    *,
-    sequence: Column | None = None,
-    per_step: bool = False,
-    format: Literal["NCW", "NWC"] = "NCW",
-    features: Columns = None,
-    ignore: Columns = None,
-    regression: bool = False,
-    class_names: Iterable[object] | None = None,
-    header: bool | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8-sig",
-) -> Table:
-    """One step from each row, and one example from each file or each value of column `sequence`.
-
-    Shorter sequences are padded at the end, and masked. A sequence has one label, which its rows
-    repeat, or with `per_step` one for each row. The other options are those of `read_csv`.
-    """
-    if format not in ("NCW", "NWC"):
-        raise ConfigurationError(f"expected the format 'NCW' or 'NWC', found {format!r}")
-    if (is_one := isinstance(path, str | os.PathLike)) and sequence is None:
-        advice = "Name its column with sequence=, or pass a list of files that hold one each"
-        raise ConfigurationError(f"nothing tells one sequence from the next. {advice}")
-    files: Any = [path] if is_one else path
-    texts, others = _class_column(label, regression), _listed(sequence)
-    wanted = [label, features, [*_listed(ignore), *others], [*texts, *others]]
-    if not (found := [_select(x, wanted, decimal, header, delimiter, encoding) for x in files]):
-        raise DataError("there are no files to read")
-    selections = [selection.ordered_as(found[0]) for selection in found]
-    row_labels, names = _labels(selections, bool(texts), class_names)
-    xs, ys = [], []
-    for selection, labels in zip(selections, row_labels, strict=True):
-        table = numbers(selection.sheet, selection.features)
-        for rows in _sequences(selection.sheet, sequence):
-            xs.append(table[rows])
-            if label is not None:
-                ys.append(labels[rows] if per_step else _only_label(selection, labels, rows))
-    mask = _padded([np.ones(len(x), "float32") for x in xs], format)
-    y: Any = {} if not ys else _padded(ys, format) if per_step else np.stack(ys)
-    labels_mask = mask if ys and per_step else None
-    named_axes = selections[0].names(1 if format == "NCW" else 2)
-    return Table(_padded(xs, format), y, mask, labels_mask, **named_axes, class_names=names)
-
-
 class _Selection(NamedTuple):
     sheet: Sheet
     features: list[int]  # positions of columns
     labels: list[int]
 
-    def names(self, axis: int = 1) -> dict[str, Any]:
+    def names(self) -> dict[str, Any]:
         features = map(self.sheet.name, self.features)
-        named = AxisNames(features, axis, is_counted=not self.sheet.header)
+        named = AxisNames(features, is_counted=not self.sheet.header)
         return {"feature_names": named, "label_names": [*map(self.sheet.name, self.labels)]}
 
     def ordered_as(self, first: _Selection) -> _Selection:
@@ -171,27 +123,3 @@ def _labels(parts: list[_Selection], are_classes: bool, names: Any) -> tuple[lis
     if names is not None:
         raise ConfigurationError("class_names is for one label column, which holds classes")
     return [numbers(part.sheet, part.labels) for part in parts], None
-
-
-def _sequences(sheet: Sheet, column: Column | None) -> list[Array]:
-    """The rows of each, in the order in which they first appear."""
-    if column is None:
-        return [np.arange(len(sheet.cells))]
-    codes = distinct(sheet, sheet.find(column)).codes
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-
-
-def _only_label(selection: _Selection, labels: Array, rows: Array) -> Any:
-    if (changes := np.argwhere((labels[rows] != labels[rows[0]]).reshape(len(rows), -1))).size:
-        step, column = changes[0]
-        problem = "the label changes within the sequence. Set per_step, if each row has its own"
-        raise selection.sheet.error(rows[step], selection.labels[column], problem)
-    return labels[rows[0]]
-
-
-def _padded(sequences: Sequence[Array], format: str) -> Array:
-    first = sequences[0]
-    padded = np.zeros((len(sequences), max(map(len, sequences)), *first.shape[1:]), first.dtype)
-    for target, steps in zip(padded, sequences, strict=True):
-        target[: len(steps)] = steps
-    return np.ascontiguousarray(np.moveaxis(padded, 1, -1)) if format == "NCW" else padded

@@ -1,0 +1,110 @@
+"""How a model takes sequences of unequal lengths.
+
+Not every model heeds a mask, and a graph takes none. So a sequence's answer is the one that it
+gets alone, without padding, which is also what a deployed file gives.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dl4py.data.arrays import Array
+from dl4py.data.columns import AxisNames
+from dl4py.data.dataset import DataSet
+from dl4py.data.sequences import Steps
+from dl4py.data.tables import Table
+from dl4py.errors import DataError, option
+from dl4py.pipeline.structure import Structure
+
+
+class _Layout(NamedTuple):
+    format: str
+    steps: int | None
+    """If the model fixes their number."""
+
+
+def takes_sequences(model: Structure) -> bool:
+    inputs = model._feature_inputs()
+    return len(inputs) == 1 and model._graph[inputs[0]].type.rank == 3
+
+
+def needs_sequence(model: Structure, origin: object) -> DataError:
+    """For a table whose rows cannot each be an example."""
+    return DataError(
+        f"the model takes sequences, as {model._graph[model._feature_inputs()[0]].type}. Name the "
+        f"column of {origin} that says which rows belong together with {option('sequence')}"
+    )
+
+
+def as_sequences(model: Structure, steps: Steps, *, per_step: bool = False) -> Table:
+    """In the model's layout, padded and masked. `unpadded_batches` feeds them."""
+    format, fixed = _layout(model, steps.rows.feature_names)
+    lengths = np.bincount(steps.sequences)
+    takes_mask = bool(model._layer_types())
+    if fixed and (odd := np.flatnonzero(lengths > fixed if takes_mask else lengths != fixed)).size:
+        raise DataError(
+            f"the model takes {'up to ' if takes_mask else ''}{fixed} steps, and the sequence "
+            f"{steps.ids[odd[0]]!r} has {lengths[odd[0]]}. Give each sequence {fixed} rows"
+        )
+    advice = "The model gives one answer for a whole sequence"
+    table = steps.stacked(format, per_step=per_step, advice=advice)
+    return _with_steps(table, fixed) if fixed else table
+
+
+def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tuple[Array, DataSet]]:
+    """Rows of `as_sequences` whose lengths are equal, and those without padding or masks.
+
+    A model that fixes the number of steps gets that many, with a mask where there is padding.
+    """
+    lengths = np.count_nonzero(np.asarray(data.features_mask), axis=1)
+    dims = model._graph[model._feature_inputs()[0]].type.dims or ()
+    is_fixed = isinstance(dims[_time_axis(data)], int)
+    groups = np.zeros_like(lengths) if is_fixed else lengths
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        for rows in np.array_split(members, -(-len(members) // size)):
+            batch = data[rows] if is_fixed else _with_steps(data[rows], group)
+            is_padded = not np.all(batch.features_mask)
+            yield rows, batch if is_padded else replace(batch, features_mask=None, labels_mask=None)
+
+
+def _layout(model: Structure, columns: list[str]) -> _Layout:
+    """A graph's features lie along the axis that has their number, or else the last."""
+    inputs = model._feature_inputs()
+    if not takes_sequences(model):
+        found = ", ".join(str(model._graph[name].type) for name in inputs)
+        raise DataError(f"{option('sequence')} is for a model of sequences, and this takes {found}")
+    type = model._graph[inputs[0]].type
+    _, first, last = (size if isinstance(size, int) else None for size in type.dims or ())
+    if declared := model._layer_types().get(inputs[0]):
+        is_last = declared.channels_last
+    else:
+        is_last = last == len(columns) or (first != len(columns) and last is not None) or not first
+    if (last if is_last else first) not in (None, len(columns)):
+        shown = ", ".join(columns[:12]) + (", …" if columns[12:] else "")
+        raise DataError(
+            f"the model takes {type}, found {len(columns)} columns of features: {shown}. Leave "
+            f"out what is no feature, such as the time, with {option('ignore')}"
+        )
+    return _Layout("NWC", first) if is_last else _Layout("NCW", last)
+
+
+def _time_axis(data: DataSet) -> int:
+    names = data.feature_names
+    return 1 if isinstance(names, AxisNames) and names.channels_last else 2
+
+
+def _with_steps(data: Any, count: int) -> Any:
+    """Cut or padded at the end."""
+
+    def resized(array: Array) -> Array:
+        axis = _time_axis(data) if array.ndim == 3 else 1
+        steps = np.moveaxis(array, axis, 0)[:count]
+        padding = np.zeros((count - len(steps), *steps.shape[1:]), steps.dtype)
+        return np.ascontiguousarray(np.moveaxis(np.concatenate([steps, padding]), 0, axis))
+
+    of_labels = () if data.labels_mask is None else ("labels", "labels_mask")
+    parts = "features", "features_mask", *of_labels
+    return replace(data, **{part: resized(getattr(data, part)) for part in parts})
