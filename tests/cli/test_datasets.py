@@ -9,7 +9,8 @@ import dl4py
 from dl4py import DataError, nn
 from dl4py.cli.app import app
 from dl4py.data import NormalizerStandardize
-from dl4py.jobs.datasets import Reading, for_evaluation, for_finetuning
+from dl4py.jobs.datasets import for_evaluation, for_finetuning
+from dl4py.pipeline.features import Reading
 
 X = np.array([[1.5, 20], [2.5, 10], [4, 70], [0, 30], [3, 50]])
 KINDS = ["oak", "fir", "oak", "fir", "oak"]

@@ -109,7 +109,7 @@ def predict(
     """Run a model on images, tables or arrays."""
     with reporting(debug):
         from dl4py.cli.predict import run
-        from dl4py.jobs.datasets import Reading
+        from dl4py.pipeline.features import Reading
         from dl4py.sources import load
 
         reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
@@ -184,7 +184,7 @@ def evaluate(
     """Measure how well a model predicts labelled data."""
     with reporting(debug):
         from dl4py.cli.evaluate import run
-        from dl4py.jobs.datasets import Reading
+        from dl4py.pipeline.features import Reading
 
         reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
         run(model, data, reading, report=report, output=output, device=device, precision=precision)

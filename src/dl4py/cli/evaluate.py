@@ -12,13 +12,14 @@ from dl4py.evaluation import EvaluationReport
 from dl4py.files import as_path, writable
 from dl4py.jobs import datasets
 from dl4py.nn.transfer import TransferLearning
+from dl4py.pipeline.features import Reading
 from dl4py.sources import load
 
 
 def run(
     source: str,
     data: Path,
-    reading: datasets.Reading,
+    reading: Reading,
     *,
     report: Path | None,
     output: str | None,

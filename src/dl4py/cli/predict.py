@@ -14,8 +14,8 @@ from dl4py.data.folders import find_images
 from dl4py.data.normalizers import Normalizer
 from dl4py.display.text import printable
 from dl4py.errors import DataError, UnsupportedError, located
-from dl4py.jobs import datasets
 from dl4py.jobs.models import AnyModel, free_batch_size, pinned_batch_size
+from dl4py.pipeline import features
 from dl4py.pipeline.images import image_preprocessor
 
 _BATCH_SIZE = 16
@@ -26,7 +26,7 @@ def run(
     inputs: Sequence[Path],
     *,
     top: int,
-    reading: datasets.Reading,
+    reading: features.Reading,
     as_json: bool,
 ) -> None:
     results, wanted, size = [], model._prediction_outputs(), batch_size_for(model)
@@ -68,15 +68,15 @@ def batch_size_for(model: AnyModel) -> int:
 
 
 def _batches(
-    model: AnyModel, inputs: Sequence[Path], reading: datasets.Reading, size: int
+    model: AnyModel, inputs: Sequence[Path], reading: features.Reading, size: int
 ) -> Iterator[tuple[list[str], DataSet]]:
     preprocessor = functools.cache(lambda: image_preprocessor(model, reading.pixels))
     for path in inputs:
-        if path.suffix.lower() in (".npy", ".npz", *datasets.TABLE_SUFFIXES) and not path.is_dir():
-            data = datasets.unlabelled(model, path, reading)
+        if path.suffix.lower() in (".npy", ".npz", *features.TABLE_SUFFIXES) and not path.is_dir():
+            data = features.unlabelled(model, path, reading)
             for start in range(0, len(data), size):
                 with located(str(path)):
-                    batch, _ = datasets.normalized(model, data[start : start + size])
+                    batch, _ = features.normalized(model, data[start : start + size], reading)
                 yield [f"{path}[{start + row}]" for row in range(len(batch))], batch
             continue
         if path.suffix.lower() in (".xlsx", ".xls", ".ods"):

@@ -1,55 +1,39 @@
 """Turns a job's data (a folder of images, a table or arrays) into what a model takes."""
 
-import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from PIL import Image
 
-from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
+from dl4py.data import DataSet, ImageFolder, Table
+from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
-from dl4py.data.columns import AxisNames, frame_in_order, positions
+from dl4py.data.columns import frame_in_order, positions
 from dl4py.data.dataset import Batches, by_name, in_order, names_of
 from dl4py.data.splits import split_rows
-from dl4py.data.tables import read_csv
-from dl4py.errors import DataError, located, unknown_name
+from dl4py.errors import DataError, located
 from dl4py.files import as_path
-from dl4py.jobs.feeds import read_arrays
 from dl4py.jobs.models import AnyModel
-from dl4py.pipeline.images import PIXELS, image_preprocessor
+from dl4py.pipeline.features import (
+    LABEL_KEYS,
+    TABLE_SUFFIXES,
+    Reading,
+    archived,
+    are_images,
+    folded,
+    normalized,
+    read_table,
+)
+from dl4py.pipeline.images import image_preprocessor
 
 UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
 """The last stands for a pandas frame."""
 
-TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
-_FEATURES = "x", "X", "features"
-_LABELS = "y", "Y", "labels"
 _IN_MEMORY = "the data"
-_CHANNELS = 1, 3, 4
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The options that say how to read data."""
-
-    label: Sequence[str] = ()
-    """Columns of a CSV file, by name or position; or an array of a .npz."""
-    pixels: str | None = None
-    decimal: str | None = None
-    header: bool | None = None
-    delimiter: str | None = None
-    encoding: str | None = None
-    ignore: Sequence[str] | None = None
-    """Further columns of a CSV file that are no features."""
-
-    def __post_init__(self) -> None:
-        if self.pixels is not None and self.pixels not in PIXELS:
-            raise unknown_name("scaling of pixels", self.pixels, PIXELS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,12 +95,6 @@ class Labelled:
         return replace(self, data=data, rows=self.rows[rows])
 
 
-def listed(columns: str | int | Sequence[str | int] | None) -> list[str]:
-    """Columns as the command line gives them."""
-    several = [] if columns is None else [columns] if isinstance(columns, str | int) else columns
-    return [*map(str, several)]
-
-
 def for_finetuning(model: AnyModel, given: UserData, reading: Reading) -> Labelled:
     """With the data's own classes, numbered from 0, for a new head."""
     if isinstance(given, str | os.PathLike):
@@ -161,37 +139,6 @@ def for_evaluation(
     return _read(model, path, reading, None if regression else model.class_names, regression)
 
 
-def unlabelled(model: AnyModel, path: Path, reading: Reading) -> DataSet:
-    """The features in a CSV, .npy or .npz file, not yet preprocessed."""
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return _table(model, path, reading, ignoring=True)
-    stored = read_arrays(path)
-    if isinstance(stored, np.ndarray):
-        with located(str(path)):
-            return DataSet(np.atleast_1d(stored), {})
-    return _archived(model, path, stored, {}, set(reading.label))
-
-
-def normalized(model: AnyModel, data: DataSet, pixels: str | None = None) -> tuple[DataSet, Any]:
-    """With the preprocessor that goes with it. One for images takes bytes, and leaves floats."""
-    x: Any = data.features
-    if _are_pixels(x) and (pixels or isinstance(model.preprocessor, ImagePreprocessor)):
-        preprocessor = image_preprocessor(model, pixels)
-        images = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[3] not in _CHANNELS else x
-        return replace(data, features=preprocessor(list(images))), preprocessor
-    if pixels:
-        raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
-    if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
-        return data, model.preprocessor
-    return model.preprocessor(data), model.preprocessor
-
-
-def _are_pixels(x: Any) -> bool:
-    if not isinstance(x, np.ndarray) or x.dtype != np.uint8:
-        return False
-    return x.ndim == 3 or (x.ndim == 4 and (x.shape[1] in _CHANNELS or x.shape[3] in _CHANNELS))
-
-
 def _read(
     model: AnyModel,
     path: Path,
@@ -205,7 +152,7 @@ def _read(
             raise DataError(
                 f"expected a folder of images, a CSV file or a .npz at {path}, found {found}"
             )
-        preprocessor = image_preprocessor(model, reading.pixels)
+        preprocessor = image_preprocessor(model, reading.pixels, reading.size)
         folder = ImageFolder(path, preprocessor, class_names=class_names)
         return _labelled(folder, path, folder.class_names, preprocessor)
     data: DataSet
@@ -214,9 +161,11 @@ def _read(
     elif not reading.label:
         raise DataError(f"{path}: name the column that holds the labels with --label")
     else:
-        data = table = _table(model, path, reading, class_names=class_names, regression=regression)
+        data = table = read_table(
+            model, path, reading, class_names=class_names, regression=regression
+        )
         class_names = table.class_names
-    data, scaling = normalized(model, data, reading.pixels)
+    data, scaling = normalized(model, data, reading)
     return _labelled(data, path, class_names, scaling)
 
 
@@ -228,8 +177,8 @@ def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
     class_names = getattr(given, "class_names", None)
     if isinstance(given, tuple | list) and len(given) == 2:
         features, (labels, class_names) = given[0], _numbered(given[1])
-        if _are_images(features, model, reading):
-            preprocessor = image_preprocessor(model, reading.pixels)
+        if are_images(features, model, reading):
+            preprocessor = image_preprocessor(model, reading.pixels, reading.size)
             data = DataSet(preprocessor(list(features)), labels)
             return _labelled(data, _IN_MEMORY, class_names, preprocessor)
         given = DataSet(frame_in_order(features, model.feature_names), labels)
@@ -241,8 +190,8 @@ def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
     data = in_order(given, model.feature_names)
     if names_of(data) and np.ndim(data.features) == 2:
         table = Table(data.features, data.labels, feature_names=data.feature_names)
-        data = _folded(model, table, _IN_MEMORY)
-    data, scaling = normalized(model, data, reading.pixels)
+        data = folded(model, table, _IN_MEMORY)
+    data, scaling = normalized(model, data, reading)
     return _labelled(data, _IN_MEMORY, class_names, scaling)
 
 
@@ -293,78 +242,20 @@ def _numbered(labels: Any) -> tuple[Any, list[str] | None]:
     return numbers, names.tolist()
 
 
-def _are_images(features: Any, model: AnyModel, reading: Reading) -> bool:
-    """A list, whose sizes may differ: of paths, Pillow images or, with a known scaling, bytes."""
-    if not isinstance(features, list | tuple) or not features:
-        return False
-    if isinstance(first := features[0], np.ndarray):
-        is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
-        return is_known and first.dtype == np.uint8 and (first.shape[2:] or [1])[0] in _CHANNELS
-    return isinstance(first, str | os.PathLike | Image.Image)
-
-
-def _table(
-    model: AnyModel,
-    path: Path,
-    reading: Reading,
-    *,
-    class_names: list[str] | None = None,
-    regression: bool = False,
-    ignoring: bool = False,
-) -> Table:
-    columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
-    table = read_csv(
-        path,
-        None if ignoring else columns if columns[1:] else columns[0],
-        features=AxisNames(model.feature_names) if model.feature_names else None,
-        ignore=[*columns, *ignore],
-        regression=regression,
-        class_names=None if columns[1:] else class_names,
-        header=reading.header,
-        delimiter=reading.delimiter,
-        decimal=reading.decimal,
-        encoding=reading.encoding or "utf-8-sig",
-    )
-    return _folded(model, table, path)
-
-
-def _folded(model: AnyModel, table: Table, path: Path | str) -> Table:
-    """With each row in the shape of the model's input."""
-    if len(inputs := model._feature_inputs()) != 1:
-        raise DataError(f"a table feeds one input, and the model has {inputs}. Use a .npz")
-    type, count = model._graph[inputs[0]].type, len(table.feature_names)
-    example: Any = (type.dims or (None, None))[1:]
-    if not all(isinstance(size, int) for size in example):
-        return table
-    if count != math.prod(example):
-        shown = ", ".join(table.feature_names[:12]) + (", …" if count > 12 else "")
-        advice = ". Leave some out with --ignore" if count > math.prod(example) else ""
-        raise DataError(
-            f"the model takes {type}, and {path} has {count} columns of features: {shown}{advice}"
-        )
-    if len(example) > 1 and 1 not in (example[0], example[-1]):
-        raise DataError(f"{path}: a row could fill {type} in several orders. Use a .npz")
-    return replace(table, features=np.reshape(table.features, (-1, *example)))  # type: ignore[arg-type]
-
-
-def _columns(flags: Sequence[str]) -> list[str | int]:
-    return [int(x) if x.removeprefix("-").isdecimal() else x for x in flags]
-
-
 def _labelled_archive(
     model: AnyModel, path: Path, reading: Reading, class_names: list[str] | None
 ) -> tuple[DataSet, list[str] | None]:
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         raise DataError(f"{path} holds one array. Save features and labels with np.savez")
-    keys = list(reading.label) or [x for x in stored if x in (*_LABELS, *model.outputs)]
+    keys = list(reading.label) or [x for x in stored if x in (*LABEL_KEYS, *model.outputs)]
     if not keys or not stored.keys() >= set(keys):
         raise DataError(
             f"expected the labels in {path} as {list(reading.label) or 'y'}, found the arrays "
             f"{list(stored)}. Name one with --label"
         )
     if len(keys) > 1:
-        return _archived(model, path, stored, {key: stored[key] for key in keys}, set(keys)), None
+        return archived(model, path, stored, {key: stored[key] for key in keys}, set(keys)), None
     labels = stored[keys[0]]
     with located(str(path)):
         own = _class_names(stored["class_names"]) if "class_names" in stored else None
@@ -374,7 +265,7 @@ def _labelled_archive(
         check_numeric(labels)
         if own and class_names and own != class_names:
             labels = _renumbered(labels, own, class_names)
-    return _archived(model, path, stored, labels, set(keys)), class_names or own
+    return archived(model, path, stored, labels, set(keys)), class_names or own
 
 
 def _texts(array: Array) -> Array:
@@ -396,23 +287,3 @@ def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
         labels = labels.argmax(1)
     check_class_numbers(labels, len(old))
     return np.take([new.index(name) for name in old], labels.astype(int))
-
-
-def _archived(
-    model: AnyModel, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
-) -> DataSet:
-    """Features go by the inputs' names, or as x (x_test for y_test), or as the only array left."""
-    inputs = model._feature_inputs()
-    known = {*taken, *_LABELS, "class_names", "features_mask", "labels_mask"}
-    paired = [key.replace("y", "x", 1) for key in sorted(taken) if key.startswith("y_")]
-    left = [key for key in (*paired, *_FEATURES) if key in stored] or list(stored.keys() - known)
-    features: Any
-    if stored.keys() >= set(inputs):
-        features = {name: stored[name] for name in inputs} if inputs[1:] else stored[inputs[0]]
-    elif len(inputs) == len(left) == 1:
-        features = stored[left[0]]
-    else:
-        expected = f"{inputs} or x" if len(inputs) == 1 else inputs
-        raise DataError(f"expected the features in {path} as {expected}, found {list(stored)}")
-    with located(str(path)):
-        return DataSet(features, labels, stored.get("features_mask"), stored.get("labels_mask"))

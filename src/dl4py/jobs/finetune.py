@@ -17,7 +17,7 @@ import numpy as np
 from dl4py.data.dataset import Batches
 from dl4py.errors import ConfigurationError, UnsupportedError
 from dl4py.formats import checked_target, save
-from dl4py.jobs.datasets import Labelled, Reading, UserData, for_finetuning, listed
+from dl4py.jobs.datasets import Labelled, UserData, for_finetuning
 from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, solve_head, with_new_head
 from dl4py.jobs.messages import Tell, note, say
@@ -28,6 +28,7 @@ from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
+from dl4py.pipeline.features import Reading, listed
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.distributed.group import ProcessGroup, is_distributed, is_rank_zero

@@ -1,0 +1,164 @@
+"""Reads the features that a model takes from a table, an archive of arrays or pixels."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from dl4py.data import DataSet, ImagePreprocessor, Table, read_csv
+from dl4py.data.archives import read_arrays
+from dl4py.data.arrays import Array
+from dl4py.data.columns import AxisNames
+from dl4py.errors import DataError, located, unknown_name
+from dl4py.pipeline.images import PIXELS, image_preprocessor
+from dl4py.pipeline.structure import Structure
+
+TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
+LABEL_KEYS = "y", "Y", "labels"
+_FEATURE_KEYS = "x", "X", "features"
+_CHANNELS = 1, 3, 4
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how to read data."""
+
+    label: Sequence[str] = ()
+    """Columns of a CSV file, by name or position; or an array of a .npz."""
+    pixels: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    ignore: Sequence[str] | None = None
+    """Further columns of a CSV file that are no features."""
+    size: tuple[int, int] | None = None
+    """Of the images that the model takes, as (height, width)."""
+    sequence: str | None = None
+    """The column of a CSV file that tells one sequence from the next."""
+
+    def __post_init__(self) -> None:
+        if self.pixels is not None and self.pixels not in PIXELS:
+            raise unknown_name("scaling of pixels", self.pixels, PIXELS)
+
+
+def listed(columns: str | int | Sequence[str | int] | None) -> list[str]:
+    """Columns as the command line gives them."""
+    several = [] if columns is None else [columns] if isinstance(columns, str | int) else columns
+    return [*map(str, several)]
+
+
+def unlabelled(model: Structure, path: Path, reading: Reading) -> DataSet:
+    """The features in a CSV, .npy or .npz file, not yet preprocessed."""
+    if path.suffix.lower() in TABLE_SUFFIXES:
+        return read_table(model, path, reading, ignoring=True)
+    stored = read_arrays(path)
+    if isinstance(stored, np.ndarray):
+        with located(str(path)):
+            return DataSet(np.atleast_1d(stored), {})
+    return archived(model, path, stored, {}, set(reading.label))
+
+
+def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataSet, Any]:
+    """With the preprocessor that goes with it. One for images takes bytes, and leaves floats."""
+    x: Any = data.features
+    if _are_pixels(x) and (reading.pixels or isinstance(model.preprocessor, ImagePreprocessor)):
+        preprocessor = image_preprocessor(model, reading.pixels, reading.size)
+        images = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[3] not in _CHANNELS else x
+        return replace(data, features=preprocessor(list(images))), preprocessor
+    if reading.pixels:
+        raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
+    if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
+        return data, model.preprocessor
+    return model.preprocessor(data), model.preprocessor
+
+
+def _are_pixels(x: Any) -> bool:
+    if not isinstance(x, np.ndarray) or x.dtype != np.uint8:
+        return False
+    return x.ndim == 3 or (x.ndim == 4 and (x.shape[1] in _CHANNELS or x.shape[3] in _CHANNELS))
+
+
+def are_images(features: Any, model: Structure, reading: Reading) -> bool:
+    """A list, whose sizes may differ: of paths, Pillow images or, with a known scaling, bytes."""
+    if not isinstance(features, list | tuple) or not features:
+        return False
+    if isinstance(first := features[0], np.ndarray):
+        is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
+        return is_known and first.dtype == np.uint8 and (first.shape[2:] or [1])[0] in _CHANNELS
+    return isinstance(first, str | os.PathLike | Image.Image)
+
+
+def read_table(
+    model: Structure,
+    path: Path,
+    reading: Reading,
+    *,
+    class_names: list[str] | None = None,
+    regression: bool = False,
+    ignoring: bool = False,
+) -> Table:
+    columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
+    table = read_csv(
+        path,
+        None if ignoring else columns if columns[1:] else columns[0],
+        features=AxisNames(model.feature_names) if model.feature_names else None,
+        ignore=[*columns, *ignore],
+        regression=regression,
+        class_names=None if columns[1:] else class_names,
+        header=reading.header,
+        delimiter=reading.delimiter,
+        decimal=reading.decimal,
+        encoding=reading.encoding or "utf-8-sig",
+    )
+    return folded(model, table, path)
+
+
+def folded(model: Structure, table: Table, path: Path | str) -> Table:
+    """With each row in the shape of the model's input."""
+    if len(inputs := model._feature_inputs()) != 1:
+        raise DataError(f"a table feeds one input, and the model has {inputs}. Use a .npz")
+    type, count = model._graph[inputs[0]].type, len(table.feature_names)
+    example: Any = (type.dims or (None, None))[1:]
+    if not all(isinstance(size, int) for size in example):
+        return table
+    if count != math.prod(example):
+        shown = ", ".join(table.feature_names[:12]) + (", …" if count > 12 else "")
+        advice = ". Leave some out with --ignore" if count > math.prod(example) else ""
+        raise DataError(
+            f"the model takes {type}, and {path} has {count} columns of features: {shown}{advice}"
+        )
+    if len(example) > 1 and 1 not in (example[0], example[-1]):
+        raise DataError(f"{path}: a row could fill {type} in several orders. Use a .npz")
+    return replace(table, features=np.reshape(table.features, (-1, *example)))  # type: ignore[arg-type]
+
+
+def _columns(flags: Sequence[str]) -> list[str | int]:
+    return [int(x) if x.removeprefix("-").isdecimal() else x for x in flags]
+
+
+def archived(
+    model: Structure, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
+) -> DataSet:
+    """Features go by the inputs' names, or as x (x_test for y_test), or as the only array left."""
+    inputs = model._feature_inputs()
+    known = {*taken, *LABEL_KEYS, "class_names", "features_mask", "labels_mask"}
+    paired = [key.replace("y", "x", 1) for key in sorted(taken) if key.startswith("y_")]
+    left = [key for key in (*paired, *_FEATURE_KEYS) if key in stored] or list(
+        stored.keys() - known
+    )
+    features: Any
+    if stored.keys() >= set(inputs):
+        features = {name: stored[name] for name in inputs} if inputs[1:] else stored[inputs[0]]
+    elif len(inputs) == len(left) == 1:
+        features = stored[left[0]]
+    else:
+        expected = f"{inputs} or x" if len(inputs) == 1 else inputs
+        raise DataError(f"expected the features in {path} as {expected}, found {list(stored)}")
+    with located(str(path)):
+        return DataSet(features, labels, stored.get("features_mask"), stored.get("labels_mask"))
