@@ -77,17 +77,21 @@ def test_a_refusal_names_the_file_that_was_asked_for(tmp_path):
         NormalizerStandardize().fit(np.arange(120.0).reshape(2, 3, 4, 5)),
     ],
 )
-def test_the_preprocessor_goes_into_onnx_or_is_said_to_be_missing(preprocessor, tmp_path):
+def test_the_preprocessor_goes_into_onnx_unless_it_is_declined(preprocessor, tmp_path):
     layers = [nn.OutputLayer(n_out=2, activation="identity", loss="mse")]
     net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(4, 5, 3))
     net.preprocessor, out = preprocessor, tmp_path / "net.onnx"
     dl4py.save(net, source := tmp_path / "net.zip")
-    assert "--preprocessing puts it in" in dl4py_command("convert", source, out).output
-    assert "warning" not in dl4py_command("convert", source, out, "--preprocessing").output
     x = np.arange(120, dtype="float32").reshape(2, 3, 4, 5)
-    raw = x.transpose(0, 2, 3, 1) if isinstance(preprocessor, ImagePreprocessor) else x
-    [found] = run_onnx(out, {"input": x})
-    np.testing.assert_allclose(found, net.output(preprocessor(raw)), rtol=1e-4)
+    is_for_images = isinstance(preprocessor, ImagePreprocessor)
+    raw = x.transpose(0, 2, 3, 1).astype("uint8") if is_for_images else x
+    for flags, feeds in (
+        ([], {"raw_input": raw}),
+        (["--preprocessing"], {"raw_input": raw}),
+        (["--no-preprocessing"], {"input": preprocessor(raw)}),
+    ):
+        assert "warning" not in dl4py_command("convert", source, out, *flags).output
+        np.testing.assert_allclose(*run_onnx(out, feeds), net.output(preprocessor(raw)), rtol=1e-4)
 
 
 def test_random_outputs_are_not_compared(tmp_path):

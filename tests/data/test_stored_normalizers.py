@@ -70,11 +70,10 @@ def test_images_follow_the_network_into_other_formats(tmp_path):
     for normalizer, expected in (
         (net.preprocessor, standardized(x)),
         (given, (x - [1, 2, 3]) / 2),
-        (data.VGG16ImagePreProcessor(), x - [103.939, 116.779, 123.68]),
     ):
         net.preprocessor = normalizer
-        dl4py.save(net, tmp_path / "a.onnx", preprocessing=True)
-        assert_close(*run_file(tmp_path / "a.onnx", {net.inputs[0]: x}), net.output(expected))
+        dl4py.save(net, tmp_path / "a.onnx")
+        assert_close(*run_file(tmp_path / "a.onnx", {"raw_input": x}), net.output(expected))
 
 
 def test_onnx_masks_channels_last_sequences(tmp_path):
@@ -82,8 +81,8 @@ def test_onnx_masks_channels_last_sequences(tmp_path):
     net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(3, format="NWC"))
     mask = np.tri(6, 3, dtype="float32")[:, ::-1].copy()
     net.preprocessor = data.NormalizerStandardize().fit(X)
-    dl4py.save(net, tmp_path / "a.onnx", preprocessing=True)
-    [found] = run_file(tmp_path / "a.onnx", {"input": X, "input/mask": mask})
+    dl4py.save(net, tmp_path / "a.onnx")
+    [found] = run_file(tmp_path / "a.onnx", {"raw_input": X, "input/mask": mask})
     assert_close(found, net.output(standardized(X) * mask[..., None], features_mask=mask))
 
 

@@ -156,7 +156,7 @@ def test_convert_takes_a_loaded_model_and_arrays(net):
     assert (check.runtime, net.precision) == ("ONNX Runtime", "bfloat16")
     assert check.differences["1"] < 1e-5
     net.precision = "float32"
-    [found] = run_onnx("net.onnx", {"input": X.astype("float32")})
+    [found] = run_onnx("net.onnx", {"raw_input": X.astype("float32")})
     np.testing.assert_allclose(found, net.output(net.preprocessor(X)), atol=1e-6)
     with pytest.raises(DataError, match=r"expected the arrays \['input'\] in the input"):
         dl4py.convert(net, "net.fb", input={"x": X})

@@ -202,8 +202,12 @@ def convert(
         bool, Option("--strict", help="Refuse a file that would run or train otherwise.")
     ] = False,
     preprocessing: Annotated[
-        bool, Option("--preprocessing", help="Start an .onnx graph with the model's normaliser.")
-    ] = False,
+        bool | None,
+        Option(
+            "--preprocessing/--no-preprocessing",
+            help="Let the graph take raw input, as it does if the model has a preprocessor.",
+        ),
+    ] = None,
     device: Device = "cpu",
     debug: Debug = False,
 ) -> None:

@@ -114,14 +114,15 @@ def save(
     updater: bool = True,
     outputs: Sequence[str] | None = None,
     strict: bool = False,
-    preprocessing: bool = False,
+    preprocessing: bool | None = None,
 ) -> None:
     """Write a network as a DL4J `.zip`, or any model's graph as a SameDiff `.fb` or as `.onnx`.
 
     The updater's state goes along unless `updater` is False. `outputs` become the saved graph's.
     Nothing is lost: parts that DL4J has no class or op for go under dl4py's own names, with
     a PortabilityWarning. `strict` refuses whatever the file's runtime would run or train otherwise.
-    ONNX is for inference; with `preprocessing`, its graph starts with the model's preprocessor.
+    ONNX is for inference. If the model has a preprocessor, the graph takes raw input under the name
+    `raw_` + the input's, and gives the labels' units; `preprocessing=False` leaves that out.
     An earlier file stays whole until the new one is, and a write-protected one is refused. Of
     processes that trained the model together, only rank 0 writes. While another thread trains,
     the file holds one whole step, and the next update waits for it.
@@ -134,12 +135,8 @@ def save(
     if target.suffix.lower() == ".onnx":
         writer = importlib.import_module("dl4py.formats.onnx.writing.writer")  # slow to import
         write = partial(writer.write, model, target, outputs, preprocessing, strict)
-    elif preprocessing:
-        raise ConfigurationError(
-            f"preprocessing=True is for .onnx. {target.name} keeps it beside the graph"
-        )
     else:
-        write = partial(_write_for_dl4j, model, target, updater, outputs, strict)
+        write = partial(_write_for_dl4j, model, target, updater, outputs, strict, preprocessing)
     with model.training_state.lock.whole_step():
         remarks = write()
     for remark in remarks:
@@ -152,11 +149,14 @@ def _write_for_dl4j(
     updater: bool,
     outputs: Sequence[str] | None,
     strict: bool,
+    preprocessing: bool | None,
 ) -> Sequence[str]:
     remarks = []
     if target.suffix.lower() == ".fb":
         graph = model.to_samediff() if isinstance(model, Network) else model
-        write = partial(flatbuffers.write, graph, outputs=outputs)
+        write = partial(
+            flatbuffers.write, graph, outputs=outputs, preprocessing=preprocessing is not False
+        )
         if updater and model.training_state.updater and not graph.training_config:
             remarks.append(_DROPS_TRAINING)
     elif not isinstance(model, Network):

@@ -19,17 +19,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dl4py.data.images import ImagePreprocessor
-from dl4py.errors import DataError, Dl4pyError, ValidationError
+from dl4py.errors import DataError, Dl4pyError, ValidationError, option
 from dl4py.files import replacing
 from dl4py.formats import checked_target, save
-from dl4py.jobs.feeds import Feeds, read_feeds
+from dl4py.jobs.feeds import Feeds
 from dl4py.jobs.messages import as_if_at
 from dl4py.jobs.models import AnyModel, Source, opened
+from dl4py.jobs.raw_path import RawPath, in_levels
 from dl4py.ops.record import Array
+from dl4py.pipeline.graph import raw_name
 from dl4py.sources import load
 from dl4py.train.schedules import check_range
 
 _FLOATS = {"tensor(float16)": "float16", "tensor(float)": "float32", "tensor(double)": "float64"}
+_MAX_PIXEL_GAP, _MAX_MEAN_PIXEL_GAP = 3.5, 0.3
+"""In levels of 255: what the rounding of two passes can leave between two resizers."""
 
 
 class Check(NamedTuple):
@@ -51,10 +55,13 @@ class Check(NamedTuple):
         return f"{checked}. {unchecked}" if self.random else checked
 
 
-class _Trial(NamedTuple):
-    feeds: dict[str, Array]
-    expected: dict[str, Array]
-    random: list[str]
+class _Run(NamedTuple):
+    """What a file made of the raw feeds."""
+
+    runtime: str
+    features: Mapping[str, Array]
+    """What its first layers got, at least where that is images."""
+    answers: Mapping[str, Array]
 
 
 def convert(
@@ -64,15 +71,16 @@ def convert(
     input: Feeds | None = None,
     eps: float = 1e-3,
     strict: bool = False,
-    preprocessing: bool = False,
+    preprocessing: bool | None = None,
     device: str | None = None,
 ) -> Check:
     """Save a model as `.onnx`, `.zip` or `.fb`, and check that the file gives the same results.
 
-    `model` is a loaded model, or whatever `load` takes. Source and file run on seeded numbers, or
-    on `input`: an array, a dict of them, or a `.npy` or `.npz` file. If an output differs by more
-    than `eps` of its largest value, a ValidationError is raised and nothing is written. The
-    result holds the `differences` by output, and the `runtime` that ran the file.
+    `model` is a loaded model, or whatever `load` takes. Source and file go from raw input to the
+    labels' units: from seeded numbers or images, or from `input`, which is an array, a dict of
+    them, or a `.npy` or `.npz` file. If an output differs by more than `eps` of its largest value,
+    a ValidationError is raised and nothing is written. The result holds the `differences` by
+    output, and the `runtime` that ran the file.
 
     `strict` and `preprocessing` are those of `save`.
     """
@@ -84,49 +92,61 @@ def convert(
         draft = Path(folder, target.name)
         with as_if_at(target, draft):
             write(draft)
-            check = _checked(draft, _trial(source, input, preprocessing), eps, source.device)
+            check = _checked(draft, source, input, preprocessing, eps)
         if [*Path(folder).iterdir()] == [draft]:
             with draft.open("rb") as checked, replacing(target) as file:
                 shutil.copyfileobj(checked, file)
         else:  # `save` knows how to replace several files at once
             with warnings.catch_warnings(action="ignore"):
                 write(target)
-    if source.preprocessor and target.suffix.lower() == ".onnx" and not preprocessing:
-        kind = type(source.preprocessor).__name__
-        message = f"{target} leaves out the model's {kind}. --preprocessing puts it in"
-        warnings.warn(message, stacklevel=2)
     return check
 
 
-def _checked(path: Path, trial: _Trial, eps: float, device: str) -> Check:
-    runner, found = _result(path, trial.feeds, [*trial.expected], device)
+def _checked(
+    path: Path, model: AnyModel, given: Feeds | None, preprocessing: bool | None, eps: float
+) -> Check:
+    if model.precision != "float32":  # as a file computes
+        model = copy.copy(model)
+        model.precision = "float32"
+    source, outputs = RawPath(model, preprocessing), model._prediction_outputs()
+    raw, expected = _trial(source, given, outputs)
+    features = source.features(raw)
+    if path.suffix.lower() == ".onnx" and importlib.util.find_spec("onnxruntime"):
+        run = _in_onnx_runtime(path, raw, outputs, [*source.images])
+    else:
+        run = _in_dl4py(path, raw, outputs, preprocessing, model.device)
+    # Resizers round a few pixels differently. So images are compared first, and then the source
+    # goes on from the file's, which leaves all of `eps` for the model.
+    for name, how in source.images.items():
+        _check_pixels(name, run, features[name], how)
+        features[name] = run.features[name]
+    again = source.answers(features, outputs)
+    if source.images:
+        expected = source.answers(features, outputs)
+    random = [name for name in outputs if _error(again[name], expected[name])]
     errors = {
-        name: _error(found[name], expected)
-        for name, expected in trial.expected.items()
-        if name not in trial.random
+        name: _error(*_rescaled(source, name, run.answers[name], expected[name]))
+        for name in outputs
+        if name not in random
     }
     for name, error in sorted(errors.items(), key=lambda item: -item[1]):
         if error > eps:
             raise ValidationError(
-                f"in {runner}, the output {name!r} differs from the source's by {error:.3g} "
-                f"of its largest value, where --eps allows {eps:g}. Nothing was written"
+                f"in {run.runtime}, the output {name!r} differs from the source's by {error:.3g} "
+                f"of its largest value, which is above {option('eps', eps)}. Nothing was written"
             )
-    return Check(runner, errors, trial.random)
+    return Check(run.runtime, errors, random)
 
 
-def _trial(model: AnyModel, given: Feeds | None, preprocessing: bool) -> _Trial:
-    """Feeds that the source takes, and what it gives for them in float32, as a file will."""
-    outputs = model._prediction_outputs()
-    if model.precision != "float32":
-        model = copy.copy(model)
-        model.precision = "float32"
+def _trial(
+    source: RawPath, given: Feeds | None, outputs: Sequence[str]
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Raw feeds that the source takes, and what it gives for them."""
 
-    def tried(feeds: dict[str, Array]) -> _Trial:
-        taken = _preprocessed(model.preprocessor, feeds) if preprocessing else feeds
-        first, second = model.output(taken, outputs), model.output(taken, outputs)
-        return _Trial(feeds, first, [x for x in outputs if _error(first[x], second[x])])
+    def tried(raw: dict[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        return raw, source.answers(source.features(raw), outputs)
 
-    feeds = read_feeds(model, model._feature_inputs(), given)
+    feeds = source.feeds(given)
     if given is not None:
         return tried(feeds)
     try:
@@ -136,38 +156,66 @@ def _trial(model: AnyModel, given: Feeds | None, preprocessing: bool) -> _Trial:
         return tried({name: x.round() if x.dtype.kind == "f" else x for name, x in feeds.items()})
     except Dl4pyError as error:
         raise DataError(
-            f"the model does not run on seeded numbers: {error}. Pass --input"
+            f"the model does not run on seeded numbers: {error}. Pass some with {option('input')}"
         ) from None
 
 
-def _preprocessed(preprocessor: Any, feeds: dict[str, Array]) -> Any:
-    """Images already have the model's size and layout, so only the arithmetic is left."""
-    if not isinstance(preprocessor, ImagePreprocessor):
-        return preprocessor(feeds)
-    shape = (-1,) if preprocessor.format == "NHWC" else (-1, 1, 1)
-    mean, std = np.reshape(preprocessor.mean, shape), np.reshape(preprocessor.std, shape)
-    return {name: (x * preprocessor.scale - mean) / std for name, x in feeds.items()}
-
-
-def _result(
-    path: Path, feeds: Mapping[str, Array], outputs: Sequence[str], device: str
-) -> tuple[str, Mapping[str, Array]]:
-    """Who ran the file, and what came out."""
-    if path.suffix.lower() != ".onnx" or not importlib.util.find_spec("onnxruntime"):
-        with warnings.catch_warnings(action="ignore"):
-            converted = load(path, device=device)
-        return "dl4py", converted.output(
-            {x: feeds[x] for x in converted.inputs if x in feeds}, outputs
-        )
-    runtime = importlib.import_module("onnxruntime")
+def _in_dl4py(
+    path: Path,
+    raw: Mapping[str, Array],
+    outputs: Sequence[str],
+    preprocessing: bool | None,
+    device: str,
+) -> _Run:
+    with warnings.catch_warnings(action="ignore"):
+        converted = load(path, device=device)
     try:
-        session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        arrays = session.run(
-            outputs, {x.name: _fed(feeds[x.name], x) for x in session.get_inputs()}
-        )
+        steps = RawPath(converted, preprocessing)
+        features = steps.features({x: raw[x] for x in converted.inputs if x in raw})
+        return _Run("dl4py", features, steps.answers(features, outputs))
+    except Dl4pyError as error:
+        raise ValidationError(f"the result does not take what the source does: {error}") from error
+
+
+def _in_onnx_runtime(
+    path: Path, raw: Mapping[str, Array], outputs: Sequence[str], images: Sequence[str]
+) -> _Run:
+    runtime = importlib.import_module("onnxruntime")
+    from dl4py.formats.onnx.preprocessing import front_of  # slow to import
+
+    feeds = {raw_name(name): x for name, x in raw.items()} | dict(raw)
+
+    def run(model: Path | bytes, names: Sequence[str]) -> dict[str, Array]:
+        session = runtime.InferenceSession(model, providers=["CPUExecutionProvider"])
+        arrays = session.run(names, {x.name: _fed(feeds[x.name], x) for x in session.get_inputs()})
+        return dict(zip(names, arrays, strict=True))
+
+    try:
+        features = run(front_of(path, images), images) if images else {}
+        return _Run("ONNX Runtime", features, run(path, outputs))
     except Exception as error:  # its errors have no base of their own
         raise ValidationError(f"ONNX Runtime cannot run the result: {error}") from error
-    return "ONNX Runtime", dict(zip(outputs, arrays, strict=True))
+
+
+def _check_pixels(name: str, run: _Run, expected: Array, how: ImagePreprocessor) -> None:
+    gaps = np.array(math.inf)
+    if (found := run.features[name]).shape == expected.shape:
+        gaps = np.abs(in_levels(how, found) - in_levels(how, expected))
+    if not (gaps.max() <= _MAX_PIXEL_GAP and gaps.mean() <= _MAX_MEAN_PIXEL_GAP):
+        raise ValidationError(
+            f"in {run.runtime}, the pixels that reach {name!r} differ from the source's by up to "
+            f"{gaps.max():.3g} of 255 levels, and by {gaps.mean():.3g} on average, which is more "
+            "than rounding. Nothing was written"
+        )
+
+
+def _rescaled(source: RawPath, name: str, found: Array, expected: Array) -> tuple[Array, Array]:
+    """Both on the model's own scale, where a large mean of the labels cannot hide an error."""
+    if not (scaler := source.label_scaler(name)) or found.shape != expected.shape:
+        return found, expected
+    is_rounding = np.abs(found - expected) <= 2 * np.spacing(np.abs(found))
+    found = np.where(is_rounding, expected, found)
+    return tuple(scaler.transform_labels({name: y})[name] for y in (found, expected))
 
 
 def _fed(array: Array, declared: Any) -> Array:

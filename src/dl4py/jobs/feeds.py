@@ -9,15 +9,22 @@ import numpy as np
 from dl4py.data.archives import read_arrays
 from dl4py.errors import DataError, located
 from dl4py.files import as_path
+from dl4py.graph import Type
 from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
+from dl4py.pipeline.graph import raw_name
 from dl4py.runtime.feeds import checked, trial_array
 
 Feeds: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 
 
-def read_feeds(model: AnyModel, inputs: Sequence[str], source: Feeds | None) -> dict[str, Array]:
-    """From arrays, from a .npy or .npz file or, without either, seeded numbers."""
+def read_feeds(
+    model: AnyModel, inputs: Sequence[str], source: Feeds | None, raw: Mapping[str, Type] = {}
+) -> dict[str, Array]:
+    """From arrays, from a .npy or .npz file or, without either, seeded numbers.
+
+    An input in `raw` may also come in that type, and under its raw name.
+    """
     graph, rng = model._graph, np.random.default_rng(0)
     if source is None:
         return {name: trial_array(graph[name].type, rng) for name in inputs}
@@ -26,10 +33,18 @@ def read_feeds(model: AnyModel, inputs: Sequence[str], source: Feeds | None) -> 
     else:
         place = "the input"
     named = source if isinstance(source, Mapping) else dict.fromkeys(inputs[:1], source)
-    given = {name: np.asarray(x) for name, x in named.items()}
+    own_names = {raw_name(name): name for name in raw}
+    given = {own_names.get(name, name): np.asarray(x) for name, x in named.items()}
     if sorted(given) != sorted(inputs):
         raise DataError(f"expected the arrays {list(inputs)} in {place}, found {list(given)}")
     if given and not any(x.size for x in given.values()):
         raise DataError(f"{place} holds no examples")
+    taken = {name: given[name] for name, type in raw.items() if _is_of(type, given[name])}
     with located(place):
-        return checked(graph, {name: given[name] for name in inputs})
+        return taken | checked(graph, {name: given[name] for name in inputs if name not in taken})
+
+
+def _is_of(type: Type, x: Array) -> bool:
+    return type.admits(x.shape) and (
+        x.dtype.kind in "iuf" if type.is_float else x.dtype == type.dtype
+    )

@@ -26,7 +26,7 @@ from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.importing.formulas import is_uniform
 from dl4py.formats.importing.importer import REFUSED, Importer, Refused
 from dl4py.formats.importing.sharing import Merging
-from dl4py.formats.onnx import definitions, metadata, structure
+from dl4py.formats.onnx import definitions, metadata, preprocessing, structure
 from dl4py.formats.onnx.control import CONTROL_FLOW
 from dl4py.formats.onnx.definitions import domain_of, opsets_of
 from dl4py.formats.onnx.element_types import DTYPES
@@ -63,6 +63,7 @@ class _Reader:
     def __init__(self, importer: Importer, path: Path) -> None:
         self._importer, self._tensors = importer, Tensors(path)
         self._model = onnx.ModelProto.FromString(path.read_bytes())
+        self._preprocessor = preprocessing.take_preprocessor(self._model)
         self._functions = structure.functions_of(self._model)
         self._training_mode = TrainingMode(importer, self._model.producer_name)
         self._paths = ModulePaths(self._model)
@@ -91,7 +92,8 @@ class _Reader:
                     raise UnsupportedError("of the type sequence")
         self._importer.store_statistics()
         outputs, names = [output.name for output in graph.output], metadata.take_names(self._model)
-        attributes = {**names, "_onnx_metadata": metadata.strip_to_metadata(self._model)}
+        attributes = {"preprocessor": self._preprocessor, **names}
+        attributes["_onnx_metadata"] = metadata.strip_to_metadata(self._model)
         return outputs, attributes, self._paths.merging
 
     @contextmanager

@@ -63,7 +63,7 @@ def in_order(graph: GraphProto) -> list[NodeProto]:
     """The standard wants the nodes sorted. ONNX Runtime does not, so tools that edit may not."""
     steps, given = [_Step(name_of(node), node) for node in graph.node], _given(graph)
     makers = {x: step for step in reversed(steps) for x in step.node.output if x and x not in given}
-    needs = {step: [makers[x] for x in _reads(step.node) if x in makers] for step in steps}
+    needs = {step: [makers[x] for x in reads(step.node) if x in makers] for step in steps}
     return [step.node for step in in_running_order(steps, needs.__getitem__)]
 
 
@@ -72,7 +72,7 @@ def _given(graph: GraphProto) -> set[str]:
     return {x.name for x in (*graph.input, *graph.initializer, *sparse)}
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
     yield from node.input
     yield from captures(node)
 
@@ -82,6 +82,6 @@ def captures(node: NodeProto) -> Iterator[str]:
     for body in bodies(node):
         own = _given(body)
         for inner in body.node:
-            yield from (name for name in _reads(inner) if name and name not in own)
+            yield from (name for name in reads(inner) if name and name not in own)
             own.update(inner.output)
         yield from (x.name for x in body.output if x.name not in own)

@@ -22,21 +22,22 @@ from dl4py.runtime.planner import needed_nodes
 class Encoder:
     """Names are unique in the whole file, and all constants belong to the main graph."""
 
-    def __init__(self) -> None:
+    def __init__(self, taken: set[str]) -> None:
+        """`taken` are the names that the file has so far. New ones are added to it."""
         self.arrays: dict[str, NDArray[Any]] = {}
         """The initializers, left for the caller to store."""
         self._rounded: dict[str, set[str]] = defaultdict(set)
         self._refusals: dict[str, list[str]] = defaultdict(list)
         self._names: dict[Value, str] = {}
         self._constants: dict[object, str] = {}
-        self._taken: set[str] = set()
+        self._taken = taken
         self._counts: Counter[str] = Counter()
 
     def main(
         self, graph: Graph, inputs: Mapping[str, Value], outputs: Mapping[str, Value]
     ) -> GraphProto:
         """Inputs that no output needs are left out."""
-        self._taken = {*inputs, *outputs}
+        self._taken |= {*inputs, *outputs}
         self._names = {value: name for name, value in inputs.items()}
         nodes = self._nodes(graph, outputs)
         if self._refusals:

@@ -1,7 +1,7 @@
 """From a network or a graph to an ONNX file."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -15,18 +15,20 @@ from torch import Tensor
 from dl4py import ops
 from dl4py.errors import Dl4pyError, UnsupportedError, located
 from dl4py.formats.onnx.metadata import add_metadata
+from dl4py.formats.onnx.preprocessing import add_record, scaled_name
 from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
 from dl4py.formats.onnx.writing.lowering import Lowering
 from dl4py.formats.onnx.writing.masks import MAX_MASKS, maskable_inputs, masked_graph
 from dl4py.formats.onnx.writing.native import Native
-from dl4py.formats.onnx.writing.preprocessing import check_writable, preprocessed
+from dl4py.formats.onnx.writing.preprocessing import surround
 from dl4py.formats.onnx.writing.rules.control import branch, length_of
 from dl4py.formats.onnx.writing.storing import store
 from dl4py.formats.onnx.writing.whole_numbers import as_declared, remarks_on_ids
 from dl4py.graph import Graph, Placeholder, Type, Value
 from dl4py.nn.assembly import mask_name
 from dl4py.nn.network import Network
+from dl4py.pipeline.graph import Preprocessing, is_data
 from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
@@ -38,48 +40,52 @@ class Exported(NamedTuple):
     """Its initializers, which are yet to be stored."""
     remarks: list[str]
     """On what the file does less well than the model."""
+    names: set[str]
+    """Of all its values."""
 
 
 def write(
     model: Network | SameDiff,
     path: Path,
     outputs: Sequence[str] | None,
-    preprocessing: bool,
+    preprocessing: bool | None,
     strict: bool,
 ) -> list[str]:
     """Returns the remarks. With `strict`, any is an error."""
     with located(f"cannot save {path}"):
-        if preprocessing:
-            check_writable(model.preprocessor)
+        steps = Preprocessing.of(model, preprocessing)
         keys = [outputs] if isinstance(outputs, str) else list(outputs or ())
         export = _of_network if isinstance(model, Network) else _of_graph
-        proto, arrays, remarks = export(model, keys, model.preprocessor if preprocessing else None)  # type: ignore[arg-type]
+        proto, arrays, remarks, names = export(model, keys, steps)  # type: ignore[arg-type]
         if strict and remarks:
             raise UnsupportedError(f"{'; '.join(remarks)}. Save without strict to accept that")
+        inputs, scaled = surround(proto.graph, steps, names)
         add_metadata(proto, model._onnx_metadata if isinstance(model, SameDiff) else b"", model)
+        if is_data(model.preprocessor):
+            add_record(proto, model.preprocessor, inputs, scaled)
     store(proto, arrays, path)
     return remarks
 
 
-def _of_graph(sd: SameDiff, keys: Sequence[Any], preprocessor: object) -> Exported:
+def _of_graph(sd: SameDiff, keys: Sequence[Any], steps: Preprocessing) -> Exported:
     keys = keys or sd._predicted({})
     outputs = {x if isinstance(x, str) else x.name: sd._own(x).name for x in keys}
-    features = sd.training_config.features if sd.training_config else sd.inputs
-    preprocessors = dict.fromkeys(features if preprocessor else (), preprocessor)
-    return Export(sd._graph, sd._variables, outputs, preprocessors).run()
+    return Export(sd._graph, sd._variables, _before_labels(outputs, steps)).run()
 
 
-def _of_network(network: Network, keys: Sequence[str], preprocessor: object) -> Exported:
-    outputs = {name: name for name in keys or network.outputs}
-    preprocessors = dict.fromkeys(network.inputs if preprocessor else (), preprocessor)
+def _of_network(network: Network, keys: Sequence[str], steps: Preprocessing) -> Exported:
+    outputs = _before_labels({name: name for name in keys or network.outputs}, steps)
     graph, dtype = network._assembly.graph, network._configuration.dtype
-    export = Export(graph, network._variables, outputs, preprocessors, dtype)
-    exported = _with_masks(network, export)
+    exported = _with_masks(network, Export(graph, network._variables, outputs, dtype))
     return exported._replace(remarks=[*exported.remarks, *remarks_on_ids(network)])
 
 
+def _before_labels(outputs: Mapping[str, str], steps: Preprocessing) -> dict[str, str]:
+    return {scaled_name(x) if x in steps.outputs else x: own for x, own in outputs.items()}
+
+
 def _with_masks(network: Network, export: "Export") -> Exported:
-    if not (maskable := maskable_inputs(network, [*export.outputs])):
+    if not (maskable := maskable_inputs(network, [*export.outputs.values()])):
         return export.run()
     try:
         if len(maskable) > MAX_MASKS:
@@ -96,8 +102,6 @@ class Export:
     variables: Mapping[str, Tensor]
     outputs: Mapping[str, str]
     """For each name in the file, that of the graph's value."""
-    preprocessors: Mapping[str, object] = field(default_factory=dict)
-    """By the name of the input."""
     input_dtype: str | None = None
     """The floats that all inputs arrive as, whatever they declare."""
 
@@ -133,7 +137,8 @@ class Export:
         exact = dict(zip(self.outputs, results([], maskable), strict=True))
         found = {name: ops.cast(x, _at_border(x.type).dtype) for name, x in exact.items()}
         _keep_momenta(self.graph, main)
-        encoder = Encoder()
+        names: set[str] = set()
+        encoder = Encoder(names)
         model = helper.make_model(
             encoder.main(main, inputs, found | {x: inputs[x] for x in found if x in inputs}),
             ir_version=IR_VERSION,
@@ -149,7 +154,7 @@ class Export:
             for name, dtype in borders.items()
             if (found | inputs)[name].dtype != dtype
         ]
-        return Exported(model, encoder.arrays | defaults, [*encoder.remarks(), *remarks])
+        return Exported(model, encoder.arrays | defaults, [*encoder.remarks(), *remarks], names)
 
     def _needed_inputs(self, graph: Graph) -> list[str]:
         return placeholders_of(graph, [*self.outputs.values()])
@@ -163,10 +168,6 @@ class Export:
             else ops.cast(inputs[name], type.dtype)
             for name, type in types.items()
         }
-        for name in filter(self.preprocessors.__contains__, types):
-            with located(f"input {name!r}"):
-                mask = feeds.get(mask_name(name))
-                feeds[name] = preprocessed(self.preprocessors[name], name, feeds[name], mask)
         return main.active.inline(function, [*feeds.values()])
 
 

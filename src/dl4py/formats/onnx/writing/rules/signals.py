@@ -67,7 +67,10 @@ def _has_node(how: Resampling) -> bool:
         "linear": True,
         "cubic": how.arithmetic != "tf_resize",
     }.get(how.mode, False)
-    return rounds_alike and how.coordinates in _PLAIN_COORDINATES and not how.antialias
+    if how.antialias:  # ONNX Runtime has Pillow's filters
+        is_pillows = how.coordinates == "half_pixel" and how.exclude_outside
+        return rounds_alike and is_pillows and how.arithmetic == "exact"
+    return rounds_alike and how.coordinates in _PLAIN_COORDINATES
 
 
 def _node(how: Resampling, x: Value, changes: dict[int, int | Value]) -> Value:
@@ -80,7 +83,8 @@ def _node(how: Resampling, x: Value, changes: dict[int, int | Value]) -> Value:
         coordinate_transformation_mode=how.coordinates,
         nearest_mode=how.nearest_mode,
         cubic_coeff_a=float(how.cubic_coefficient),
-        exclude_outside=int(how.exclude_outside and how.mode == "cubic"),
+        exclude_outside=int(how.exclude_outside and (how.mode == "cubic" or how.antialias)),
+        antialias=int(how.antialias) or None,
     )
 
 

@@ -1,0 +1,145 @@
+"""A model's preprocessor in an ONNX file: as nodes for a runtime, and as a record for dl4py.
+
+The record is JSON in the metadata. Tools that edit a graph keep metadata as it is, so the record
+holds a digest of the nodes that it describes, and counts only while they are unchanged.
+"""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, helper
+
+from dl4py.data.normalizers import FittedNormalizer
+from dl4py.errors import PortabilityWarning
+from dl4py.formats.onnx import structure
+from dl4py.formats.onnx.element_types import CODES
+from dl4py.graph import Type
+from dl4py.pipeline.graph import PREPROCESSORS, raw_name
+
+NODE_PREFIX = "dl4py.preprocessing/"
+_KEY = "dl4py.preprocessing"
+_EDITED = (
+    "the graph has been edited since dl4py wrote it, so the preprocessor that the file names may "
+    "no longer fit, and is left out. Set model.preprocessor, or feed what the graph takes"
+)
+
+
+def scaled_name(output: str) -> str:
+    """Of what the model gives, before it is brought to the labels' units."""
+    return f"{output}/scaled"
+
+
+def add_record(
+    model: ModelProto, preprocessor: object, inputs: Mapping[str, Type], outputs: Sequence[str]
+) -> None:
+    """`inputs` are the model's own that nodes now compute, and `outputs` those that nodes scale."""
+    record = {
+        "preprocessor": _encoded(preprocessor),
+        "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
+        "outputs": outputs,
+    }
+    record["digest"] = _digest(record, model.graph)
+    model.metadata_props.add(key=_KEY, value=json.dumps(record))
+
+
+def take_preprocessor(model: ModelProto) -> Any:
+    """Takes the record out and, if that still holds, the nodes too. None leaves the graph whole."""
+    for entry in [x for x in model.metadata_props if x.key == _KEY]:
+        model.metadata_props.remove(entry)
+        with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            record = json.loads(entry.value)
+            if record.pop("digest") == _digest(record, model.graph):
+                preprocessor = _decoded(record["preprocessor"])
+                if _strip(model.graph, record["inputs"], record["outputs"]):
+                    return preprocessor
+        # A graph that starts from raw input is right as it is.
+        if not any(x.name.startswith(raw_name("")) for x in model.graph.input):
+            warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
+    return None
+
+
+def front_of(path: Path, inputs: Sequence[str]) -> bytes:
+    """A model of only the nodes that compute these of the file's own inputs from raw ones."""
+    model = ModelProto.FromString(path.read_bytes())
+    nodes = [*takewhile(_is_added, model.graph.node)]
+    read = {name for node in nodes for name in structure.reads(node)}
+    graph = helper.make_graph(
+        nodes,
+        "front",
+        [x for x in model.graph.input if x.name in read],
+        [helper.make_empty_tensor_value_info(name) for name in inputs],
+        [x for x in model.graph.initializer if x.name in read],
+    )
+    front = helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+    return bytes(front.SerializeToString())
+
+
+def _is_added(node: NodeProto) -> bool:
+    return bool(node.name.startswith(NODE_PREFIX))
+
+
+def _digest(record: Mapping[str, Any], graph: GraphProto) -> str:
+    """Where no nodes were added, any edit could be someone else's preprocessing."""
+    nodes = filter(_is_added, graph.node) if record["inputs"] else graph.node
+    borders = [[x.name for x in side] for side in (graph.input, graph.output)]
+    digest = hashlib.sha256(json.dumps([record, borders]).encode())
+    for node in sorted(nodes, key=lambda node: node.name):
+        digest.update(json.dumps([node.op_type, [*node.input], [*node.output]]).encode())
+        for attribute in node.attribute:
+            digest.update(attribute.SerializeToString())
+    return digest.hexdigest()
+
+
+def _strip(graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str]) -> bool:
+    """Unless another node has come to read a value that would go."""
+    own = {
+        raw_name(x): helper.make_tensor_value_info(x, CODES[t], d) for x, (t, d) in inputs.items()
+    }
+    gone = {x for node in filter(_is_added, graph.node) for x in node.output} - {*inputs} | {*own}
+    if any(x in gone for node in graph.node if not _is_added(node) for x in structure.reads(node)):
+        return False
+    for position in reversed(range(len(graph.node))):
+        if _is_added(graph.node[position]):
+            del graph.node[position]
+    for value in graph.input:
+        if value.name in own:
+            value.CopyFrom(own[value.name])
+    graph.node.extend(helper.make_node("Identity", [scaled_name(x)], [x]) for x in outputs)
+    return True
+
+
+def _encoded(x: Any) -> Any:
+    """A preprocessor, or the value of one of its fields."""
+    if is_dataclass(x):
+        settings = {field.name: _encoded(getattr(x, field.name)) for field in fields(x)}
+        layouts = [*x._layouts.items()] if isinstance(x, FittedNormalizer) else []
+        return {"class": type(x).__name__, "settings": settings, "layouts": layouts}
+    if isinstance(x, Mapping):
+        return {"items": {name: _encoded(part) for name, part in x.items()}}
+    if isinstance(x, np.ndarray | np.generic | list | tuple):
+        array = np.asarray(x)
+        is_numpy = not isinstance(x, list | tuple) and array.ndim
+        return {"values": array.tolist(), "dtype": array.dtype.name} if is_numpy else array.tolist()
+    return x
+
+
+def _decoded(x: Any) -> Any:
+    match x:
+        case {"class": name, "settings": settings, "layouts": layouts}:
+            preprocessor = PREPROCESSORS[name](**{key: _decoded(y) for key, y in settings.items()})
+            if isinstance(preprocessor, FittedNormalizer):
+                preprocessor._layouts = dict(layouts)
+            return preprocessor
+        case {"items": items}:
+            return {name: _decoded(part) for name, part in items.items()}
+        case {"values": values, "dtype": dtype}:
+            return np.array(values, dtype)
+    return x

@@ -1,0 +1,180 @@
+"""A model's preprocessor as core ops, for files that take raw input and give the labels' units."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dl4py import data, ops
+from dl4py.data.images import ImagePreprocessor
+from dl4py.data.normalizers import ImagePreProcessingScaler, Normalizer, VGG16ImagePreProcessor
+from dl4py.data.scaling import Scaling
+from dl4py.errors import (
+    ConfigurationError,
+    DataError,
+    ShapeError,
+    UnsupportedError,
+    located,
+    option,
+)
+from dl4py.graph import Type, Value
+from dl4py.graph.types import product
+from dl4py.pipeline.images import image_preprocessor
+from dl4py.pipeline.resizing import resized
+from dl4py.pipeline.structure import Structure
+
+PREPROCESSORS = {
+    name: kind
+    for name, kind in vars(data).items()
+    if isinstance(kind, type) and issubclass(kind, Normalizer | ImagePreprocessor)
+}
+
+
+def raw_name(name: str) -> str:
+    """A program that still feeds scaled values by the old name fails, and scales nothing twice."""
+    return f"raw_{name}"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """What goes before a model's inputs and after its outputs. One that is absent is left alone."""
+
+    inputs: Mapping[str, ImagePreprocessor | Scaling]
+    outputs: Mapping[str, Scaling]
+    columns: int | None = None
+    """Of the table that feeds the only input."""
+
+    @staticmethod
+    def of(model: Structure, wanted: bool | None = None) -> Preprocessing:
+        """`wanted` is `save`'s `preprocessing`: None takes whatever the model has."""
+        preprocessor, names = model.preprocessor, model._feature_inputs()
+        if wanted and preprocessor is None:
+            raise ConfigurationError(
+                f"{option('preprocessing', True)}, but the model's preprocessor is None"
+            )
+        if wanted is False or preprocessor is None:
+            return Preprocessing({}, {})
+        if not is_data(preprocessor):
+            raise UnsupportedError(
+                f"the preprocessor {preprocessor!r} is code, which no file can hold. Use one from "
+                f"dl4py.data, or pass {option('preprocessing', False)} for a file that takes what "
+                "it returns"
+            )
+        if isinstance(preprocessor, ImagePreprocessor):
+            images = [name for name in names if len(model._graph[name].type.dims or ()) == 4]
+            return Preprocessing(dict.fromkeys(images or names, preprocessor), {})
+        assert isinstance(preprocessor, Normalizer)
+        quantities = [x for x in model._prediction_outputs() if not model._classifies(x)]
+        return Preprocessing(
+            _for_images(model) or _scalings(preprocessor, names, of_labels=False),
+            _scalings(preprocessor, quantities if preprocessor.fit_label else [], of_labels=True),
+            len(model.feature_names or ()) or None,
+        )
+
+    def raw_type(self, name: str, type: Type) -> Type:
+        """What `features` takes for an input of the model that has this `type`."""
+        step = self.inputs[name]
+        if isinstance(step, ImagePreprocessor):
+            channels = "channels" if step.color == "L" else 3
+            return Type("uint8", (type.shape[0], "raw_height", "raw_width", channels))
+        dtype = _arithmetic_dtype(type.dtype)
+        size = product(type.shape[1:]) if type.dims else None
+        is_table = _is_for_rows(step, type) or (self.columns and size == self.columns)
+        return Type(dtype, (type.shape[0], size) if is_table and type.rank > 2 else type.dims)
+
+    def features(self, name: str, raw: Value, type: Type, mask: Value | None = None) -> Value:
+        """The model's input of this `type`, from a value of its `raw_type`."""
+        step = self.inputs[name]
+        with located(f"input {name!r}"):
+            if isinstance(step, ImagePreprocessor):
+                return scaled_pixels(step, resized(step, raw), type)
+            _check_takes_floats(type)
+            x = raw if _is_for_rows(step, type) else _folded(raw, type)
+            axis = step.axis(x.shape)
+            x = (x - _along(axis, step.offset, x)) / _along(axis, step.spread, x)
+            if (step.low, step.high) != (0, 1):
+                x = x * float(step.high - step.low) + float(step.low)
+            if mask and x.rank == 3 and step.zeroes_masked:
+                x = ops.where(ops.equal(ops.unsqueeze(mask, axis), 0), 0, x)
+            return ops.cast(_folded(x, type), type.dtype)
+
+    def labels(self, name: str, y: Value) -> Value:
+        """The model's output, in the labels' units."""
+        step, y = self.outputs[name], ops.cast(y, _arithmetic_dtype(y.dtype))
+        if (step.low, step.high) != (0, 1):
+            y = (y - float(step.low)) / float(step.high - step.low)
+        with located(f"output {name!r}"):
+            axis = step.axis(y.shape)
+            return y * _along(axis, step.spread, y) + _along(axis, step.offset, y)
+
+
+def is_data(preprocessor: object) -> bool:
+    """Whether its fields say all that it does. A subclass may compute anything."""
+    return type(preprocessor) in PREPROCESSORS.values()
+
+
+def scaled_pixels(preprocessor: ImagePreprocessor, pixels: Value, type: Type) -> Value:
+    """The model's input of this `type`, from NCHW floats in 0…255 of its size and channel order."""
+    x = pixels
+    if (preprocessor.scale, {*preprocessor.mean}, {*preprocessor.std}) != (1, {0}, {1}):
+        _check_takes_floats(type)
+        x = x * preprocessor.scale
+        x = (x - _along(1, preprocessor.mean, x)) / _along(1, preprocessor.std, x)
+    x = _folded(ops.move_axis(x, 1, -1) if preprocessor.format == "NHWC" else x, type)
+    if not type.admits(x.type.dims):
+        raise ShapeError(f"the preprocessor gives {x.type}, but the model takes {type}")
+    return ops.cast(x, type.dtype)
+
+
+def _for_images(model: Structure) -> dict[str, ImagePreprocessor]:
+    """DL4J's image normalisers stand for its image loader too, unless the pixels are columns."""
+    is_for_pixels = isinstance(
+        model.preprocessor, ImagePreProcessingScaler | VGG16ImagePreProcessor
+    )
+    if is_for_pixels and not model.feature_names:
+        with suppress(DataError):  # the input is no image, or one of unknown size
+            return dict.fromkeys(model._feature_inputs(), image_preprocessor(model))
+    return {}
+
+
+def _scalings(normalizer: Normalizer, names: Sequence[str], of_labels: bool) -> dict[str, Scaling]:
+    return {name: x for name in names if (x := normalizer._scaling(name, of_labels))}
+
+
+def _arithmetic_dtype(dtype: str) -> str:
+    """Raw units may lie beyond the range of a 16-bit float."""
+    return "float64" if dtype == "float64" else "float32"
+
+
+def _check_takes_floats(type: Type) -> None:
+    if not type.is_float:
+        raise UnsupportedError(f"the preprocessor gives floats, but the model takes {type.dtype}")
+
+
+def _is_for_rows(scaling: Scaling, type: Type) -> bool:
+    """Whether it has a statistic for each column of rows that are folded afterwards."""
+    if len(dims := type.dims or ()) < 3:
+        return False
+    return product(dims[1:]) == np.size(scaling.offset) != dims[scaling.axis(dims)]
+
+
+def _folded(x: Value, type: Type) -> Value:
+    """Each example in the shape of `type`, where that has as many values on other axes."""
+    if type.dims is None or x.rank == type.rank:
+        return x
+    size = product(example := type.shape[1:])
+    fits = isinstance(size, int) and size == product(x.shape[1:])
+    return ops.reshape(x, [ops.size(x, 0), *example]) if fits else x  # type: ignore[list-item]
+
+
+def _along(axis: int, statistic: ArrayLike, x: Value) -> np.ndarray:
+    values = np.ravel(statistic).astype(x.dtype)
+    if values.size == 1:
+        return values.reshape(())
+    if x.rank < 2 or (isinstance(x.shape[axis], int) and x.shape[axis] != values.size):
+        raise ShapeError(f"the preprocessor is for {values.size} features, found {x.type}")
+    return values.reshape(-1, *[1] * (x.rank - 1 - x.type.axis(axis)))
