@@ -14,6 +14,7 @@ from dl4py.data import DataSet, ImagePreprocessor, Table, read_csv
 from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array
 from dl4py.data.columns import AxisNames
+from dl4py.data.sequences import Steps, read_steps
 from dl4py.errors import DataError, located, unknown_name
 from dl4py.pipeline.images import PIXELS, image_preprocessor
 from dl4py.pipeline.structure import Structure
@@ -67,9 +68,9 @@ def unlabelled(model: Structure, path: Path, reading: Reading) -> DataSet:
 def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataSet, Any]:
     """With the preprocessor that goes with it. One for images takes bytes, and leaves floats."""
     x: Any = data.features
-    if _are_pixels(x) and (reading.pixels or isinstance(model.preprocessor, ImagePreprocessor)):
+    is_known = reading.pixels or isinstance(model.preprocessor, ImagePreprocessor)
+    if is_known and (images := as_images(x)) is not None:
         preprocessor = image_preprocessor(model, reading.pixels, reading.size)
-        images = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[3] not in _CHANNELS else x
         return replace(data, features=preprocessor(list(images))), preprocessor
     if reading.pixels:
         raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
@@ -78,10 +79,13 @@ def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataS
     return model.preprocessor(data), model.preprocessor
 
 
-def _are_pixels(x: Any) -> bool:
+def as_images(x: Any) -> Array | None:
+    """An array of bytes with its channels last, if it could hold images."""
     if not isinstance(x, np.ndarray) or x.dtype != np.uint8:
-        return False
-    return x.ndim == 3 or (x.ndim == 4 and (x.shape[1] in _CHANNELS or x.shape[3] in _CHANNELS))
+        return None
+    if x.ndim == 3 or (x.ndim == 4 and x.shape[3] in _CHANNELS):
+        return x
+    return np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[1] in _CHANNELS else None
 
 
 def are_images(features: Any, model: Structure, reading: Reading) -> bool:
@@ -94,29 +98,36 @@ def are_images(features: Any, model: Structure, reading: Reading) -> bool:
     return isinstance(first, str | os.PathLike | Image.Image)
 
 
-def read_table(
+def read_table(model: Structure, path: Path, reading: Reading, **labels: Any) -> Table:
+    return folded(model, read_csv(path, **_csv_options(model, reading, **labels)), path)
+
+
+def read_table_steps(model: Structure, path: Path, reading: Reading, **labels: Any) -> Steps:
+    """For `as_sequences`."""
+    [sequence] = _columns(listed(reading.sequence))
+    return read_steps(path, sequence=sequence, **_csv_options(model, reading, **labels))
+
+
+def _csv_options(
     model: Structure,
-    path: Path,
     reading: Reading,
     *,
     class_names: list[str] | None = None,
     regression: bool = False,
     ignoring: bool = False,
-) -> Table:
+) -> dict[str, Any]:
     columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
-    table = read_csv(
-        path,
-        None if ignoring else columns if columns[1:] else columns[0],
-        features=AxisNames(model.feature_names) if model.feature_names else None,
-        ignore=[*columns, *ignore],
-        regression=regression,
-        class_names=None if columns[1:] else class_names,
-        header=reading.header,
-        delimiter=reading.delimiter,
-        decimal=reading.decimal,
-        encoding=reading.encoding or "utf-8-sig",
-    )
-    return folded(model, table, path)
+    return {
+        "label": None if ignoring else columns if columns[1:] else columns[0],
+        "features": AxisNames(model.feature_names) if model.feature_names else None,
+        "ignore": [*columns, *ignore],
+        "regression": regression,
+        "class_names": None if columns[1:] else class_names,
+        "header": reading.header,
+        "delimiter": reading.delimiter,
+        "decimal": reading.decimal,
+        "encoding": reading.encoding or "utf-8-sig",
+    }
 
 
 def folded(model: Structure, table: Table, path: Path | str) -> Table:

@@ -60,7 +60,7 @@ def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tup
     """
     lengths = np.count_nonzero(np.asarray(data.features_mask), axis=1)
     dims = model._graph[model._feature_inputs()[0]].type.dims or ()
-    is_fixed = isinstance(dims[_time_axis(data)], int)
+    is_fixed = isinstance(dims[time_axis(data)], int)
     groups = np.zeros_like(lengths) if is_fixed else lengths
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group)
@@ -91,16 +91,36 @@ def _layout(model: Structure, columns: list[str]) -> _Layout:
     return _Layout("NWC", first) if is_last else _Layout("NCW", last)
 
 
-def _time_axis(data: DataSet) -> int:
+def time_axis(data: Any) -> int:
+    """Of a table of sequences, and of its labels if each step has some."""
     names = data.feature_names
     return 1 if isinstance(names, AxisNames) and names.channels_last else 2
+
+
+def feature_axis(model: Structure, data: Any) -> int | None:
+    """Of sequences, if they or the model show it."""
+    if isinstance(data.feature_names, AxisNames) and data.features_mask is not None:
+        return 3 - time_axis(data)
+    declared = model._layer_types().get(model._feature_inputs()[0])
+    return declared and (2 if declared.channels_last else 1)
+
+
+def answers_channels_last(model: Structure, data: Any) -> bool:
+    """The layout of an output for each step of `data`. A graph's shapes tell, or else its input."""
+    output = model._prediction_outputs()[0]
+    if declared := model._layer_types().get(output):
+        return bool(declared.channels_last)
+    steps = data.features.shape[time_axis(data)]
+    sizes = (model._graph[output].type.dims or (None, None, None))[1:]
+    first, last = (2 if not isinstance(size, int) else size == steps for size in sizes)
+    return first > last if first != last else time_axis(data) == 1
 
 
 def _with_steps(data: Any, count: int) -> Any:
     """Cut or padded at the end."""
 
     def resized(array: Array) -> Array:
-        axis = _time_axis(data) if array.ndim == 3 else 1
+        axis = time_axis(data) if array.ndim == 3 else 1
         steps = np.moveaxis(array, axis, 0)[:count]
         padding = np.zeros((count - len(steps), *steps.shape[1:]), steps.dtype)
         return np.ascontiguousarray(np.moveaxis(np.concatenate([steps, padding]), 0, axis))
