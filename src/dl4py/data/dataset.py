@@ -21,6 +21,7 @@ from dl4py.data.columns import (
     with_only_array,
 )
 from dl4py.data.examples import Examples, Pick, TorchExamples, copy_of, is_torch, torch_batches
+from dl4py.data.provenance import Provenance, has_frame
 from dl4py.errors import DataError, located, unknown_name
 
 PARTS = "features", "labels", "features_mask", "labels_mask"
@@ -40,8 +41,11 @@ class DataSet:
     _: KW_ONLY
     feature_names: list[str] = field(default_factory=list)
     """The columns of a table or a frame, by which a model finds its features."""
+    _provenance: Provenance = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if has_frame(self.features):
+            object.__setattr__(self, "_provenance", "frame")
         if names := frame_names(self.features):
             object.__setattr__(self, "feature_names", names)
         counts: dict[str, int] = {}
@@ -67,6 +71,11 @@ class DataSet:
             )
         if not any(counts.values()):
             raise DataError("the data holds no examples")
+        if isinstance(self._provenance, np.ndarray) and len(self._provenance) != len(self):
+            object.__setattr__(self, "_provenance", None)
+
+    def _is(self, *provenances: Provenance) -> bool:
+        return isinstance(self._provenance, str) and self._provenance in provenances
 
     @property
     def _named_axis(self) -> int | None:
@@ -77,7 +86,8 @@ class DataSet:
         return len(next(iter(features.values())) if isinstance(features, Mapping) else features)
 
     def __getitem__(self, rows: slice | Array) -> Self:
-        return replace(self, **{part: rows_of(getattr(self, part), rows) for part in PARTS})
+        parts = *PARTS, "_provenance"
+        return replace(self, **{part: rows_of(getattr(self, part), rows) for part in parts})
 
 
 def _is_array(given: object) -> bool:
@@ -179,12 +189,20 @@ class Batches:
         even: bool = False,
         needs_labels: bool = True,
         feature_names: list[str] | None = None,
+        prepare: Callable[[Any], Any] = lambda data: data,
     ) -> None:
-        """With `even`, the sizes differ by at most one, so that batch norm sees no tiny batch."""
+        """With `even`, the sizes differ by at most one, so that batch norm sees no tiny batch.
+
+        `prepare` gets the data as it is given or, from a stream, each batch.
+        """
         check_batch_size(batch_size)
         self._batch_size: int = x._batch_size if isinstance(x, Batches) else batch_size
         self._even: bool = x._even if isinstance(x, Batches) else even
-        source = x.source if isinstance(x, Batches) else _source_of(in_order(x, feature_names), y)
+        self._prepare = prepare
+        if isinstance(x, Batches):
+            source = prepare(x.source)
+        else:
+            source = _source_of(in_order(prepare(x), feature_names), y)
         self.source: Any = in_order(source, feature_names)
         self.feature_names = feature_names or names_of(source)
         """Named columns come in this order. In a stream, the first batch with names sets it."""
@@ -303,6 +321,7 @@ class Batches:
             raise DataError("the data holds no batches")
 
     def _in_order(self, data: Any) -> Any:
+        data = self._prepare(data)
         self.feature_names = self.feature_names or names_of(data)
         return in_order(data, self.feature_names)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dl4py.data.arrays import Array, Arrays, as_array, rows_of, unwrapped
-from dl4py.data.dataset import Batches, check_batch_size, in_order, is_batched
+from dl4py.data.dataset import Batches, check_batch_size, is_batched
 from dl4py.errors import DataError
 
 Run: TypeAlias = Callable[[Arrays, Arrays | None], dict[str, Array]]
@@ -33,7 +33,7 @@ def in_batches(
     mask: Arrays | None,
     batch_size: int | None,
     may_cut: MayCut,
-    feature_names: list[str] | None,
+    prepare: Callable[[Any], Any],
 ) -> Results:
     """Without a `batch_size`, arrays are cut only if they are large and `may_cut` agrees."""
     if batch_size is not None:
@@ -41,13 +41,11 @@ def in_batches(
     if is_batched(x):
         if mask is not None:
             raise DataError("features_mask goes with arrays. Put a batch's mask in its DataSet")
-        batches = iter(
-            Batches(x, None, batch_size or _ROWS, needs_labels=False, feature_names=feature_names)
-        )
+        batches = iter(Batches(x, None, batch_size or _ROWS, needs_labels=False, prepare=prepare))
         first = next(batches)
         parts = ((run(b.features, b.features_mask), len(b)) for b in chain([first], batches))
         return Results(_joined(parts), isinstance(first.features, Mapping))
-    x, mask = unwrapped(in_order(x, feature_names)), unwrapped(mask)
+    x, mask = unwrapped(prepare(x)), unwrapped(mask)
     if batch_size:
         x, mask = _as_arrays(x), _as_arrays(mask)
     cut = _Cutter(run, x, mask)

@@ -1,4 +1,4 @@
-"""DL4J's normalisers. A network never applies one itself: call `model.preprocessor(raw)`."""
+"""DL4J's normalisers. `pipeline/scaling.py` says when a model applies its own."""
 
 from __future__ import annotations
 
@@ -119,9 +119,13 @@ class Normalizer:
         features = self._scaled(data.features, data.features_mask, False, backwards, is_nwc)
         labels = self._scaled(data.labels, data.labels_mask, True, backwards)
         labels = labels if self.fit_label else copy_of(labels)
-        masks = copy_of(data.features_mask), copy_of(data.labels_mask)
         return replace(
-            data, features=features, labels=labels, features_mask=masks[0], labels_mask=masks[1]
+            data,
+            features=features,
+            labels=labels,
+            features_mask=copy_of(data.features_mask),
+            labels_mask=copy_of(data.labels_mask),
+            _provenance=None if backwards else "scaled by caller",
         )
 
     def _scaled(

@@ -96,7 +96,8 @@ def read_csv_sequences(
         class_names=class_names, header=header, delimiter=delimiter, decimal=decimal,
         encoding=encoding,
     )  # fmt: skip
-    return steps.stacked(format, per_step=per_step, advice="Set per_step, if each row has its own")
+    advice = "Set per_step, if each row has its own"
+    return steps.stacked(format, per_step=per_step, advice=advice)._marked_raw()
 
 
 def read_steps(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from dl4py.data.cells import classes, distinct, numbers, parsed
 from dl4py.data.columns import AxisNames
 from dl4py.data.dataset import DataSet
+from dl4py.data.provenance import fingerprints
 from dl4py.data.sheets import Column, Sheet, sample
 from dl4py.data.splits import split_rows
 from dl4py.errors import ConfigurationError, DataError
@@ -36,6 +37,9 @@ class Table(DataSet):
         training, held = split_rows(strata, held_out, seed)
         return self[training], self[held]
 
+    def _marked_raw(self) -> Self:
+        return replace(self, _provenance=fingerprints(self.features, self.labels))
+
 
 def read_csv(
     path: File,
@@ -55,12 +59,13 @@ def read_csv(
     One `label` column holds classes or, with `regression`, a quantity. A list of columns gives
     their numbers. Unless they are named, the `features` are all other columns but those to
     `ignore`. `class_names` numbers the classes as a model does. `header`, `delimiter` and `decimal`
-    are found in the file.
+    are found in the file. A model applies its normaliser to the table, unless it has been edited.
     """
     texts, form = _class_column(label, regression), (header, delimiter, encoding)
     part = _select(path, [label, features, ignore, texts], decimal, *form)
     [labels], names = _labels([part], bool(texts), class_names)
-    return Table(numbers(part.sheet, part.features), labels, **part.names(), class_names=names)
+    table = Table(numbers(part.sheet, part.features), labels, **part.names(), class_names=names)
+    return table._marked_raw()
 
 
 class _Selection(NamedTuple):

@@ -93,7 +93,7 @@ class TransferLearningHelper:
         self, x: Arrays | DataSet, y: Arrays | None = None, *, batch_size: int = 32
     ) -> DataSet:
         """The same examples, with the last frozen layers' values, by name, as their features."""
-        batches = Batches(x, y, batch_size, feature_names=self._network.feature_names)
+        batches = Batches(x, y, batch_size, prepare=self._network._as_input)
         if not (whole := batches.whole):
             raise ConfigurationError("featurize takes arrays or a DataSet. Call it on each batch")
         features = featurized(self._network, self._features, batches, len(whole))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet, in_order
+from dl4py.data.dataset import Arrays, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.data.normalizers import Features
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
@@ -165,7 +165,7 @@ class Network(Model, Structure):
 
         with observed_by(everyone):
             arrays, fed_by_name = in_batches(
-                run, x, features_mask, batch_size, may_cut, self.feature_names
+                run, x, features_mask, batch_size, may_cut, self._as_features
             )
         return arrays if fed_by_name or outputs else _unnamed(arrays)
 
@@ -174,7 +174,7 @@ class Network(Model, Structure):
     ) -> dict[str, Array]:
         """The value of every input and layer, by name."""
         names = [*self.inputs, *self.layers]
-        call = self._runner.unlabelled(in_order(x, self.feature_names), features_mask)
+        call = self._runner.unlabelled(self._as_features(x), features_mask)
         tensors = self._runner.run(call, names, train=train)
         return {name: to_numpy(tensor) for name, tensor in tensors.items()}
 
@@ -183,7 +183,7 @@ class Network(Model, Structure):
 
         `x` is a piece of the sequences, or [batch, features] for one step.
         """
-        call = self._runner.unlabelled(in_order(x, self.feature_names), None)
+        call = self._runner.unlabelled(self._as_features(x), None)
         arrays, self._rnn_state = recurrence.time_step(self._runner, call, self._rnn_state)
         return arrays if isinstance(x, Mapping) else _unnamed(arrays)
 
@@ -194,7 +194,7 @@ class Network(Model, Structure):
         """Train each autoencoder layer in turn, without labels. Takes the options of `fit`."""
         if not (layers := pretrainable(self._runner)):
             raise ConfigurationError("the network has no autoencoder layer that could learn")
-        data = x if len(layers) == 1 else replayable(x, self.feature_names)
+        data = x if len(layers) == 1 else replayable(x, self._as_features)
         histories = [self.pretrain_layer(layer, data, **options) for layer in layers]
         scores = [score for history in histories for score in history.scores]
         return History(scores, [score for history in histories for score in history.epoch_scores])
@@ -316,7 +316,7 @@ class Network(Model, Structure):
     def _labelled(self, x: Arrays | DataSet, y: Arrays | None) -> Call:
         if y is None and not isinstance(x, DataSet):
             raise DataError("the labels are missing. Pass x and y, or a DataSet")
-        data = in_order(x, self.feature_names)
+        data = self._as_input(x)
         return self._runner.labelled(
             data if y is None or isinstance(x, DataSet) else DataSet(data, y)
         )
@@ -407,8 +407,7 @@ class Network(Model, Structure):
             axes = {name: class_axis(self._assembly.signal(name).type) for name in outputs}
             return BatchResult(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
         call = self._runner.labelled(batch)
-        results = self._runner.run(call, [SCORE, *objectives])
-        masks = self._runner.labels_masks(call)
+        results, masks = self._runner.run_with_masks(call, [SCORE, *objectives])
         outcomes = {
             name: Outcome(labels, to_numpy(results[name]), masks.get(name), reading(objective))
             for name, objective in objectives.items()

@@ -1,6 +1,6 @@
 """Unsupervised training of one layer, as a model of its own for the one training loop."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from dl4py.data import DataSet
@@ -22,11 +22,11 @@ def pretrainable(runner: Runner) -> list[str]:
     return [name for name in learning if name + PRETRAIN_SCORE in assembly.graph.values]
 
 
-def replayable(x: Any, feature_names: list[str] | None) -> Any:
+def replayable(x: Any, prepare: Callable[[Any], Any]) -> Any:
     """An iterator's batches as a list, for several passes. It may refill one buffer for each."""
     if not isinstance(x, Iterator):
         return x
-    return [*map(copied, Batches(x, None, 1, needs_labels=False, feature_names=feature_names))]
+    return [*map(copied, Batches(x, None, 1, needs_labels=False, prepare=prepare))]
 
 
 class Pretraining(Model):
@@ -45,6 +45,7 @@ class Pretraining(Model):
         super().__init__(trainer)
         self._layer, self._runner = layer, Runner(assembly, trainer)
         trainer.state.lock = network.training_state.lock  # the parameters are the network's
+        self._network = network
         self.follow(network._trainer)
 
     def follow(self, network: Trainer) -> None:
@@ -53,6 +54,9 @@ class Pretraining(Model):
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         return super()._batches(x, {} if is_arrays(x) else y, batch_size)
+
+    def _as_input(self, data: Any) -> Any:
+        return self._network._as_features(data)
 
     def _check(self, data: DataSet) -> None:
         pass  # it has no labels

@@ -89,16 +89,16 @@ class Runner:
                     check_finite(labels)
 
     def run(self, call: Call, names: Sequence[str], *, train: bool = False) -> dict[str, Tensor]:
-        executor, feeds = self._prepare(call)
-        step = self._trainer.state.clock.iteration
-        return executor.run(feeds, names, training=train, seed=self._trainer.state.seed, step=step)
+        return self._run(*self._prepare(call), names, train)
 
-    def labels_masks(self, call: Call) -> dict[str, Array]:
-        """Which labels count. For Keras's losses, a mask that the network makes counts too."""
-        made = self._prepare(call)[0].graph.values
-        names = {counted_name(x): x for x in self.assembly.objectives if counted_name(x) in made}
-        found = self.run(call, [*names]) if names else {}
-        return {**call.masks, **{names[name]: to_numpy(x) for name, x in found.items()}}
+    def run_with_masks(
+        self, call: Call, names: Sequence[str]
+    ) -> tuple[dict[str, Tensor], dict[str, Array]]:
+        """Also which labels count. For Keras's losses, a mask that the network makes counts too."""
+        executor, feeds = self._prepare(call)
+        made = [x for x in self.assembly.objectives if counted_name(x) in executor.graph.values]
+        found = self._run(executor, feeds, [*names, *map(counted_name, made)], train=False)
+        return found, {**call.masks, **{x: to_numpy(found.pop(counted_name(x))) for x in made}}
 
     def keeps_rows_apart(self, call: Call, names: Sequence[str]) -> bool:
         executor, feeds = self._prepare(call)
@@ -149,6 +149,14 @@ class Runner:
             return self.per_example(name, batch)
 
         return [*map(reduction, objectives)]
+
+    def _run(
+        self, executor: Executor, feeds: dict[str, Any], names: Sequence[str], train: bool
+    ) -> dict[str, Tensor]:
+        state = self._trainer.state
+        return executor.run(
+            feeds, names, training=train, seed=state.seed, step=state.clock.iteration
+        )
 
     def _labels(self, data: DataSet) -> dict[str, Array]:
         if not (objectives := self.assembly.objectives):

@@ -1,14 +1,19 @@
 """What a model knows of its data besides the numbers. It is all saved with the model."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from dl4py.data.class_names import are_numbers, starts_with
 from dl4py.data.columns import plain
-from dl4py.data.dataset import Batches
+from dl4py.data.dataset import Batches, DataSet, in_order
+from dl4py.data.folders import ImageFolder
+from dl4py.data.images import ImagePreprocessor
 from dl4py.data.normalizers import Features, Normalizer
-from dl4py.errors import ConfigurationError
+from dl4py.errors import ConfigurationError, Note
+from dl4py.pipeline.scaling import Scaler, is_raw, scaled
 
 
 class Description:
@@ -52,7 +57,11 @@ class Description:
 
     @property
     def preprocessor(self) -> Callable[[Any], Any] | None:
-        """Turns raw data into what `output` takes. The model never applies it by itself."""
+        """Turns raw data into what the first layer takes.
+
+        `predict` always applies it. `fit`, `evaluate` and `output` apply it to a table as
+        `read_csv` gave it, and never to arrays. `fit` takes it from a folder of images.
+        """
         return self._preprocessor
 
     @preprocessor.setter
@@ -61,6 +70,35 @@ class Description:
             preprocessor._serve(self._features())
             preprocessor._feature_names = preprocessor._feature_names or self._feature_names
         self._preprocessor = preprocessor
+
+    @property
+    def _scaler(self) -> Scaler | None:
+        """The preprocessor, if it is for tables and arrays."""
+        return None if isinstance(self._preprocessor, ImagePreprocessor) else self._preprocessor
+
+    def _as_input(self, data: Any) -> Any:
+        """With the model's columns, and scaled if it is known to be raw."""
+        needs_scaling = self._scaler and is_raw(data, self._scaler)
+        data = in_order(data, self.feature_names)
+        return scaled(data, self._scaler) if self._scaler and needs_scaling else data
+
+    def _as_features(self, data: Any) -> Any:
+        """As `_as_input`, where labels play no part."""
+        if isinstance(data, DataSet) and self._scaler:
+            data = replace(data, labels={}, labels_mask=None)
+        self._note_other_preprocessor(data)
+        return self._as_input(data)
+
+    def _note_other_preprocessor(self, data: object) -> None:
+        own = self._preprocessor
+        is_for_images = isinstance(own, ImagePreprocessor)
+        if isinstance(data, ImageFolder) and is_for_images and data._preprocessor != own:
+            warnings.warn(
+                f"the folder is read with its own {data._preprocessor}, but predict and saved "
+                f"files use the model's {own}",
+                Note,
+                stacklevel=3,
+            )
 
     def _describe_as(
         self, source: "Description", *, inputs: bool = True, outputs: bool = True
@@ -82,6 +120,11 @@ class Description:
     def _adopt_feature_names(self, training: Batches) -> None:
         if training.feature_names and not self._feature_names:
             self.feature_names = training.feature_names
+
+    def _adopt_preprocessor(self, training: Batches) -> None:
+        """The weights now expect images as this folder gives them."""
+        if isinstance(training.source, ImageFolder):
+            self._preprocessor = training.source._preprocessor
 
     def _adopt_class_names(self, found: list[str]) -> None:
         """The model has been trained on these classes, so other names no longer hold."""

@@ -17,6 +17,7 @@ from dl4py.data.columns import AxisNames
 from dl4py.data.sequences import Steps, read_steps
 from dl4py.errors import DataError, located, unknown_name
 from dl4py.pipeline.images import PIXELS, image_preprocessor
+from dl4py.pipeline.scaling import scaled
 from dl4py.pipeline.structure import Structure
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
@@ -74,9 +75,7 @@ def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataS
         return replace(data, features=preprocessor(list(images))), preprocessor
     if reading.pixels:
         raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
-    if not model.preprocessor or isinstance(model.preprocessor, ImagePreprocessor):
-        return data, model.preprocessor
-    return model.preprocessor(data), model.preprocessor
+    return scaled(data, model._scaler) if model._scaler else data, model.preprocessor
 
 
 def as_images(x: Any) -> Array | None:

@@ -151,7 +151,7 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
             return is_plain and keeps_rows_apart(self._graph, *call(features, mask))
 
         with observed_by(everyone):
-            arrays, fed_by_name = in_batches(run, x, None, batch_size, may_cut, self.feature_names)
+            arrays, fed_by_name = in_batches(run, x, None, batch_size, may_cut, self._as_features)
         if fed_by_name or outputs is not None:
             return arrays
         first, *others = arrays.values()

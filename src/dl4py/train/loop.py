@@ -147,6 +147,7 @@ class Loop:
         names only as it is read.
         """
         self._model._adopt_feature_names(self._training)
+        self._model._adopt_preprocessor(self._training)
         if (found := self._training.class_names) and found is not self._class_names:
             self._model._adopt_class_names(found)
             self._class_names = found

@@ -14,6 +14,7 @@ from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.graph import Graph
 from dl4py.pipeline.description import Description
+from dl4py.pipeline.scaling import outcome_in_label_units
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.async_loop import AsyncLoop, may_run_async
@@ -166,8 +167,9 @@ class Model(Description, ABC):
         """Train on arrays or a DataSet, shuffled; or on an iterable of batches, in its order.
 
         Labels are one-hot or class numbers. A batch is (x, y) or a DataSet. Several inputs or
-        outputs go in a dict by name. `gradient_accumulation` makes one update of that many
-        batches, on the mean loss of all their examples.
+        outputs go in a dict by name. A table from `read_csv` goes through the model's normaliser.
+        `gradient_accumulation` makes one update of that many batches, on the mean loss of all
+        their examples.
 
         If an epoch was broken off, and the data is cut into batches as it was then, the rest
         of it is the first of `epochs`. `until_epoch`, in place of those, trains until
@@ -236,9 +238,18 @@ class Model(Description, ABC):
 
         Several outputs give a dict by name. The data is given as for `fit`. `evaluations` (one, a
         list, or a dict of those by output) are filled in one pass instead, and returned.
+        For a table from `read_csv`, a regression's errors are in the labels' own units.
         """
         batches = self._batches(x, y, batch_size)
-        return evaluate(self._evaluate_batch, batches, self.class_names, evaluations)
+        self._note_other_preprocessor(batches.source)
+        return evaluate(self._evaluate_as_given, batches, self.class_names, evaluations)
+
+    def _evaluate_as_given(self, batch: DataSet) -> BatchResult:
+        """In the units of the labels that the caller gave."""
+        score, outcomes = self._evaluate_batch(batch)
+        if batch._is("scaled by model"):
+            outcomes = {k: outcome_in_label_units(x, k, self._scaler) for k, x in outcomes.items()}
+        return BatchResult(score, outcomes)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         if (
@@ -249,7 +260,12 @@ class Model(Description, ABC):
         ):
             x, y = x
         batches = Batches(
-            x, y, batch_size, needs_labels=self._needs_labels, feature_names=self.feature_names
+            x,
+            y,
+            batch_size,
+            needs_labels=self._needs_labels,
+            feature_names=self.feature_names,
+            prepare=self._as_input,
         )
         batches.check(self._check, self.class_names)
         return batches
