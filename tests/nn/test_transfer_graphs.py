@@ -163,6 +163,19 @@ def test_settings_of_biases_and_of_an_added_layer_are_as_in_a_network(tmp_path):
     assert [again.get_learning_rate(x) for x in ("out_W", "out_b", "rows_b")] == [0.5, 0.1, 0.1]
 
 
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_a_new_penalty_ends_the_old_ones(as_graph):
+    layer = nn.OutputLayer(name="out", n_in=6, n_out=4, has_bias=False)
+    model = nn.MultiLayerNetwork([layer], updater=Sgd(0.1), l1=0.3, weight_decay=0.2)
+    w, x = torch.tensor(model.param_table()["out_W"], requires_grad=True), X[:, :, 0, :2]
+    transfer = TransferLearning(model.to_samediff() if as_graph else model)
+    tuned, x = transfer.fine_tune_configuration(l2=0.5).build(), x.reshape(7, 6)
+    tuned.fit([(x, CLASSES)], progress=False)
+    torch.nn.functional.cross_entropy(torch.tensor(x) @ w, torch.tensor(CLASSES)).backward()
+    torch.optim.SGD([w], 0.1, weight_decay=0.5).step()
+    np.testing.assert_allclose(tuned.output(x), (torch.tensor(x) @ w).softmax(1).detach(), 1e-5)
+
+
 def test_a_layer_can_take_the_place_of_a_tensor(source):
     transfer = TransferLearning(source).remove_vertex_keep_connections("logits")
     with pytest.raises(ConfigurationError, match="output 'probs' was cut off"):

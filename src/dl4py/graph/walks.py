@@ -14,10 +14,13 @@ def descendants(nodes: Iterable[Node], sources: Iterable[Value]) -> set[Value | 
     return found
 
 
+def placeholders(nodes: Iterable[Node]) -> list[Value]:
+    return [node.outputs[0] for node in nodes if isinstance(node.op, Placeholder)]
+
+
 def fed_values(graph: Graph) -> set[Value | None]:
     """The placeholders, and all that depends on them."""
-    inputs = (node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder))
-    return descendants(graph.nodes, inputs)
+    return descendants(graph.nodes, placeholders(graph.nodes))
 
 
 def past_identities(value: Value) -> Value:

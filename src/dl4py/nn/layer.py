@@ -187,7 +187,6 @@ def setting(layer: Layer, name: str) -> Any:
 
 def with_settings(layer: Layer, settings: Mapping[str, Any], *, overwrite: bool = True) -> Layer:
     """The layer with those of `settings` that it has, or only with those that it leaves open."""
-    settings = replacing_penalties(settings) if overwrite else settings
 
     def edit(inner: Layer) -> Layer:
         names = {field.name for field in fields(inner)} & settings.keys()
@@ -201,10 +200,3 @@ def trained_like(layer: Layer, other: Layer) -> Layer:
     """For a wrapper's second layer, which the network's settings do not reach."""
     names = "updater", "bias_updater"
     return with_settings(other, {name: setting(layer, name) for name in names}, overwrite=False)
-
-
-def replacing_penalties(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """As in DL4J's fine-tuning, new penalties on the weights, or the biases, end all old ones."""
-    groups = ("l1", "l2", "weight_decay"), ("l1_bias", "l2_bias", "weight_decay_bias")
-    ended = {name: 0.0 for group in groups if any(map(settings.get, group)) for name in group}
-    return ended | dict(settings)

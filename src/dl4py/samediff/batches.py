@@ -10,7 +10,8 @@ from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import DataError
 from dl4py.evaluation.outcomes import Outcome
-from dl4py.graph import Graph, Placeholder, Shape
+from dl4py.graph import Graph, Shape
+from dl4py.graph.walks import placeholders
 from dl4py.ops.convolution import Conv
 from dl4py.ops.record import Array
 from dl4py.ops.shape import Transpose
@@ -23,8 +24,7 @@ from dl4py.train.config import TrainingConfig
 
 
 def placeholders_of(graph: Graph, names: Sequence[str]) -> list[str]:
-    nodes = needed_nodes(graph, [graph[name] for name in names])
-    return [node.outputs[0].name for node in nodes if isinstance(node.op, Placeholder)]
+    return [x.name for x in placeholders(needed_nodes(graph, [graph[name] for name in names]))]
 
 
 def checked_layouts(graph: Graph, feeds: dict[str, Any]) -> dict[str, Any]:
@@ -185,9 +185,9 @@ def features_masks(config: TrainingConfig, masks: Arrays | None) -> dict[str, Ar
 
 
 def _masks(
-    masks: Arrays | None, names: Sequence[str], placeholders: Sequence[str | None], kind: str
+    masks: Arrays | None, names: Sequence[str], inputs: Sequence[str | None], kind: str
 ) -> dict[str, Array]:
-    targets, feeds = dict(zip(names, placeholders, strict=False)), {}
+    targets, feeds = dict(zip(names, inputs, strict=False)), {}
     for name, mask in by_name(masks, names, kind).items():
         if not (target := targets.get(name)):
             raise DataError(f"{name!r} has a mask, but {kind}s_masks names no placeholder for it")

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from dl4py.data.arrays import is_arrays
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
-from dl4py.graph import Placeholder, Variable
+from dl4py.graph import Variable
+from dl4py.graph.walks import placeholders
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.planner import needed_nodes
@@ -20,13 +21,13 @@ from dl4py.samediff.builder import Builder
 from dl4py.samediff.loss_reductions import reductions_of
 from dl4py.samediff.variable import SDVariable
 from dl4py.train.class_weights import CLASS_WEIGHTS
-from dl4py.train.config import TrainingConfig
+from dl4py.train.config import TrainingConfig, at_rate
 from dl4py.train.controls import Controls, Policy
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
-from dl4py.train.schedules import Rate, current
+from dl4py.train.schedules import Rate, check_range, current
 from dl4py.train.trainer import Trainer, UpdateRule
-from dl4py.train.updaters import RateUpdater, Updater
+from dl4py.train.updaters import RateUpdater
 
 Key = SDVariable | str
 
@@ -48,8 +49,7 @@ class TrainableGraph(Builder, Model):
     @property
     def inputs(self) -> list[str]:
         """The placeholders."""
-        nodes = self._graph.nodes
-        return [node.outputs[0].name for node in nodes if isinstance(node.op, Placeholder)]
+        return [x.name for x in placeholders(self._graph.nodes)]
 
     @property
     def outputs(self) -> list[str]:
@@ -76,7 +76,7 @@ class TrainableGraph(Builder, Model):
 
     @property
     def training_config(self) -> TrainingConfig | None:
-        """Setting one keeps the counters and, if the updater is of the same class, its state."""
+        """Setting one keeps the counters and, where the updater is of the same class, its state."""
         return self._config
 
     @training_config.setter
@@ -88,10 +88,11 @@ class TrainableGraph(Builder, Model):
                 if self[name].kind != "placeholder":
                     raise unknown_name("placeholder", name, self.inputs)
             self._names(filter(None, [config.predictions]))
-        if not config or not self._config or type(config.updater) is not type(self._config.updater):
-            self.training_state.updater = {}
+        state, before = self.training_state, self._updater_classes()
         self._set_policy(Policy(config._controls()) if config else Policy())
         self._config, self._rates = config, {}
+        kept = dict(before.items() & self._updater_classes().items())
+        state.updater = {name: x for name, x in state.updater.items() if name in kept}
 
     def calculate_gradients(
         self,
@@ -122,23 +123,23 @@ class TrainableGraph(Builder, Model):
     def get_learning_rate(self, layer: str) -> float | None:
         """The rate of a variable, or of the first in a name scope; None if it has none."""
         name = self._trainable_under(layer)[0]
-        rules = self._policy.applied({name: UpdateRule(self._updater(name))}, self._parameters())
-        updater = rules[name].updater
+        updater = self._policy.applied(self._rules([name]), self._parameters())[name].updater
         has_rate = isinstance(updater, RateUpdater)
         return current(updater.learning_rate, self.training_state.clock) if has_rate else None  # type: ignore[attr-defined]
 
     def set_learning_rate(self, rate: Rate, layer: str | None = None) -> None:
         """Set a number or a schedule for all variables, or for one, an added layer or a scope."""
         config = self._required_config()
-        if not isinstance(config.updater, RateUpdater):
-            raise ConfigurationError(f"{type(config.updater).__name__} has no learning rate")
-        updater = replace(config.updater, learning_rate=rate)
+        check_range("a learning rate", rate, scheduled=True)
+        names = self._trainable() if layer is None else self._trainable_under(layer)
+        updaters = [x.updater for x in self._rules(names).values()] or [config.updater]
+        if not any(isinstance(x, RateUpdater) for x in updaters):
+            raise ConfigurationError(f"{type(updaters[0]).__name__} has no learning rate")
         if layer is None:
-            self._config, self._rates = replace(config, updater=updater), {}
-            if config.overrides:  # a later transfer takes its rates from these
-                self._set_policy(Policy(self._policy.controls._at_rate(rate)))
+            self._config, self._rates = config._at_rate(rate), {}
+            self._policy = Policy(self._config._controls())
         else:
-            self._rates |= dict.fromkeys(self._trainable_under(layer), rate)
+            self._rates |= dict.fromkeys(names, rate)
         self._cached_feeder = None
 
     @property
@@ -153,17 +154,11 @@ class TrainableGraph(Builder, Model):
         """Made anew, with the trainer's rules, after anything that they rely on has changed."""
         graph = self._executor.graph
         if not self._cached_feeder or self._cached_feeder.node_count != len(graph.nodes):
-            config = self._required_config()
-            regularization, ascends = config._regularization(), not config.minimize
-            if regularization and ascends:
+            config, losses = self._required_config(), self._required_losses()
+            rules = self._rules(self._trainable(reaching=losses))
+            if any(x.ascends and x.regularization for x in rules.values()):
                 raise UnsupportedError("with minimize=False, DL4J's penalties make weights grow")
-            losses = self._required_losses()
-            self._set_rules(
-                {
-                    name: UpdateRule(self._updater(name), regularization, ascends=ascends)
-                    for name in self._trainable(reaching=losses)
-                }
-            )
+            self._set_rules(rules)
             self._cached_feeder = Feeder(graph, config, losses, self.outputs)
         return self._cached_feeder
 
@@ -239,10 +234,16 @@ class TrainableGraph(Builder, Model):
             )
         return self._losses
 
-    def _updater(self, variable: str) -> Updater:
-        updater: Any = self._required_config().updater
-        rate = self._rates.get(variable)
-        return updater if rate is None else replace(updater, learning_rate=rate)  # type: ignore[no-any-return]
+    def _rules(self, variables: Iterable[str]) -> dict[str, UpdateRule]:
+        """As the configuration and `set_learning_rate` give them. The policy comes on top."""
+        config = self._required_config()
+        parameters = {x.name: x for x in self._parameters()} if config.overrides else {}
+        rules = ((name, config._rule(parameters.get(name))) for name in variables)
+        return {x: replace(y, updater=at_rate(y.updater, self._rates.get(x))) for x, y in rules}
+
+    def _updater_classes(self) -> dict[str, type]:
+        rules = self._rules(self._variables) if self._config else {}
+        return {name: type(rule.updater) for name, rule in rules.items()}
 
     def _trainable(self, reaching: Sequence[str] | None = None) -> list[str]:
         nodes = self._graph.nodes

@@ -12,14 +12,15 @@ from dl4py.graph.scopes import is_within
 from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.parameters import Parameter, depths
-from dl4py.train.regularization import Regularization, WeightDecay, listed
-from dl4py.train.schedules import Rate, ScaledSchedule, check_positive, check_range
+from dl4py.train.regularization import Regularization, listed
+from dl4py.train.schedules import ScaledSchedule, check_positive, check_range
 from dl4py.train.trainer import LayerRule, UpdateRule
-from dl4py.train.updaters import NoOp, RateUpdater, Updater
+from dl4py.train.updaters import NoOp, RateUpdater
 
 _SPARED = {"bias": ("bias",), "norm": ("norm_scale", "norm_shift"), "embedding": ("embedding",)}
 _CONSTRAINED = {"weights": ("weight", "embedding"), "biases": ("bias",)}
 PENALTIES = "l1", "l2", "weight_decay"
+BIAS_PENALTIES = "l1_bias", "l2_bias", "weight_decay_bias"
 BY_SCOPE = "gradient_normalization", "gradient_normalization_threshold", "constraints"
 
 
@@ -51,16 +52,16 @@ class Controls:
         object.__setattr__(self, "no_decay", listed(self.no_decay))
         object.__setattr__(self, "constraints", listed(self.constraints))
         object.__setattr__(self, "overrides", tuple(Override(*x) for x in self.overrides))
-        if self.max_grad_norm == math.inf:
-            object.__setattr__(self, "max_grad_norm", None)
-        for name in "max_grad_norm", "layer_decay":
-            if (value := getattr(self, name)) is not None:
+        for name, off in ("max_grad_norm", math.inf), ("layer_decay", 1):
+            if (value := getattr(self, name)) == off:
+                object.__setattr__(self, name, None)
+            elif value is not None:
                 check_range(name, value)
                 check_positive(name, value)
         for name, kind in ("no_decay", str), ("constraints", Constraint):
             if strays := [x for x in getattr(self, name) if not isinstance(x, kind)]:
                 raise ConfigurationError(f"{name} takes a {kind.__name__}, found {strays[0]!r}")
-        self._normalization()
+        GradientNormalization.of(self.gradient_normalization, self.gradient_normalization_threshold)
 
     def _within(self, parameters: Sequence[Parameter]) -> Self:
         """Without the names that an edit has left with nothing to select."""
@@ -83,26 +84,8 @@ class Controls:
             ],
         )
 
-    def _at_rate(self, rate: Rate) -> Self:
-        overrides = [
-            x._replace(value=replace(x.value, learning_rate=rate))
-            if isinstance(x.value, RateUpdater)
-            else x
-            for x in self.overrides
-        ]
-        return replace(self, overrides=overrides)
-
     def _overridden(self, scope: str) -> dict[str, Any]:
         return {x.setting: x.value for y in ("", scope) for x in self.overrides if x.scope == y}
-
-    def _own_updater(self, parameter: Parameter) -> Updater | None:
-        own = self._overridden(parameter.scope)
-        return (own.get("bias_updater") if parameter.role == "bias" else None) or own.get("updater")
-
-    def _normalization(self) -> GradientNormalization:
-        return GradientNormalization.of(
-            self.gradient_normalization, self.gradient_normalization_threshold
-        )
 
 
 @dataclass(frozen=True)
@@ -115,22 +98,15 @@ class Policy:
         self, rules: Mapping[str, UpdateRule], parameters: Sequence[Parameter]
     ) -> dict[str, UpdateRule]:
         controls, result = self.controls, dict(rules)
-        for x in parameters if controls.overrides else ():
-            if x.name in rules:
-                result[x.name] = _with_overrides(rules[x.name], x, controls)
         for name in _spared(controls.no_decay, parameters) & rules.keys():
             result[name] = _without_decay(result[name])
-        for name, factor in self._factors(parameters).items():
-            if name in rules and factor != 1 and not isinstance(rules[name].updater, NoOp):
-                result[name] = _scaled(result[name], factor)
+        if decay := controls.layer_decay:
+            for name, depth in depths(parameters).items():
+                if depth and name in rules and not isinstance(rules[name].updater, NoOp):
+                    result[name] = _scaled(result[name], decay**depth)
         for layer in _layer_rules(controls, parameters):
             result |= {x: replace(result[x], layer=layer) for x in rules.keys() & layer.variables}
         return result
-
-    def _factors(self, parameters: Sequence[Parameter]) -> Mapping[str, float]:
-        if not (decay := self.controls.layer_decay):
-            return {}
-        return {name: decay**depth for name, depth in depths(parameters).items()}
 
 
 def _renaming(constraints: Constraints, name: Callable[[str], str | None]) -> Constraints:
@@ -140,24 +116,6 @@ def _renaming(constraints: Constraints, name: Callable[[str], str | None]) -> Co
         for x in listed(constraints)
     )
     return tuple(x for x in renamed if x.params)
-
-
-def _with_overrides(rule: UpdateRule, parameter: Parameter, controls: Controls) -> UpdateRule:
-    """The rate stays the rule's, since `set_learning_rate` changes it there."""
-    updater, own = (
-        controls._own_updater(parameter) or rule.updater,
-        controls._overridden(parameter.scope),
-    )
-    if isinstance(updater, RateUpdater) and isinstance(rule.updater, RateUpdater):
-        updater = replace(updater, learning_rate=rule.updater.learning_rate)
-    suffix = {"weight": "", "embedding": "", "bias": "_bias"}.get(parameter.role)
-    given = {x: own[x + suffix] for x in PENALTIES if suffix is not None and x + suffix in own}
-    if "weight_decay" in given:
-        given["weight_decay"] = tuple(WeightDecay(*x) for x in given["weight_decay"])
-    # Biases take the weights' penalties only while they have none of their own.
-    common = Regularization() if given and suffix else rule.regularization
-    penalties = replace(common, **{key: listed(x) for key, x in given.items()})
-    return replace(rule, updater=updater, regularization=penalties)
 
 
 def _spared(selectors: Sequence[str], parameters: Sequence[Parameter]) -> set[str]:

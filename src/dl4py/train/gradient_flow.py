@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from dl4py.errors import ConfigurationError
-from dl4py.graph import Graph, Node, Placeholder, Value, Variable
-from dl4py.graph.walks import ancestry
+from dl4py.graph import Graph, Node, Value, Variable
+from dl4py.graph.walks import ancestry, placeholders
 from dl4py.ops.elementwise import Unary
 from dl4py.ops.passthrough import StopGradient
 from dl4py.runtime.planner import plan
@@ -16,8 +16,8 @@ def check_gradient_flow(graph: Graph, losses: Sequence[str], idle: Collection[st
 
     That is no fault where the data did it, as a dead ReLU does, or where the user cut it off.
     """
-    inputs = (node.outputs[0] for node in graph.nodes if isinstance(node.op, Placeholder))
-    function = plan(graph, {x.name: x.type for x in inputs}, losses, training=True, exporting=True)
+    feeds = {x.name: x.type for x in placeholders(graph.nodes)}
+    function = plan(graph, feeds, losses, training=True, exporting=True)
     results = [function.graph[name] for name in function.results]
     reached: set[Value | None] = set(results)
     blockers: dict[Value | None, Node] = {}

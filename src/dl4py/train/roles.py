@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from dl4py.errors import Dl4pyError
-from dl4py.graph import Graph, Macro, Node, Placeholder, Role, UnknownRank, Value, Variable
+from dl4py.graph import Graph, Macro, Node, Role, UnknownRank, Value, Variable
 from dl4py.graph.usage import Usage
-from dl4py.graph.walks import past_identities
+from dl4py.graph.walks import past_identities, placeholders
 from dl4py.ops.control import ControlFlow, Scan, Unfold, While
 
 Evidence: TypeAlias = Literal["declared", "scale", "shift", "shift of a matmul"]
@@ -57,7 +57,7 @@ class Use:
 def uses_of(graph: Graph, accepts: Accepts, outputs: Iterable[Value] = ()) -> list[Use]:
     """In running order. What brings one of the `outputs` back to its units is a statistic."""
     search = _Search(accepts)
-    search.fed.update(x.outputs[0] for x in graph.nodes if isinstance(x.op, Placeholder))
+    search.fed.update(placeholders(graph.nodes))
     search.visit(graph)
     readers = Counter(x for node in graph.nodes for x in node.inputs)
     for output in outputs:

@@ -57,13 +57,16 @@ class TransferLearning(Generic[Built]):
         With `update_batch_norm`, each that is not frozen uses and records the batch's statistics.
         `max_grad_norm` clips by the norm of all gradients. `no_decay` spares "bias", "norm",
         "embedding" or scopes from penalties. `layer_decay` is a block's rate over the next's.
+        `max_grad_norm=math.inf`, `layer_decay=1` and `tbptt_length=0` end those of the source.
         """
         editor = self._editor
         controls = _given(max_grad_norm=max_grad_norm, no_decay=no_decay, layer_decay=layer_decay)
         editor.controls = replace(editor.controls, **controls)
         editor.new_controls.update(controls)
-        editor.settings |= settings
-        editor.model_settings |= _given(seed=seed, tbptt_length=tbptt_length)
+        editor.given_settings |= settings
+        editor.model_settings |= _given(seed=seed)
+        if tbptt_length is not None:
+            editor.model_settings["tbptt_length"] = tbptt_length or None
         if freeze_batch_norm is not None:
             editor.freezes_batch_norm = freeze_batch_norm
         if update_batch_norm is not None:
@@ -77,6 +80,10 @@ class TransferLearning(Generic[Built]):
         """
         self._editor.declare(tensor, input_type, mask)
         return self
+
+    def layers_in(self, scope: str | int) -> list[str]:
+        """The layers of a scope, or its tensors in a graph. A single one stands for itself."""
+        return self._editor.names(scope)
 
     def set_feature_extractor(self, *layers: str | int) -> Self:
         """Freeze these layers or scopes and all before them. They then run as in inference."""

@@ -12,11 +12,11 @@ from dl4py.nn.builders import placed
 from dl4py.nn.configuration import Vertex
 from dl4py.nn.initializers import WeightInitLike
 from dl4py.nn.input_type import InputType
-from dl4py.nn.layer import Layer, LayerDefaults
+from dl4py.nn.layer import Layer
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.samediff import SameDiff
-from dl4py.train.controls import Controls
+from dl4py.train.controls import BIAS_PENALTIES, PENALTIES, Controls
 
 Width: TypeAlias = int | tuple[int, int]
 Walk: TypeAlias = Callable[..., Iterable[str]]
@@ -40,13 +40,22 @@ class Editor(ABC, Generic[Model]):
         """The layers that are to be built: in a graph, only the added ones."""
         self.added: set[str] = set()
         self.outputs = list(source.outputs)
-        self.settings = LayerDefaults()
+        self.given_settings: dict[str, Any] = {}
         self.model_settings: dict[str, Any] = {}
         self.controls = source._policy.controls
         self.new_controls: set[str] = set()
         """Those that were given for this transfer."""
         self.freezing: list[tuple[bool, list[str]]] = []
         self.freezes_batch_norm = self.updates_batch_norm = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As in DL4J's fine-tuning, new penalties on weights, or on biases, end all old ones."""
+        given = self.given_settings
+        ended = (
+            x for group in (PENALTIES, BIAS_PENALTIES) if any(map(given.get, group)) for x in group
+        )
+        return dict.fromkeys(ended, 0.0) | given
 
     def build(self) -> Model:
         if self.freezes_batch_norm and self.updates_batch_norm:
@@ -71,7 +80,7 @@ class Editor(ABC, Generic[Model]):
             self.added.add(key)
 
     def set_frozen(self, frozen: bool, layers: Iterable[str | int]) -> None:
-        self.freezing.append((frozen, [x for layer in layers for x in self._names(layer)]))
+        self.freezing.append((frozen, [x for layer in layers for x in self.names(layer)]))
 
     def _controls_for(self, model: Model) -> Controls:
         """The source's may name what is gone. A new one that does so is a mistake."""
@@ -102,8 +111,12 @@ class Editor(ABC, Generic[Model]):
         """What the model calls this layer or tensor. An unknown one is an error."""
 
     @abstractmethod
-    def _names(self, layer: str | int) -> list[str]:
+    def names(self, layer: str | int) -> list[str]:
         """Of a layer or a tensor, or of those in a scope."""
+
+    @property
+    def _names(self) -> Callable[[str], list[str]]:
+        return self.names
 
     @abstractmethod
     def remove(self, name: str) -> None: ...

@@ -50,7 +50,7 @@ class GraphEditor(Editor[SameDiff]):
             return layer_name(layer, self.vertices)
         return self.source[str(layer)].name
 
-    def _names(self, layer: str | int) -> list[str]:
+    def names(self, layer: str | int) -> list[str]:
         if layer in self.vertices or str(layer) in self.source:
             return [self.name(layer)]
         if nodes := self._nodes_in(str(layer)):
@@ -102,7 +102,7 @@ class GraphEditor(Editor[SameDiff]):
     def _last_kernels(self, layer: str) -> list[str]:
         """The results of the convolutions or matmuls that a tensor, variable or scope ends in."""
         graph, fed = self.source._graph, fed_values(self.source._graph)
-        ends = [graph[name].producer for name in self._names(layer)]
+        ends = [graph[name].producer for name in self.names(layer)]
         if ends[0].outputs[0] not in fed:
             ends = self._nodes_in(ends[0].outputs[0].name)
 

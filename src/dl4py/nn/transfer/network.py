@@ -11,15 +11,7 @@ from dl4py.nn.configuration import Configuration, Vertex, in_dl4j_order, layer_n
 from dl4py.nn.initializers import WeightInitLike
 from dl4py.nn.input_type import InputType
 from dl4py.nn.keras.wiring import AsInInference
-from dl4py.nn.layer import (
-    GraphVertex,
-    Layer,
-    Wrapper,
-    replacing_penalties,
-    setting,
-    unwrapped,
-    with_settings,
-)
+from dl4py.nn.layer import GraphVertex, Layer, Wrapper, setting, unwrapped, with_settings
 from dl4py.nn.layers.frozen import FrozenLayer, FrozenLayerWithBackprop, thawed
 from dl4py.nn.layers.vertices import FrozenVertex
 from dl4py.nn.network import Network
@@ -39,7 +31,7 @@ class NetworkEditor(Editor[Network]):
     def name(self, layer: str | int) -> str:
         return layer_name(layer, self.vertices)
 
-    def _names(self, layer: str | int) -> list[str]:
+    def names(self, layer: str | int) -> list[str]:
         return layers_named(layer, self.vertices)
 
     def add(
@@ -115,7 +107,7 @@ class NetworkEditor(Editor[Network]):
         # A loaded file has no defaults, so its added layers learn as its last layer did.
         updaters = [setting(vertex.layer, "updater") for vertex in source.vertices.values()]
         inherited = {"updater": next(filter(None, reversed(updaters)), None)}
-        stated: Any = source.defaults | replacing_penalties(self.settings)
+        stated: Any = source.defaults | self.settings
         vertices = {}
         for name, vertex in self.vertices.items():
             if name in self.added:

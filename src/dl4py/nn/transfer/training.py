@@ -12,12 +12,12 @@ from dl4py.nn.labels import classifies
 from dl4py.nn.layer import setting
 from dl4py.samediff import SameDiff
 from dl4py.train.config import TrainingConfig
-from dl4py.train.controls import BY_SCOPE, PENALTIES, Controls, Override
+from dl4py.train.controls import BIAS_PENALTIES, BY_SCOPE, PENALTIES, Controls, Override
 from dl4py.train.regularization import decays, listed
-from dl4py.train.updaters import RateUpdater, Sgd, Updater
+from dl4py.train.updaters import Sgd
 
 _FOR_THE_GRAPH = "updater", *PENALTIES, *BY_SCOPE
-_FOR_BIASES = "bias_updater", *(f"{key}_bias" for key in PENALTIES)
+_FOR_BIASES = "bias_updater", *BIAS_PENALTIES
 _FOR_ADDED_LAYERS = (
     "activation", "weight_init", "bias_init", "gain_init", "dropout", "weight_noise",
     "convolution_mode",
@@ -47,22 +47,13 @@ class GraphTraining:
         """`heads` are the added output layers."""
         config = self._source.training_config or TrainingConfig(updater=Sgd(), features=())
         config = _with_inputs(replace(config, **vars(controls) | self._given), sd, graft, heads)
-        config = replace(config, overrides=self._overrides(controls, added))
+        sd.training_config = replace(config, overrides=self._overrides(controls, added))
         rates = {} if "updater" in self._settings else self._source._rates
-        rates = {name: rate for name, rate in rates.items() if name in sd}
-        for x in (x for x in sd._parameters() if x.trainable):
-            if x.scope in added or (x.role == "bias" and "bias_updater" in self._settings):
-                rates.pop(x.name, None)
-            if (own := config._own_updater(x)) and type(own) is not type(config.updater):
-                raise UnsupportedError(
-                    f"{x.name!r} is to train by {type(own).__name__}, and the rest of the graph by "
-                    f"{type(config.updater).__name__}. Give both the same kind of updater"
-                )
-            if isinstance(own, RateUpdater) and isinstance(config.updater, RateUpdater):
-                rates.setdefault(x.name, own.learning_rate)
-        needed = [x for x in config.overrides if not _is_only_a_rate(x, config.updater)]
-        sd.training_config = replace(config, overrides=needed)
-        sd._rates = rates
+        for x in (x for x in sd._parameters() if x.name in rates and x.scope not in added):
+            if x.role != "bias" or "bias_updater" not in self._settings:
+                sd._rates[x.name] = rates[x.name]
+        if len({*sd._updater_classes().values()}) > 1:
+            raise UnsupportedError("is to train by Sgd. Give all the same kind of updater")
 
     def _overrides(self, controls: Controls, added: Mapping[str, Vertex]) -> list[Override]:
         """Those of the source that no new setting ends, and the new ones."""
@@ -109,12 +100,3 @@ def _override(scope: str, key: str, value: Any) -> Override:
             for x in listed(value)
         )
     return Override(scope, key, value)
-
-
-def _is_only_a_rate(override: Override, common: Updater) -> bool:
-    own = override.value
-    if override.setting == "updater" and isinstance(own, RateUpdater):
-        return isinstance(common, RateUpdater) and own == replace(
-            common, learning_rate=own.learning_rate
-        )
-    return False
