@@ -14,8 +14,8 @@ from dl4py.samediff.namespaces.base import SDBaseOps
 NAMESPACES = "math", "nn", "cnn", "rnn", "loss", "linalg", "image", "random", "bitwise"
 
 
-def generated(op, header, doc="", paired=False, inputs="", **renamed):
-    method = SDMethod(header, doc, paired, inputs, renamed)
+def generated(op, header, doc="", paired=False, inputs="", **arguments):
+    method = SDMethod(header, doc, paired, inputs, arguments)
     return codegen.method_source(find(op), method, header).splitlines()
 
 
@@ -47,12 +47,18 @@ def test_a_bare_name_takes_all_from_the_rule():
 
 def test_a_header_may_rename_reorder_and_convert():
     header = "f(b, a, dims: Axes = None)"
-    assert generated("euclidean", header, "Far.", paired=True, inputs="a b", axis="dims") == [
+    assert generated("euclidean", header, "Far.", paired=True, inputs="a, b", axis="dims") == [
         "def f(self, b: Input, a: Input, dims: Axes = None, *, name: str | None = None)"
         " -> SDVariable:",
         '    """Far."""',
         '    return self._op("euclidean", *paired(a, b), axis=converters.axes(dims), name=name)',
     ]
+
+
+def test_an_argument_may_be_computed_from_a_parameter_that_is_no_input():
+    assert generated("elu", "f(x, half: float)", alpha="2 * half")[2] == (
+        '    return self._op("elu", x, alpha=2 * half, name=name)'
+    )
 
 
 def test_a_misspelt_keyword_is_refused():

@@ -88,7 +88,8 @@ def stored_names():
         promises[f"java {name}"] = ["*", *_fields(record.cls, keys)]
     for name, op in OPS.items():
         if op.rule.__module__.startswith("dl4py.library"):
-            arguments = (x for x in _parameters(op.rule) if x.split("=")[0] in op.schema.keywords)
+            parameters = _parameters(op.flat_rule)
+            arguments = (x for x in parameters if x.split("=")[0] in op.schema.keywords)
             promises[f"named op {name}"] = [*arguments]  # files hold them by position
     tables = elementwise._UNARY, elementwise._BINARY, special._ROWS, reduction._REDUCTIONS
     functions = [name for table in (op_json._FUNCTIONS, *tables) for name in table]

@@ -144,7 +144,9 @@ def reduction(
     """
 
     def enter(function: Reduction) -> Reduction:
-        @sd_method(sd and f"{sd}(x, axis: Axes = None, *, keep_dims=False)")
+        operand = "x: Summed" if sd == "sd.sum" else "x"
+
+        @sd_method(sd and f"{sd}({operand}, axis: Axes = None, *, keep_dims=False)")
         def rule(
             x: Value,
             axes: Value | None = None,

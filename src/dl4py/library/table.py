@@ -1,7 +1,8 @@
 """The table of ND4J's named ops, which serves `exec_op`, SameDiff and `.fb` files alike.
 
 A row is a rule: a function that builds the op from core ops. Its signature is the op's schema.
-Positional parameters are the inputs, and keywords are the arguments (see `arguments`).
+Positional parameters are the inputs, and keywords are the arguments (see `arguments`) or groups of
+them (see `attributes`).
 """
 
 import inspect
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
 from dl4py.errors import ConfigurationError, UnsupportedError, unknown_name
 from dl4py.graph import Graph, Macro, Operand, Type, Value
 from dl4py.library.arguments import Schema
+from dl4py.library.attributes import flattened
 from dl4py.library.left_out import LEFT_OUT
 from dl4py.library.samples import SAMPLES, F, Sample
 from dl4py.ops.randomness import Distribution, Random
@@ -79,8 +81,12 @@ class NamedOp:
         return SAMPLES[self.rule]
 
     @cached_property
+    def flat_rule(self) -> Callable[..., Value | Sequence[Value]]:
+        return flattened(self.rule)
+
+    @cached_property
     def signature(self) -> inspect.Signature:
-        return inspect.signature(self.rule, eval_str=True)
+        return inspect.signature(self.flat_rule, eval_str=True)
 
     @cached_property
     def schema(self) -> Schema:
@@ -146,7 +152,7 @@ class Named(Macro):
     def expand(self, *inputs: Value) -> tuple[Value, ...]:
         record = self.record
         given = (Context(inputs[0], self.stream), *inputs[1:]) if record.takes_context else inputs
-        results = record.rule(*given, **self.arguments)
+        results = record.flat_rule(*given, **self.arguments)
         return (results,) if isinstance(results, Value) else tuple(results)
 
     def infer_unranked(self, *types: Type) -> tuple[Type, ...]:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
+from dl4py.library.attributes import Attributes
 from dl4py.ops.window import Window, centred
 
 Pair: TypeAlias = tuple[int, int]
@@ -20,28 +21,45 @@ WeightsFormat: TypeAlias = Literal["YXIO", "OIYX", "OYXI"]
 """The order of the window's axes (YX, however many they are), the inputs and the outputs."""
 
 
-def window(
-    kernel: Sequence[int],
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    mode: str,
-    *,
-    centre: bool = True,
-) -> Window:
-    """Without `centre`, "same" windows that leave cells over lie where TensorFlow's do."""
-    for name, values in ("kernel", kernel), ("stride", stride), ("dilation", dilation):
-        if min(values) < 1:
-            raise ConfigurationError(f"{name} must be at least 1, found {list(values)}")
-    geometry = tuple(kernel), tuple(stride), tuple(dilation)
-    if mode == "same":
-        same = Window(*geometry, "same")
-        return centred(same) if centre else same
-    if mode == "causal":
-        return Window(*geometry, tuple((n - 1, 0) for n in Window(*geometry).extent))
-    if min(padding) < 0:
-        raise ConfigurationError(f"padding cannot be negative, found {list(padding)}")
-    return Window(*geometry, tuple((n, n) for n in padding))
+class Sliding(Attributes):
+    """Where an op's windows lie. Its subclasses fix the number of axes."""
+
+    kernel: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int] = (0, 0)
+    dilation: Sequence[int] = (1, 1)
+    mode: str = "valid"
+
+    def window(self, *, centre: bool = True) -> Window:
+        """Without `centre`, "same" windows that leave cells over lie where TensorFlow's do."""
+        for name in "kernel", "stride", "dilation":
+            if min(values := getattr(self, name)) < 1:
+                raise ConfigurationError(f"{name} must be at least 1, found {list(values)}")
+        geometry = tuple(self.kernel), tuple(self.stride), tuple(self.dilation)
+        if self.mode == "same":
+            same = Window(*geometry, "same")
+            return centred(same) if centre else same
+        if self.mode == "causal":
+            return Window(*geometry, tuple((n - 1, 0) for n in Window(*geometry).extent))
+        if min(self.padding) < 0:
+            raise ConfigurationError(f"padding cannot be negative, found {list(self.padding)}")
+        return Window(*geometry, tuple((n, n) for n in self.padding))
+
+
+class Sliding2D(Sliding):
+    kernel: Pair
+    stride: Pair = (1, 1)
+    padding: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    mode: Mode = "valid"
+
+
+class Sliding3D(Sliding):
+    kernel: Triple
+    stride: Triple = (1, 1, 1)
+    padding: Triple = (0, 0, 0)
+    dilation: Triple = (1, 1, 1)
+    mode: Mode = "valid"
 
 
 def channels_first(x: Value, data_format: str) -> Value:

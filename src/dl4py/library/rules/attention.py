@@ -16,9 +16,7 @@ from dl4py.library.arguments import Flag
 from dl4py.library.samples import sample
 from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
-from dl4py.library.windows import (
-    floats,
-)
+from dl4py.library.windows import floats
 from dl4py.ops.attention import Attention, join_heads, mask_bias, split_heads
 from dl4py.ops.control import backward
 from dl4py.ops.record import distinct
@@ -82,6 +80,10 @@ def dot_product_attention(
 
 
 @named("multi_head_dot_product_attention", gives=_outputs)
+@sd_method(
+    "nn.multi_head_dot_product_attention(queries, keys, values, wq, wk, wv, wo, mask=None, *, "
+    "scaled) -> SDVariable"
+)
 @sample(*_QKV, *_PROJECTIONS)
 @sample(*_QKV, *_PROJECTIONS, _MASK, scaled=False, with_weights=True, constant=(7,))
 @sample(*_QKV, *_PROJECTIONS[::-1], rejected="found [2, 3, 3, 3]")
@@ -98,7 +100,11 @@ def multi_head_dot_product_attention(
     scaled: Flag = True,
     with_weights: Flag = False,
 ) -> list[Value]:
-    """Attention in heads that wq, wk and wv [heads, head size, features] make, and wo joins."""
+    """`dot_product_attention` in several heads.
+
+    wq, wk and wv [heads, head size, features] make them, and wo [heads · head size, out]
+    joins them.
+    """
     if (ranks := [w.rank for w in (wq, wk, wv, wo)]) != [3, 3, 3, 2]:
         raise ShapeError(f"expected projections with 3, 3, 3 and 2 axes, found {ranks}")
     q, k, v = map(split_heads, _by_step([queries, keys, values], 3), (wq, wk, wv))

@@ -199,11 +199,12 @@ def lin_space(
 
 
 @named("meshgrid", gives=lambda *vectors, cartesian: range(len(vectors)))
+@sd_method("math.meshgrid(vectors: Inputs, cartesian=True)")
 @sample(distinct(2), distinct(3), distinct(5))
 @sample(distinct(2), distinct(3), cartesian=False)
 @sample(distinct(3))
 def meshgrid(first: Value, *others: Value, cartesian: Flag = True) -> tuple[Value, ...]:
-    """Each vector spread over the grid of all. `cartesian` swaps the first two axes."""
+    """Each vector spread over the grid of all. `cartesian` is NumPy's indexing "xy"."""
     vectors = [ops.reshape(x, [-1]) for x in (first, *others)]
     axes = [*range(len(vectors))]
     if cartesian:
@@ -251,6 +252,12 @@ def _mask_type(*_: Any, code: str | None, dtype: str | None, **__: Any) -> str:
 
 
 @named("sequence_mask", gives=_mask_type, data_decides_sizes=True)
+@sd_method(
+    "sd.sequence_mask(lengths, width: int | SDVariable | None = None, dtype='float32')",
+    doc="A new last axis that is 1 up to each length. It has `width` or the longest, if more.",
+    inputs="lengths, converters.if_variable(width)",
+    length="converters.if_number(width)",
+)
 @sample([[1, 3, 0], [2, 2, 4]])
 @sample([1, 3], length=4, dtype="float32")
 @sample([1, 3], length=2, code="int32")

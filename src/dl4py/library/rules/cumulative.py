@@ -18,8 +18,8 @@ from dl4py.ops.reduction import Cumulative
 _X = distinct(2, 3, 5)
 
 
-def _enter_running(name: str, product: bool, sd: str = "") -> None:
-    @sd_method(sd)
+def _enter_running(name: str, product: bool, operand: str) -> None:
+    @sd_method(f"sd.{name}({operand}, axis: Axes = None, *, exclusive, reverse)")
     @sample(_X)
     @sample(_X, exclusive=True, axis=(1,))
     @sample(_X, reverse=True, axis=(-1,))
@@ -41,14 +41,14 @@ def _enter_running(name: str, product: bool, sd: str = "") -> None:
         return over.unmerged(ops.flip(running, -1) if reverse else running, x)
 
     kind = "products" if product else "sums"
-    rule.__doc__ = f"Running {kind}. An `exclusive` one leaves out its own element."
+    rule.__doc__ = (
+        f"Running {kind}, in the shape of x. An `exclusive` one leaves out its own element."
+    )
     named(name)(rule)
 
 
-_enter_running("cumsum", product=False)
-_enter_running(
-    "cumprod", product=True, sd="sd.cumprod(x, axis: Axes = None, *, exclusive, reverse)"
-)
+_enter_running("cumsum", product=False, operand="x: Summed")
+_enter_running("cumprod", product=True, operand="x")
 derive_backward(
     "cumsum_bp",
     "cumsum",

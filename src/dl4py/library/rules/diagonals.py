@@ -60,6 +60,10 @@ def eye(
 
 
 @named("tri", gives=lambda *, dtype, **_: dtype)
+@sd_method(
+    "linalg.tri(rows, columns=None, diagonal=0, dtype='float32')",
+    columns="rows if columns is None else columns",
+)
 @sample(rows=3)
 @sample(rows=3, columns=5, diagonal=1, dtype="int32")
 @sample(rows=4, columns=2, diagonal=-1, dtype="float64")

@@ -11,6 +11,7 @@ from dl4py.graph.macro import known_size
 from dl4py.library.backward import derive_backward
 from dl4py.library.recurrence import expect, matrix_size, relayout, small
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.ops.record import Array, distinct
 
@@ -20,6 +21,7 @@ def _blend(gate: Value, opened: Value, closed: Value) -> Value:
 
 
 @named("gruCell")
+@sd_method("rnn.gru_cell")
 @sample(distinct(2, 4), small(2, 3), small(7, 6), small(7, 3), small(6), small(3))
 @sample(small(2, 4), small(2, 3), small(7, 6), small(7, 3), small(6), small(1), rejected="[3]")
 def gru_cell(
@@ -30,9 +32,10 @@ def gru_cell(
     gate_bias: Value,
     candidate_bias: Value,
 ) -> tuple[Value, Value, Value, Value]:
-    """One step of TensorFlow's GRUBlockCell: reset gate, update gate, candidate and output.
+    """One step of TensorFlow's GRUBlockCell: (reset gate, update gate, candidate, new h).
 
-    The reset gate scales h before the product with the candidate's weights.
+    The weights are [in + units, 2·units] and [in + units, units]. The reset gate scales h before
+    the matmul with the candidate's weights.
     """
     features, units = matrix_size("an input", x, 1), matrix_size("a state", h, 1)
     expect("gate weights", gate_weights, features + units, 2 * units)
@@ -47,13 +50,14 @@ def gru_cell(
 
 
 @named("gru")
+@sd_method("rnn.gru(x, initial_h, weights, recurrent_weights, bias)")
 @sample(distinct(5, 2, 4), small(2, 3), small(4, 9), small(3, 9), small(9))
 @sample(distinct(5, 2, 4), small(1, 3), small(4, 9), small(3, 9), small(9), rejected="[2, 3]")
 def gru(x: Value, h: Value, weights: Value, recurrent_weights: Value, bias: Value) -> Value:
-    """A GRU over [time, batch, features]: the output of every step.
+    """A GRU over [time, batch, in]: h for every step.
 
-    The column blocks are reset gate, update gate, candidate. Unlike in `gruCell`, the reset gate
-    scales h after the product with the recurrent weights.
+    The weights [in, 3·units], recurrent weights [units, 3·units] and bias hold the reset gate,
+    update gate and candidate. Unlike in the GRU cell, the reset comes after the matmul with h.
     """
     expect("an input", x, None, None, None)
     units = matrix_size("a state", h, 1)
@@ -91,12 +95,13 @@ def _check_sru(x: Value, bias: Value, c: Value, mask: Value | None = None) -> in
 
 
 @named("sruCell")
+@sd_method("rnn.sru_cell")
 @sample(distinct(2, 3), small(2, 3), small(3, 9), small(6))
 @sample(distinct(2, 3), small(2, 3), small(9, 3), small(6), rejected="weights of shape [3, 9]")
 def sru_cell(x: Value, c: Value, weights: Value, bias: Value) -> tuple[Value, Value]:
-    """One step of a simple recurrent unit: the new output and cell.
+    """One step of a simple recurrent unit: (h, new c).
 
-    The column blocks are candidate, forget gate, reset gate. Only the gates have a bias.
+    The weights [in, 3·in] hold the candidate, forget gate and reset gate; the bias the gates.
     """
     expect("an input", x, None, None)
     units = _check_sru(x, bias, c)
@@ -107,14 +112,17 @@ def sru_cell(x: Value, c: Value, weights: Value, bias: Value) -> tuple[Value, Va
 
 
 @named("sru")
+@sd_method(
+    "rnn.sru(x, initial_c, weights, bias, *, mask=None)", inputs="x, weights, bias, initial_c, mask"
+)
 @sample(distinct(2, 3, 5), small(9, 3), small(6), small(2, 3), distinct(2, 3))
 @sample(distinct(2, 3, 5), small(9, 3), small(6), small(2, 3))
 def sru(
     x: Value, weights: Value, bias: Value, c: Value, mask: Value | None = None
 ) -> tuple[Value, Value]:
-    """`sruCell` over [batch, features, time]: the output and the cell of every step.
+    """The SRU cell over [batch, in, time], with its weights transposed: (all h, all c).
 
-    The weights are the cell's, transposed. The mask [batch, features] scales the input.
+    The weights are [3·in, in]. The mask [batch, in] scales the input of every step.
     """
     x = relayout(x, "NST", "TNS")
     units = _check_sru(x, bias, c, mask)

@@ -8,6 +8,7 @@ from dl4py.graph import Type, Value
 from dl4py.library.arguments import DType, DTypeCode
 from dl4py.library.indices import count_needed, flat, number, quotient, tally, whole
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import DTypes, named
 from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
@@ -131,6 +132,10 @@ def histogram_fixed_width(
 
 
 @named("confusion_matrix", gives=lambda *_, dtype, **__: dtype, data_decides_sizes=True)
+@sd_method(
+    "sd.confusion_matrix(labels, predictions, classes=None, *, weights=None, dtype=None)",
+    dtype="converters.count_type(dtype, weights)",
+)
 @sample([0, 2, 2, 1], [1, 2, 2, 0])
 @sample([0.0, 1.0], [3.0, 1.0], constant=(0, 1))
 @sample([0, 2, 2, 1], [1, 2, 2, 0], distinct(4), classes=4, dtype="float64")
@@ -143,7 +148,10 @@ def confusion_matrix(
     classes: int | None = None,
     dtype: DType = "int64",
 ) -> Value:
-    """How often each label (row) met each prediction (column), or the sum of their weights."""
+    """How often each label (row) met each prediction (column), or the sum of their weights.
+
+    SameDiff's counts are int64, and its sums have the type of the weights, without a `dtype`.
+    """
     if not labels.type.admits(predictions.shape):
         raise ShapeError(f"the labels are {labels.type}, but the predictions {predictions.type}")
     rows, columns = whole(flat(labels), "labels"), whole(flat(predictions), "predictions")

@@ -78,7 +78,7 @@ def _sd_loss(name: str, *options: str, scores: str = "predictions") -> Callable[
     """As in DL4J, the method takes the labels first."""
     keywords = ", ".join([*options, "reduction='mean_by_nonzero_weight_count'"])
     header = f"loss.{name}(labels, {scores}, weights: LossWeights = None, *, {keywords})"
-    return sd_method(header, inputs=f"{scores} weights labels")
+    return sd_method(header, inputs=f"{scores}, weights, labels")
 
 
 @named("absolute_difference_loss")

@@ -7,9 +7,11 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Type, Value
 from dl4py.graph.macro import known_size
+from dl4py.library.attributes import Attributes
 from dl4py.library.backward import derive_backward
 from dl4py.library.recurrence import expect, flagged, matrix_size, relayout, small, state_or_zeros
 from dl4py.library.samples import Sample, sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.ops.elementwise import elu, softsign
 from dl4py.ops.formulas import hard_sigmoid
@@ -49,26 +51,32 @@ _ACTIVATIONS: dict[Activation, tuple[int, Callable[..., Value]]] = {
 }
 
 
-def _core(
-    names: Sequence[Activation], coefficients: Sequence[float], clip: float, hold: bool = False
-) -> ops.LSTM:
-    """For the gate, cell and output activations, which take their coefficients in that order."""
-    if len(coefficients) != (count := sum(_ACTIVATIONS[name][0] for name in names)):
-        raise ConfigurationError(
-            f"the activations {', '.join(names)} take {count} coefficients, "
-            f"found {len(coefficients)}"
-        )
-    if clip < 0:
-        raise ConfigurationError(f"cell_clip must not be negative, found {clip}")
-    remaining = iter(coefficients)
+class _Cell(Attributes):
+    gate_activation: Activation = "sigmoid"
+    cell_activation: Activation = "tanh"
+    output_activation: Activation = "tanh"
+    cell_clip: float = 0.0
+    coefficients: tuple[float, ...] = ()
+    """Those of the three activations, in that order."""
 
-    def bound(name: Activation) -> Callable[[Value], Value]:
-        taken, function = _ACTIVATIONS[name]
-        own = [next(remaining) for _ in range(taken)]
-        return (lambda x: function(x, *own)) if own else function
+    def core(self, hold: bool = False) -> ops.LSTM:
+        names = self.gate_activation, self.cell_activation, self.output_activation
+        if len(self.coefficients) != (count := sum(_ACTIVATIONS[name][0] for name in names)):
+            raise ConfigurationError(
+                f"the activations {', '.join(names)} take {count} coefficients, "
+                f"found {len(self.coefficients)}"
+            )
+        if self.cell_clip < 0:
+            raise ConfigurationError(f"cell_clip must not be negative, found {self.cell_clip}")
+        remaining = iter(self.coefficients)
 
-    gate, cell, output = map(bound, names)
-    return ops.LSTM(cell, gate, hold, output, clip)
+        def bound(name: Activation) -> Callable[[Value], Value]:
+            taken, function = _ACTIVATIONS[name]
+            own = [next(remaining) for _ in range(taken)]
+            return (lambda x: function(x, *own)) if own else function
+
+        gate, cell, output = map(bound, names)
+        return ops.LSTM(cell, gate, hold, output, self.cell_clip)
 
 
 def _check(x: Value, parts: Sequence[Value | None], *directions: int) -> None:
@@ -126,6 +134,13 @@ _OPTIONAL_OF_TWO = small(2, 12), [2, 4], small(2, 2, 3), distinct(2, 2, 3), smal
 
 
 @named("lstmLayer", gives=_output_types)
+@sd_method(
+    "rnn.lstm_layer(x, weights, recurrent_weights, bias=None, *, lengths=None, initial_h=None, "
+    "initial_c=None, peepholes=None, data_format, direction, gate_activation: Activation, "
+    "cell_activation: Activation, output_activation: Activation, coefficients, cell_clip, "
+    "return_sequence, return_last_h, return_last_c)",
+    **{flag: f"{flag.removeprefix('has_')} is not None" for flag in _ALL_GIVEN},
+)
 @sample(_X, *_ONE_WAY)
 @sample(distinct(2, 5, 4), *_ONE_WAY, small(12), data_format="NTS", has_bias=True, **_ALL_RETURNED)
 @sample(distinct(2, 4, 5), *_ONE_WAY, data_format="NST", direction="backward", **_ALL_RETURNED)
@@ -168,11 +183,7 @@ def lstm_layer(
     *optional: Value,
     data_format: Layout = "TNS",
     direction: Direction = "forward",
-    gate_activation: Activation = "sigmoid",
-    cell_activation: Activation = "tanh",
-    output_activation: Activation = "tanh",
-    cell_clip: float = 0.0,
-    coefficients: tuple[float, ...] = (),
+    cell: _Cell,
     has_bias: bool = False,
     has_lengths: bool = False,
     has_initial_h: bool = False,
@@ -182,10 +193,13 @@ def lstm_layer(
     return_last_h: bool = False,
     return_last_c: bool = False,
 ) -> list[Value]:
-    """An LSTM over whole sequences, in one direction or in both.
+    """An LSTM over whole sequences: those of (all h, last h, last c) that are asked for.
 
-    The column blocks are input gate, forget gate, candidate, output gate. With `lengths`, the
-    direction "backward" reads the last steps of each example, and all others read the first.
+    The weights [in, 4·units], recurrent weights [units, 4·units] and bias [4·units] hold the
+    input gate, forget gate, candidate and output gate; `peepholes` [3·units] the three gates.
+    The directions "sum", "concat" and "extra_axis" run both ways, and then every weight and
+    state has a first axis of 2. Steps past an example's length give 0; "backward" counts them
+    from the end. `coefficients` has the alpha and beta of those activations that take them.
     """
     wanted = return_sequence, return_last_h, return_last_c
     if not any(wanted):
@@ -206,9 +220,7 @@ def lstm_layer(
     _check(x, parts, *[] if one_way else [2])
     present = lengths and StepsWithin()(x, lengths)
     # The kernel may run over padding only if nothing needs the state from before it.
-    hold = return_last_h or return_last_c or not one_way
-    activations = gate_activation, cell_activation, output_activation
-    core = _core(activations, coefficients, cell_clip, hold)
+    core = cell.core(hold=return_last_h or return_last_c or not one_way)
 
     def backwards(parts: Sequence[Value | None], present: Value | None) -> tuple[Value, ...]:
         steps, *last = _run(core, ops.flip(x, 1), parts, present)
@@ -243,11 +255,7 @@ def lstm_layer_cell(
     weights: Value,
     recurrent_weights: Value,
     *others: Value,
-    gate_activation: Activation = "sigmoid",
-    cell_activation: Activation = "tanh",
-    output_activation: Activation = "tanh",
-    cell_clip: float = 0.0,
-    coefficients: tuple[float, ...] = (),
+    cell: _Cell,
     has_bias: bool = False,
     has_peepholes: bool = False,
 ) -> tuple[Value, Value]:
@@ -261,8 +269,7 @@ def lstm_layer_cell(
     expect("an input", x, None, None)
     x, parts = ops.unsqueeze(x, 1), [weights, recurrent_weights, b, h, c, peepholes]
     _check(x, parts)
-    core = _core((gate_activation, cell_activation, output_activation), coefficients, cell_clip)
-    _, h, c = _run(core, x, parts)
+    _, h, c = _run(cell.core(), x, parts)
     return (squeeze(h, 0), squeeze(c, 0)) if single else (h, c)
 
 

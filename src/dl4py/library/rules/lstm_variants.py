@@ -11,6 +11,7 @@ from dl4py.library.arguments import Flag
 from dl4py.library.integers import integer
 from dl4py.library.recurrence import expect, matrix_size, relayout, small
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.ops.record import distinct
 from dl4py.ops.recurrent import clip_magnitude
@@ -33,10 +34,16 @@ def _stages(
     return i, c, f, o, z, squashed, o * squashed
 
 
+_SD_INPUTS = "x, c, h, weights, bias, *, peepholes: Sequence[Input] | None = None"
 _BLOCK = distinct(2, 3), small(2, 3), small(7, 12), small(3), -small(3), distinct(3), small(12)
 
 
 @named("lstmBlockCell")
+@sd_method(
+    f"rnn.lstm_cell({_SD_INPUTS}, forget_bias, cell_clip)",
+    inputs="x, c, h, weights, *converters.peepholes(peepholes, bias), bias",
+    use_peepholes="peepholes is not None",
+)
 @sample(distinct(2, 4), *_BLOCK)
 @sample(distinct(2, 4), *_BLOCK, use_peepholes=True, forget_bias=1.0, cell_clip=0.5)
 @sample(distinct(2, 4), *_BLOCK, cell_clip=-1.0)
@@ -55,10 +62,10 @@ def lstm_block_cell(
     forget_bias: float = 0.0,
     cell_clip: float = 0.0,
 ) -> _Stages:
-    """One step of TensorFlow's LSTMBlockCell, with every stage: i, c, f, o, z, tanh c, h.
+    """One step of TensorFlow's LSTMBlockCell: (i, new c, f, o, z, tanh of the new c, new h).
 
-    The weights multiply [x, h]. Their column blocks are input gate, candidate, forget gate,
-    output gate.
+    The weights [in + units, 4·units] hold the input gate, candidate z, forget gate and output
+    gate. The peepholes are three vectors, for the input, forget and output gates.
     """
     features, units = matrix_size("an input", x, 1), matrix_size("a cell", c, 1)
     peepholes = [input_peephole, forget_peephole, output_peephole] * use_peepholes
@@ -73,6 +80,12 @@ def lstm_block_cell(
 
 
 @named("lstmBlock", gives=1)
+@sd_method(
+    f"rnn.lstm_block({_SD_INPUTS}, data_format, forget_bias, cell_clip)",
+    doc="`lstm_cell` over whole sequences, with its seven outputs for every step.",
+    inputs="converters.EVERY_STEP, x, c, h, weights, *converters.peepholes(peepholes, bias), bias",
+    use_peepholes="peepholes is not None",
+)
 @sample(5, distinct(5, 2, 4), *_BLOCK)
 @sample(5, distinct(2, 4, 5), *_BLOCK, data_format="NST", use_peepholes=True, forget_bias=1.0)
 @sample(5, distinct(2, 5, 4), *_BLOCK, data_format="NTS", cell_clip=0.5)

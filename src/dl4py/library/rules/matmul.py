@@ -146,6 +146,11 @@ def _summed_axes(axes: tuple[int, ...], a: Value, b: Value) -> tuple[list[int], 
 
 
 @named("tensormmul", "tensordot")
+@sd_method(
+    "linalg.tensor_mmul(a, b, axes_a: Sequence[int], axes_b: Sequence[int])",
+    doc="The sum of products over the paired axes, as in NumPy's `tensordot`.",
+    axes="(len(axes_a), *axes_a, len(axes_b), *axes_b)",
+)
 @sample(distinct(2, 3, 4), distinct(4, 5, 3), axes=(2, 1, 2, 2, 2, 0))
 @sample(distinct(2, 3, 4), distinct(5, 4, 6), axes=(1, -1, 1, 1))
 @sample(distinct(2, 3), distinct(3, 2), axes=(2, 0, 1, 2, 1, 0))

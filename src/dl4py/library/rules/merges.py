@@ -11,6 +11,7 @@ from dl4py.library import pairwise
 from dl4py.library.arguments import DTypeCode
 from dl4py.library.backward import derive_backward
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.library.windows import floats
 from dl4py.ops.record import distinct
@@ -27,36 +28,40 @@ def _alike(first: Value, others: tuple[Value, ...]) -> list[Value]:
 
 
 @named("mergeadd", "mergesum", "add_n", "addn", "accumulaten", "accumulate_n")
+@sd_method("math.merge_add(inputs: Alike)")
 @sample(*_ARRAYS)
 @sample(*_TIED)
 @sample(distinct(2, 3), distinct(3), rejected="one shape")
 def merge_add(first: Value, *others: Value) -> Value:
-    """The sum of the arrays."""
+    """The sum of arrays of one shape, element by element."""
     return reduce(pairwise.ADD, _alike(first, others))
 
 
 @named("mergeavg")
+@sd_method("math.merge_avg(inputs: Alike)")
 @sample(*_ARRAYS)
 @sample(distinct(1))
 @sample(*_TIED, rejected="expected floats")
 def merge_average(first: Value, *others: Value) -> Value:
-    """The mean of the arrays."""
+    """The mean of arrays of one shape, element by element."""
     return merge_add(floats(first), *others) / (1 + len(others))
 
 
 @named("mergemax", "MergeMax")
+@sd_method("math.merge_max(inputs: Alike)")
 @sample(*_ARRAYS)
 @sample(*_TIED)
 def merge_max(first: Value, *others: Value) -> Value:
-    """The largest of the arrays. Among equals, the first gets the gradient."""
+    """The largest of arrays of one shape. Of equals, the first has a gradient."""
     return reduce(lambda x, y: ops.where(pairwise.GREATER(y, x), y, x), _alike(first, others))
 
 
 @named("mergemaxindex", "MergeMaxIndex", gives=lambda *_, dtype: dtype)
+@sd_method("math.merge_max_index(inputs: Alike, dtype='int32')")
 @sample(*_ARRAYS)
 @sample(*_TIED, dtype="int64")
 def merge_max_index(first: Value, *others: Value, dtype: DTypeCode = "int32") -> Value:
-    """The position of the first array that is largest."""
+    """For each element, the position of the first array in which it is largest."""
     largest, *rest = _alike(first, others)
     index = ops.expand(first.graph.active.constant(0, "int64"), ops.sizes(first))
     for position, x in enumerate(rest, 1):

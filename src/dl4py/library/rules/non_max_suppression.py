@@ -9,7 +9,8 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
 from dl4py.library.samples import sample
-from dl4py.library.table import named
+from dl4py.library.sd_methods import sd_method
+from dl4py.library.table import find, named
 from dl4py.ops.record import distinct
 from dl4py.ops.suppression import NonMaxSuppression
 
@@ -95,6 +96,14 @@ _add_suppression(
     _choosing(_BOXES, _SCORES, -1, rejected="cannot be negative"),
     _choosing(_BOXES, _SCORES, 3, 1.5, rejected="from 0 to 1, found 1.5"),
 )
+sd_method(
+    "image.non_max_suppression(boxes, scores, max_output_size, *, iou_threshold, score_threshold)",
+    doc="""The indices of the best boxes, best first, but for those that overlap a better one.
+
+    A box is two opposite corners. It is kept if its score is above `score_threshold`, and its
+    intersection over union with each box kept before is at most `iou_threshold`.""",
+    overlap_threshold="iou_threshold",
+)(find("non_max_suppression").rule)
 _add_suppression(
     "non_max_suppression_v3",
     "The same as `non_max_suppression`.",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal
 
 from dl4py import ops
@@ -11,16 +10,13 @@ from dl4py.graph import Value
 from dl4py.graph.macro import known_size
 from dl4py.graph.types import format_shape
 from dl4py.library.arguments import Flag
+from dl4py.library.attributes import Attributes
 from dl4py.library.backward import derive_backward
 from dl4py.library.rules.dense import along_channels
 from dl4py.library.samples import sample
 from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
-from dl4py.library.windows import (
-    channels_first,
-    floats,
-    laid_out,
-)
+from dl4py.library.windows import channels_first, floats, laid_out
 from dl4py.ops.control import backward
 from dl4py.ops.normalization import local_response_norm, standardize
 from dl4py.ops.record import Array, distinct
@@ -33,8 +29,14 @@ def _parameters(*shape: int) -> list[Array]:
     return [distinct(*shape), distinct(*shape, low=0.5), distinct(*shape) + 3, -distinct(*shape)]
 
 
-def _channel_axes(x: Value, axis: Sequence[int]) -> list[int]:
-    return sorted({x.type.axis(each) for each in axis or [-1]})
+class _BatchNorm(Attributes):
+    has_gamma: Flag = True
+    has_beta: Flag = True
+    axis: tuple[int, ...] = ()
+    epsilon: float = 1e-5
+
+    def channel_axes(self, x: Value) -> list[int]:
+        return sorted({x.type.axis(each) for each in self.axis or [-1]})
 
 
 def _aligned(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
@@ -46,31 +48,26 @@ def _aligned(parameter: Value, x: Value, axes: Sequence[int]) -> Value:
 
 
 @named("batchnorm")
+@sd_method("nn.batch_norm(x, mean, variance, gamma, beta, *, axis=1, epsilon)")
 @sample(_IMAGES, *_parameters(3), axis=1, epsilon=1e-3)
 @sample(_IMAGES, *_parameters(5)[:3], has_gamma=False)
 @sample(_IMAGES, *_parameters(1, 3, 1, 5)[:3], has_beta=False, axis=(1, 3))
 @sample(_IMAGES, *_parameters(3), rejected="expected parameters [5]")
 @sample(_IMAGES, *_parameters(5)[:3], rejected="call for 5 inputs, found 4")
-def batchnorm(
-    x: Value,
-    mean: Value,
-    variance: Value,
-    *affine: Value,
-    has_gamma: Flag = True,
-    has_beta: Flag = True,
-    axis: tuple[int, ...] = (),
-    epsilon: float = 1e-5,
-) -> Value:
-    """gamma·(x − mean)/√(variance + epsilon) + beta, for each position on `axis` or on the last."""
-    if len(affine) != (count := has_gamma + has_beta):
+def batchnorm(x: Value, mean: Value, variance: Value, *affine: Value, norm: _BatchNorm) -> Value:
+    """gamma·(x − mean)/√(variance + epsilon) + beta, where `axis` or else the last has channels.
+
+    The statistics are inputs like any other: nothing computes or updates them.
+    """
+    if len(affine) != (count := norm.has_gamma + norm.has_beta):
         raise ConfigurationError(f"the flags call for {3 + count} inputs, found {3 + len(affine)}")
-    gamma = affine[0] if has_gamma else ops.full(ops.sizes(mean), 1, like=mean)
-    beta = affine[-1] if has_beta else ops.full(ops.sizes(mean), 0, like=mean)
-    axes, parameters = _channel_axes(floats(x), axis), (gamma, beta, mean, variance)
+    gamma = affine[0] if norm.has_gamma else ops.full(ops.sizes(mean), 1, like=mean)
+    beta = affine[-1] if norm.has_beta else ops.full(ops.sizes(mean), 0, like=mean)
+    axes, parameters = norm.channel_axes(floats(x)), (gamma, beta, mean, variance)
     gamma, beta, mean, variance = (_aligned(each, x, axes) for each in parameters)
     if len(axes) > 1 or x.rank < 2:
-        return (x - mean) * (gamma * ops.rsqrt(variance + epsilon)) + beta
-    y = ops.BatchNorm(epsilon)(ops.move_axis(x, axes[0], 1), *parameters)
+        return (x - mean) * (gamma * ops.rsqrt(variance + norm.epsilon)) + beta
+    y = ops.BatchNorm(norm.epsilon)(ops.move_axis(x, axes[0], 1), *parameters)
     return ops.move_axis(y, 1, axes[0])
 
 
@@ -78,14 +75,7 @@ def batchnorm(
 @sample(_IMAGES, *_parameters(3), _IMAGES**2, axis=1, epsilon=1e-3)
 @sample(_IMAGES, *_parameters(1, 3, 1, 5)[:3], _IMAGES**2, has_beta=False, axis=(1, 3))
 def batchnorm_bp(
-    x: Value,
-    mean: Value,
-    variance: Value,
-    *affine_then_gradient: Value,
-    has_gamma: Flag = True,
-    has_beta: Flag = True,
-    axis: tuple[int, ...] = (),
-    epsilon: float = 1e-5,
+    x: Value, mean: Value, variance: Value, *affine_then_gradient: Value, norm: _BatchNorm
 ) -> tuple[Value, ...]:
     """The backward pass of `batchnorm`, if the mean and the variance are the batch's own.
 
@@ -94,11 +84,8 @@ def batchnorm_bp(
     if not affine_then_gradient:
         raise ConfigurationError("expected the output's gradient as the last input")
     *affine, gradient = affine_then_gradient
-    axes = _channel_axes(x, axis)
+    axes = norm.channel_axes(x)
     others = [each for each in range(x.rank) if each not in axes]
-    normalize = partial(
-        batchnorm, has_gamma=has_gamma, has_beta=has_beta, axis=axis, epsilon=epsilon
-    )
 
     def as_mean_of(terms: Value, given: Value) -> Value:
         own = ops.reduce("mean", terms, others, keep_dims=len(axes) > 1)
@@ -107,7 +94,7 @@ def batchnorm_bp(
     def function(x: Value, mean: Value, variance: Value, *affine: Value) -> list[Value]:
         mean = as_mean_of(x, mean)
         variance = as_mean_of((x - _aligned(mean, x, axes)) ** 2, variance)
-        return [normalize(x, mean, variance, *affine)]
+        return [batchnorm(x, mean, variance, *affine, norm=norm)]
 
     return backward(function, [x, mean, variance, *affine], [gradient])
 
@@ -145,8 +132,8 @@ def fused_batch_norm(
         statistics = (ops.full(ops.sizes(gamma), 0, like=gamma),) * 2
     else:
         raise ConfigurationError("outside training it needs a mean and a variance")
-    y = batchnorm(x, mean, variance, gamma, beta, axis=(1,), epsilon=max(epsilon, 1.001e-5))
-    return laid_out(y, data_format), *statistics
+    norm = _BatchNorm(axis=(1,), epsilon=max(epsilon, 1.001e-5))
+    return laid_out(batchnorm(x, mean, variance, gamma, beta, norm=norm), data_format), *statistics
 
 
 @named("layer_norm")

@@ -19,11 +19,12 @@ from dl4py.library.table import named
 from dl4py.library.windows import (
     Mode,
     Pair,
+    Sliding,
+    Sliding2D,
     Triple,
     channels_first,
     floats,
     laid_out,
-    window,
 )
 from dl4py.ops.control import backward
 from dl4py.ops.deconvolution import conv_transpose
@@ -34,26 +35,22 @@ _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 1, 5)
 
 
 @named("im2col")
+@sd_method(
+    "cnn.im2col(x, kernel, *, stride, padding, dilation)",
+    doc="The windows of NCHW images, as [batch, channels, *kernel, *positions].",
+    padding="converters.padding(padding)",
+)
 @sample(_IMAGES, kernel=(3, 2), stride=(2, 1), padding=(1, 0), dilation=(1, 2), fill=0.5)
 @sample(_IMAGES, kernel=(5, 1), stride=(1, 5), padding=(1, 0), mode="same")
-def im2col(
-    x: Value,
-    *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
-    fill: float = 0.0,
-) -> Value:
+def im2col(x: Value, *, sliding: Sliding2D, fill: float = 0.0) -> Value:
     """The windows of NCHW images, as [batch, channels, *kernel, *positions].
 
     The mode only counts the positions: with "same" too, `padding` says where the first one lies.
     """
     x = channels_first(x, "NCHW")
     space = Type(x.dtype, (1, 1, known_size(x, 2), known_size(x, 3)))
-    counts = space.with_shape(*window(kernel, stride, padding, dilation, mode).output_space(space))
-    return patches(x, window(kernel, stride, padding, dilation, "valid"), fill, counts.sizes)
+    counts = space.with_shape(*sliding.window().output_space(space))
+    return patches(x, replace(sliding, mode="valid").window(), fill, counts.sizes)
 
 
 @named("col2im")
@@ -74,7 +71,7 @@ def col2im(
     if columns.rank != 6 or min(size) < 1:
         raise ShapeError(f"expected 6 axes and a positive size, found {columns.type} and {size}")
     found = [known_size(columns, axis) for axis in range(2, 6)]
-    sliding = window(found[:2], stride, padding, dilation, "valid")
+    sliding = Sliding(kernel=found[:2], stride=stride, padding=padding, dilation=dilation).window()
     # One filter for each cell of the window, which puts its input there and nowhere else.
     cells = math.prod(sliding.size)
     limits.spend_on_table("its filters", cells, cells)
@@ -115,12 +112,14 @@ def extract_image_patches(
     mode: Mode = "valid",
 ) -> Value:
     """The windows of NHWC images, each flattened into the channels of one pixel."""
-    sliding = window(kernel, stride, (0, 0), dilation, mode, centre=False)
-    found = ops.transpose(patches(channels_first(x, "NHWC"), sliding), (0, 4, 5, 2, 3, 1))
+    sliding = Sliding(kernel=kernel, stride=stride, dilation=dilation, mode=mode)
+    found = patches(channels_first(x, "NHWC"), sliding.window(centre=False))
+    found = ops.transpose(found, (0, 4, 5, 2, 3, 1))
     return ops.reshape(found, [*ops.sizes(found)[:3], ops.size(x, 3) * math.prod(kernel)])
 
 
 @named("dilation2d")
+@sd_method("cnn.dilation2d(x, weights, *, stride: NHWC = 1, dilation: NHWC = 1, mode='valid')")
 @sample(_IMAGES, distinct(2, 3, 5) / 7, mode="valid", dilation=(1, 2, 1, 1), stride=(1, 1, 2, 1))
 @sample(_IMAGES, distinct(3, 2, 5) / 7, [1, 1, 3, 1], [1, 2, 1, 1], mode="same")
 @sample(_IMAGES, distinct(2, 3, 5), mode="same", stride=2, rejected="[1, height, width, 1]")
@@ -134,13 +133,17 @@ def dilation2d(
     dilation: tuple[int, int, int, int] = (1, 1, 1, 1),
     stride: tuple[int, int, int, int] = (1, 1, 1, 1),
 ) -> Value:
-    """The largest sum of a pixel and its weight in each window of NHWC images."""
+    """Greyscale dilation of NHWC images, with weights [height, width, channels].
+
+    It gives the largest sum of a pixel and its weight in each window.
+    """
     if weights.rank != 3:
         raise ShapeError(f"expected weights [height, width, channels], found {weights.type}")
     x, kernel = channels_first(floats(x), "NHWC"), known_shape(weights)[:2]
     unify(x.shape[1], weights.shape[2], "the channels of input and weights")
-    steps = _spatial(strides, stride), (0, 0), _spatial(dilations, dilation)
-    found = patches(x, window(kernel, *steps, mode, centre=False), -math.inf)
+    steps, gaps = _spatial(strides, stride), _spatial(dilations, dilation)
+    sliding = Sliding(kernel=kernel, stride=steps, dilation=gaps, mode=mode)
+    found = patches(x, sliding.window(centre=False), -math.inf)
     sums = found + ops.unsqueeze(ops.move_axis(weights, 2, 0), 3, 4)
     return laid_out(ops.reduce("max", sums, [2, 3]), "NHWC")
 
@@ -165,21 +168,30 @@ def _summed_blocks(x: Value, gradient: Value, data_format: str) -> Value:
 
 
 @named("upsampling2d", "upsampling")
+@sd_method(
+    "cnn.upsampling2d(x, scale, *, data_format: Format2D = 'NCHW')",
+    channels_first="converters.is_channels_first(data_format, Format2D)",
+)
 @sample(_IMAGES, scale=(2, 3))
 @sample(_IMAGES, scale=(1, 2), channels_first=True)
 @sample(_IMAGES, scale=0, rejected="scale must be at least 1")
 def upsampling2d(x: Value, *, scale: Pair, channels_first: Flag = False) -> Value:
-    """Repeats each pixel."""
+    """Repeats each pixel `scale` times along each axis."""
     return _upsampled(x, scale, "NCHW" if channels_first else "NHWC")
 
 
 @named("upsampling3d")
+@sd_method(
+    "cnn.upsampling3d(x, scale, *, data_format: Format3D = 'NCDHW')",
+    channels_first="converters.is_channels_first(data_format, Format3D)",
+    unused="data_format == 'NCDHW'",  # Java reads the layout one argument later than its kernel
+)
 @sample(_VOLUMES, scale=(2, 1, 3))
 @sample(_VOLUMES, scale=(1, 2, 3), channels_first=True, unused=0)
 def upsampling3d(
     x: Value, *, scale: Triple, channels_first: Flag = False, unused: int | None = None
 ) -> Value:
-    """Repeats each voxel."""
+    """Repeats each voxel `scale` times along each axis."""
     return _upsampled(x, scale, "NCDHW" if channels_first else "NDHWC")
 
 

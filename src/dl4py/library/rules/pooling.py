@@ -15,13 +15,12 @@ from dl4py.library.table import named
 from dl4py.library.windows import (
     Format2D,
     Format3D,
-    Mode,
-    Pair,
-    Triple,
+    Sliding,
+    Sliding2D,
+    Sliding3D,
     channels_first,
     floats,
     laid_out,
-    window,
 )
 from dl4py.ops.control import backward
 from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
@@ -40,19 +39,10 @@ _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 6, 5)
 @sample(_IMAGES, kernel=(1, 2), stride=(4, 5), mode="same")
 @sample(_IMAGES, kernel=(8, 2), rejected="window 8 exceeds size 7")
 def maxpool2d(
-    x: Value,
-    *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
-    unused: int = 0,
-    data_format: Format2D = "NCHW",
+    x: Value, *, sliding: Sliding2D, unused: int = 0, data_format: Format2D = "NCHW"
 ) -> Value:
     """The largest value in each window of an image. Padding never wins."""
-    sliding = window(kernel, stride, padding, dilation, mode)
-    return laid_out(ops.max_pool(channels_first(x, data_format), sliding), data_format)
+    return laid_out(ops.max_pool(channels_first(x, data_format), sliding.window()), data_format)
 
 
 @named("maxpool3dnew")
@@ -60,24 +50,15 @@ def maxpool2d(
 @sample(_VOLUMES, kernel=(2, 3, 1), stride=(1, 2, 3), padding=(0, 1, 0), dilation=(2, 1, 1))
 @sample(_VOLUMES, kernel=(2, 1, 3), stride=2, mode="same", data_format="NDHWC")
 def maxpool3d(
-    x: Value,
-    *,
-    kernel: Triple,
-    stride: Triple = (1, 1, 1),
-    padding: Triple = (0, 0, 0),
-    dilation: Triple = (1, 1, 1),
-    mode: Mode = "valid",
-    unused: int = 0,
-    data_format: Format3D = "NCDHW",
+    x: Value, *, sliding: Sliding3D, unused: int = 0, data_format: Format3D = "NCDHW"
 ) -> Value:
     """The largest value in each window of a volume."""
-    sliding = window(kernel, stride, padding, dilation, mode)
-    return laid_out(ops.max_pool(channels_first(x, data_format), sliding), data_format)
+    return laid_out(ops.max_pool(channels_first(x, data_format), sliding.window()), data_format)
 
 
-def _average(x: Value, sliding: ops.Window, count_padding: bool, data_format: str) -> Value:
+def _average(x: Value, sliding: Sliding, count_padding: bool, data_format: str) -> Value:
     x = channels_first(floats(x), data_format)
-    return laid_out(ops.avg_pool(x, sliding, count_padding=count_padding), data_format)
+    return laid_out(ops.avg_pool(x, sliding.window(), count_padding=count_padding), data_format)
 
 
 @named("avgpool2d", "AvgPool2D", "AvgPool", "avgpool")
@@ -90,18 +71,10 @@ def _average(x: Value, sliding: ops.Window, count_padding: bool, data_format: st
 @sample(_IMAGES, kernel=(3, 2), padding=1, dilation=(2, 3))
 @sample(_IMAGES.astype("int32"), kernel=2, rejected="expected floats")
 def avgpool2d(
-    x: Value,
-    *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
-    count_padding: Flag = False,
-    data_format: Format2D = "NCHW",
+    x: Value, *, sliding: Sliding2D, count_padding: Flag = False, data_format: Format2D = "NCHW"
 ) -> Value:
     """The mean of each window, over its real cells or, with `count_padding`, over all."""
-    return _average(x, window(kernel, stride, padding, dilation, mode), count_padding, data_format)
+    return _average(x, sliding, count_padding, data_format)
 
 
 @named("avgpool3dnew")
@@ -112,25 +85,17 @@ def avgpool2d(
 @sample(_VOLUMES, kernel=(2, 3, 1), stride=(1, 2, 3), padding=(0, 1, 0), count_padding=True)
 @sample(_VOLUMES, kernel=(2, 1, 3), stride=2, mode="same", data_format="NDHWC")
 def avgpool3d(
-    x: Value,
-    *,
-    kernel: Triple,
-    stride: Triple = (1, 1, 1),
-    padding: Triple = (0, 0, 0),
-    dilation: Triple = (1, 1, 1),
-    mode: Mode = "valid",
-    count_padding: Flag = False,
-    data_format: Format3D = "NCDHW",
+    x: Value, *, sliding: Sliding3D, count_padding: Flag = False, data_format: Format3D = "NCDHW"
 ) -> Value:
     """The mean of each window of a volume."""
-    return _average(x, window(kernel, stride, padding, dilation, mode), count_padding, data_format)
+    return _average(x, sliding, count_padding, data_format)
 
 
-def _norms(x: Value, sliding: ops.Window, p: int, data_format: str) -> Value:
+def _norms(x: Value, sliding: Sliding, p: int, data_format: str) -> Value:
     if p < 1:
         raise ConfigurationError(f"p must be at least 1, found {p}")
     powers = ops.absolute(channels_first(floats(x), data_format)) ** p
-    return laid_out(root(sum_pool(powers, sliding), p), data_format)
+    return laid_out(root(sum_pool(powers, sliding.window()), p), data_format)
 
 
 @named("pnormpool2d", "PnormPool2D", "PnormPool", "pnormpool")
@@ -138,18 +103,10 @@ def _norms(x: Value, sliding: ops.Window, p: int, data_format: str) -> Value:
 @sample(_IMAGES, kernel=(3, 2), dilation=(1, 2), mode="same", data_format="NHWC")
 @sample(_IMAGES, kernel=2, p=0, rejected="p must be at least 1")
 def pnormpool2d(
-    x: Value,
-    *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
-    p: int = 2,
-    data_format: Format2D = "NCHW",
+    x: Value, *, sliding: Sliding2D, p: int = 2, data_format: Format2D = "NCHW"
 ) -> Value:
     """The p-norm of each window of an image."""
-    return _norms(x, window(kernel, stride, padding, dilation, mode), p, data_format)
+    return _norms(x, sliding, p, data_format)
 
 
 @named("pnormpool2d_bp")
@@ -171,17 +128,12 @@ def pnormpool2d_bp(
     x: Value,
     gradient: Value,
     *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
+    sliding: Sliding2D,
     p: int = 2,
     data_format: Format2D = "NCHW",
     unused: float = 0.0,
 ) -> Value:
     """The backward pass of `pnormpool2d`."""
-    sliding = window(kernel, stride, padding, dilation, mode)
     return backward(lambda x: [_norms(x, sliding, p, data_format)], [x], [gradient])[0]
 
 
@@ -210,11 +162,7 @@ def _maxima_of_pairs(x: Array) -> tuple[Array, Array]:
 def max_pool_with_argmax(
     x: Value,
     *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    padding: Pair = (0, 0),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
+    sliding: Sliding2D,
     unused: int = 0,
     data_format: Format2D = "NCHW",
     index_type: DType = "int64",
@@ -223,8 +171,7 @@ def max_pool_with_argmax(
     if index_type not in ("int32", "int64"):
         raise ConfigurationError(f"the indices are int32 or int64, found {index_type}")
     x = channels_first(x, data_format)
-    sliding = window(kernel, stride, padding, dilation, mode, centre=False)
-    values, cells = MaxPoolWithArgmax(sliding).outputs(x)
+    values, cells = MaxPoolWithArgmax(sliding.window(centre=False)).outputs(x)
     limits.spend_on_table("the indices of its channels", known_size(x, 1))
     channel = x.graph.active.constant(np.arange(known_size(x, 1))[:, None, None], "int64")
     if data_format == "NHWC":

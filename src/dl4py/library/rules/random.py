@@ -14,9 +14,11 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.library.arguments import DType, DTypeCode
+from dl4py.library.attributes import Attributes
 from dl4py.library.integers import as_shape, checked_sizes, either, integer
 from dl4py.library.rules.shapes import IGNORES_TYPE
 from dl4py.library.samples import F, sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import Context, Legacy, named
 from dl4py.ops.elementwise import floor, log1p
 from dl4py.ops.record import Array
@@ -202,72 +204,60 @@ def random_multinomial(
     return ops.move_axis(context.random("categorical", shape, dtype or code, chances), 0, axis)
 
 
-def _sizes(context: Context, shape: Sequence[int]) -> Value:
-    return context.constant(checked_sizes(shape), "int64")
+class _Output(Attributes):
+    shape: tuple[int, ...]
+    dtype: DType = "float32"
+
+    def sizes(self, context: Context) -> Value:
+        return context.constant(checked_sizes(self.shape), "int64")
 
 
 @_legacy("distribution_uniform", 0)
 @sample(low=-1, high=3, shape=_SHAPE, dtype="float64", holds=follows("uniform", -1, 4))
-def uniform(
-    context: Context, *, low: float, high: float, shape: tuple[int, ...], dtype: DType = "float32"
-) -> Value:
+def uniform(context: Context, *, low: float, high: float, out: _Output) -> Value:
     """Uniform in [low, high)."""
-    return random_uniform(context, _sizes(context, shape), dtype=dtype, low=low, high=high)
+    return random_uniform(context, out.sizes(context), dtype=out.dtype, low=low, high=high)
 
 
 @_legacy("distribution_gaussian", 6)
 @sample(mean=1, stddev=3, shape=_SHAPE, holds=follows("norm", 1, 3))
-def gaussian(
-    context: Context,
-    *,
-    mean: float,
-    stddev: float,
-    shape: tuple[int, ...],
-    dtype: DType = "float32",
-) -> Value:
+def gaussian(context: Context, *, mean: float, stddev: float, out: _Output) -> Value:
     """Normally distributed."""
-    return random_normal(context, _sizes(context, shape), mean=mean, stddev=stddev, dtype=dtype)
+    return random_normal(context, out.sizes(context), mean=mean, stddev=stddev, dtype=out.dtype)
 
 
 @_legacy("distribution_bernoulli", 7)
 @sample(p=0.3, shape=_SHAPE, dtype="int32", holds=follows("bernoulli", 0.3))
-def bernoulli(
-    context: Context, *, p: float, shape: tuple[int, ...], dtype: DType = "float32"
-) -> Value:
+def bernoulli(context: Context, *, p: float, out: _Output) -> Value:
     """Ones with the chance p, and otherwise zeros."""
-    return random_bernoulli(context, _sizes(context, shape), p=p, dtype=dtype)
+    return random_bernoulli(context, out.sizes(context), p=p, dtype=out.dtype)
 
 
 @_legacy("distribution_binomial", 8)
+@sd_method("random.binomial(shape, trials: int, p=0.5, dtype='float32')")
 @sample(trials=10, p=0.3, shape=_SHAPE, holds=follows("binom", 10, 0.3))
 @sample(trials=2.5, p=0.3, shape=_SHAPE, rejected="whole number")
-def binomial(
-    context: Context, *, trials: float, p: float, shape: tuple[int, ...], dtype: DType = "float32"
-) -> Value:
+def binomial(context: Context, *, trials: float, p: float, out: _Output) -> Value:
     """The number of successes in some trials, each with the chance p."""
     check_within("p", p, 0, 1)
     if trials < 0 or trials % 1:
         raise ConfigurationError(f"trials must be a whole number, found {trials}")
     parameters = (context.constant(x, "float64") for x in (trials, p))
-    return context.random("binomial", _sizes(context, shape), dtype, *parameters)
+    return context.random("binomial", out.sizes(context), out.dtype, *parameters)
 
 
 @_legacy("distribution_lognormal", 10)
+@sd_method("random.log_normal(shape, mean=0.0, stddev=1.0, dtype='float32')")
 @sample(mean=1, stddev=0.5, shape=_SHAPE, holds=follows("lognorm", 0.5, 0, math.e))
-def log_normal(
-    context: Context,
-    *,
-    mean: float,
-    stddev: float,
-    shape: tuple[int, ...],
-    dtype: DType = "float32",
-) -> Value:
+def log_normal(context: Context, *, mean: float, stddev: float, out: _Output) -> Value:
     """Numbers whose logarithm is normal, with this mean and standard deviation."""
-    normal = gaussian(context, mean=mean, stddev=stddev, shape=shape, dtype=drawn_as(dtype))
-    return ops.cast(ops.exp(normal), dtype)
+    sizes, wide = out.sizes(context), drawn_as(out.dtype)
+    normal = random_normal(context, sizes, mean=mean, stddev=stddev, dtype=wide)
+    return ops.cast(ops.exp(normal), out.dtype)
 
 
 @_legacy("distribution_truncated", 11)
+@sd_method("random.normal_truncated(shape, mean=0.0, stddev=1.0, dtype='float32')")
 @sample(
     mean=1,
     stddev=3,
@@ -275,14 +265,7 @@ def log_normal(
     holds=follows("truncnorm", -2, 2, 1, 3),
     differs="About one draw in forty is the mean itself, which SciPy's truncnorm rules out.",
 )
-def truncated_normal(
-    context: Context,
-    *,
-    mean: float,
-    stddev: float,
-    shape: tuple[int, ...],
-    dtype: DType = "float32",
-) -> Value:
+def truncated_normal(context: Context, *, mean: float, stddev: float, out: _Output) -> Value:
     """Normally distributed, but within two standard deviations of the mean."""
-    drawn = context.random("truncated_normal", _sizes(context, shape), drawn_as(dtype))
-    return ops.cast(drawn * stddev + mean, dtype)
+    drawn = context.random("truncated_normal", out.sizes(context), drawn_as(out.dtype))
+    return ops.cast(drawn * stddev + mean, out.dtype)

@@ -21,7 +21,7 @@ _SOME_ZEROS = distinct(2, 3, 5).round().astype("int32")
 _PROBABILITIES = distinct(2, 3, 5, low=0.01, high=0.99)
 
 
-@reduction("reduce_sum", legacy=Legacy("REDUCE_SAME", 0))
+@reduction("reduce_sum", legacy=Legacy("REDUCE_SAME", 0), sd="sd.sum")
 def reduce_sum(x: Value, over: Over) -> Value:
     """The sum."""
     return over("sum", x)

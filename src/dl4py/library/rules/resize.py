@@ -8,8 +8,9 @@ import scipy
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Type, Value
+from dl4py.graph import Value
 from dl4py.graph.macro import known, known_size
+from dl4py.library.reducing import float_type
 from dl4py.library.samples import sample
 from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
@@ -77,10 +78,6 @@ def _by_flags(mode: Mode, align_corners: bool, half_pixel_centers: bool = False)
     )
 
 
-def _float_type(images: Value | Type, *_: Type, **__: Any) -> str:
-    return images.dtype if "float" in images.dtype else "float32"
-
-
 def _zoomed(image: Array, size: Array) -> Any:
     """SciPy's bilinear resizing of one image, with centres at half pixels."""
     factors = [*(size / image.shape[:2]), 1]
@@ -93,7 +90,13 @@ def _twice_as_wide(images: Array) -> Any:
     return np.stack([images, halves], 3).reshape(*images.shape[:2], -1, images.shape[3])
 
 
-@named("resize_bilinear", gives=_float_type)
+@named("resize_bilinear", gives=float_type)
+@sd_method(
+    "image.resize_bilinear(images, size, *, align_corners, half_pixel_centers)",
+    doc="Resize to [height, width], linearly. With neither flag, only the top left lines up.",
+    inputs="images, converters.if_variable(size)",
+    height_and_width="converters.if_number(size, ())",
+)
 @sample(_IMAGES, _SIZE)
 @sample(_IMAGES, height_and_width=(3, 13), align_corners=True)
 @sample(_SINGLES, height_and_width=(1, 13), align_corners=True)
@@ -114,7 +117,7 @@ def resize_bilinear(
     """Images resized by linear interpolation. Integers become float32."""
     size = _new_size(images, size, height_and_width)
     how = _by_flags("linear", align_corners, half_pixel_centers)
-    return _resized(ops.cast(images, _float_type(images)), size, how)
+    return _resized(ops.cast(images, float_type(images)), size, how)
 
 
 @named("resize_nearest_neighbor")

@@ -22,6 +22,12 @@ from dl4py.ops.searching import Unique, nonzero
 
 
 @named("top_k", gives=(0, "int64"))
+@sd_method(
+    "nn.top_k(x, k, *, sorted)",
+    doc="The k largest elements along the last axis, largest first, and their positions.\n\n"
+    "Unless they are `sorted`, they keep their order in x.",
+    is_sorted="sorted",
+)
 @sample(distinct(2, 3, 5), k=3)
 @sample(distinct(2, 7), 4, is_sorted=False)
 @sample(

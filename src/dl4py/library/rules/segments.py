@@ -57,8 +57,8 @@ def _extreme(reduction: Reduction, *, zero_if_empty: bool = False) -> Combine:
         best = _folded(reduction, start)(x, ids, count)
         if x.type.is_float:
             # In ND4J, rows that tie each get the whole gradient.
-            winners = ops.where(ops.equal(x, ops.gather(best, ids, 0)), x, 0)
-            best = ops.with_gradient_of(best, _sum(winners, ids, count))
+            extremes = ops.where(ops.equal(x, ops.gather(best, ids, 0)), x, 0)
+            best = ops.with_gradient_of(best, _sum(extremes, ids, count))
         return ops.where(_members(x, ids, count, "bool"), best, 0 if zero_if_empty else empty)
 
     return combine
@@ -112,6 +112,11 @@ def _sorted(kind: str, combine: Combine, empty: str) -> None:
 
 def _unsorted(kind: str, combine: Combine, meaning: str) -> None:
     @named(f"unsorted_segment_{kind}")
+    @sd_method(
+        f"sd.unsorted_segment_{kind}(x, ids, count: int | SDVariable)",
+        inputs="x, ids, converters.if_variable(count)",
+        count="converters.if_number(count)",
+    )
     @sample(_ROWS, [2, 0, 2, 1, 0], count=3)
     @sample(distinct(5), [2, 0, 2, 1, 0], 3)
     @sample(_ROWS, _UNSORTED, count=5, constant=(0,))
@@ -137,7 +142,7 @@ def _unsorted(kind: str, combine: Combine, meaning: str) -> None:
     ) -> tuple[Value, Value]:
         return _gradients(lambda x: rule(x, segment_ids, count=count), x, segment_ids, gradient)
 
-    rule.__doc__ = f"For each id, {meaning}.\n\nRows with a negative id are left out."
+    rule.__doc__ = f"For each id below `count`, {meaning}. Negative ids are left out."
     rule_bp.__doc__ = f"The backward pass of `unsorted_segment_{kind}`, and the ids."
 
 
@@ -146,8 +151,8 @@ _sorted("prod", _prod, "1")
 _sorted("mean", _mean, "0")
 _sorted("max", _extreme("max", zero_if_empty=True), "0")
 _sorted("min", _extreme("min", zero_if_empty=True), "0")
-_unsorted("sum", _sum, "the sum of its rows")
-_unsorted("prod", _prod, "the product of its rows")
+_unsorted("sum", _sum, "the sum of its rows, or 0")
+_unsorted("prod", _prod, "the product of its rows, or 1")
 _unsorted("mean", _mean, "the mean of its rows, or 0")
 _unsorted("sqrt_n", _sqrt_n, "the sum of its rows over the root of their number, or 0")
 _unsorted("max", _extreme("max"), "the maximum of its rows, or minus the type's greatest number")

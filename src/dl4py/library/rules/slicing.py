@@ -6,9 +6,11 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.graph.macro import known
+from dl4py.library.attributes import Attributes
 from dl4py.library.backward import derive_backward
 from dl4py.library.indices import entries
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.ops.control import backward
 from dl4py.ops.indexing import END, Slice
@@ -18,6 +20,14 @@ from dl4py.ops.shape import pack
 
 Bound = int | Value
 _STRIDED = "begin", "end", "strides"
+
+
+class Masks(Attributes):
+    begin_mask: int = 0
+    ellipsis_mask: int = 0
+    end_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
 
 
 def _known(bound: Bound) -> int:
@@ -57,6 +67,12 @@ def _at_most(bound: Bound, most: Bound, what: str, beside: Value) -> Bound:
 
 
 @named("slice")
+@sd_method(
+    "sd.slice(x, begin, size)",
+    doc="The block of this size at `begin`. A size of -1 takes all that is left.",
+    inputs="x, *converters.as_inputs(begin, size)",
+    bounds="converters.as_bounds(begin, size)",
+)
 @sample(distinct(4, 3, 5), bounds=(1, 0, 2, 2, -1, 3))
 @sample(distinct(4, 3), [1, 1], [-1, 2])
 @sample(distinct(4, 3), bounds=(1, 0, 4, 1), rejected="a size for axis 0 from 0 to 3, found 4")
@@ -88,6 +104,12 @@ def slice_(
 
 
 @named("strided_slice", "stridedslice")
+@sd_method(
+    "sd.strided_slice(x, begin, end, strides, *, begin_mask, end_mask, ellipsis_mask, "
+    "new_axis_mask, shrink_axis_mask)",
+    inputs="x, *converters.as_inputs(begin, end, strides)",
+    bounds="converters.as_bounds(begin, end, strides)",
+)
 @sample(distinct(4, 3, 7), bounds=(1, 0, -6, 3, 2, -1, 1, 1, 2))
 @sample(distinct(4, 3, 7), begin_mask=1, end_mask=4, bounds=(2, 1, 2, 3, 3, 0, 1, 1, 3))
 @sample(distinct(4, 3, 7), new_axis_mask=2, shrink_axis_mask=4, bounds=(1, 0, -1, 3, 0, 0, 1, 1, 1))
@@ -117,38 +139,37 @@ def strided_slice(
     end: Value | None = None,
     strides: Value | None = None,
     *,
-    begin_mask: int = 0,
-    ellipsis_mask: int = 0,
-    end_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    masks: Masks,
     bounds: tuple[int, ...] = (),
 ) -> Value:
-    """NumPy's basic indexing, as TensorFlow spells it.
+    """`x[begin[0]:end[0]:strides[0], begin[1]:end[1]:strides[1], …]`, as TensorFlow spells it.
 
-    The bounds are every begin, every end and every stride. Bit i of a mask makes entry i lose its
-    begin, be `...`, lose its end, be `None`, or be the single index `begin`.
+    Bit i of a mask makes entry i lose its begin, lose its end, be `...`, be `None`, or be the
+    single index `begin[i]`. As ND4J's arguments, every begin comes before every end and stride.
     """
     starts, stops, steps = _bounds(_STRIDED, (begin, end, strides), bounds)
     used = (1 << len(starts)) - 1
-    if (ellipsis_mask & used).bit_count() > 1:
+    if (masks.ellipsis_mask & used).bit_count() > 1:
         raise ConfigurationError("only one entry can be an ellipsis")
-    indexed = (used & ~(ellipsis_mask | new_axis_mask)).bit_count()
+    indexed = (used & ~(masks.ellipsis_mask | masks.new_axis_mask)).bit_count()
     if (skipped := x.rank - indexed) < 0:
         raise ShapeError(f"too many indices: expected at most {x.rank}, found {indexed}")
     axis = 0
     for entry, (start, stop, stride) in enumerate(zip(starts, stops, steps, strict=True)):
         bit = 1 << entry
-        if ellipsis_mask & bit:
+        if masks.ellipsis_mask & bit:
             axis += skipped
-        elif new_axis_mask & bit:
+        elif masks.new_axis_mask & bit:
             x, axis = ops.unsqueeze(x, axis), axis + 1
-        elif shrink_axis_mask & bit:
+        elif masks.shrink_axis_mask & bit:
             x = ops.gather(x, start, axis)
         else:
             step = _known(stride)
             first, last = (0, END) if step > 0 else (END, -END)
-            start, stop = first if begin_mask & bit else start, last if end_mask & bit else stop
+            start, stop = (
+                first if masks.begin_mask & bit else start,
+                last if masks.end_mask & bit else stop,
+            )
             x, axis = _cut(x, axis, start, stop, step), axis + 1
     return x
 
@@ -163,30 +184,13 @@ def strided_slice_bp(
     end: Value | None = None,
     strides: Value | None = None,
     *,
-    begin_mask: int = 0,
-    ellipsis_mask: int = 0,
-    end_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    masks: Masks,
     bounds: tuple[int, ...] = (),
 ) -> Value:
     """The backward pass of `strided_slice`."""
     lists = _bounds(_STRIDED, (begin, end, strides), bounds)
     numbers = tuple(_known(bound) for listed in lists for bound in listed)
-
-    def forward(x: Value) -> list[Value]:
-        part = strided_slice(
-            x,
-            begin_mask=begin_mask,
-            ellipsis_mask=ellipsis_mask,
-            end_mask=end_mask,
-            new_axis_mask=new_axis_mask,
-            shrink_axis_mask=shrink_axis_mask,
-            bounds=numbers,
-        )
-        return [part]
-
-    return backward(forward, [x], [gradient])[0]
+    return backward(lambda x: [strided_slice(x, masks=masks, bounds=numbers)], [x], [gradient])[0]
 
 
 derive_backward("slice_bp", "slice", of=[0])

@@ -1,6 +1,7 @@
 """Ops that move blocks of pixels into the channels or into the batch, and back."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from dl4py.graph import Value
 from dl4py.library.arguments import Flag
 from dl4py.library.integers import either, integers, pairs
 from dl4py.library.samples import sample
+from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import named
 from dl4py.ops import blocks
 from dl4py.ops.indexing import END
@@ -30,7 +32,13 @@ def _in_layout(move: Callable[[Value, int], Value], x: Value, size: int, last: b
     return ops.move_axis(move(ops.move_axis(x, 3, 1), size), 1, 3) if last else move(x, size)
 
 
+_sd_in_layout = partial(
+    sd_method, channels_last="not converters.is_channels_first(data_format, Format2D)"
+)
+
+
 @named("space_to_depth")
+@_sd_in_layout("cnn.space_to_depth(x, block_size, *, data_format: Format2D = 'NCHW')")
 @sample(distinct(2, 4, 6, 3), block_size=2, channels_last=True)
 @sample(distinct(2, 5, 3, 6), block_size=3, channels_last=False)
 @sample(distinct(2, 3, 4, 5), block_size=2, channels_last=False, rejected="do not tile size 5")
@@ -40,6 +48,7 @@ def space_to_depth(x: Value, *, block_size: int, channels_last: Flag) -> Value:
 
 
 @named("depth_to_space")
+@_sd_in_layout("cnn.depth_to_space(x, block_size, *, data_format: Format2D = 'NCHW')")
 @sample(distinct(2, 3, 5, 8), block_size=2, channels_last=True)
 @sample(distinct(1, 18, 2, 4), block_size=3, channels_last=False)
 @sample(distinct(2, 6, 4, 5), block_size=2, channels_last=False, rejected="does not divide")
@@ -71,6 +80,11 @@ def _square(x: Value, given: Value | None, block_size: Sequence[int]) -> list[in
 
 
 @named("space_to_batch")
+@sd_method(
+    "cnn.space_to_batch(x, block_size: int, padding=((0, 0), (0, 0)))",
+    doc="Makes an image of each position in the square blocks of NHWC images.\n\n"
+    "`padding` is added first, as ((top, bottom), (left, right)).",
+)
 @sample(distinct(2, 3, 6, 5), [[1, 0], [0, 2]], block_size=2)
 @sample(
     distinct(1, 2, 2, 3),
@@ -92,6 +106,7 @@ def space_to_batch(
 
 
 @named("batch_to_space")
+@sd_method("cnn.batch_to_space(x, block_size: int, crops=((0, 0), (0, 0)))")
 @sample(distinct(8, 2, 3, 5), [[1, 0], [0, 2]], block_size=2)
 @sample(distinct(9, 1, 2, 4), [[0, 0], [1, 1]], block_size=(3, 3))
 @sample(distinct(6, 1, 2, 4), [[0, 0], [0, 0]], block_size=(2, 3), rejected="square blocks")

@@ -26,25 +26,32 @@ _PREAMBLE = '''\
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Literal
 
 from numpy.typing import DTypeLike
 
 from dl4py.library.conditions import Condition, mode_of
+from dl4py.library.rules.lstm_layer import Activation
+from dl4py.library.windows import Format2D, Format3D, Mode
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.namespace import Axes, Input, Names, Namespace, PerAxis
-from dl4py.samediff.variable import SDVariable, paired
+from dl4py.samediff.variable import SDVariable, alike, paired
 '''
 
 _CLASSES = {"sd": "Base", "nn": "NN", "cnn": "CNN", "rnn": "RNN"}
 _CONVERTERS = {
+    "Alike": ("Sequence[Input]", "*alike({})"),
     "Axes": ("Axes", "converters.axes({})"),
     "Condition": ("Condition", "mode_of({})"),
     "Indices": ("Input", "converters.indices({})"),
+    "Inputs": ("Sequence[Input]", "*{}"),
     "LossWeights": ("Input | None", "1.0 if {0} is None else {0}"),
-    "Padding": ("PerAxis", "converters.padding({}, mode)"),
+    "NHWC": ("PerAxis", "converters.per_nhwc_axis({})"),
+    "Padding": ("", "converters.padding({}, mode)"),
+    "Summed": ("Input", "converters.summed({})"),
 }
-"""By a header's annotation: the type that users see, and the expression that the op gets."""
+"""By a header's annotation: the type that users see, if not the rule's, and what the op gets."""
 
 
 class _Parameter(NamedTuple):
@@ -73,12 +80,18 @@ def method_source(op: NamedOp, method: SDMethod, header: str) -> str:
     assert isinstance(function, ast.FunctionDef)
     parameters = [*_parameters(op, method, function.args)]
 
+    names = {x.name for x in parameters}
+    computed = {key: text for key, text in method.arguments.items() if text not in names}
     inputs = {x.name: x.value for x in parameters if not x.keyword}
-    op.check_input_count(len(inputs))
-    values = [inputs[name] for name in method.inputs.split() or inputs]
+    if method.inputs:
+        values = [inputs.get(text, text) for text in method.inputs.split(", ")]
+    else:
+        values = [x.value for x in parameters if not x.keyword and "Input" in x.declaration]
+        op.check_input_count(len(values))
     if method.paired:
         values[-2:] = [f"*paired({', '.join(values[-2:])})"]
-    values += (f"{x.keyword.name}={x.value}" for x in parameters if x.keyword)
+    arguments = {x.keyword.name: x.value for x in parameters if x.keyword} | computed
+    values += (f"{key}={value}" for key, value in arguments.items())
 
     declarations = ["self", *(x.declaration for x in parameters)]
     declarations.insert(1 + len(function.args.args), "*")
@@ -101,7 +114,9 @@ def _own_header(op: NamedOp, name: str) -> str:
 
 
 def _parameters(op: NamedOp, method: SDMethod, listed: ast.arguments) -> Iterator[_Parameter]:
-    keywords = {method.renamed.get(name, name): x for name, x in op.schema.keywords.items()}
+    keywords = op.schema.keywords | {
+        text: op.schema.keywords[key] for key, text in method.arguments.items()
+    }
     required = [None] * (len(listed.args) - len(listed.defaults))
     defaults = *required, *listed.defaults, *listed.kw_defaults
     for parameter, given in zip([*listed.args, *listed.kwonlyargs], defaults, strict=True):
@@ -112,7 +127,7 @@ def _parameters(op: NamedOp, method: SDMethod, listed: ast.arguments) -> Iterato
         inferred = _annotation(keyword) + (" | None" if default == "None" else "")
         annotation = ast.unparse(parameter.annotation) if parameter.annotation else inferred
         annotation, value = _CONVERTERS.get(annotation, (annotation, "{}"))
-        declaration = f"{name}: {annotation}" + (default and f" = {default}")
+        declaration = f"{name}: {annotation or inferred}" + (default and f" = {default}")
         yield _Parameter(name, declaration, value.format(name), keyword)
 
 

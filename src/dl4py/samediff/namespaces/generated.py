@@ -6,14 +6,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Literal
 
 from numpy.typing import DTypeLike
 
 from dl4py.library.conditions import Condition, mode_of
+from dl4py.library.rules.lstm_layer import Activation
+from dl4py.library.windows import Format2D, Format3D, Mode
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.namespace import Axes, Input, Names, Namespace, PerAxis
-from dl4py.samediff.variable import SDVariable, paired
+from dl4py.samediff.variable import SDVariable, alike, paired
 
 
 class GeneratedBitwise(Namespace):
@@ -59,13 +62,62 @@ class GeneratedCNN(Namespace):
         """The mean of each window of a volume."""
         return self._op("avgpool3dnew", x, kernel=kernel, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, count_padding=count_padding, name=name)
 
+    def batch_to_space(self, x: Input, block_size: int, crops: Input = ((0, 0), (0, 0)), *, name: str | None = None) -> SDVariable:
+        """The inverse of `space_to_batch`, with crops in the place of its padding."""
+        return self._op("batch_to_space", x, crops, block_size=block_size, name=name)
+
     def col2im(self, columns: Input, size: PerAxis, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, name: str | None = None) -> SDVariable:
         """The transpose of `im2col`: adds the windows up in images of the given size."""
         return self._op("col2im", columns, size=size, stride=stride, padding=padding, dilation=dilation, name=name)
 
+    def conv1d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: int = 1, padding: int = 0, dilation: int = 1, mode: Literal['valid', 'same', 'causal'] = 'valid', data_format: Literal['NCW', 'NWC'] = 'NCW', name: str | None = None) -> SDVariable:
+        """Cross-correlation with weights [width, in, out]. The mode "causal" pads only the start."""
+        return self._op("conv1d", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(weights, 1), name=name)
+
+    def conv2d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Mode = 'valid', data_format: Literal['NCHW', 'NHWC'] = 'NCHW', weights_format: Literal['YXIO', 'OIYX', 'OYXI'] = 'YXIO', name: str | None = None) -> SDVariable:
+        """Cross-correlation over images, with weights [height, width, in, out].
+
+        The `weights_format` "OIYX" is [out, in, height, width], and "OYXI" has `in` last.
+        """
+        return self._op("conv2d", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, weights_format=weights_format, kernel=converters.kernel(weights, 2, weights_format), name=name)
+
+    def conv3d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', name: str | None = None) -> SDVariable:
+        """Cross-correlation over volumes, with weights [depth, height, width, in, out]."""
+        return self._op("conv3dnew", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(weights, 3), name=name)
+
+    def deconv2d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCHW', 'NHWC'] = 'NCHW', name: str | None = None) -> SDVariable:
+        """The transpose of `conv2d`, with weights [height, width, out, in].
+
+        `padding` is cut from the output, and "same" gives size · stride outputs.
+        """
+        return self._op("deconv2d", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(weights, 2), name=name)
+
+    def deconv3d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', name: str | None = None) -> SDVariable:
+        """The transpose of `conv3d`, with weights [depth, height, width, out, in]."""
+        return self._op("deconv3d", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(weights, 3), name=name)
+
+    def depth_to_space(self, x: Input, block_size: int, *, data_format: Format2D = 'NCHW', name: str | None = None) -> SDVariable:
+        """Spreads each pixel's channels over a square block: the inverse of `space_to_depth`."""
+        return self._op("depth_to_space", x, block_size=block_size, channels_last=not converters.is_channels_first(data_format, Format2D), name=name)
+
+    def depthwise_conv2d(self, x: Input, weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCHW', 'NHWC'] = 'NCHW', name: str | None = None) -> SDVariable:
+        """Filters each channel alone, with weights [height, width, in, filters for each]."""
+        return self._op("depthwise_conv2d", x, weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(weights, 2), name=name)
+
+    def dilation2d(self, x: Input, weights: Input, *, stride: PerAxis = 1, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', name: str | None = None) -> SDVariable:
+        """Greyscale dilation of NHWC images, with weights [height, width, channels].
+
+        It gives the largest sum of a pixel and its weight in each window.
+        """
+        return self._op("dilation2d", x, weights, stride=converters.per_nhwc_axis(stride), dilation=converters.per_nhwc_axis(dilation), mode=mode, name=name)
+
     def extract_image_patches(self, x: Input, kernel: PerAxis, *, stride: PerAxis = 1, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', name: str | None = None) -> SDVariable:
         """The windows of NHWC images, each flattened into the channels of one pixel."""
         return self._op("extract_image_patches", x, kernel=kernel, stride=stride, dilation=dilation, mode=mode, name=name)
+
+    def im2col(self, x: Input, kernel: PerAxis, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, name: str | None = None) -> SDVariable:
+        """The windows of NCHW images, as [batch, channels, *kernel, *positions]."""
+        return self._op("im2col", x, kernel=kernel, stride=stride, padding=converters.padding(padding), dilation=dilation, name=name)
 
     def local_response_normalization(self, x: Input, *, depth: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5, name: str | None = None) -> SDVariable:
         """x / (bias + alpha·Σx²)^beta in NHWC, summed over `depth` channels on either side too."""
@@ -82,6 +134,29 @@ class GeneratedCNN(Namespace):
     def max_pooling3d(self, x: Input, kernel: PerAxis, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCDHW', 'NDHWC'] = 'NCDHW', name: str | None = None) -> SDVariable:
         """The largest value in each window of a volume."""
         return self._op("maxpool3dnew", x, kernel=kernel, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, name=name)
+
+    def separable_conv2d(self, x: Input, depth_weights: Input, point_weights: Input, bias: Input | None = None, *, stride: PerAxis = 1, padding: PerAxis = 0, dilation: PerAxis = 1, mode: Literal['valid', 'same'] = 'valid', data_format: Literal['NCHW', 'NHWC'] = 'NCHW', name: str | None = None) -> SDVariable:
+        """`depthwise_conv2d`, then a convolution with `point_weights` [1, 1, in · filters, out]."""
+        return self._op("sconv2d", x, depth_weights, point_weights, bias, stride=stride, padding=converters.padding(padding, mode), dilation=dilation, mode=mode, data_format=data_format, kernel=converters.kernel(depth_weights, 2), name=name)
+
+    def space_to_batch(self, x: Input, block_size: int, padding: Input = ((0, 0), (0, 0)), *, name: str | None = None) -> SDVariable:
+        """Makes an image of each position in the square blocks of NHWC images.
+
+        `padding` is added first, as ((top, bottom), (left, right)).
+        """
+        return self._op("space_to_batch", x, padding, block_size=block_size, name=name)
+
+    def space_to_depth(self, x: Input, block_size: int, *, data_format: Format2D = 'NCHW', name: str | None = None) -> SDVariable:
+        """Makes each square block one pixel, with channels in the order (row, column, channel)."""
+        return self._op("space_to_depth", x, block_size=block_size, channels_last=not converters.is_channels_first(data_format, Format2D), name=name)
+
+    def upsampling2d(self, x: Input, scale: PerAxis, *, data_format: Format2D = 'NCHW', name: str | None = None) -> SDVariable:
+        """Repeats each pixel `scale` times along each axis."""
+        return self._op("upsampling2d", x, scale=scale, channels_first=converters.is_channels_first(data_format, Format2D), name=name)
+
+    def upsampling3d(self, x: Input, scale: PerAxis, *, data_format: Format3D = 'NCDHW', name: str | None = None) -> SDVariable:
+        """Repeats each voxel `scale` times along each axis."""
+        return self._op("upsampling3d", x, scale=scale, channels_first=converters.is_channels_first(data_format, Format3D), unused=data_format == 'NCDHW', name=name)
 
 
 class GeneratedImage(Namespace):
@@ -119,6 +194,14 @@ class GeneratedImage(Namespace):
         """
         return self._op("image_resize", images, size, method=method, preserve_aspect_ratio=preserve_aspect_ratio, antialias=antialias, name=name)
 
+    def non_max_suppression(self, boxes: Input, scores: Input, max_output_size: int, *, iou_threshold: float = 0.5, score_threshold: float = -inf, name: str | None = None) -> SDVariable:
+        """The indices of the best boxes, best first, but for those that overlap a better one.
+
+        A box is two opposite corners. It is kept if its score is above `score_threshold`, and its
+        intersection over union with each box kept before is at most `iou_threshold`.
+        """
+        return self._op("non_max_suppression", boxes, scores, max_output_size=max_output_size, overlap_threshold=iou_threshold, score_threshold=score_threshold, name=name)
+
     def random_crop(self, x: Input, shape: Input, *, name: str | None = None) -> SDVariable:
         """A window with a size for every axis, at a random place."""
         return self._op("random_crop", x, shape, name=name)
@@ -126,6 +209,10 @@ class GeneratedImage(Namespace):
     def resize_bicubic(self, images: Input, size: Input, *, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None) -> SDVariable:
         """Resize to [height, width] by cubic interpolation, in float32."""
         return self._op("resize_bicubic", images, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers, name=name)
+
+    def resize_bilinear(self, images: Input, size: Input, *, align_corners: bool = False, half_pixel_centers: bool = False, name: str | None = None) -> SDVariable:
+        """Resize to [height, width], linearly. With neither flag, only the top left lines up."""
+        return self._op("resize_bilinear", images, converters.if_variable(size), align_corners=align_corners, half_pixel_centers=half_pixel_centers, height_and_width=converters.if_number(size, ()), name=name)
 
     def rgb_to_hsv(self, images: Input, *, name: str | None = None) -> SDVariable:
         """RGB colours as hue, saturation and value. The hue runs from 0 to 1."""
@@ -214,6 +301,14 @@ class GeneratedLinalg(Namespace):
     def svd(self, a: Input, *, full_matrices: bool = False, compute_uv: bool = True, names: Names = None) -> tuple[SDVariable, ...]:
         """(s, U, V) with U·diag(s)·Vᵀ = a and s descending, or only (s,)."""
         return self._ops("svd", a, full_matrices=full_matrices, compute_uv=compute_uv, names=names)
+
+    def tensor_mmul(self, a: Input, b: Input, axes_a: Sequence[int], axes_b: Sequence[int], *, name: str | None = None) -> SDVariable:
+        """The sum of products over the paired axes, as in NumPy's `tensordot`."""
+        return self._op("tensormmul", a, b, axes=(len(axes_a), *axes_a, len(axes_b), *axes_b), name=name)
+
+    def tri(self, rows: int, columns: int | None = None, diagonal: int = 0, dtype: DTypeLike = 'float32', *, name: str | None = None) -> SDVariable:
+        """A matrix with ones on and below a diagonal, counted upwards from the main one."""
+        return self._op("tri", rows=rows, columns=rows if columns is None else columns, diagonal=diagonal, dtype=dtype, name=name)
 
     def triangular_solve(self, a: Input, b: Input, *, lower: bool = True, adjoint: bool = False, name: str | None = None) -> SDVariable:
         """`solve` with only the lower or the upper triangle of a."""
@@ -503,6 +598,26 @@ class GeneratedMath(Namespace):
         """The larger of x and y."""
         return self._op("maximum", *paired(x, y), name=name)
 
+    def merge_add(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
+        """The sum of arrays of one shape, element by element."""
+        return self._op("mergeadd", *alike(inputs), name=name)
+
+    def merge_avg(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
+        """The mean of arrays of one shape, element by element."""
+        return self._op("mergeavg", *alike(inputs), name=name)
+
+    def merge_max(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
+        """The largest of arrays of one shape. Of equals, the first has a gradient."""
+        return self._op("mergemax", *alike(inputs), name=name)
+
+    def merge_max_index(self, inputs: Sequence[Input], dtype: DTypeLike = 'int32', *, name: str | None = None) -> SDVariable:
+        """For each element, the position of the first array in which it is largest."""
+        return self._op("mergemaxindex", *alike(inputs), dtype=dtype, name=name)
+
+    def meshgrid(self, vectors: Sequence[Input], cartesian: bool = True, *, names: Names = None) -> tuple[SDVariable, ...]:
+        """Each vector spread over the grid of all. `cartesian` is NumPy's indexing "xy"."""
+        return self._ops("meshgrid", *vectors, cartesian=cartesian, names=names)
+
     def min(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
         """The smaller of x and y."""
         return self._op("minimum", *paired(x, y), name=name)
@@ -621,6 +736,13 @@ class GeneratedMath(Namespace):
 
 
 class GeneratedNN(Namespace):
+    def batch_norm(self, x: Input, mean: Input, variance: Input, gamma: Input, beta: Input, *, axis: int | Sequence[int] = 1, epsilon: float = 1e-05, name: str | None = None) -> SDVariable:
+        """gamma·(x − mean)/√(variance + epsilon) + beta, where `axis` or else the last has channels.
+
+        The statistics are inputs like any other: nothing computes or updates them.
+        """
+        return self._op("batchnorm", x, mean, variance, gamma, beta, axis=axis, epsilon=epsilon, name=name)
+
     def bias_add(self, x: Input, bias: Input, *, channels_first: bool = False, name: str | None = None) -> SDVariable:
         """Adds a vector along the last axis, or along axis 1."""
         return self._op("biasadd", x, bias, channels_first=channels_first, name=name)
@@ -684,6 +806,14 @@ class GeneratedNN(Namespace):
         """x · tanh(softplus(x))."""
         return self._op("mish", x, name=name)
 
+    def multi_head_dot_product_attention(self, queries: Input, keys: Input, values: Input, wq: Input, wk: Input, wv: Input, wo: Input, mask: Input | None = None, *, scaled: bool = True, name: str | None = None) -> SDVariable:
+        """`dot_product_attention` in several heads.
+
+        wq, wk and wv [heads, head size, features] make them, and wo [heads · head size, out]
+        joins them.
+        """
+        return self._op("multi_head_dot_product_attention", queries, keys, values, wq, wk, wv, wo, mask, scaled=scaled, name=name)
+
     def pad(self, x: Input, padding: Input, *, mode: Literal['constant', 'reflect', 'symmetric'] = 'constant', value: float = 0.0, name: str | None = None) -> SDVariable:
         """Pads each axis by its (before, after) in `padding`, in a mode of `numpy.pad`."""
         return self._op("pad", x, padding, mode=mode, value=value, name=name)
@@ -740,6 +870,82 @@ class GeneratedNN(Namespace):
         """The hyperbolic tangent."""
         return self._op("tanh", x, name=name)
 
+    def top_k(self, x: Input, k: int, *, sorted: bool = True, names: Names = None) -> tuple[SDVariable, ...]:
+        """The k largest elements along the last axis, largest first, and their positions.
+
+        Unless they are `sorted`, they keep their order in x.
+        """
+        return self._ops("top_k", x, k=k, is_sorted=sorted, names=names)
+
+
+class GeneratedRandom(Namespace):
+    def binomial(self, shape: int | Sequence[int], trials: int, p: float = 0.5, dtype: DTypeLike = 'float32', *, name: str | None = None) -> SDVariable:
+        """The number of successes in some trials, each with the chance p."""
+        return self._op("distribution_binomial", shape=shape, trials=trials, p=p, dtype=dtype, name=name)
+
+    def log_normal(self, shape: int | Sequence[int], mean: float = 0.0, stddev: float = 1.0, dtype: DTypeLike = 'float32', *, name: str | None = None) -> SDVariable:
+        """Numbers whose logarithm is normal, with this mean and standard deviation."""
+        return self._op("distribution_lognormal", shape=shape, mean=mean, stddev=stddev, dtype=dtype, name=name)
+
+    def normal_truncated(self, shape: int | Sequence[int], mean: float = 0.0, stddev: float = 1.0, dtype: DTypeLike = 'float32', *, name: str | None = None) -> SDVariable:
+        """Normally distributed, but within two standard deviations of the mean."""
+        return self._op("distribution_truncated", shape=shape, mean=mean, stddev=stddev, dtype=dtype, name=name)
+
+
+class GeneratedRNN(Namespace):
+    def gru(self, x: Input, initial_h: Input, weights: Input, recurrent_weights: Input, bias: Input, *, name: str | None = None) -> SDVariable:
+        """A GRU over [time, batch, in]: h for every step.
+
+        The weights [in, 3·units], recurrent weights [units, 3·units] and bias hold the reset gate,
+        update gate and candidate. Unlike in the GRU cell, the reset comes after the matmul with h.
+        """
+        return self._op("gru", x, initial_h, weights, recurrent_weights, bias, name=name)
+
+    def gru_cell(self, x: Input, h: Input, gate_weights: Input, candidate_weights: Input, gate_bias: Input, candidate_bias: Input, *, names: Names = None) -> tuple[SDVariable, ...]:
+        """One step of TensorFlow's GRUBlockCell: (reset gate, update gate, candidate, new h).
+
+        The weights are [in + units, 2·units] and [in + units, units]. The reset gate scales h before
+        the matmul with the candidate's weights.
+        """
+        return self._ops("gruCell", x, h, gate_weights, candidate_weights, gate_bias, candidate_bias, names=names)
+
+    def lstm_block(self, x: Input, c: Input, h: Input, weights: Input, bias: Input, *, peepholes: Sequence[Input] | None = None, data_format: Literal['TNS', 'NST', 'NTS'] = 'TNS', forget_bias: float = 0.0, cell_clip: float = 0.0, names: Names = None) -> tuple[SDVariable, ...]:
+        """`lstm_cell` over whole sequences, with its seven outputs for every step."""
+        return self._ops("lstmBlock", converters.EVERY_STEP, x, c, h, weights, *converters.peepholes(peepholes, bias), bias, data_format=data_format, forget_bias=forget_bias, cell_clip=cell_clip, use_peepholes=peepholes is not None, names=names)
+
+    def lstm_cell(self, x: Input, c: Input, h: Input, weights: Input, bias: Input, *, peepholes: Sequence[Input] | None = None, forget_bias: float = 0.0, cell_clip: float = 0.0, names: Names = None) -> tuple[SDVariable, ...]:
+        """One step of TensorFlow's LSTMBlockCell: (i, new c, f, o, z, tanh of the new c, new h).
+
+        The weights [in + units, 4·units] hold the input gate, candidate z, forget gate and output
+        gate. The peepholes are three vectors, for the input, forget and output gates.
+        """
+        return self._ops("lstmBlockCell", x, c, h, weights, *converters.peepholes(peepholes, bias), bias, forget_bias=forget_bias, cell_clip=cell_clip, use_peepholes=peepholes is not None, names=names)
+
+    def lstm_layer(self, x: Input, weights: Input, recurrent_weights: Input, bias: Input | None = None, *, lengths: Input | None = None, initial_h: Input | None = None, initial_c: Input | None = None, peepholes: Input | None = None, data_format: Literal['TNS', 'NTS', 'NST', 'T2NS'] = 'TNS', direction: Literal['forward', 'backward', 'sum', 'concat', 'extra_axis'] = 'forward', gate_activation: Activation = 'sigmoid', cell_activation: Activation = 'tanh', output_activation: Activation = 'tanh', coefficients: float | Sequence[float] = (), cell_clip: float = 0.0, return_sequence: bool = True, return_last_h: bool = False, return_last_c: bool = False, names: Names = None) -> tuple[SDVariable, ...]:
+        """An LSTM over whole sequences: those of (all h, last h, last c) that are asked for.
+
+        The weights [in, 4·units], recurrent weights [units, 4·units] and bias [4·units] hold the
+        input gate, forget gate, candidate and output gate; `peepholes` [3·units] the three gates.
+        The directions "sum", "concat" and "extra_axis" run both ways, and then every weight and
+        state has a first axis of 2. Steps past an example's length give 0; "backward" counts them
+        from the end. `coefficients` has the alpha and beta of those activations that take them.
+        """
+        return self._ops("lstmLayer", x, weights, recurrent_weights, bias, lengths, initial_h, initial_c, peepholes, data_format=data_format, direction=direction, gate_activation=gate_activation, cell_activation=cell_activation, output_activation=output_activation, coefficients=coefficients, cell_clip=cell_clip, return_sequence=return_sequence, return_last_h=return_last_h, return_last_c=return_last_c, has_bias=bias is not None, has_lengths=lengths is not None, has_initial_h=initial_h is not None, has_initial_c=initial_c is not None, has_peepholes=peepholes is not None, names=names)
+
+    def sru(self, x: Input, initial_c: Input, weights: Input, bias: Input, *, mask: Input | None = None, names: Names = None) -> tuple[SDVariable, ...]:
+        """The SRU cell over [batch, in, time], with its weights transposed: (all h, all c).
+
+        The weights are [3·in, in]. The mask [batch, in] scales the input of every step.
+        """
+        return self._ops("sru", x, weights, bias, initial_c, mask, names=names)
+
+    def sru_cell(self, x: Input, c: Input, weights: Input, bias: Input, *, names: Names = None) -> tuple[SDVariable, ...]:
+        """One step of a simple recurrent unit: (h, new c).
+
+        The weights [in, 3·in] hold the candidate, forget gate and reset gate; the bias the gates.
+        """
+        return self._ops("sruCell", x, c, weights, bias, names=names)
+
 
 class GeneratedBase(Namespace):
     def all(self, x: Input, axis: Axes = None, *, keep_dims: bool = False, name: str | None = None) -> SDVariable:
@@ -770,9 +976,20 @@ class GeneratedBase(Namespace):
         """x in another type. Floats become integers by rounding towards zero."""
         return self._op("cast", x, dtype=dtype, name=name)
 
+    def confusion_matrix(self, labels: Input, predictions: Input, classes: int | None = None, *, weights: Input | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> SDVariable:
+        """How often each label (row) met each prediction (column), or the sum of their weights.
+
+        SameDiff's counts are int64, and its sums have the type of the weights, without a `dtype`.
+        """
+        return self._op("confusion_matrix", labels, predictions, weights, classes=classes, dtype=converters.count_type(dtype, weights), name=name)
+
     def cumprod(self, x: Input, axis: Axes = None, *, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> SDVariable:
-        """Running products. An `exclusive` one leaves out its own element."""
+        """Running products, in the shape of x. An `exclusive` one leaves out its own element."""
         return self._op("cumprod", x, axis=converters.axes(axis), exclusive=exclusive, reverse=reverse, name=name)
+
+    def cumsum(self, x: Input, axis: Axes = None, *, exclusive: bool = False, reverse: bool = False, name: str | None = None) -> SDVariable:
+        """Running sums, in the shape of x. An `exclusive` one leaves out its own element."""
+        return self._op("cumsum", converters.summed(x), axis=converters.axes(axis), exclusive=exclusive, reverse=reverse, name=name)
 
     def dot(self, x: Input, y: Input, axis: Axes = None, *, keep_dims: bool = False, name: str | None = None) -> SDVariable:
         """Σ x · y along the axes, which is not a matrix product."""
@@ -954,6 +1171,10 @@ class GeneratedBase(Namespace):
         """The sum of the rows of each sorted id; 0 for an id without rows."""
         return self._op("segment_sum", x, ids, name=name)
 
+    def sequence_mask(self, lengths: Input, width: int | SDVariable | None = None, dtype: DTypeLike = 'float32', *, name: str | None = None) -> SDVariable:
+        """A new last axis that is 1 up to each length. It has `width` or the longest, if more."""
+        return self._op("sequence_mask", lengths, converters.if_variable(width), dtype=dtype, length=converters.if_number(width), name=name)
+
     def shape(self, x: Input, *, name: str | None = None) -> SDVariable:
         """The sizes of the axes, as an int64 vector."""
         return self._op("shape_of", x, name=name)
@@ -965,6 +1186,10 @@ class GeneratedBase(Namespace):
     def size_at(self, x: Input, axis: int, *, name: str | None = None) -> SDVariable:
         """The size of one axis, as an int64 scalar."""
         return self._op("size_at", x, axis=axis, name=name)
+
+    def slice(self, x: Input, begin: Input, size: Input, *, name: str | None = None) -> SDVariable:
+        """The block of this size at `begin`. A size of -1 takes all that is left."""
+        return self._op("slice", x, *converters.as_inputs(begin, size), bounds=converters.as_bounds(begin, size), name=name)
 
     def split(self, x: Input, parts: int, axis: int = 0, *, names: Names = None) -> tuple[SDVariable, ...]:
         """Cut an axis into equal parts."""
@@ -982,6 +1207,18 @@ class GeneratedBase(Namespace):
         """x, with no gradient flowing back."""
         return self._op("stop_gradient", x, name=name)
 
+    def strided_slice(self, x: Input, begin: Input, end: Input, strides: Input, *, begin_mask: int = 0, end_mask: int = 0, ellipsis_mask: int = 0, new_axis_mask: int = 0, shrink_axis_mask: int = 0, name: str | None = None) -> SDVariable:
+        """`x[begin[0]:end[0]:strides[0], begin[1]:end[1]:strides[1], …]`, as TensorFlow spells it.
+
+        Bit i of a mask makes entry i lose its begin, lose its end, be `...`, be `None`, or be the
+        single index `begin[i]`. As ND4J's arguments, every begin comes before every end and stride.
+        """
+        return self._op("strided_slice", x, *converters.as_inputs(begin, end, strides), begin_mask=begin_mask, end_mask=end_mask, ellipsis_mask=ellipsis_mask, new_axis_mask=new_axis_mask, shrink_axis_mask=shrink_axis_mask, bounds=converters.as_bounds(begin, end, strides), name=name)
+
+    def sum(self, x: Input, axis: Axes = None, *, keep_dims: bool = False, name: str | None = None) -> SDVariable:
+        """The sum."""
+        return self._op("reduce_sum", converters.summed(x), axis=converters.axes(axis), keep_dims=keep_dims, name=name)
+
     def transpose(self, x: Input, *, name: str | None = None) -> SDVariable:
         """The axes in reverse order."""
         return self._op("transpose", x, name=name)
@@ -993,6 +1230,30 @@ class GeneratedBase(Namespace):
     def unique_with_counts(self, x: Input, *, names: Names = None) -> tuple[SDVariable, ...]:
         """What `unique` gives, and how often each distinct element occurs."""
         return self._ops("unique_with_counts", x, names=names)
+
+    def unsorted_segment_max(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the maximum of its rows, or minus the type's greatest number. Negative ids are left out."""
+        return self._op("unsorted_segment_max", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
+
+    def unsorted_segment_mean(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the mean of its rows, or 0. Negative ids are left out."""
+        return self._op("unsorted_segment_mean", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
+
+    def unsorted_segment_min(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the minimum of its rows, or the type's greatest number. Negative ids are left out."""
+        return self._op("unsorted_segment_min", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
+
+    def unsorted_segment_prod(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the product of its rows, or 1. Negative ids are left out."""
+        return self._op("unsorted_segment_prod", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
+
+    def unsorted_segment_sqrt_n(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the sum of its rows over the root of their number, or 0. Negative ids are left out."""
+        return self._op("unsorted_segment_sqrt_n", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
+
+    def unsorted_segment_sum(self, x: Input, ids: Input, count: int | SDVariable, *, name: str | None = None) -> SDVariable:
+        """For each id below `count`, the sum of its rows, or 0. Negative ids are left out."""
+        return self._op("unsorted_segment_sum", x, ids, converters.if_variable(count), count=converters.if_number(count), name=name)
 
     def unstack(self, x: Input, axis: int = 0, count: int | None = None, *, names: Names = None) -> tuple[SDVariable, ...]:
         """The slices along an axis. `count` is needed only where the size of that axis is unknown."""

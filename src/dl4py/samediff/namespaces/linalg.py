@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from dl4py.errors import ConfigurationError
 from dl4py.samediff.namespaces.generated import GeneratedLinalg
@@ -40,32 +39,4 @@ class SDLinalg(GeneratedLinalg):
             transpose_b=transpose_b,
             sizes=-1,  # so ND4J refuses it, which would multiply C-ordered matrices wrongly
             count=len(a),
-        )
-
-    def tensor_mmul(
-        self,
-        a: Input,
-        b: Input,
-        axes_a: Sequence[int],
-        axes_b: Sequence[int],
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """The sum of products over the paired axes, as in NumPy's `tensordot`."""
-        axes = len(axes_a), *axes_a, len(axes_b), *axes_b
-        return self._op("tensormmul", a, b, name=name, axes=axes)
-
-    def tri(
-        self,
-        rows: int,
-        columns: int | None = None,
-        diagonal: int = 0,
-        dtype: DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """Ones on and below a diagonal, which is counted upwards from the main one."""
-        columns = rows if columns is None else columns
-        return self._op(
-            "tri", name=name, rows=rows, columns=columns, diagonal=diagonal, dtype=dtype
         )

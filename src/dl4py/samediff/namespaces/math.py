@@ -10,8 +10,8 @@ from numpy.typing import DTypeLike
 from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.samediff.namespaces import converters
 from dl4py.samediff.namespaces.generated import GeneratedMath
-from dl4py.samediff.namespaces.namespace import Axes, Input, Names
-from dl4py.samediff.variable import SDVariable, alike, paired
+from dl4py.samediff.namespaces.namespace import Axes, Input
+from dl4py.samediff.variable import SDVariable, paired
 
 
 class SDMath(GeneratedMath):
@@ -37,24 +37,6 @@ class SDMath(GeneratedMath):
     def xor(self, x: Input, y: Input, *, name: str | None = None) -> SDVariable:
         """x xor y, as booleans. Every number but 0 is true."""
         return self._logical("xor", x, y, name)
-
-    def merge_add(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
-        """The sum of arrays of one shape, element by element."""
-        return self._op("mergeadd", *alike(inputs), name=name)
-
-    def merge_avg(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
-        """The mean of arrays of one shape, element by element."""
-        return self._op("mergeavg", *alike(inputs), name=name)
-
-    def merge_max(self, inputs: Sequence[Input], *, name: str | None = None) -> SDVariable:
-        """The largest of arrays of one shape, element by element."""
-        return self._op("mergemax", *alike(inputs), name=name)
-
-    def merge_max_index(
-        self, inputs: Sequence[Input], dtype: DTypeLike = "int32", *, name: str | None = None
-    ) -> SDVariable:
-        """For each element, the position of the first array in which it is largest."""
-        return self._op("mergemaxindex", *alike(inputs), dtype=dtype, name=name)
 
     def _logical(self, op: str, x: Input, y: Input, name: str | None) -> SDVariable:
         # Java's own op for these does not broadcast. libnd4j's does, but is only for booleans.
@@ -93,9 +75,3 @@ class SDMath(GeneratedMath):
             return self._op("eye", sizes=sizes, type_code=code, name=name)
         inputs = (x if isinstance(x, SDVariable) else np.array([x]) for x in sizes)
         return self._op("eye", *inputs, type_code=code, name=name)
-
-    def meshgrid(
-        self, vectors: Sequence[Input], cartesian: bool = True, *, names: Names = None
-    ) -> tuple[SDVariable, ...]:
-        """Each vector spread over the grid of all. `cartesian` is NumPy's indexing "xy"."""
-        return self._ops("meshgrid", *vectors, cartesian=cartesian, names=names)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
 from dl4py.library.table import find
 from dl4py.samediff.namespaces.generated import GeneratedNN
-from dl4py.samediff.namespaces.namespace import Input, Names
+from dl4py.samediff.namespaces.namespace import Input
 from dl4py.samediff.variable import SDVariable
 
 
@@ -21,48 +19,6 @@ class SDNN(GeneratedNN):
     ) -> SDVariable:
         """The gradient of x, given that of its softmax."""
         return self._op("softmax_bp", x, gradient, axis=axis, name=name)
-
-    def batch_norm(
-        self,
-        x: Input,
-        mean: Input,
-        variance: Input,
-        gamma: Input,
-        beta: Input,
-        *,
-        axis: int | Sequence[int] = 1,
-        epsilon: float = 1e-5,
-        name: str | None = None,
-    ) -> SDVariable:
-        """gamma·(x − mean)/√(variance + epsilon) + beta, where `axis` holds the channels.
-
-        The statistics are inputs like any other: nothing computes or updates them.
-        """
-        return self._op(
-            "batchnorm", x, mean, variance, gamma, beta, axis=axis, epsilon=epsilon, name=name
-        )
-
-    def multi_head_dot_product_attention(
-        self,
-        queries: Input,
-        keys: Input,
-        values: Input,
-        wq: Input,
-        wk: Input,
-        wv: Input,
-        wo: Input,
-        mask: Input | None = None,
-        *,
-        scaled: bool = True,
-        name: str | None = None,
-    ) -> SDVariable:
-        """`dot_product_attention` in several heads.
-
-        wq, wk and wv [heads, head size, features] make them, and wo [heads · head size, out]
-        joins them.
-        """
-        inputs = queries, keys, values, wq, wk, wv, wo, mask
-        return self._op("multi_head_dot_product_attention", *inputs, scaled=scaled, name=name)
 
     def dropout(
         self,
@@ -91,15 +47,6 @@ class SDNN(GeneratedNN):
             return [ops.by_mode(dropped, x)]
 
         return self._sd._add("dropout", [x], None if name is None else [name], build)[0]
-
-    def top_k(
-        self, x: Input, k: int, *, sorted: bool = True, names: Names = None
-    ) -> tuple[SDVariable, ...]:
-        """The k largest elements along the last axis, largest first, and their positions.
-
-        Unless they are `sorted`, they keep their order in x.
-        """
-        return self._ops("top_k", x, k=k, is_sorted=sorted, names=names)
 
     def leaky_relu_derivative(
         self, x: Input, alpha: float = 0.01, *, name: str | None = None

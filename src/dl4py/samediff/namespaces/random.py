@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dl4py.samediff.namespaces.namespace import Integers, Namespace
+from dl4py.samediff.namespaces.generated import GeneratedRandom
+from dl4py.samediff.namespaces.namespace import Integers
 from dl4py.samediff.variable import SDVariable
 
 
-class SDRandom(Namespace):
+class SDRandom(GeneratedRandom):
     """`sd.random`: arrays that are drawn anew in each run."""
 
     def uniform(
@@ -38,34 +37,6 @@ class SDRandom(Namespace):
         """Normally distributed."""
         return self._draw("random_normal", "gaussian", shape, dtype, name, mean=mean, stddev=stddev)
 
-    def normal_truncated(
-        self,
-        shape: Sequence[int],
-        mean: float = 0.0,
-        stddev: float = 1.0,
-        dtype: DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """Normally distributed, but within two standard deviations of the mean."""
-        return self._op(
-            "distribution_truncated", mean=mean, stddev=stddev, shape=shape, dtype=dtype, name=name
-        )
-
-    def log_normal(
-        self,
-        shape: Sequence[int],
-        mean: float = 0.0,
-        stddev: float = 1.0,
-        dtype: DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """Numbers whose logarithm is normal, with this mean and standard deviation."""
-        return self._op(
-            "distribution_lognormal", mean=mean, stddev=stddev, shape=shape, dtype=dtype, name=name
-        )
-
     def bernoulli(
         self,
         shape: Integers,
@@ -76,20 +47,6 @@ class SDRandom(Namespace):
     ) -> SDVariable:
         """Ones with the chance p, and otherwise zeros."""
         return self._draw("random_bernoulli", "bernoulli", shape, dtype, name, p=p)
-
-    def binomial(
-        self,
-        shape: Sequence[int],
-        trials: int,
-        p: float = 0.5,
-        dtype: DTypeLike = "float32",
-        *,
-        name: str | None = None,
-    ) -> SDVariable:
-        """The number of successes in some trials, each with the chance p."""
-        return self._op(
-            "distribution_binomial", trials=trials, p=p, shape=shape, dtype=dtype, name=name
-        )
 
     def exponential(
         self,
@@ -102,14 +59,8 @@ class SDRandom(Namespace):
         """Exponentially distributed, with the mean 1 / rate."""
         if isinstance(shape := self._packed(shape), SDVariable):
             return self._op("random_exponential", shape, rate=rate, dtype=dtype, name=name)
-        return self._op(
-            "random_exponential",
-            np.array(shape, "int64"),
-            rate=rate,
-            sizes=shape,
-            dtype=dtype,
-            name=name,
-        )
+        sizes = np.array(shape, "int64")
+        return self._op("random_exponential", sizes, rate=rate, sizes=shape, dtype=dtype, name=name)
 
     def _draw(
         self,
