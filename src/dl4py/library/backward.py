@@ -39,9 +39,9 @@ class BackwardOp(NamedOp):
 
 
 def derive_backward(
-    name: str,
     forward_name: str,
-    *synonyms: str,
+    *,
+    suffix: str = "_bp",
     of: Sequence[int] | None = None,
     differs: str | Callable[[Sample], str] = "",
     gradients: int | Callable[..., int] = 1,
@@ -86,14 +86,5 @@ def derive_backward(
     operands = inspect.Parameter("inputs_then_gradient", inspect.Parameter.VAR_POSITIONAL)
     rule.__signature__ = inspect.Signature([operands, *keywords])  # type: ignore[attr-defined]
     rule.__doc__ = f"The backward pass of `{forward_name}`."
-    add(
-        BackwardOp(
-            name,
-            rule,
-            synonyms,
-            gives=types,
-            forward=forward,
-            differs=differs,
-            gradients=count,
-        )
-    )
+    name = forward_name + suffix
+    add(BackwardOp(name, rule, gives=types, forward=forward, differs=differs, gradients=count))

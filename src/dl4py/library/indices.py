@@ -2,8 +2,7 @@
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.types import clash, format_shape, product
 from dl4py.ops.elementwise import floor, floor_div
 from dl4py.ops.requiring import require

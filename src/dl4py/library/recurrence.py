@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
-from dl4py.graph.types import Dim, format_shape
+from dl4py.graph import Dim, Value, known_size
+from dl4py.graph.types import format_shape
 from dl4py.ops.record import Array, distinct
 
 

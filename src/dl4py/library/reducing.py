@@ -8,8 +8,7 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError, UnsupportedError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known
+from dl4py.graph import Type, Value, known
 from dl4py.library.samples import sample
 from dl4py.library.sd_methods import sd_method
 from dl4py.library.table import DTypes, Legacy, named
@@ -129,23 +128,23 @@ Reduction: TypeAlias = Callable[[Value, Over], Value]
 
 
 def reduction(
+    family: str,
+    number: int,
     name: str,
     *synonyms: str,
-    legacy: Legacy,
     reference: Callable[..., Any] | None = None,
     gives: DTypes | Callable[..., DTypes] = 0,
     x: Array = _SAMPLE,
     sd: str = "",
+    operand: str = "x",
 ) -> Callable[[Reduction], Reduction]:
     """Enters a function of an input and its axes as an op, with samples of `x`.
 
     One that libnd4j has no name for needs a `reference`, with NumPy's `axis` and `keepdims`.
-    `sd` names its method in SameDiff.
+    `sd` names its method in SameDiff, and `operand` declares the first parameter of that.
     """
 
     def enter(function: Reduction) -> Reduction:
-        operand = "x: Summed" if sd == "sd.sum" else "x"
-
         @sd_method(sd and f"{sd}({operand}, axis: Axes = None, *, keep_dims=False)")
         def rule(
             x: Value,
@@ -165,7 +164,7 @@ def reduction(
         sample(x, axis=(0, -1), keep_dims=True, reference=expect((0, -1), True))(rule)
         sample(x, reference=expect(None))(rule)
         origin: Any = "legacy" if reference else "libnd4j"
-        named(name, *synonyms, legacy=[legacy], origin=origin, gives=gives)(rule)
+        named(name, *synonyms, legacy=[Legacy(family, number)], origin=origin, gives=gives)(rule)
         return function
 
     return enter

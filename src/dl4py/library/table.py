@@ -190,17 +190,21 @@ def find(name: str) -> NamedOp:
 def named(
     name: str,
     *synonyms: str,
+    doc: str = "",
     legacy: Sequence[Legacy] = (),
     origin: Literal["libnd4j", "legacy", "dl4py"] = "libnd4j",
     gives: DTypes | Callable[..., DTypes] = 0,
     data_decides_sizes: bool = False,
     counts_outputs_by_shape: bool = False,
 ) -> Callable[[F], F]:
-    """Enters a rule in the table. It stays a plain function, which other rules may call."""
+    """Enters a rule in the table. It stays a plain function, which other rules may call.
 
+    `doc` is the docstring of a rule that a function makes for each op of a family.
+    """
     traits = data_decides_sizes, counts_outputs_by_shape
 
     def enter(rule: F) -> F:
+        rule.__doc__ = doc or rule.__doc__
         add(NamedOp(name, rule, synonyms, tuple(legacy), origin, gives, *traits))
         return rule
 

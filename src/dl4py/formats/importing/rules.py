@@ -2,7 +2,8 @@
 
 A keyword that is annotated with a Literal takes only those values. Two keywords are no attributes,
 and are filled in for a rule that names them: `opset` and `output_count`. A rule that draws random
-numbers, or may have no inputs, takes a Context first.
+numbers, or may have no inputs, takes a Context first. Attributes that several rules share come as
+one group (see `library.attributes`).
 """
 
 import importlib
@@ -13,8 +14,9 @@ from functools import cached_property
 from typing import Any, Literal, get_args, get_origin
 
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
-from dl4py.graph import Macro, Type, UnknownRank, Value
-from dl4py.graph.usage import Form, Role, Usage
+from dl4py.graph import Macro, Role, Type, UnknownRank, Value
+from dl4py.graph.usage import Form, Usage
+from dl4py.library.attributes import flattened
 from dl4py.library.samples import F
 from dl4py.library.table import Context, DTypes
 
@@ -94,10 +96,22 @@ class Rules:
         def enter(function: F) -> F:
             assert self.by_type.keys().isdisjoint(op_types), op_types
             usage = Usage(form, roles or {}, statistics)
-            self.by_type.update(dict.fromkeys(op_types, Rule(function, gives, usage)))
+            self.by_type.update(dict.fromkeys(op_types, Rule(flattened(function), gives, usage)))
             return function
 
         return enter
+
+
+def forward(function: Callable[..., Value], inputs: str = "x") -> Callable[..., Value]:
+    """A rule without attributes, which passes the inputs of these names to `function`."""
+
+    def rule(*values: Value) -> Value:
+        return function(*values)
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters = [inspect.Parameter(name, kind, annotation=Value) for name in inputs.split()]
+    rule.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return rule
 
 
 FRAMEWORKS = {"onnx": Rules("ONNX"), "tensorflow": Rules("TensorFlow")}

@@ -16,6 +16,7 @@ from dl4py.formats.keras.settings import (
     with_training,
 )
 from dl4py.formats.keras.stored import WEIGHTS
+from dl4py.library.attributes import flattened
 from dl4py.nn.layer import Layer
 from dl4py.nn.layers.masking import Unmasked
 from dl4py.nn.layers.pooling import space_axes
@@ -114,7 +115,7 @@ _TAKEN_FOR_ALL = ("_initializer", "seed", *FOR_TRAINING)
 
 def rule(*class_names: str, takes_mask: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
-        RULES.update(dict.fromkeys(class_names, function))
+        RULES.update(dict.fromkeys(class_names, flattened(function)))
         TAKE_MASKS.update(class_names if takes_mask else ())
         return function
 

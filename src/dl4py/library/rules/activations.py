@@ -5,14 +5,10 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
-from dl4py.library.backward import derive_backward
+from dl4py.library import Legacy, Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.pairwise import computed, scalar_like
-from dl4py.library.samples import Sample, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
 from dl4py.library.windows import floats
 from dl4py.ops import elementwise, formulas
-from dl4py.ops.record import distinct
 
 _X = distinct(2, 3, 5, low=-4, high=8)
 _ON_INTEGERS = "ND4J fails on integers; NumPy clips them."
@@ -135,6 +131,6 @@ def _with_cutoff(call: Sample) -> str:
 
 
 for _name in "relu", "relu6":
-    derive_backward(f"{_name}_bp", _name, differs=_with_cutoff)
+    derive_backward(_name, differs=_with_cutoff)
 for _name in "lrelu", "elu", "thresholdedrelu", "crelu", "prelu":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

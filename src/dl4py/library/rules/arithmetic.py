@@ -1,18 +1,22 @@
 """Arithmetic on two arrays, with NumPy's broadcasting. The result has the type of the first."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dl4py.graph import Value
-from dl4py.library import pairwise
-from dl4py.library.backward import derive_backward
+from dl4py.library import (
+    Legacy,
+    Sample,
+    derive_backward,
+    distinct,
+    named,
+    pairwise,
+    sample,
+    sd_method,
+)
 from dl4py.library.pairwise import Pairwise, computed, scalar_like
-from dl4py.library.samples import Sample, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
-from dl4py.ops.record import distinct
 
 _BROADCASTING = distinct(2, 1, 5, low=-5, high=7), distinct(3, 1)
 _INTEGERS = np.array([7, -7, 7, -7, 6], "int32"), np.array([2, 2, -2, -2, -3], "int32")
@@ -27,10 +31,12 @@ def _enter(
     function: Pairwise,
     number: int | None,
     *samples: Callable[[Any], Any],
-    also: Sequence[Legacy] = (),
+    also: str = "",
     is_legacy: bool = False,
     sd: str = "",
 ) -> None:
+    """`also` is a second family in which Java has it under that number."""
+
     def rule(x: Value, y: Value) -> Value:
         return function(x, y)
 
@@ -38,16 +44,17 @@ def _enter(
     for attach in reversed(samples or [sample(*_BROADCASTING, reference=function.reference)]):
         attach(rule)
     sd_method(*sd.split(), paired=True)(rule)
-    legacy = [*also] if number is None else [*also, Legacy("PAIRWISE", number)]
+    legacy = [] if number is None else [Legacy(x, number) for x in (also, "PAIRWISE") if x]
     named(*names.split(), legacy=legacy, origin="legacy" if is_legacy else "libnd4j")(rule)
 
 
-def _extreme(function: Pairwise) -> list[Callable[[Any], Any]]:
+def _enter_extreme(names: str, function: Pairwise, number: int, sd: str) -> None:
     nans = np.array([np.nan, 1], "float32"), np.array([1, np.nan], "float32")
     differs = "ND4J drops a NaN in x and keeps one in y; NumPy keeps both."
     tied = sample([1.0, 2.0, 3.0], [1.0, 4.0, 0.0])
     apart = sample(distinct(2, 3), distinct(3, 2, high=3).T)
-    return [*_USUAL, apart, tied, sample(*nans, reference=function.reference, differs=differs)]
+    with_nans = sample(*nans, reference=function.reference, differs=differs)
+    _enter(names, function, number, *_USUAL, apart, tied, with_nans, sd=sd)
 
 
 def _with_fractions(function: Pairwise) -> Callable[[Any], Any]:
@@ -132,35 +139,19 @@ _enter(
     4,
     sample(distinct(2, 1, 5, low=0.1), distinct(3, 1)),
     _ON_INTEGERS,
-    also=[Legacy("TRANSFORM_ANY", 4)],
+    also="TRANSFORM_ANY",
     sd="math.pow",
 )
-_enter(
-    "maximum max_pairwise",
-    pairwise.MAXIMUM,
-    7,
-    *_extreme(pairwise.MAXIMUM),
-    sd="sd.maximum math.max",
-)
-_enter(
-    "minimum min_pairwise",
-    pairwise.MINIMUM,
-    8,
-    *_extreme(pairwise.MINIMUM),
-    sd="sd.minimum math.min",
-)
+_enter_extreme("maximum max_pairwise", pairwise.MAXIMUM, 7, sd="sd.maximum math.max")
+_enter_extreme("minimum min_pairwise", pairwise.MINIMUM, 8, sd="sd.minimum math.min")
 _enter("tf_atan2", pairwise.ATAN2, None, *_USUAL)
 _enter("assign set copy", pairwise.COPY, 1, *_USUAL, sd="sd.assign")
 
 # Java files these under the family of the class that they inherit from.
 _enter("fmod", pairwise.FMOD, 15, is_legacy=True)
-_enter("remainder", pairwise.REMAINDER, 14, also=[Legacy("TRANSFORM_ANY", 14)], is_legacy=True)
-_enter(
-    "amax_pairwise", pairwise.ABS_MAXIMUM, 34, also=[Legacy("TRANSFORM_SAME", 34)], is_legacy=True
-)
-_enter(
-    "amin_pairwise", pairwise.ABS_MINIMUM, 35, also=[Legacy("TRANSFORM_SAME", 35)], is_legacy=True
-)
+_enter("remainder", pairwise.REMAINDER, 14, also="TRANSFORM_ANY", is_legacy=True)
+_enter("amax_pairwise", pairwise.ABS_MAXIMUM, 34, also="TRANSFORM_SAME", is_legacy=True)
+_enter("amin_pairwise", pairwise.ABS_MINIMUM, 35, also="TRANSFORM_SAME", is_legacy=True)
 
 
 @named("axpy")
@@ -178,15 +169,14 @@ def _extreme_differs(call: Sample) -> str:
 
 
 for _name in "add", "subtract", "reversesubtract", "multiply", "squaredsubtract", "Pow", "assign":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)
 for _name in "divide", "reversedivide", "realdiv", "floordiv":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)
 for _name in "maximum", "minimum":
-    derive_backward(f"{_name}_bp", _name, differs=_extreme_differs)
+    derive_backward(_name, differs=_extreme_differs)
 for _name in "mod", "reversemod":
-    derive_backward(f"{_name}_bp", _name, differs="ND4J gives zeros; central differences do not.")
+    derive_backward(_name, differs="ND4J gives zeros; central differences do not.")
 derive_backward(
-    "floormod_bp",
     "floormod",
     differs="ND4J takes x modulo y for the derivative by y; central differences give −⌊x / y⌋.",
 )

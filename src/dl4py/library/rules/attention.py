@@ -9,17 +9,13 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Type, Value, known_size
 from dl4py.graph.types import format_shape
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import floats
 from dl4py.ops.attention import Attention, join_heads, mask_bias, split_heads
 from dl4py.ops.control import backward
-from dl4py.ops.record import distinct
 from dl4py.ops.shape import squeeze
 
 _QKV = distinct(2, 3, 4), distinct(2, 3, 5), distinct(2, 6, 5)

@@ -7,15 +7,11 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.types import same_dtype
-from dl4py.library import pairwise
+from dl4py.library import distinct, named, pairwise, sample, sd_method
 from dl4py.library.arguments import DTypeCode
 from dl4py.library.pairwise import computed
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.bitcast import Bitcast
 from dl4py.ops.elementwise import (
     bitwise_and,
@@ -25,7 +21,7 @@ from dl4py.ops.elementwise import (
     shift_left,
     shift_right,
 )
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _SIGNED = np.array([[-7], [100]], "int32"), np.array([0, 2, 31], "int32")
 _UNSIGNED = np.array([[2**63 + 9], [6]], "uint64"), np.array([1, 5, 63], "uint64")
@@ -80,6 +76,7 @@ def _rolled(x: Array, counts: Array) -> Array:
 
 
 def _enter(name: str, text: str, build: Callable[..., Value], sd: str, **on_negatives: Any) -> None:
+    @named(name, doc=f"{text}.")
     @sd_method(f"bitwise.{sd}", paired=True)
     @sample(*_SIGNED, **on_negatives)
     @sample(*_UNSIGNED)
@@ -88,9 +85,6 @@ def _enter(name: str, text: str, build: Callable[..., Value], sd: str, **on_nega
     def rule(x: Value, y: Value) -> Value:
         _width(x, y)
         return ops.cast(build(x, y), x.dtype)
-
-    rule.__doc__ = f"{text}."
-    named(name)(rule)
 
 
 for _word, _op in ("and", bitwise_and), ("or", bitwise_or), ("xor", bitwise_xor):

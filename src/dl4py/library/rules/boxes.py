@@ -6,15 +6,11 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph import Value, known, known_size
 from dl4py.graph.types import unify
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.ops.elementwise import ceil, floor, floor_mod
 from dl4py.ops.ranges import arange
-from dl4py.ops.record import distinct
 
 CropMethod: TypeAlias = Literal["bilinear", "nearest"]
 

@@ -7,15 +7,11 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
+from dl4py.library import Legacy, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import DTypeCode
-from dl4py.library.backward import derive_backward
 from dl4py.library.pairwise import scalar_like
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
 from dl4py.library.windows import floats
 from dl4py.ops import elementwise
-from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
 
 _X = distinct(2, 3, 5)
@@ -33,12 +29,10 @@ def cast(x: Value, *, dtype: DTypeCode) -> Value:
 
 
 def _conversion(name: str, dtype: str, **options: Any) -> None:
+    @named(name, gives=dtype, doc=f"x as {dtype}.")
     @sample(np.array([0.25, 1.7, 300], "float32"), reference=lambda x: x.astype(dtype), **options)
     def rule(x: Value) -> Value:
         return ops.cast(x, dtype)
-
-    rule.__doc__ = f"x as {dtype}."
-    named(name, gives=dtype)(rule)
 
 
 _conversion("to_double", "float64")
@@ -56,7 +50,7 @@ def identity(x: Value) -> Value:
     return ops.identity(x)
 
 
-derive_backward("identity_bp", "identity")
+derive_backward("identity")
 
 
 @named("identity_n", gives=lambda *arrays: range(len(arrays)))

@@ -9,11 +9,10 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.graph.types import clash
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
+from dl4py.library import distinct, named, sample, sd_method
+from dl4py.library.reducing import quotient
+from dl4py.library.windows import floats
 from dl4py.ops.elementwise import floor
-from dl4py.ops.record import distinct
 
 _IMAGES = distinct(2, 4, 5, 3, low=0, high=1)
 _PLANES = distinct(2, 3, 5, low=0, high=1)
@@ -44,13 +43,8 @@ _LINEAR_MAPS: dict[str, Sequence[Sequence[float]]] = {
 _GRAY = 0.2989, 0.587, 0.114
 
 
-def _check_floats(images: Value) -> None:
-    if not images.type.is_float:
-        raise ShapeError(f"expected floats, found {images.dtype}. Cast the images first")
-
-
 def _check_colors(images: Value, axis: int) -> None:
-    _check_floats(images)
+    floats(images)
     if clash(count := images.shape[images.type.axis(axis)], 3):
         raise ShapeError(f"expected 3 channels on axis {axis}, found {count}")
 
@@ -71,7 +65,7 @@ def _amount(name: str, images: Value, given: Value | None, argument: float | Non
 
 
 def _add_linear_map(name: str, rows: Sequence[Sequence[float]]) -> None:
-    @named(name)
+    @named(name, doc="{} colours as {}.".format(*name.upper().split("_TO_")))
     @sd_method(f"image.{name}(images)")
     @sample(_IMAGES)
     @sample(_PLANES, axis=1)
@@ -80,8 +74,6 @@ def _add_linear_map(name: str, rows: Sequence[Sequence[float]]) -> None:
         _check_colors(images, axis)
         mixed = ops.move_axis(images, axis, -1) @ np.array(rows, images.dtype).T.copy()
         return ops.move_axis(mixed, -1, axis)
-
-    rule.__doc__ = "{} colours as {}.".format(*name.upper().split("_TO_"))
 
 
 for _name, _rows in _LINEAR_MAPS.items():
@@ -99,12 +91,6 @@ def rgb_to_grs(images: Value, *, axis: int = -1) -> Value:
     return ops.cast(red + green + blue, images.dtype)
 
 
-def _ratio(a: Value, b: Value) -> Value:
-    """0 where b is 0, with a finite gradient."""
-    is_zero = ops.equal(b, 0)
-    return ops.where(is_zero, 0, a / ops.where(is_zero, 1, b))
-
-
 def _wrapped(hue: Value) -> Value:
     return hue - floor(hue)
 
@@ -112,10 +98,10 @@ def _wrapped(hue: Value) -> Value:
 def _hsv(red: Value, green: Value, blue: Value) -> tuple[Value, Value, Value]:
     value = ops.maximum(red, ops.maximum(green, blue))
     chroma = value - ops.minimum(red, ops.minimum(green, blue))
-    sixths = _ratio(red - green, chroma) + 4
-    sixths = ops.where(ops.equal(green, value), _ratio(blue - red, chroma) + 2, sixths)
-    sixths = ops.where(ops.equal(red, value), _ratio(green - blue, chroma), sixths)
-    return _wrapped(sixths / 6), _ratio(chroma, value), value
+    sixths = quotient(red - green, chroma) + 4
+    sixths = ops.where(ops.equal(green, value), quotient(blue - red, chroma) + 2, sixths)
+    sixths = ops.where(ops.equal(red, value), quotient(green - blue, chroma), sixths)
+    return _wrapped(sixths / 6), quotient(chroma, value), value
 
 
 def _rgb(hue: Value, saturation: Value, value: Value) -> list[Value]:
@@ -183,7 +169,7 @@ def adjust_saturation(
 def _contrasted(
     images: Value, axes: Sequence[int], given: Value | None, factor: float | None
 ) -> Value:
-    _check_floats(images)
+    floats(images)
     if images.rank < 3:
         raise ShapeError(f"expected [..., height, width, channels], found {images.type}")
     mean = ops.reduce("mean", images, axes, keep_dims=True)

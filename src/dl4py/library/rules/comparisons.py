@@ -7,13 +7,9 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
-from dl4py.library import pairwise
+from dl4py.library import Legacy, distinct, named, pairwise, sample, sd_method
 from dl4py.library.pairwise import Pairwise, scalar_like
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
 from dl4py.ops import elementwise
-from dl4py.ops.record import distinct
 
 _TIED = np.array([[0, 1, 2], [2, 0, -1]], "float32"), np.array([0, 2, 1], "float32")
 _TRUTHS = np.array([[True], [False]]), np.array([True, False, True])

@@ -8,13 +8,10 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value, known_size
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.integers import checked_sizes, either, integer, integers, only
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops import shape as core
 from dl4py.ops.control import backward
-from dl4py.ops.record import distinct
 
 
 def _parts_and_axis(

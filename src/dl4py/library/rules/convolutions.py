@@ -6,13 +6,10 @@ from functools import partial
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
+from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.attributes import Attributes
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import F, Sample, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
+from dl4py.library.samples import F
 from dl4py.library.windows import (
     CausalMode,
     Format1D,
@@ -29,7 +26,6 @@ from dl4py.library.windows import (
 )
 from dl4py.ops import Window
 from dl4py.ops.control import backward
-from dl4py.ops.record import distinct
 
 _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 6, 5)
 
@@ -269,6 +265,6 @@ def _needs_kernel(call: Sample) -> str:
     return refusal if call.arguments["kernel"] == -1 else ""
 
 
-derive_backward("conv2d_bp", "conv2d", differs=_needs_kernel)
+derive_backward("conv2d", differs=_needs_kernel)
 for _name in "conv1d", "conv3dnew", "depthwise_conv2d":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

@@ -8,15 +8,13 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value, known
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import DType, DTypeCode, Flag
 from dl4py.library.dtypes import dtype_of_code
 from dl4py.library.integers import as_shape, checked_sizes, either, only
 from dl4py.library.rules.shapes import C_ORDER, IGNORES_TYPE, is_column_major
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Context, named
+from dl4py.library.table import Context
 from dl4py.ops.ranges import Range, arange
-from dl4py.ops.record import distinct
 from dl4py.ops.shape import Expand
 
 

@@ -3,19 +3,24 @@
 import numpy as np
 
 from dl4py import ops
-from dl4py.graph import Value
+from dl4py.graph import Op, Value
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.backward import derive_backward
 from dl4py.library.gradients import only_if
 from dl4py.library.reducing import Over
 from dl4py.library.rules.reductions import reduce_all
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 from dl4py.ops.reduction import Cumulative
 
 _X = distinct(2, 3, 5)
+
+
+def running(scan: Op, x: Value, axis: int, start: float, exclusive: bool, reverse: bool) -> Value:
+    """`scan` accumulates along `axis`. `start` is its result for no elements."""
+    x = ops.flip(x, axis) if reverse else x
+    if exclusive:
+        pads = [(1, 0), *[(0, 0)] * (x.rank - 1 - x.type.axis(axis))]
+        x = ops.slice_axis(ops.pad(x, pads, start), axis, stop=-1)
+    return ops.flip(scan(x), axis) if reverse else scan(x)
 
 
 def _enter_running(name: str, product: bool, operand: str) -> None:
@@ -34,11 +39,10 @@ def _enter_running(name: str, product: bool, operand: str) -> None:
         axis: tuple[int, ...] = (),
     ) -> Value:
         over = Over.of(x, axis, axes=axes)
-        rows = ops.flip(over.merged(x), -1) if reverse else over.merged(x)
-        if exclusive:
-            rows = ops.slice_axis(ops.pad(rows, [(1, 0)], int(product)), -1, stop=-1)
-        running = Cumulative(-1, product)(rows)
-        return over.unmerged(ops.flip(running, -1) if reverse else running, x)
+        totals = running(
+            Cumulative(-1, product), over.merged(x), -1, int(product), exclusive, reverse
+        )
+        return over.unmerged(totals, x)
 
     kind = "products" if product else "sums"
     rule.__doc__ = (
@@ -50,7 +54,6 @@ def _enter_running(name: str, product: bool, operand: str) -> None:
 _enter_running("cumsum", product=False, operand="x: Summed")
 _enter_running("cumprod", product=True, operand="x")
 derive_backward(
-    "cumsum_bp",
     "cumsum",
     differs=only_if(
         lambda call: len(call.inputs) == 2,
@@ -58,9 +61,7 @@ derive_backward(
     ),
 )
 derive_backward(
-    "cumprod_bp",
-    "cumprod",
-    differs="ND4J's result is not the derivative, as central differences show.",
+    "cumprod", differs="ND4J's result is not the derivative, as central differences show."
 )
 
 

@@ -5,18 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known
+from dl4py.graph import Type, Value, known
 from dl4py.graph.types import format_shape
-from dl4py.library.backward import derive_backward
+from dl4py.library import derive_backward, distinct, named, sample
 from dl4py.library.rules.convolutions import Formats2D, Formats3D, filters, sd_convolution
-from dl4py.library.samples import sample
-from dl4py.library.table import named
 from dl4py.library.windows import Sliding2D, Sliding3D, channels_first, laid_out, vector
 from dl4py.ops import Window
 from dl4py.ops.convolution import Conv
 from dl4py.ops.deconvolution import conv_transpose
-from dl4py.ops.record import distinct
 
 _IMAGES, _VOLUMES = distinct(2, 4, 3, 5), distinct(2, 3, 2, 4, 5)
 
@@ -100,4 +96,4 @@ def deconv2d_tf(
 
 
 for _name in "deconv2d", "deconv3d":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

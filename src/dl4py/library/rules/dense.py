@@ -4,13 +4,9 @@ from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
 from dl4py.graph.types import unify
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import floats, vector
-from dl4py.ops.record import distinct
 
 
 @named("softmax")
@@ -74,4 +70,4 @@ def relu_layer(x: Value, weights: Value, bias: Value, *, cutoff: float = 0.0) ->
 
 
 for _name in "softmax", "log_softmax", "biasadd", "xw_plus_b":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

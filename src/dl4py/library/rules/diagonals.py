@@ -7,16 +7,13 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value, known_shape, known_size
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import DType
-from dl4py.library.backward import derive_backward
 from dl4py.library.dtypes import dtype_of_code
 from dl4py.library.integers import checked_sizes, either, integers, only
 from dl4py.library.rules.shapes import C_ORDER, F_ORDER
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Context, named
+from dl4py.library.table import Context
 from dl4py.ops.ranges import arange
-from dl4py.ops.record import distinct
 
 
 def _offsets(rows: int | Value, columns: int | Value, beside: Value) -> Value:
@@ -184,7 +181,5 @@ def trace(x: Value) -> Value:
 
 
 derive_backward(
-    "triu_bp",
-    "triu",
-    differs=lambda call: "ND4J crashes on a vector." if call.inputs[0].ndim == 1 else "",
+    "triu", differs=lambda call: "ND4J crashes on a vector." if call.inputs[0].ndim == 1 else ""
 )

@@ -14,12 +14,10 @@ from dl4py import ops
 from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.graph import Value
 from dl4py.graph.types import clash, same_dtype
+from dl4py.library import Legacy, distinct, named, sample, sd_method
 from dl4py.library.gradients import derive_reduction_backward, only_if
 from dl4py.library.reducing import Over, as_float, float_type, quotient, root
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 Measure: TypeAlias = Callable[[Value, Value, Over], Value]
 
@@ -46,6 +44,11 @@ def _paired(
 def _check_unused(accumulators: tuple[float, ...]) -> None:
     if any(accumulators):
         raise UnsupportedError(f"the accumulators must start at 0, found {list(accumulators)}")
+
+
+def _scipy(metric: str) -> Callable[[Array, Array], Any]:
+    """Looked up late, as `scipy.spatial` is slow to import."""
+    return lambda u, v: getattr(scipy.spatial.distance, metric)(u, v)
 
 
 def _measure(
@@ -93,23 +96,13 @@ def _measure(
     return enter
 
 
-@_measure(
-    "manhattan",
-    0,
-    lambda u, v: scipy.spatial.distance.cityblock(u, v),
-    sd="math.manhattan_distance",
-)
+@_measure("manhattan", 0, _scipy("cityblock"), sd="math.manhattan_distance")
 def manhattan(x: Value, y: Value, over: Over) -> Value:
     """Σ |x − y|."""
     return over("sum", ops.absolute(x - y))
 
 
-@_measure(
-    "euclidean",
-    1,
-    lambda u, v: scipy.spatial.distance.euclidean(u, v),
-    sd="math.euclidean_distance",
-)
+@_measure("euclidean", 1, _scipy("euclidean"), sd="math.euclidean_distance")
 def euclidean(x: Value, y: Value, over: Over) -> Value:
     """√Σ (x − y)². Where that is 0, so is the gradient."""
     difference = x - y
@@ -117,10 +110,7 @@ def euclidean(x: Value, y: Value, over: Over) -> Value:
 
 
 @_measure(
-    "cosinesimilarity",
-    2,
-    lambda u, v: 1 - scipy.spatial.distance.cosine(u, v),
-    sd="math.cosine_similarity",
+    "cosinesimilarity", 2, lambda u, v: 1 - _scipy("cosine")(u, v), sd="math.cosine_similarity"
 )
 def cosine_similarity(x: Value, y: Value, over: Over) -> Value:
     """The cosine of the angle between x and y. A vector of zeros gives NaN, with gradient 0."""
@@ -133,9 +123,7 @@ def dot(x: Value, y: Value, over: Over) -> Value:
     return over("sum", x * y)
 
 
-@_measure(
-    "cosinedistance", 5, lambda u, v: scipy.spatial.distance.cosine(u, v), sd="math.cosine_distance"
-)
+@_measure("cosinedistance", 5, _scipy("cosine"), sd="math.cosine_distance")
 def cosine_distance(x: Value, y: Value, over: Over) -> Value:
     """1 − the cosine similarity. A vector of zeros gives NaN, with gradient 0."""
     return 1 - cosine_similarity(x, y, over)
@@ -145,7 +133,7 @@ def cosine_distance(x: Value, y: Value, over: Over) -> Value:
 @_measure(
     "jaccarddistance",
     6,
-    lambda u, v: 2 - 2 / (1 + scipy.spatial.distance.braycurtis(u, v)),
+    lambda u, v: 2 - 2 / (1 + _scipy("braycurtis")(u, v)),
     sd="math.jaccard_distance",
 )
 def jaccard(x: Value, y: Value, over: Over) -> Value:
@@ -156,7 +144,7 @@ def jaccard(x: Value, y: Value, over: Over) -> Value:
 @_measure(
     "hammingdistance",
     7,
-    lambda u, v: scipy.spatial.distance.hamming(u, v),
+    _scipy("hamming"),
     *(z.round().astype("int32") for z in (_X, _Y)),
     sd="math.hamming_distance",
 )

@@ -6,14 +6,10 @@ import numpy as np
 import scipy
 
 from dl4py import ops
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
-from dl4py.library.backward import derive_backward
+from dl4py.graph import Value, known_size
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.recurrence import expect, matrix_size, relayout, small
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 
 def _blend(gate: Value, opened: Value, closed: Value) -> Value:
@@ -179,5 +175,5 @@ def sru_bi(
 
 
 _WRONG = "ND4J's result is not the gradient of its forward op. Central differences agree with us."
-derive_backward("gru_bp", "gru", differs=_WRONG)
-derive_backward("gruCell_bp", "gruCell", gradients=4, differs=_WRONG)
+derive_backward("gru", differs=_WRONG)
+derive_backward("gruCell", gradients=4, differs=_WRONG)

@@ -5,12 +5,10 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Type, Value
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import DType, DTypeCode
 from dl4py.library.indices import count_needed, flat, number, quotient, tally, whole
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import DTypes, named
-from dl4py.ops.record import distinct
+from dl4py.library.table import DTypes
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import within_range
 

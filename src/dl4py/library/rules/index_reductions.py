@@ -8,14 +8,11 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
+from dl4py.library import Legacy, distinct, named, sample, sd_method
 from dl4py.library.arguments import DType
 from dl4py.library.conditions import matches
 from dl4py.library.reducing import Over, magnitude
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
 from dl4py.ops.positions import positions
-from dl4py.ops.record import distinct
 from dl4py.ops.reduction import ArgMax
 
 _X = distinct(2, 3, 5)

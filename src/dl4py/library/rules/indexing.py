@@ -6,14 +6,10 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
-from dl4py.graph import Value
-from dl4py.graph.macro import known
+from dl4py.graph import Value, known
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.indices import checked_coordinates, checked_rows, flat, single, whole
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.positions import positions
-from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import GatherND, gather_elements, scatter_rows, within_range
 

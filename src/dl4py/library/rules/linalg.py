@@ -7,15 +7,12 @@ import scipy
 
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph import Type, Value, known, known_size
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import DTypeCode, Flag
 from dl4py.library.rules.matmul import transposed
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.matrix_functions import MatrixFunction, positive_definite
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _SQUARE, _SQUARES, _RIGHT = distinct(4, 4), distinct(2, 4, 4), distinct(2, 4, 3)
 _SINGULAR = [[1.0, 2], [2, 4]]

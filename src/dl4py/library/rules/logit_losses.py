@@ -4,17 +4,13 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_shape
+from dl4py.graph import Value, known_shape
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.gradients import derive_loss_gradient
 from dl4py.library.rules.losses import matched
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.alignment import CTCLoss
 from dl4py.ops.control import backward
 from dl4py.ops.positions import positions
-from dl4py.ops.record import distinct
 from dl4py.ops.scattering import gather_elements, within_range
 
 _LOGITS, _LABELS = distinct(2, 3, 5), distinct(5, 3, 2, low=0.1, high=0.9).T

@@ -8,16 +8,14 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_shape
+from dl4py.graph import Value, known_shape
 from dl4py.graph.types import clash
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
 from dl4py.library.gradients import derive_loss_gradient, only_if
 from dl4py.library.reducing import Over, check_same_shape, quotient
-from dl4py.library.samples import F, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import Array, distinct
+from dl4py.library.samples import F
+from dl4py.ops.record import Array
 
 LossReduction: TypeAlias = Literal["none", "sum", "mean_by_weight", "mean_by_nonzero_weight_count"]
 

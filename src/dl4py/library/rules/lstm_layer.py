@@ -5,17 +5,12 @@ from typing import Any, Literal, TypeAlias
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Type, Value, known_size
+from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.attributes import Attributes
-from dl4py.library.backward import derive_backward
 from dl4py.library.recurrence import expect, flagged, matrix_size, relayout, small, state_or_zeros
-from dl4py.library.samples import Sample, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.elementwise import elu, softsign
 from dl4py.ops.formulas import hard_sigmoid
-from dl4py.ops.record import distinct
 from dl4py.ops.recurrent import StepsWithin
 from dl4py.ops.shape import squeeze, stack
 
@@ -279,10 +274,6 @@ def _integer_lengths(sample: Sample) -> str:
 
 
 derive_backward(
-    "lstmLayer_bp",
-    "lstmLayer",
-    gradients=_output_count,
-    zeros_for_integers=True,
-    differs=_integer_lengths,
+    "lstmLayer", gradients=_output_count, zeros_for_integers=True, differs=_integer_lengths
 )
-derive_backward("lstmLayerCellBp", "lstmLayerCell")
+derive_backward("lstmLayerCell", suffix="Bp")

@@ -5,15 +5,11 @@ from typing import Literal, TypeAlias
 
 from dl4py import ops
 from dl4py.errors import UnsupportedError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
 from dl4py.library.integers import integer
 from dl4py.library.recurrence import expect, matrix_size, relayout, small
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 from dl4py.ops.recurrent import clip_magnitude
 
 BlockLayout: TypeAlias = Literal["TNS", "NST", "NTS"]

@@ -9,19 +9,9 @@ from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value, known_size
 from dl4py.graph.types import broadcast, format_shape
-from dl4py.library.backward import derive_backward
-from dl4py.library.integers import (
-    as_shape,
-    checked_sizes,
-    distinct_axes,
-    either,
-    integers,
-    pairs,
-)
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import Array, distinct
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
+from dl4py.library.integers import as_shape, checked_sizes, distinct_axes, either, integers, pairs
+from dl4py.ops.record import Array
 from dl4py.ops.shape import Expand, Reshape
 
 
@@ -238,6 +228,6 @@ def roll(
     return ops.reshape(_rolled(ops.reshape(x, [-1]), by, [0]), ops.sizes(x))
 
 
-derive_backward("tile_bp", "tile")
-derive_backward("tile_to_shape_bp", "tile_to_shape")
-derive_backward("reverse_bp", "reverse")
+derive_backward("tile")
+derive_backward("tile_to_shape")
+derive_backward("reverse")

@@ -6,12 +6,9 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.graph import Value
+from dl4py.library import Legacy, distinct, named, sample, sd_method
 from dl4py.library.conditions import matches, mode_of
 from dl4py.library.pairwise import scalar_like
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
-from dl4py.ops.record import distinct
 
 _X = distinct(2, 5)
 _ODD = np.array([0.5, -0.5, 0.500001, np.nan, np.inf], "float32")

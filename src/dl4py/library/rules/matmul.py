@@ -7,15 +7,11 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Type, Value, known_size
 from dl4py.graph.types import format_shape, unify
+from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import Sample, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _INTEGERS = np.arange(6, dtype="int32").reshape(2, 3) - 2
 
@@ -204,5 +200,5 @@ def _with_several_axes(sample: Sample) -> str:
     return "ND4J is wrong if the paired axes are not in order. Central differences agree with us."
 
 
-derive_backward("matmul_bp", "matmul", differs=_with_a_vector)
-derive_backward("tensormmul_bp", "tensormmul", differs=_with_several_axes)
+derive_backward("matmul", differs=_with_a_vector)
+derive_backward("tensormmul", differs=_with_several_axes)

@@ -7,14 +7,9 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
-from dl4py.library import pairwise
+from dl4py.library import derive_backward, distinct, named, pairwise, sample, sd_method
 from dl4py.library.arguments import DTypeCode
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import floats
-from dl4py.ops.record import distinct
 
 _ARRAYS = tuple(distinct(3, 2, 5))
 _TIED = np.array([1, 5, 2], "int32"), np.array([1, 6, 0], "int32")
@@ -71,4 +66,4 @@ def merge_max_index(first: Value, *others: Value, dtype: DTypeCode = "int32") ->
 
 
 for _name in "mergeadd", "mergeavg", "mergemax":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

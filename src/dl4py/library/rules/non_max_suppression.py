@@ -8,10 +8,8 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import find, named
-from dl4py.ops.record import distinct
+from dl4py.library import distinct, named, sample, sd_method
+from dl4py.library.table import find
 from dl4py.ops.suppression import NonMaxSuppression
 
 # The second overlaps the first by exactly a half, and the third does by 0.82.

@@ -6,20 +6,16 @@ from typing import Literal
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.types import format_shape
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
 from dl4py.library.attributes import Attributes
-from dl4py.library.backward import derive_backward
 from dl4py.library.rules.dense import along_channels
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import channels_first, floats, laid_out
 from dl4py.ops.control import backward
 from dl4py.ops.normalization import local_response_norm, standardize
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _IMAGES = distinct(2, 3, 4, 5)
 
@@ -172,9 +168,8 @@ def lrn(x: Value, *, depth: int, bias: float, alpha: float, beta: float) -> Valu
     return laid_out(local_response_norm(x, depth, bias, alpha, beta), "NHWC")
 
 
-derive_backward("layer_norm_bp", "layer_norm")
+derive_backward("layer_norm")
 derive_backward(
-    "lrn_bp",
     "lrn",
     differs="ND4J's result is not the derivative of `lrn`; central differences give our values.",
 )

@@ -9,14 +9,10 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
 from dl4py.graph import Value
 from dl4py.graph.types import same_dtype
-from dl4py.library.backward import derive_backward
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.gradients import only_if
 from dl4py.library.reducing import Over, as_float, float_type, root
 from dl4py.library.rules.reductions import norm1, norm2, norm_max, squared_norm
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 
 _X = distinct(2, 3, 5)
 _NEVER_REACHED = 20.0
@@ -110,5 +106,5 @@ _FAULT = only_if(
     lambda call: call.arguments["limit"] < _NEVER_REACHED,
     "Where it clips, ND4J's result is not the derivative, as central differences show.",
 )
-derive_backward("clipbynorm_bp", "clipbynorm", differs=_FAULT)
-derive_backward("clipbyavgnorm_bp", "clipbyavgnorm", differs=_FAULT)
+derive_backward("clipbynorm", differs=_FAULT)
+derive_backward("clipbyavgnorm", differs=_FAULT)

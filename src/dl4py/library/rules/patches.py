@@ -8,14 +8,10 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known, known_shape, known_size
+from dl4py.graph import Type, Value, known, known_shape, known_size
 from dl4py.graph.types import unify
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import (
     Mode,
     Pair,
@@ -29,7 +25,7 @@ from dl4py.library.windows import (
 from dl4py.ops.control import backward
 from dl4py.ops.deconvolution import conv_transpose
 from dl4py.ops.patches import patches, upsample
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 1, 5)
 
@@ -213,4 +209,4 @@ def upsampling3d_bp(x: Value, gradient: Value, *, channels_first: Flag = False) 
     return _summed_blocks(x, gradient, "NCDHW" if channels_first else "NDHWC")
 
 
-derive_backward("im2col_bp", "im2col")
+derive_backward("im2col")

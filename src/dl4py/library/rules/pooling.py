@@ -5,13 +5,9 @@ import scipy
 
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import DType, Flag
-from dl4py.library.backward import derive_backward
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.library.windows import (
     Format2D,
     Format3D,
@@ -24,7 +20,7 @@ from dl4py.library.windows import (
 )
 from dl4py.ops.control import backward
 from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 _IMAGES, _VOLUMES = distinct(2, 4, 7, 5), distinct(2, 3, 4, 6, 5)
 
@@ -182,4 +178,4 @@ def max_pool_with_argmax(
 
 
 for _name in "maxpool2d", "maxpool3dnew", "avgpool2d", "avgpool3dnew":
-    derive_backward(f"{_name}_bp", _name)
+    derive_backward(_name)

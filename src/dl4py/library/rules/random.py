@@ -13,13 +13,13 @@ import scipy
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
+from dl4py.library import Legacy, named, sample, sd_method
 from dl4py.library.arguments import DType, DTypeCode
 from dl4py.library.attributes import Attributes
 from dl4py.library.integers import as_shape, checked_sizes, either, integer
 from dl4py.library.rules.shapes import IGNORES_TYPE
-from dl4py.library.samples import F, sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Context, Legacy, named
+from dl4py.library.samples import F
+from dl4py.library.table import Context
 from dl4py.ops.elementwise import floor, log1p
 from dl4py.ops.record import Array
 

@@ -8,12 +8,11 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value, known_shape
 from dl4py.graph.types import format_shape
+from dl4py.library import Legacy, named, sample, sd_method
 from dl4py.library.integers import as_shape, checked_sizes, integers
 from dl4py.library.rules.manipulation import broadcast_to
 from dl4py.library.rules.random import check_within, drawn_as, follows, one_seed
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Context, Legacy, named
+from dl4py.library.table import Context
 from dl4py.ops.indexing import Slice
 from dl4py.ops.passthrough import ensure_shape
 from dl4py.ops.record import Array

@@ -1,6 +1,7 @@
 """Sums, extremes, norms and counts over some axes, or over all if none is named."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,122 +9,97 @@ import scipy
 
 from dl4py import ops
 from dl4py.errors import ShapeError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known
+from dl4py.graph import Type, Value, known
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.gradients import derive_reduction_backward
 from dl4py.library.reducing import OldFlag, Over, as_float, float_type, magnitude, reduction, root
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
+_NOT_FINITE = np.array([[[1, np.nan], [np.inf, 2]]], "float32")
 _SOME_ZEROS = distinct(2, 3, 5).round().astype("int32")
-_PROBABILITIES = distinct(2, 3, 5, low=0.01, high=0.99)
+
+# Java's families, by the type of the result.
+_same_type = partial(reduction, "REDUCE_SAME")
+_to_float = partial(reduction, "REDUCE_FLOAT", gives=float_type)
+_to_count = partial(reduction, "REDUCE_LONG", gives="int64", x=_SOME_ZEROS)
+_to_bool = partial(reduction, "REDUCE_BOOL", gives="bool")
+_entropy = partial(_to_float, x=distinct(2, 3, 5, low=0.01, high=0.99))
 
 
-@reduction("reduce_sum", legacy=Legacy("REDUCE_SAME", 0), sd="sd.sum")
+@_same_type(0, "reduce_sum", sd="sd.sum", operand="x: Summed")
 def reduce_sum(x: Value, over: Over) -> Value:
     """The sum."""
     return over("sum", x)
 
 
-@reduction("reduce_max", legacy=Legacy("REDUCE_SAME", 1), sd="sd.max")
+@_same_type(1, "reduce_max", sd="sd.max")
 def reduce_max(x: Value, over: Over) -> Value:
     """The largest element. Among equals, the first gets the gradient."""
     return over("first_max", x)
 
 
-@reduction("reduce_min", legacy=Legacy("REDUCE_SAME", 2), sd="sd.min")
+@_same_type(2, "reduce_min", sd="sd.min")
 def reduce_min(x: Value, over: Over) -> Value:
     """The smallest element. Among equals, the first gets the gradient."""
     return over("first_min", x)
 
 
-@reduction("reduce_prod", legacy=Legacy("REDUCE_SAME", 3), sd="sd.prod")
+@_same_type(3, "reduce_prod", sd="sd.prod")
 def reduce_prod(x: Value, over: Over) -> Value:
     """The product."""
     return over("prod", x)
 
 
-@reduction("reduce_mean", legacy=Legacy("REDUCE_FLOAT", 0), gives=float_type, sd="sd.mean")
+@_to_float(0, "reduce_mean", sd="sd.mean")
 def reduce_mean(x: Value, over: Over) -> Value:
     """The mean. That of integers is a float32."""
     return over("mean", as_float(x))
 
 
-@reduction("reduce_norm1", legacy=Legacy("REDUCE_FLOAT", 2), gives=float_type, sd="sd.norm1")
+@_to_float(2, "reduce_norm1", sd="sd.norm1")
 def norm1(x: Value, over: Over) -> Value:
     """Σ |x|."""
     return over("sum", ops.absolute(as_float(x)))
 
 
-@reduction("reduce_norm2", legacy=Legacy("REDUCE_FLOAT", 3), gives=float_type, sd="sd.norm2")
+@_to_float(3, "reduce_norm2", sd="sd.norm2")
 def norm2(x: Value, over: Over) -> Value:
     """√Σ x². Where that is 0, so is the gradient."""
     return root(squared_norm(x, over))
 
 
-@reduction(
-    "reduce_norm_max",
-    "reduce_normmax",
-    legacy=Legacy("REDUCE_FLOAT", 4),
-    gives=float_type,
-    sd="sd.norm_max",
-)
+@_to_float(4, "reduce_norm_max", "reduce_normmax", sd="sd.norm_max")
 def norm_max(x: Value, over: Over) -> Value:
     """The largest |x|, as a float."""
     return amax(as_float(x), over)
 
 
-@reduction(
-    "reduce_sqnorm", legacy=Legacy("REDUCE_FLOAT", 7), gives=float_type, sd="sd.squared_norm"
-)
+@_to_float(7, "reduce_sqnorm", sd="sd.squared_norm")
 def squared_norm(x: Value, over: Over) -> Value:
     """Σ x²."""
     x = as_float(x)
     return over("sum", x * x)
 
 
-@reduction(
-    "asum",
-    legacy=Legacy("REDUCE_SAME", 4),
-    reference=lambda x, **k: abs(x).sum(**k),
-    sd="math.asum",
-)
+@_same_type(4, "asum", reference=lambda x, **k: abs(x).sum(**k), sd="math.asum")
 def asum(x: Value, over: Over) -> Value:
     """Σ |x|, in the type of x."""
     return over("sum", magnitude(x))
 
 
-@reduction(
-    "amax",
-    legacy=Legacy("REDUCE_SAME", 5),
-    reference=lambda x, **k: abs(x).max(**k),
-    sd="math.amax",
-)
+@_same_type(5, "amax", reference=lambda x, **k: abs(x).max(**k), sd="math.amax")
 def amax(x: Value, over: Over) -> Value:
     """The largest |x|, in the type of x."""
     return reduce_max(magnitude(x), over)
 
 
-@reduction(
-    "amin",
-    legacy=Legacy("REDUCE_SAME", 6),
-    reference=lambda x, **k: abs(x).min(**k),
-    sd="math.amin",
-)
+@_same_type(6, "amin", reference=lambda x, **k: abs(x).min(**k), sd="math.amin")
 def amin(x: Value, over: Over) -> Value:
     """The smallest |x|."""
     return reduce_min(magnitude(x), over)
 
 
-@reduction(
-    "amean",
-    legacy=Legacy("REDUCE_FLOAT", 1),
-    reference=lambda x, **k: abs(x).mean(**k),
-    gives=float_type,
-    sd="math.amean",
-)
+@_to_float(1, "amean", reference=lambda x, **k: abs(x).mean(**k), sd="math.amean")
 def amean(x: Value, over: Over) -> Value:
     """The mean of |x|."""
     return reduce_mean(magnitude(x), over)
@@ -133,39 +109,23 @@ def _nats(x: Array, **axes: Any) -> Any:
     return scipy.special.entr(x).sum(**axes)
 
 
-@reduction(
-    "entropy",
-    legacy=Legacy("REDUCE_FLOAT", 8),
-    reference=_nats,
-    gives=float_type,
-    x=_PROBABILITIES,
-    sd="math.entropy",
-)
+@_entropy(8, "entropy", reference=_nats, sd="math.entropy")
 def entropy(x: Value, over: Over) -> Value:
     """−Σ x · ln x. As in ND4J, a 0 among the elements gives NaN."""
     x = as_float(x)
     return -over("sum", x * ops.log(x))
 
 
-@reduction(
-    "logentropy",
-    legacy=Legacy("REDUCE_FLOAT", 9),
-    reference=lambda x, **k: np.log(_nats(x, **k)),
-    gives=float_type,
-    x=_PROBABILITIES,
-    sd="math.log_entropy",
-)
+@_entropy(9, "logentropy", reference=lambda x, **k: np.log(_nats(x, **k)), sd="math.log_entropy")
 def log_entropy(x: Value, over: Over) -> Value:
     """The natural logarithm of `entropy`."""
     return ops.log(entropy(x, over))
 
 
-@reduction(
+@_entropy(
+    10,
     "shannonentropy",
-    legacy=Legacy("REDUCE_FLOAT", 10),
     reference=lambda x, **k: _nats(x, **k) / np.log(2),
-    gives=float_type,
-    x=_PROBABILITIES,
     sd="math.shannon_entropy",
 )
 def shannon_entropy(x: Value, over: Over) -> Value:
@@ -177,77 +137,37 @@ def count(mask: Value, over: Over) -> Value:
     return over("sum", ops.cast(mask, "int64"))
 
 
-@reduction(
-    "countNonZero",
-    legacy=Legacy("REDUCE_LONG", 0),
-    reference=lambda x, **k: (x != 0).sum(**k),
-    gives="int64",
-    x=_SOME_ZEROS,
-    sd="math.count_non_zero",
-)
+@_to_count(0, "countNonZero", reference=lambda x, **k: (x != 0).sum(**k), sd="math.count_non_zero")
 def count_non_zero(x: Value, over: Over) -> Value:
     """How many elements are not 0."""
     return count(ops.cast(x, "bool"), over)
 
 
-@reduction(
-    "countZero",
-    legacy=Legacy("REDUCE_LONG", 1),
-    reference=lambda x, **k: (x == 0).sum(**k),
-    gives="int64",
-    x=_SOME_ZEROS,
-    sd="math.count_zero",
-)
+@_to_count(1, "countZero", reference=lambda x, **k: (x == 0).sum(**k), sd="math.count_zero")
 def count_zero(x: Value, over: Over) -> Value:
     """How many elements are 0."""
     return count(ops.logical_not(ops.cast(x, "bool")), over)
 
 
-@reduction(
-    "any",
-    legacy=Legacy("REDUCE_BOOL", 0),
-    reference=np.any,
-    gives="bool",
-    x=_SOME_ZEROS > 1,
-    sd="sd.any",
-)
+@_to_bool(0, "any", reference=np.any, x=_SOME_ZEROS > 1, sd="sd.any")
 def reduce_any(x: Value, over: Over) -> Value:
     """Whether any element is true."""
     return ops.greater(count_non_zero(x, over), 0)
 
 
-@reduction(
-    "all",
-    legacy=Legacy("REDUCE_BOOL", 1),
-    reference=np.all,
-    gives="bool",
-    x=_SOME_ZEROS < 2,
-    sd="sd.all",
-)
+@_to_bool(1, "all", reference=np.all, x=_SOME_ZEROS < 2, sd="sd.all")
 def reduce_all(x: Value, over: Over) -> Value:
     """Whether all elements are true."""
     return ops.equal(count_zero(x, over), 0)
 
 
-@reduction(
-    "hasnan",
-    legacy=Legacy("REDUCE_BOOL", 4),
-    reference=lambda x, **k: np.isnan(x).any(**k),
-    gives="bool",
-    x=np.array([[[1, np.nan], [np.inf, 2]]], "float32"),
-)
+@_to_bool(4, "hasnan", reference=lambda x, **k: np.isnan(x).any(**k), x=_NOT_FINITE)
 def has_nan(x: Value, over: Over) -> Value:
     """Whether any element is NaN."""
     return reduce_any(ops.not_equal(x, x), over)
 
 
-@reduction(
-    "hasinf",
-    legacy=Legacy("REDUCE_BOOL", 5),
-    reference=lambda x, **k: np.isinf(x).any(**k),
-    gives="bool",
-    x=np.array([[[1, np.nan], [-np.inf, 2]]], "float32"),
-)
+@_to_bool(5, "hasinf", reference=lambda x, **k: np.isinf(x).any(**k), x=-_NOT_FINITE)
 def has_inf(x: Value, over: Over) -> Value:
     """Whether any element is infinite."""
     return reduce_any(ops.equal(ops.absolute(as_float(x)), math.inf), over)

@@ -8,13 +8,10 @@ import scipy
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph import Value, known, known_size
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.reducing import float_type
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 from dl4py.ops.resampling import Coordinates, Mode, NearestMode, Resampling
 from dl4py.ops.resize import Resize
 from dl4py.ops.shape import pack

@@ -8,13 +8,11 @@ from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Value
 from dl4py.graph.types import clash, format_shape
-from dl4py.library import pairwise
+from dl4py.library import Legacy, distinct, named, pairwise, sample
 from dl4py.library.pairwise import Pairwise, scalar_like
-from dl4py.library.samples import sample
-from dl4py.library.table import Legacy, named
 from dl4py.library.windows import floats
 from dl4py.ops import elementwise
-from dl4py.ops.record import Array, distinct
+from dl4py.ops.record import Array
 
 # Where x equals the number, Java gives it no gradient.
 _AT_LEAST = replace(pairwise.MAXIMUM, build=lambda x, y: ops.where(ops.less_equal(x, y), y, x))
@@ -95,6 +93,13 @@ def _example(function: Pairwise, *shape: int) -> Array:
 
 
 def _with_scalar(name: str, function: Pairwise, address: Legacy) -> None:
+    @named(
+        name,
+        origin="legacy",
+        legacy=[address],
+        gives=function.gives,
+        doc=f"{function.text}. y is the scalar, in x's type.",
+    )
     def rule(x: Value, *, scalar: float) -> Value:
         return function(x, scalar_like(x, scalar))
 
@@ -103,20 +108,22 @@ def _with_scalar(name: str, function: Pairwise, address: Legacy) -> None:
         examples.append(np.array([1, np.nan], "float32"))
     for x in examples:
         sample(x, scalar=2.0, reference=lambda x: function.reference(x, 2.0))(rule)
-    rule.__doc__ = f"{function.text}. y is the scalar, in x's type."
-    named(name, origin="legacy", legacy=[address], gives=function.gives)(rule)
 
 
 def _along_axes(name: str, function: Pairwise, address: Legacy) -> None:
     x, y = _example(function, 2, 3, 5), _example(function, 2, 5)
 
+    @named(
+        name,
+        origin="legacy",
+        legacy=[address],
+        gives=function.gives,
+        doc=f"{function.text}. y lies along the given axes of x.",
+    )
     @sample(x, y, axes=(0, 2), reference=lambda x, y: function.reference(x, y[:, None]))
     @sample(x, y.T, axes=(0, 2), rejected="expected y to have the sizes [2, 5]")
     def rule(x: Value, y: Value, *, axes: tuple[int, ...]) -> Value:
         return function(x, _aligned(y, x, sorted({x.type.axis(axis) for axis in axes})))
-
-    rule.__doc__ = f"{function.text}. y lies along the given axes of x."
-    named(name, origin="legacy", legacy=[address], gives=function.gives)(rule)
 
 
 def _aligned(y: Value, x: Value, axes: list[int]) -> Value:

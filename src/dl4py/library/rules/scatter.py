@@ -10,36 +10,42 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_shape
+from dl4py.graph import Value, known_shape
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.indices import checked_coordinates, checked_rows, entries, flat, quotient
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 from dl4py.ops.scattering import ScatterND
 
 Scatter = Callable[[Value, Value, Value], Value]
 """Takes an array, checked coordinates in it, and updates."""
 
 
-def _subtract(x: Value, at: Value, updates: Value) -> Value:
-    return ScatterND("add")(x, at, -updates if updates.type.is_float else 0 - updates)
-
-
-def scatter_divide(x: Value, at: Value, updates: Value) -> Value:
+def _divide(x: Value, at: Value, updates: Value) -> Value:
     return quotient(x, ScatterND("mul")(ops.full(ops.sizes(x), 1, like=x), at, updates))
 
 
-def _on_rows(scatter: Scatter, x: Value, indices: Value, updates: Value) -> Value:
+SCATTERS: dict[str, Scatter] = {
+    "update": ScatterND("none"),
+    "add": ScatterND("add"),
+    "sub": lambda x, at, by: ScatterND("add")(x, at, -by if by.type.is_float else 0 - by),
+    "mul": ScatterND("mul"),
+    "div": _divide,
+    "max": ScatterND("max"),
+    "min": ScatterND("min"),
+}
+_OPERATIONS = {0: "add", 1: "sub", 2: "mul", 3: "div", 6: "update"}
+
+
+def _on_rows(kind: str, x: Value, indices: Value, updates: Value) -> Value:
     if indices.rank == 2 and updates.rank == x.rank and 1 in known_shape(indices):
         indices = flat(indices)  # to ND4J a single row or column is a vector too
-    return scatter(x, ops.unsqueeze(checked_rows(indices, x), -1), updates)
+    return SCATTERS[kind](x, ops.unsqueeze(checked_rows(indices, x), -1), updates)
 
 
-def _by_rows(name: str, synonym: str, scatter: Scatter, effect: str, sd: bool = True) -> None:
-    @named(name, synonym)
-    @sd_method(f"sd.{name}(x, indices: Indices, updates)" if sd else "")
+def _by_rows(name: str, kind: str, effect: str) -> None:
+    @named(
+        name, f"Scatter{kind.title()}", doc=f"x with the rows at the indices {effect} the updates."
+    )
+    @sd_method(f"sd.{name}(x, indices: Indices, updates)" if kind != "update" else "")
     @sample(distinct(5, 3), [4, 0, 4, 1], distinct(4, 3))
     @sample(distinct(5, 2), [[4, 0, 3], [1, 2, 2]], distinct(2, 3, 2))
     @sample(distinct(5, 3), [[4], [0]], distinct(2, 3), lock=True)
@@ -49,38 +55,34 @@ def _by_rows(name: str, synonym: str, scatter: Scatter, effect: str, sd: bool = 
     def rule(
         x: Value, indices: Value, updates: Value, *, lock: bool = False, check_indices: bool = True
     ) -> Value:
-        return _on_rows(scatter, x, indices, updates)
-
-    rule.__doc__ = f"x with the rows at the indices {effect} the updates."
+        return _on_rows(kind, x, indices, updates)
 
 
-_by_rows("scatter_add", "ScatterAdd", ScatterND("add"), "increased by")
-_by_rows("scatter_sub", "ScatterSub", _subtract, "decreased by")
-_by_rows("scatter_mul", "ScatterMul", ScatterND("mul"), "multiplied by")
-_by_rows("scatter_div", "ScatterDiv", scatter_divide, "divided by")
-_by_rows("scatter_max", "ScatterMax", ScatterND("max"), "raised to at least")
-_by_rows("scatter_min", "ScatterMin", ScatterND("min"), "lowered to at most")
-_by_rows("scatter_upd", "ScatterUpdate", ScatterND("none"), "replaced by", sd=False)
+_by_rows("scatter_add", "add", "increased by")
+_by_rows("scatter_sub", "sub", "decreased by")
+_by_rows("scatter_mul", "mul", "multiplied by")
+_by_rows("scatter_div", "div", "divided by")
+_by_rows("scatter_max", "max", "raised to at least")
+_by_rows("scatter_min", "min", "lowered to at most")
+_by_rows("scatter_upd", "update", "replaced by")
 
 _AT = [[2, 0], [1, 3], [2, 0], [0, 1]]
 
 
-def _by_coordinates(name: str, scatter: Scatter, effect: str) -> None:
-    @named(name)
+def _by_coordinates(kind: str, effect: str) -> None:
+    @named(f"scatter_nd_{kind}", doc=f"x with the slices at the coordinates {effect} the updates.")
     @sample(distinct(3, 4, 5), _AT, distinct(4, 5))
     @sample(distinct(3, 4), _AT, distinct(4), lock=True)
     @sample(distinct(3, 3), _AT, distinct(4), rejected="axis 1 from 0 to 2, found 3")
     def rule(
         x: Value, indices: Value, updates: Value, *, lock: bool = False, check_indices: bool = True
     ) -> Value:
-        return scatter(x, checked_coordinates(indices, x), updates)
-
-    rule.__doc__ = f"x with the slices at the coordinates {effect} the updates."
+        return SCATTERS[kind](x, checked_coordinates(indices, x), updates)
 
 
-_by_coordinates("scatter_nd_add", ScatterND("add"), "increased by")
-_by_coordinates("scatter_nd_sub", _subtract, "decreased by")
-_by_coordinates("scatter_nd_update", ScatterND("none"), "replaced by")
+_by_coordinates("add", "increased by")
+_by_coordinates("sub", "decreased by")
+_by_coordinates("update", "replaced by")
 
 
 @named("scatter_nd", gives=1)
@@ -91,15 +93,6 @@ def scatter_nd(
     """Zeros of this shape, with the updates added at the coordinates."""
     zeros = ops.full(entries(shape, "sizes"), 0, like=updates)
     return ScatterND("add")(zeros, checked_coordinates(indices, zeros), updates)
-
-
-_OPERATIONS: dict[int, Scatter] = {
-    0: ScatterND("add"),
-    1: _subtract,
-    2: ScatterND("mul"),
-    3: scatter_divide,
-    6: ScatterND("none"),
-}
 
 
 @named("scatter_update", "scatterupdate")
@@ -140,7 +133,7 @@ def scatter_update(
     axes that a slice spans, those axes, the number of slices, and the slices' numbers.
     """
     if updates is not None and not plan:
-        return _on_rows(ScatterND("none"), x, indices_or_updates, updates)
+        return _on_rows("update", x, indices_or_updates, updates)
     operation, rank, *rest = plan if len(plan) > 2 else (0, 0)
     axes, counted = rest[:rank], rest[rank:]
     if updates is not None or not counted or counted[0] != len(counted) - 1:

@@ -4,18 +4,15 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known_shape
+from dl4py.graph import Type, Value, known_shape
 from dl4py.graph.types import same_dtype
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
 from dl4py.library.conditions import matches
 from dl4py.library.indices import check_leading, checked_rows, flat, number, whole
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import DTypes, named
+from dl4py.library.table import DTypes
 from dl4py.ops import searching
 from dl4py.ops.positions import positions
-from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import ScatterND, gather_elements, within_range
 from dl4py.ops.searching import Unique, nonzero

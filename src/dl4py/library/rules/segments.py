@@ -9,12 +9,9 @@ import torch
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.indices import check_leading, count_needed, flat, number, tally, whole
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.control import backward
-from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import GatherND, Reduction, ScatterND, scatter_rows, within_range
 from dl4py.ops.searching import nonzero

@@ -9,13 +9,10 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value, known_size
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import DType, DTypeCode, Flag
 from dl4py.library.integers import as_shape, distinct_axes, either, only
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops import shape as core
-from dl4py.ops.record import distinct
 
 C_ORDER, F_ORDER = ord("c"), ord("f")
 IGNORES_TYPE = (

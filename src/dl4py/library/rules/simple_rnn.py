@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Value
+from dl4py.library import distinct, named, sample
 from dl4py.library.arguments import Flag
 from dl4py.library.recurrence import expect, matrix_size, relayout, small, state_or_zeros
-from dl4py.library.samples import sample
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 from dl4py.ops.recurrent import StepsWithin, recur
 
 

@@ -4,17 +4,12 @@ from collections.abc import Sequence
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known
+from dl4py.graph import Value, known
+from dl4py.library import derive_backward, distinct, named, sample, sd_method
 from dl4py.library.attributes import Attributes
-from dl4py.library.backward import derive_backward
 from dl4py.library.indices import entries
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops.control import backward
 from dl4py.ops.indexing import END, Slice
-from dl4py.ops.record import distinct
 from dl4py.ops.scattering import within_range
 from dl4py.ops.shape import pack
 
@@ -193,4 +188,4 @@ def strided_slice_bp(
     return backward(lambda x: [strided_slice(x, masks=masks, bounds=numbers)], [x], [gradient])[0]
 
 
-derive_backward("slice_bp", "slice", of=[0])
+derive_backward("slice", of=[0])

@@ -8,14 +8,11 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
+from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
 from dl4py.library.integers import either, integers, pairs
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import named
 from dl4py.ops import blocks
 from dl4py.ops.indexing import END
-from dl4py.ops.record import distinct
 
 
 def _check(x: Value, block: Sequence[int], *, is_image: bool) -> None:

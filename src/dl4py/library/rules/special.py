@@ -4,11 +4,9 @@ import scipy
 
 from dl4py import ops
 from dl4py.graph import Value
-from dl4py.library.samples import sample
-from dl4py.library.table import named
+from dl4py.library import distinct, named, sample
 from dl4py.library.windows import floats
 from dl4py.ops import elementwise, special
-from dl4py.ops.record import distinct
 from dl4py.ops.requiring import require
 
 _A = distinct(2, 3, low=1.5, high=4)

@@ -7,9 +7,8 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
-from dl4py.library.backward import derive_backward
+from dl4py.graph import Value, known, known_size
+from dl4py.library import Legacy, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.gradients import derive_reduction_backward
 from dl4py.library.reducing import (
     OldFlag,
@@ -21,10 +20,6 @@ from dl4py.library.reducing import (
     quotient,
     root,
 )
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
-from dl4py.ops.record import distinct
 from dl4py.ops.searching import sort
 
 _X = distinct(2, 3, 5)
@@ -122,7 +117,7 @@ def standardize(x: Value, axes: Value | None = None, *, axis: tuple[int, ...] = 
     return quotient(centred, root(over("mean", centred * centred)))
 
 
-derive_backward("standardize_bp", "standardize")
+derive_backward("standardize")
 
 
 @named("percentile")

@@ -8,16 +8,13 @@ import scipy
 
 from dl4py import ops
 from dl4py.graph import Value
-from dl4py.library.backward import derive_backward
+from dl4py.library import Legacy, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.pairwise import computed
-from dl4py.library.samples import sample
-from dl4py.library.sd_methods import sd_method
-from dl4py.library.table import Legacy, named
+from dl4py.library.reducing import as_float, float_type
 from dl4py.library.windows import floats
 from dl4py.ops import elementwise as core
 from dl4py.ops import formulas
 from dl4py.ops.elementwise import POSITIVE, UNIT
-from dl4py.ops.record import distinct
 
 
 class _Row(NamedTuple):
@@ -28,7 +25,7 @@ class _Row(NamedTuple):
     """None where libnd4j has the op by name, and so serves as the reference."""
     domain: tuple[float, float] = (-3.0, 4.0)
     sd: str = ""
-    """Its methods in SameDiff."""
+    """Its methods in SameDiff. A namespace alone stands for one with the last of its names."""
 
 
 def _rounded(x: Value) -> Value:
@@ -49,25 +46,23 @@ def _precise_gelu_reference(x: Any) -> Any:
 
 
 _ON_ANY_NUMBERS = {
-    0: _Row("abs", "|x|", ops.absolute, np.abs, sd="math.abs"),
-    1: _Row("sign", "−1, 0 or 1", ops.sign, np.sign, sd="math.sign"),
+    0: _Row("abs", "|x|", ops.absolute, np.abs, sd="math"),
+    1: _Row("sign", "−1, 0 or 1", ops.sign, np.sign, sd="math"),
     2: _Row("ones", "1 for each element", lambda x: ops.where(np.array(True), 1, x), np.ones_like),
-    3: _Row("neg", "−x", lambda x: -x if x.type.is_float else 0 - x, np.negative, sd="math.neg"),
+    3: _Row("neg", "−x", lambda x: -x if x.type.is_float else 0 - x, np.negative, sd="math"),
     4: _Row(
         "round",
         "The nearest whole number. Halves go away from 0, where NumPy's go to the even one",
         _rounded,
         lambda x: np.trunc(x + np.copysign(0.5, x)).astype(x.dtype),
-        sd="math.round",
+        sd="math",
     ),
     5: _Row("timesoneminus", "x · (1 − x)", lambda x: x * (1 - x), lambda x: x - x**2),
-    6: _Row("cube", "x³", formulas.cube, sd="math.cube"),
+    6: _Row("cube", "x³", formulas.cube, sd="math"),
     7: _Row("oneminus", "1 − x", lambda x: 1 - x, lambda x: 1 - x),
-    12: _Row("square", "x²", lambda x: x * x, sd="math.square"),
-    17: _Row(
-        "ceil", "x rounded up", core.ceil, lambda x: np.ceil(x).astype(x.dtype), sd="math.ceil"
-    ),
-    18: _Row("Floor floor", "x rounded down", core.floor, sd="math.floor"),
+    12: _Row("square", "x²", lambda x: x * x, sd="math"),
+    17: _Row("ceil", "x rounded up", core.ceil, lambda x: np.ceil(x).astype(x.dtype), sd="math"),
+    18: _Row("Floor floor", "x rounded down", core.floor, sd="math"),
 }
 _ON_FLOATS = {
     5: _Row(
@@ -84,54 +79,39 @@ _ON_FLOATS = {
         lambda x: 1 / (1 + abs(x)) ** 2,
         sd="nn.softsign_derivative",
     ),
-    22: _Row("cos", "The cosine", core.cos, np.cos, sd="math.cos"),
-    23: _Row("exp", "e to the power of x", ops.exp, np.exp, sd="math.exp"),
+    22: _Row("cos", "The cosine", core.cos, np.cos, sd="math"),
+    23: _Row("exp", "e to the power of x", ops.exp, np.exp, sd="math"),
     24: _Row("log", "The natural logarithm", ops.log, np.log, POSITIVE),
-    26: _Row("sigmoid", "1 / (1 + exp(−x))", ops.sigmoid, sd="nn.sigmoid"),
-    27: _Row("sin", "The sine", core.sin, np.sin, sd="math.sin"),
-    28: _Row("softplus", "log(1 + exp(x))", ops.softplus, sd="nn.softplus"),
-    29: _Row("tanh", "The hyperbolic tangent", ops.tanh, sd="math.tanh nn.tanh"),
-    30: _Row("acos", "The inverse cosine", core.acos, np.arccos, UNIT, sd="math.acos"),
-    31: _Row("asin", "The inverse sine", core.asin, np.arcsin, UNIT, sd="math.asin"),
-    32: _Row("atan", "The inverse tangent", core.atan, np.arctan, sd="math.atan"),
+    26: _Row("sigmoid", "1 / (1 + exp(−x))", ops.sigmoid, sd="nn"),
+    27: _Row("sin", "The sine", core.sin, np.sin, sd="math"),
+    28: _Row("softplus", "log(1 + exp(x))", ops.softplus, sd="nn"),
+    29: _Row("tanh", "The hyperbolic tangent", ops.tanh, sd="math nn"),
+    30: _Row("acos", "The inverse cosine", core.acos, np.arccos, UNIT, sd="math"),
+    31: _Row("asin", "The inverse sine", core.asin, np.arcsin, UNIT, sd="math"),
+    32: _Row("atan", "The inverse tangent", core.atan, np.arctan, sd="math"),
     33: _Row("hardtanh", "x clipped to [−1, 1]", formulas.hard_tanh, sd="nn.hard_tanh"),
-    34: _Row("softsign", "x / (1 + |x|)", core.softsign, sd="nn.softsign"),
+    34: _Row("softsign", "x / (1 + |x|)", core.softsign, sd="nn"),
     36: _Row(
-        "hardsigmoid hard_sigmoid",
-        "0.2x + 0.5, clipped to [0, 1]",
-        formulas.hard_sigmoid,
-        sd="nn.hard_sigmoid",
+        "hardsigmoid hard_sigmoid", "0.2x + 0.5, clipped to [0, 1]", formulas.hard_sigmoid, sd="nn"
     ),
     37: _Row(
         "rationaltanh rational_tanh",
         "Nearly 1.7159 · tanh(2x / 3)",
         formulas.rational_tanh,
-        sd="math.rational_tanh",
+        sd="math",
     ),
-    38: _Row(
-        "rectifiedtanh rectified_tanh",
-        "max(tanh(x), 0)",
-        formulas.rectified_tanh,
-        sd="math.rectified_tanh",
-    ),
-    39: _Row("sinh", "The hyperbolic sine", core.sinh, np.sinh, sd="math.sinh"),
-    40: _Row("cosh", "The hyperbolic cosine", core.cosh, np.cosh, sd="math.cosh"),
-    41: _Row("tan", "The tangent", core.tan, np.tan, UNIT, sd="math.tan"),
-    42: _Row("selu", "The scaled exponential linear unit", core.selu, sd="nn.selu"),
-    43: _Row("swish", "x · sigmoid(x)", ops.swish, lambda x: x / (1 + np.exp(-x)), sd="nn.swish"),
-    44: _Row(
-        "Log1p log1p", "log(1 + x), accurate near 0 too", core.log1p, domain=UNIT, sd="math.log1p"
-    ),
-    45: _Row("erf", "The error function", core.erf, lambda x: scipy.special.erf(x), sd="math.erf"),
+    38: _Row("rectifiedtanh rectified_tanh", "max(tanh(x), 0)", formulas.rectified_tanh, sd="math"),
+    39: _Row("sinh", "The hyperbolic sine", core.sinh, np.sinh, sd="math"),
+    40: _Row("cosh", "The hyperbolic cosine", core.cosh, np.cosh, sd="math"),
+    41: _Row("tan", "The tangent", core.tan, np.tan, UNIT, sd="math"),
+    42: _Row("selu", "The scaled exponential linear unit", core.selu, sd="nn"),
+    43: _Row("swish", "x · sigmoid(x)", ops.swish, lambda x: x / (1 + np.exp(-x)), sd="nn"),
+    44: _Row("Log1p log1p", "log(1 + x), accurate near 0 too", core.log1p, domain=UNIT, sd="math"),
+    45: _Row("erf", "The error function", core.erf, lambda x: scipy.special.erf(x), sd="math"),
     46: _Row(
-        "acosh",
-        "The inverse hyperbolic cosine",
-        core.acosh,
-        np.arccosh,
-        (1.1, 4.0),
-        sd="math.acosh",
+        "acosh", "The inverse hyperbolic cosine", core.acosh, np.arccosh, (1.1, 4.0), sd="math"
     ),
-    47: _Row("asinh", "The inverse hyperbolic sine", core.asinh, np.arcsinh, sd="math.asinh"),
+    47: _Row("asinh", "The inverse hyperbolic sine", core.asinh, np.arcsinh, sd="math"),
     48: _Row("rint", "The nearest whole number, with halves to the even one", core.round_to_even),
     49: _Row(
         "logsigmoid",
@@ -145,40 +125,38 @@ _ON_FLOATS = {
         "1 − erf(x), accurate for large x too",
         core.erfc,
         lambda x: scipy.special.erfc(x),
-        sd="math.erfc",
+        sd="math",
     ),
-    51: _Row("expm1", "exp(x) − 1, accurate near 0 too", core.expm1, np.expm1, sd="math.expm1"),
-    52: _Row(
-        "atanh", "The inverse hyperbolic tangent", core.atanh, np.arctanh, UNIT, sd="math.atanh"
-    ),
+    51: _Row("expm1", "exp(x) − 1, accurate near 0 too", core.expm1, np.expm1, sd="math"),
+    52: _Row("atanh", "The inverse hyperbolic tangent", core.atanh, np.arctanh, UNIT, sd="math"),
     53: _Row(
         "gelu",
         "x · sigmoid(1.702x), which only approximates the GELU of Keras and PyTorch",
         formulas.gelu,
         lambda x: x / (1 + np.exp(-1.702 * x)),
-        sd="nn.gelu",
+        sd="nn",
     ),
     55: _Row(
         "precise_gelu",
         "x / 2 · (1 + tanh(√(2 / π) · (x + (0.044715x)³))), which is not the published GELU",
         formulas.precise_gelu,
         _precise_gelu_reference,
-        sd="nn.precise_gelu",
+        sd="nn",
     ),
     57: _Row(
         "mish",
         "x · tanh(softplus(x))",
         core.mish,
         lambda x: x * np.tanh(np.log1p(np.exp(x))),
-        sd="nn.mish",
+        sd="nn",
     ),
 }
 _RECIPROCAL = _Row(
-    "Reciprocal reciprocal", "1 / x", lambda x: 1 / x, np.reciprocal, POSITIVE, sd="math.reciprocal"
+    "Reciprocal reciprocal", "1 / x", lambda x: 1 / x, np.reciprocal, POSITIVE, sd="math"
 )
 _ROOTS = {
-    1: _Row("sqrt", "The square root", ops.sqrt, np.sqrt, POSITIVE, sd="math.sqrt"),
-    3: _Row("rsqrt", "1 / √x", ops.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE, sd="math.rsqrt"),
+    1: _Row("sqrt", "The square root", ops.sqrt, np.sqrt, POSITIVE, sd="math"),
+    3: _Row("rsqrt", "1 / √x", ops.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE, sd="math"),
 }
 _TESTS = {
     1: _Row("isinf", "Whether x is infinite", core.is_inf, np.isinf, sd="math.is_infinite"),
@@ -197,7 +175,8 @@ def _enter(row: _Row, rule: Callable[[Value], Value], address: Legacy, gives: An
     low, high = row.domain
     sample(distinct(2, 3, 5, low=low, high=high), reference=row.reference)(rule)
     rule.__doc__ = f"{row.text}."
-    sd_method(*row.sd.split())(rule)
+    name = row.names.split()[-1]
+    sd_method(*(x if "." in x else f"{x}.{name}" for x in row.sd.split()))(rule)
     origin: Any = "legacy" if row.reference else "libnd4j"
     named(*row.names.split(), legacy=[address], origin=origin, gives=gives)(rule)
 
@@ -221,14 +200,12 @@ def _on_floats(row: _Row, address: Legacy) -> None:
 
 
 def _root(row: _Row, address: Legacy) -> None:
-    def gives(x: Any) -> Any:
-        return x.dtype if "float" in x.dtype else "float32"
 
     @sample([1, 4], reference=lambda x: row.reference and row.reference(x.astype("float32")))
     def rule(x: Value) -> Value:
-        return row.build(ops.cast(x, gives(x)))
+        return row.build(as_float(x))
 
-    _enter(row, rule, address, gives)
+    _enter(row, rule, address, float_type)
 
 
 def _test(row: _Row, address: Legacy) -> None:
@@ -250,6 +227,6 @@ for _family, _rows, _add in (
         _add(_row, Legacy(_family, _number))
 
 for _name in "cube", "sigmoid", "softplus", "tanh", "hardtanh", "softsign", "hardsigmoid", "selu":
-    derive_backward(f"{_name}_bp", _name)
-derive_backward("rationaltanh_bp", "rationaltanh")
-derive_backward("rectifiedtanh_bp", "rectifiedtanh")
+    derive_backward(_name)
+derive_backward("rationaltanh")
+derive_backward("rectifiedtanh")

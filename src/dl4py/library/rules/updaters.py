@@ -10,10 +10,8 @@ from typing import NamedTuple, TypeVar
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
+from dl4py.library import distinct, named, sample
 from dl4py.library.indices import single
-from dl4py.library.samples import sample
-from dl4py.library.table import named
-from dl4py.ops.record import distinct
 
 Results = tuple[Value, ...]
 Formula = TypeVar("Formula", bound=Callable[..., Results])

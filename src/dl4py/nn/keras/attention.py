@@ -9,8 +9,7 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, ShapeError
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.nn.dropout import Dropout
 from dl4py.nn.initializers import Fans
 from dl4py.nn.layer import TrainedLayer, WeightedLayer

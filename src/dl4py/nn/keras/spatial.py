@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dl4py import limits, ops
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.library.rules.resize import Method, image_resize
 from dl4py.nn.activations import activate
 from dl4py.nn.layer import Layer, WeightedLayer

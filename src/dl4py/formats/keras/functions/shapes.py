@@ -18,8 +18,7 @@ from dl4py.formats.keras.functions.table import (
     raw,
     value,
 )
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.ops.shape import squeeze as without_axes
 
 function(tf="shape")(lambda x, out_type=None: raw("Shape", x, out_type=out_type or "int32"))

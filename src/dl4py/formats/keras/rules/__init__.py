@@ -1,29 +1,7 @@
-"""One import rule for each Keras layer, by family."""
+"""The rules for Keras's layers. Importing a module here enters its rules in the table."""
 
-from dl4py.formats.keras.rules import (
-    applications,
-    attention,
-    core,
-    merging,
-    noise,
-    normalization,
-    preprocessing,
-    recurrent,
-    reshaping,
-    spatial,
-    wrappers,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "applications",
-    "attention",
-    "core",
-    "merging",
-    "noise",
-    "normalization",
-    "preprocessing",
-    "recurrent",
-    "reshaping",
-    "spatial",
-    "wrappers",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -27,19 +27,14 @@ def _needs_all_steps(site: Site) -> bool:
     return site.keras_version < (3, 0)
 
 
-def _element_wise(class_name: str, op: str) -> None:
-    @rule(class_name, takes_mask=True)
-    def combine(site: Site) -> Imported:
-        ranks = set(map(len, site.shapes))
-        if site.is_masked and max(ranks) > 3:
-            raise UnsupportedError(f"on a masked input and one of rank {max(ranks)}")
-        if site.is_masked or len(ranks) > 1 or op == "min":
-            return Imported(Combining(op=op, needs_all_steps=_needs_all_steps(site)))
-        return Imported(nn.ElementWiseVertex(op))
-
-
-for _class_name, _op in _OPS.items():
-    _element_wise(_class_name, _op)
+@rule(*_OPS, takes_mask=True)
+def element_wise(site: Site) -> Imported:
+    op, ranks = _OPS[site.class_name], set(map(len, site.shapes))
+    if site.is_masked and max(ranks) > 3:
+        raise UnsupportedError(f"on a masked input and one of rank {max(ranks)}")
+    if site.is_masked or len(ranks) > 1 or op == "min":
+        return Imported(Combining(op=op, needs_all_steps=_needs_all_steps(site)))
+    return Imported(nn.ElementWiseVertex(op))
 
 
 @rule("Concatenate", takes_mask=True)

@@ -20,12 +20,9 @@ def _only_predicts(lacks: str) -> Imported:
     return Imported(TrainedAsInKeras(identity(), lacks=lacks))
 
 
-def _augmentation(class_name: str) -> None:
-    rule(class_name)(lambda site, **settings: _only_predicts(f"the augmentation {class_name}"))
-
-
-for _class_name in AUGMENTATIONS:
-    _augmentation(_class_name)
+@rule(*AUGMENTATIONS)
+def augmentation(site: Site, **settings: Any) -> Imported:
+    return _only_predicts(f"the augmentation {site.class_name}")
 
 
 @rule("ActivityRegularization", takes_mask=True)

@@ -10,6 +10,7 @@ from dl4py import nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Array, Imported, Site, require, rule, wrapped
 from dl4py.formats.keras.settings import activation_for, dropout_at, is_built_in
+from dl4py.library.attributes import Attributes
 from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layers.bidirectional import KerasBidirectional, Stepping
 from dl4py.nn.layers.gated import StackedCells
@@ -34,19 +35,19 @@ def passing_mask_on(site: Site, imported: Imported, *, needs_mask: bool = True) 
     return site.ending_mask(imported, hidden=not needs_mask)
 
 
-def _through_time(
-    site: Site,
-    imported: Imported,
-    return_sequences: bool,
-    go_backwards: bool,
-    zero_output_for_mask: bool,
-) -> Imported:
-    layer, zeroes = imported.layer, zero_output_for_mask and site.is_masked
-    if go_backwards or zeroes or (site.is_masked and site.is_given_state):
-        layer = Stepping(layer, go_backwards, zeroes)
-    if return_sequences:
-        return passing_mask_on(site, replace(imported, layer=layer))
-    return replace(imported, layer=nn.LastTimeStep(layer))
+class _Loop(Attributes):
+    return_sequences: bool
+    go_backwards: bool = False
+    zero_output_for_mask: bool = False
+    unroll: bool = False
+
+    def around(self, site: Site, imported: Imported) -> Imported:
+        layer, zeroes = imported.layer, self.zero_output_for_mask and site.is_masked
+        if self.go_backwards or zeroes or (site.is_masked and site.is_given_state):
+            layer = Stepping(layer, self.go_backwards, zeroes)
+        if self.return_sequences:
+            return passing_mask_on(site, replace(imported, layer=layer))
+        return replace(imported, layer=nn.LastTimeStep(layer))
 
 
 @rule("SimpleRNN", "LSTM", "GRU", takes_mask=True)
@@ -56,15 +57,12 @@ def recurrent(
     units: int,
     activation: Any,
     use_bias: bool,
-    return_sequences: bool,
+    loop: _Loop,
     recurrent_activation: Any = None,
     reset_after: bool = False,
-    go_backwards: bool = False,
-    zero_output_for_mask: bool = False,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     unit_forget_bias: bool = True,
-    unroll: bool = False,
     use_cudnn: Any = None,
 ) -> Imported:
     weights = site.named("W", "RW", use_bias and "b")
@@ -85,7 +83,7 @@ def recurrent(
         )
     else:
         imported = Imported(nn.SimpleRnn(**settings), weights)
-    imported = _through_time(site, imported, return_sequences, go_backwards, zero_output_for_mask)
+    imported = loop.around(site, imported)
     if use_bias or site.class_name == "GRU":
         return imported
     parameters = {**imported.parameters, "b": np.zeros(weights["W"].shape[1])}
@@ -106,18 +104,10 @@ def _in_dl4j_order(gates: Array) -> Array:
 
 
 @rule("RNN", takes_mask=True)
-def over_cells(
-    site: Site,
-    *,
-    cell: Mapping[str, Any],
-    return_sequences: bool,
-    go_backwards: bool,
-    zero_output_for_mask: bool = False,
-    unroll: bool = False,
-) -> Imported:
+def over_cells(site: Site, *, cell: Mapping[str, Any], loop: _Loop) -> Imported:
     imported, unused = _cells(site, cell, site.weights)
     replace(site, weights=unused).named()
-    return _through_time(site, imported, return_sequences, go_backwards, zero_output_for_mask)
+    return loop.around(site, imported)
 
 
 def _cells(
@@ -210,13 +200,10 @@ def conv_lstm(
     activation: Any,
     recurrent_activation: Any,
     use_bias: bool,
-    return_sequences: bool,
-    go_backwards: bool = False,
-    zero_output_for_mask: bool = False,
+    loop: _Loop,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     unit_forget_bias: bool = True,
-    unroll: bool = False,
 ) -> Imported:
     if site.is_masked:
         raise UnsupportedError("on a masked input")
@@ -231,8 +218,8 @@ def conv_lstm(
         activation=activation_for(activation, data_format),
         gate_activation=activation_for(recurrent_activation, data_format),
         has_bias=use_bias,
-        return_sequences=return_sequences,
-        go_backwards=go_backwards,
+        return_sequences=loop.return_sequences,
+        go_backwards=loop.go_backwards,
         channels_last=data_format == "channels_last",
         step_dropout=dropout_at(dropout),
         recurrent_dropout=dropout_at(recurrent_dropout),

@@ -9,6 +9,7 @@ from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.rule import Array, Imported, Site, rule
 from dl4py.formats.keras.settings import activation_for
+from dl4py.library.attributes import Attributes
 from dl4py.nn.keras import spatial as own
 from dl4py.ops import Window
 
@@ -71,8 +72,21 @@ def _transposed(layer: nn.Layer, weights: dict[str, Array], **orders: tuple[int,
     return Imported(layer, weights | moved, moves=orders)
 
 
-def _filter(activation: Any, use_bias: bool, data_format: str, **sizes: int) -> dict[str, Any]:
-    return {"activation": activation_for(activation, data_format), "has_bias": use_bias, **sizes}
+class _Filter(Attributes):
+    kernel_size: Any
+    strides: Any
+    padding: str
+    activation: Any
+    use_bias: bool
+    data_format: str
+
+    def sliding(self, site: Site, dilation: Any = 1) -> _Sliding:
+        window = self.kernel_size, self.strides, dilation
+        return _Sliding.of(site, *window, self.padding, self.data_format)
+
+    def settings(self, **sizes: int) -> dict[str, Any]:
+        activation = activation_for(self.activation, self.data_format)
+        return {"activation": activation, "has_bias": self.use_bias, **sizes}
 
 
 @rule(*_in_1_to_3_dimensions("Conv{}D"))
@@ -80,19 +94,14 @@ def convolution(
     site: Site,
     *,
     filters: int,
-    kernel_size: Any,
-    strides: Any,
-    padding: str,
-    data_format: str,
+    conv: _Filter,
     dilation_rate: Any,
-    activation: Any,
-    use_bias: bool,
     groups: int = 1,
     kernel_constraint: Any = None,
 ) -> Imported:
-    sliding = _Sliding.of(site, kernel_size, strides, dilation_rate, padding, data_format)
-    weights, rank = site.named("W", use_bias and "b"), sliding.rank
-    settings = _filter(activation, use_bias, data_format, n_out=filters)
+    sliding = conv.sliding(site, dilation_rate)
+    weights, rank = site.named("W", conv.use_bias and "b"), sliding.rank
+    settings = conv.settings(n_out=filters)
     # A Convolution1DLayer's W has no axes that a norm could be taken over.
     if groups > 1 or sliding.skips_cells() or (rank == 1 and kernel_constraint):
         layer = own.GroupedConvolution(groups=groups, **settings, **sliding.for_own())
@@ -105,21 +114,11 @@ def convolution(
 
 @rule(*_in_1_to_3_dimensions("Conv{}DTranspose"))
 def transposed_convolution(
-    site: Site,
-    *,
-    filters: int,
-    kernel_size: Any,
-    strides: Any,
-    padding: str,
-    data_format: str,
-    activation: Any,
-    use_bias: bool,
-    dilation_rate: Any = 1,
-    output_padding: Any = None,
+    site: Site, *, filters: int, conv: _Filter, dilation_rate: Any = 1, output_padding: Any = None
 ) -> Imported:
-    sliding = _Sliding.of(site, kernel_size, strides, dilation_rate, padding, data_format)
-    weights = site.named("W", use_bias and "b")
-    settings = _filter(activation, use_bias, data_format, n_out=filters)
+    sliding = conv.sliding(site, dilation_rate)
+    weights = site.named("W", conv.use_bias and "b")
+    settings = conv.settings(n_out=filters)
     extent = np.array(sliding.window.extent)
     overlaps = extent - sliding.window.stride
     if output_padding is None and overlaps.min() >= 0 and sliding.rank == 2:
@@ -128,9 +127,9 @@ def transposed_convolution(
     if output_padding is None and overlaps.min() >= 0 and sliding.rank == 3:
         return Imported(nn.Deconvolution3D(**settings, **sliding.for_dl4j()), weights)
     if output_padding is None:
-        cuts = overlaps if padding == "same" else overlaps.clip(max=0)
+        cuts = overlaps if conv.padding == "same" else overlaps.clip(max=0)
     else:
-        cuts = extent // 2 * 2 * (padding == "same") - output_padding
+        cuts = extent // 2 * 2 * (conv.padding == "same") - output_padding
     before = cuts.clip(0) // 2
     sides = np.stack([before, cuts - before], axis=1).ravel().tolist()
     return Imported(own.TransposedConvolution(**settings, **sliding.for_own(sides)), weights)
@@ -141,18 +140,13 @@ def depthwise_convolution(
     site: Site,
     *,
     depth_multiplier: int,
-    kernel_size: Any,
-    strides: Any,
-    padding: str,
-    data_format: str,
+    conv: _Filter,
     dilation_rate: Any,
-    activation: Any,
-    use_bias: bool,
     filters: int | None = None,
 ) -> Imported:
-    sliding = _Sliding.of(site, kernel_size, strides, dilation_rate, padding, data_format)
-    weights = site.named("W", bool(filters) and "pW", use_bias and "b")
-    settings = _filter(activation, use_bias, data_format, depth_multiplier=depth_multiplier)
+    sliding = conv.sliding(site, dilation_rate)
+    weights = site.named("W", bool(filters) and "pW", conv.use_bias and "b")
+    settings = conv.settings(depth_multiplier=depth_multiplier)
     if sliding.rank == 1 or sliding.skips_cells():
         layer = own.DepthwiseConvolution(n_out=filters, **settings, **sliding.for_own())
         return Imported(layer, weights)
@@ -162,26 +156,21 @@ def depthwise_convolution(
     return _transposed(separable, weights, W=(3, 2, 0, 1), pW=(3, 2, 0, 1))
 
 
+class _LocalFilter(_Filter):
+    data_format: str = "channels_last"
+
+
 @rule("LocallyConnected1D", "LocallyConnected2D")
 def locally_connected(
-    site: Site,
-    *,
-    filters: int,
-    kernel_size: Any,
-    strides: Any,
-    padding: str,
-    activation: Any,
-    use_bias: bool,
-    data_format: str = "channels_last",
-    implementation: int = 1,
+    site: Site, *, filters: int, conv: _LocalFilter, implementation: int = 1
 ) -> Imported:
     """DL4J's layers of these names share one bias among all positions."""
-    sliding = _Sliding.of(site, kernel_size, strides, 1, padding, data_format)
+    sliding, padding, data_format = conv.sliding(site), conv.padding, conv.data_format
     space, size = np.array(site.space(data_format)), np.array(sliding.window.size)
     before = size // 2 * (padding == "same")
     after = (size - 1 - before) * (padding == "same")
     positions = (space + before + after - size) // sliding.window.stride + 1
-    weights, is_last = site.named("W", use_bias and "b"), data_format == "channels_last"
+    weights, is_last = site.named("W", conv.use_bias and "b"), data_format == "channels_last"
     kernel, [channels] = weights["W"], site.sizes(site.axes(-1 if is_last else 1))
     if implementation != 1:
         sources = _sources(sliding.window, space, before, positions, channels, is_last)
@@ -189,13 +178,11 @@ def locally_connected(
     elif is_last:
         kernel = kernel.reshape(len(kernel), -1, channels, filters).swapaxes(1, 2)
     weights["W"] = kernel.reshape(math.prod(positions), -1, filters)
-    if use_bias:  # for channels-first data, Keras reshapes it and does not transpose it
+    if conv.use_bias:  # for channels-first data, Keras reshapes it and does not transpose it
         bias = weights["b"]
         weights["b"] = np.moveaxis(bias, -1, 0) if is_last else bias.reshape(filters, *positions)
     sides = np.stack([before, after], axis=1).ravel().tolist()
-    layer = own.UnsharedConvolution(
-        n_out=filters, **_filter(activation, use_bias, data_format), **sliding.for_own(sides)
-    )
+    layer = own.UnsharedConvolution(n_out=filters, **conv.settings(), **sliding.for_own(sides))
     return Imported(layer, weights, moves=dict.fromkeys(weights))
 
 

@@ -8,13 +8,7 @@ import numpy as np
 from dl4py import limits, ops
 from dl4py.errors import ShapeError
 from dl4py.formats.onnx import rule
-from dl4py.formats.onnx.rules.windows import (
-    AutoPad,
-    Ints,
-    explicit_window,
-    kernel_of,
-    window_over,
-)
+from dl4py.formats.onnx.rules.windows import Convolving, Ints, Sliding, kernel_of
 from dl4py.graph import Type, Value, known, known_shape, known_size
 from dl4py.graph.usage import LINEAR
 from dl4py.library.recurrence import expect
@@ -25,20 +19,8 @@ from dl4py.ops.scattering import scatter_rows
 
 
 @rule("Conv", roles=LINEAR)
-def conv(
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    window = window_over(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return ops.conv(x, w, b, window, group)
+def conv(x: Value, w: Value, b: Value | None = None, *, conv: Convolving) -> Value:
+    return ops.conv(x, w, b, conv.window(x, w), conv.group)
 
 
 @rule("ConvTranspose", roles=LINEAR)
@@ -47,18 +29,13 @@ def conv_transpose(
     w: Value,
     b: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
+    conv: Convolving,
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
 ) -> Value:
-    is_same = auto_pad.startswith("SAME")
-    size = kernel_of(w, kernel_shape)
-    window = window_over(x, size, strides, dilations, pads, "VALID" if is_same else auto_pad)
+    is_same = conv.auto_pad.startswith("SAME")
+    window = (replace(conv, auto_pad="VALID") if is_same else conv).window(x, w)
+    size = window.size
     extras, wanted = output_padding or (0,) * len(size), output_shape[-len(size) :]
     if len(extras) != len(size) or len(wanted) not in (0, len(size)):
         raise ShapeError(f"expected an output_padding and an output_shape for {len(size)} axes")
@@ -66,14 +43,14 @@ def conv_transpose(
     cuts = []
     for axis, (before, after) in enumerate(window.padding):
         if wanted or is_same:
-            step = window.stride[axis]
-            total = window.extent[axis] + extras[axis] - step
-            total += known_size(x, 2 + axis) * step - wanted[axis] if wanted else 0
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            stride = window.stride[axis]
+            total = window.extent[axis] + extras[axis] - stride
+            total += known_size(x, 2 + axis) * stride - wanted[axis] if wanted else 0
+            before = total // 2 if conv.auto_pad == "SAME_UPPER" else total - total // 2
             before = max(before, 0)  # a larger output grows at its end
             after = total - before
         cuts.append((before, after - extras[axis]))
-    return deconvolution.conv_transpose(x, w, b, replace(window, padding=tuple(cuts)), group)
+    return deconvolution.conv_transpose(x, w, b, replace(window, padding=tuple(cuts)), conv.group)
 
 
 def _cells_under(window: ops.Window, space: Ints) -> Array:
@@ -95,15 +72,13 @@ def deform_conv(
     b: Value | None = None,
     mask: Value | None = None,
     *,
-    dilations: Ints = (),
+    sliding: Sliding,
     group: int = 1,
     kernel_shape: Ints = (),
     offset_group: int = 1,
-    pads: Ints = (),
-    strides: Ints = (),
 ) -> Value:
     """Reads each window's cells at their offsets, and convolves those with a window of one cell."""
-    window = explicit_window(kernel_of(w, kernel_shape), strides, dilations, pads)
+    window = sliding.explicit(kernel_of(w, kernel_shape))
     batch, (channels, *space) = ops.size(x, 0), (known_size(x, i) for i in range(1, x.rank))
     regular = _cells_under(window, tuple(space))
     rank, cells, *counts = regular.shape
@@ -125,17 +100,9 @@ def deform_conv(
 
 
 @rule("Col2Im")
-def col2im(
-    x: Value,
-    image_shape: Value,
-    block_shape: Value,
-    *,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
+def col2im(x: Value, image_shape: Value, block_shape: Value, *, sliding: Sliding) -> Value:
     space, block = (tuple(known(shape).tolist()) for shape in (image_shape, block_shape))
-    at = _cells_under(explicit_window(block, strides, dilations, pads), space)
+    at = _cells_under(sliding.explicit(block), space)
     at = at.reshape(len(space), -1)
     cells, total = math.prod(block), math.prod(space)
     expect("columns", x, None, None, at.shape[1] // cells)

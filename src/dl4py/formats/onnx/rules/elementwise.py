@@ -9,6 +9,7 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import fixed_float, in_floats, scalar
@@ -17,41 +18,20 @@ from dl4py.graph.usage import Form
 from dl4py.ops import elementwise as each
 from dl4py.ops.bitcast import Bitcast
 
+_SAME_NAME = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 Floor Log Log1p Mish Relu
+Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh"""
 _UNARY: dict[str, Callable[[Value], Value]] = {
+    **{name: each.Unary(name.lower()) for name in _SAME_NAME.split()},
     "Abs": each.absolute,
-    "Acos": each.acos,
-    "Acosh": each.acosh,
-    "Asin": each.asin,
-    "Asinh": each.asinh,
-    "Atan": each.atan,
-    "Atanh": each.atanh,
     "BitwiseNot": each.bitwise_not,
-    "Ceil": each.ceil,
-    "Cos": each.cos,
-    "Cosh": each.cosh,
     "Erf": lambda x: in_floats(each.erf, x),
-    "Exp": each.exp,
-    "Expm1": each.expm1,
-    "Floor": each.floor,
     "Identity": ops.identity,
     "IsNaN": each.is_nan,
-    "Log": each.log,
-    "Log1p": each.log1p,
-    "Mish": each.mish,
     "Neg": lambda x: -x,
     "Not": each.logical_not,
     "Reciprocal": lambda x: 1 / x,
-    "Relu": each.relu,
     "Round": each.round_to_even,
-    "Sigmoid": each.sigmoid,
     "Sign": lambda x: ops.where(each.is_nan(x), x, each.sign(x)),
-    "Sin": each.sin,
-    "Sinh": each.sinh,
-    "Softplus": each.softplus,
-    "Softsign": each.softsign,
-    "Sqrt": each.sqrt,
-    "Tan": each.tan,
-    "Tanh": each.tanh,
 }
 _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "Add": each.add,
@@ -88,18 +68,6 @@ _FORMS: dict[str, Form] = {
 }
 
 
-def _enter_unary(name: str, function: Callable[[Value], Value]) -> None:
-    @rule(name, form=_FORMS.get(name))
-    def unary(x: Value) -> Value:
-        return function(x)
-
-
-def _enter_binary(name: str, function: Callable[[Value, Value], Value]) -> None:
-    @rule(name, form=_FORMS.get(name))
-    def binary(a: Value, b: Value) -> Value:
-        return function(a, b)
-
-
 def _enter_variadic(name: str, function: Callable[[tuple[Value, ...]], Value]) -> None:
     @rule(name)
     def variadic(first: Value, *others: Value) -> Value:
@@ -107,9 +75,9 @@ def _enter_variadic(name: str, function: Callable[[tuple[Value, ...]], Value]) -
 
 
 for _name, _unary in _UNARY.items():
-    _enter_unary(_name, _unary)
+    rule(_name, form=_FORMS.get(_name))(forward(_unary))
 for _name, _binary in _BINARY.items():
-    _enter_binary(_name, _binary)
+    rule(_name, form=_FORMS.get(_name))(forward(_binary, "a b"))
 for _name, _variadic in _VARIADIC.items():
     _enter_variadic(_name, _variadic)
 
@@ -149,11 +117,6 @@ def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> V
         ops.less(x, 0), np.array(detect_negative != 0), np.array(detect_positive != 0)
     )
     return ops.logical_and(each.is_inf(x), wanted)
-
-
-@rule("Where")
-def where(condition: Value, a: Value, b: Value) -> Value:
-    return ops.where(condition, a, b)
 
 
 @rule("Clip")
@@ -197,3 +160,6 @@ def bit_cast(x: Value, *, to: int) -> Value:
     if np.dtype(dtype := dtype_of(to)).itemsize != np.dtype(x.dtype).itemsize:
         raise ShapeError(f"expected a type as wide as {x.dtype}, found {dtype}")
     return Bitcast(dtype)(x)
+
+
+rule("Where")(forward(ops.where, "condition a b"))

@@ -1,6 +1,7 @@
 """Matrix products and determinants."""
 
 from dl4py import ops
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.onnx import rule
 from dl4py.graph import Value
 from dl4py.graph.usage import BILINEAR
@@ -43,6 +44,4 @@ def einsum(*operands: Value, equation: str) -> Value:
     return Einsum(equation)(*operands)
 
 
-@rule("Det")
-def determinant(x: Value) -> Value:
-    return MatrixFunction("determinant")(x)
+rule("Det")(forward(MatrixFunction("determinant")))

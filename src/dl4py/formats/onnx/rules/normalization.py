@@ -6,9 +6,8 @@ from typing import Literal, TypeAlias
 from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.formats.onnx import rule
-from dl4py.formats.onnx.rules.windows import Flag, window_over
-from dl4py.graph import Constant, Value
-from dl4py.graph.macro import known_size
+from dl4py.formats.onnx.rules.windows import AutoPadded, Flag
+from dl4py.graph import Constant, Value, known_size
 from dl4py.graph.usage import NORM
 from dl4py.library.table import Context
 from dl4py.ops.layer_norm import LayerNorm
@@ -144,7 +143,7 @@ def local_response_normalization(
     batch, channels, *_ = shape = ops.sizes(x)
     wide = ops.cast(x, _widest(x.dtype, "float32"))
     squares = ops.reshape(wide * wide, [batch, 1, channels, math.prod(shape[2:])])
-    window = window_over(squares, (size, 1), (), (), (), "SAME_UPPER")
+    window = AutoPadded(auto_pad="SAME_UPPER").over(squares, (size, 1))
     means = ops.avg_pool(squares, window, count_padding=True)
     return ops.cast(wide * (bias + alpha * ops.reshape(means, shape)) ** -beta, x.dtype)
 

@@ -5,14 +5,7 @@ import math
 from dl4py import ops
 from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.formats.onnx import rule
-from dl4py.formats.onnx.rules.windows import (
-    AutoPad,
-    Flag,
-    Ints,
-    explicit_window,
-    rounded_up,
-    window_over,
-)
+from dl4py.formats.onnx.rules.windows import Flag, Ints, Pooling, Sliding
 from dl4py.graph import Value, known
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
@@ -22,19 +15,9 @@ from dl4py.ops.scattering import scatter_rows, within_range
 
 @rule("MaxPool", gives=(0, "int64"))
 def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: Flag = 0,
-    strides: Ints = (),
-    output_count: int = 1,
+    x: Value, *, pool: Pooling, storage_order: Flag = 0, output_count: int = 1
 ) -> Value | tuple[Value, Value]:
-    window = window_over(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(x, window) if ceil_mode else window
+    window = pool.window(x)
     if output_count == 1:
         return ops.max_pool(x, window)
     y, found = MaxPoolWithArgmax(window).outputs(x)
@@ -60,7 +43,7 @@ def max_unpool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    window = explicit_window(kernel_shape, strides, (), pads)
+    window = Sliding(strides=strides, pads=pads).explicit(kernel_shape)
     if x.rank != len(kernel_shape) + 2 or not indices.type.admits(x.shape):
         raise ShapeError(f"expected {len(kernel_shape)} spatial axes, and an index for each value")
     batch, channels, *space = ops.sizes(x)
@@ -73,19 +56,8 @@ def max_unpool(
 
 
 @rule("AveragePool")
-def average_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
-    count_include_pad: Flag = 0,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    plain = window_over(x, kernel_shape, strides, dilations, pads, auto_pad)
-    window = rounded_up(x, plain) if ceil_mode else plain
+def average_pool(x: Value, *, pool: Pooling, count_include_pad: Flag = 0) -> Value:
+    plain, window = pool.over(x, pool.kernel_shape), pool.window(x)
     if not count_include_pad or window == plain:
         return ops.avg_pool(x, window, count_padding=bool(count_include_pad))
     if window.extent != window.size:
@@ -102,19 +74,8 @@ def average_pool(
 
 
 @rule("LpPool")
-def lp_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad = "NOTSET",
-    ceil_mode: Flag = 0,
-    dilations: Ints = (),
-    p: int = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    window = window_over(x, kernel_shape, strides, dilations, pads, auto_pad)
-    return root(sum_pool(ops.absolute(x) ** p, rounded_up(x, window) if ceil_mode else window), p)
+def lp_pool(x: Value, *, pool: Pooling, p: int = 2) -> Value:
+    return root(sum_pool(ops.absolute(x) ** p, pool.window(x)), p)
 
 
 def _over_space(kind: str, x: Value) -> Value:

@@ -12,7 +12,7 @@ from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.formats.onnx.operands import scalar
-from dl4py.formats.onnx.rules.windows import AutoPad, Flag, Ints, kernel_of, window_over
+from dl4py.formats.onnx.rules.windows import Convolving, Flag
 from dl4py.graph import Type, Value, known_size
 from dl4py.graph.types import clash, format_shape, product
 from dl4py.ops.elementwise import floor_div, round_to_even
@@ -151,17 +151,12 @@ def conv_integer(
     x_zero_point: Value | None = None,
     w_zero_point: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    conv: Convolving,
 ) -> Value:
-    window = window_over(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    window = conv.window(x, w)
     weights = centred(w, w_zero_point and _along(w_zero_point, w, 0))
     data = centred(x, x_zero_point and scalar(x_zero_point))
-    return _int32(ops.conv(data, weights, None, window, group))
+    return _int32(ops.conv(data, weights, None, window, conv.group))
 
 
 @rule("QLinearConv", gives=7, statistics=(1, 4, 6))
@@ -176,24 +171,8 @@ def qlinear_conv(
     y_zero_point: Value,
     b: Value | None = None,
     *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    conv: Convolving,
 ) -> Value:
-    sums = conv_integer(
-        x,
-        w,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    sums = conv_integer(x, w, x_zero_point, w_zero_point, conv=conv)
     multiplier = scalar(x_scale) * _along(w_scale, sums, 1) / scalar(y_scale)
     return requantized(sums + ops.per_channel(b, sums) if b else sums, multiplier, y_zero_point)

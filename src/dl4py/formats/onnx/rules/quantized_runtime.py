@@ -19,7 +19,7 @@ from dl4py.formats.onnx.rules.quantized import (
     saturated,
 )
 from dl4py.formats.onnx.rules.softmax import along
-from dl4py.formats.onnx.rules.windows import AutoPad, Flag, Ints
+from dl4py.formats.onnx.rules.windows import AutoPad, Flag, Ints, Pooling
 from dl4py.graph import Type, Value
 from dl4py.ops.elementwise import floor
 from dl4py.ops.formulas import leaky
@@ -112,14 +112,15 @@ def average_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Value:
-    pool = functools.partial(
-        pooling.average_pool,
+    sliding = Pooling(
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
         pads=pads,
         strides=strides,
+    )
+    pool = functools.partial(
+        pooling.average_pool, pool=sliding, count_include_pad=count_include_pad
     )
     y = _pooled(pool, dequantize_linear(x, x_scale, x_zero), channels_last)
     return _quantized(y, scale, zero, x.dtype)

@@ -4,8 +4,8 @@ from dl4py import ops
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.element_types import dtype_of
 from dl4py.graph import Value
+from dl4py.library.attributes import Attributes
 from dl4py.library.table import Context
-from dl4py.ops.randomness import Distribution
 from dl4py.ops.shape import Sizes
 
 
@@ -14,69 +14,43 @@ def _seeded(context: Context, seed: float | None) -> Context:
     return context if seed is None else Context(context.state, f"{context.stream} {seed}")
 
 
-def _drawn(
-    context: Context,
-    kind: Distribution,
-    shape: Sizes | Value,
-    dtype: str,
-    shift: float,
-    scale: float,
-) -> Value:
-    return context.random(kind, shape, dtype) * scale + shift
+class _Normal(Attributes):
+    mean: float = 0.0
+    scale: float = 1.0
+    seed: float | None = None
+
+    def drawn(self, context: Context, shape: Sizes | Value, dtype: str) -> Value:
+        return _seeded(context, self.seed).random("normal", shape, dtype) * self.scale + self.mean
+
+
+class _Uniform(Attributes):
+    low: float = 0.0
+    high: float = 1.0
+    seed: float | None = None
+
+    def drawn(self, context: Context, shape: Sizes | Value, dtype: str) -> Value:
+        unit = _seeded(context, self.seed).random("uniform", shape, dtype)
+        return unit * (self.high - self.low) + self.low
 
 
 @rule("RandomNormal")
-def normal(
-    context: Context,
-    *,
-    shape: tuple[int, ...],
-    dtype: int = 1,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Value:
-    return _drawn(_seeded(context, seed), "normal", shape, dtype_of(dtype), mean, scale)
+def normal(context: Context, *, shape: tuple[int, ...], dtype: int = 1, law: _Normal) -> Value:
+    return law.drawn(context, shape, dtype_of(dtype))
 
 
 @rule("RandomNormalLike")
-def normal_like(
-    context: Context,
-    x: Value,
-    *,
-    dtype: int | None = None,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Value:
-    name = dtype_of(dtype) if dtype else x.dtype
-    return _drawn(_seeded(context, seed), "normal", ops.shape_of(x), name, mean, scale)
+def normal_like(context: Context, x: Value, *, dtype: int | None = None, law: _Normal) -> Value:
+    return law.drawn(context, ops.shape_of(x), dtype_of(dtype) if dtype else x.dtype)
 
 
 @rule("RandomUniform")
-def uniform(
-    context: Context,
-    *,
-    shape: tuple[int, ...],
-    dtype: int = 1,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Value:
-    return _drawn(_seeded(context, seed), "uniform", shape, dtype_of(dtype), low, high - low)
+def uniform(context: Context, *, shape: tuple[int, ...], dtype: int = 1, law: _Uniform) -> Value:
+    return law.drawn(context, shape, dtype_of(dtype))
 
 
 @rule("RandomUniformLike")
-def uniform_like(
-    context: Context,
-    x: Value,
-    *,
-    dtype: int | None = None,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Value:
-    name = dtype_of(dtype) if dtype else x.dtype
-    return _drawn(_seeded(context, seed), "uniform", ops.shape_of(x), name, low, high - low)
+def uniform_like(context: Context, x: Value, *, dtype: int | None = None, law: _Uniform) -> Value:
+    return law.drawn(context, ops.shape_of(x), dtype_of(dtype) if dtype else x.dtype)
 
 
 @rule("Bernoulli")

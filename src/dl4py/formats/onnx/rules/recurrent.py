@@ -8,9 +8,9 @@ from dl4py import ops
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.rules.windows import Flag
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.usage import RECURRENT
+from dl4py.library.attributes import Attributes
 from dl4py.library.recurrence import expect, state_or_zeros
 from dl4py.ops import formulas
 from dl4py.ops.elementwise import softsign
@@ -21,6 +21,7 @@ from dl4py.ops.shape import stack
 Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 Activation: TypeAlias = Callable[[Value], Value]
 Floats: TypeAlias = tuple[float, ...]
+_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 # The function, and the defaults of the alpha and beta that it takes. None must be given: the
 # standard has no default for it, or ONNX Runtime takes 0 in its place.
@@ -78,15 +79,14 @@ class _Pass:
         return recur(cell, self.state, ops.linear(self.x, self.w, bias), self.mask, hold=True)
 
 
-@dataclass(frozen=True)
-class _Settings:
-    alphas: Floats
-    betas: Floats
-    activations: Sequence[str]
-    clip: float
-    direction: Direction
-    hidden_size: int | None
-    layout: int
+class _Settings(Attributes):
+    activation_alpha: Floats = ()
+    activation_beta: Floats = ()
+    activations: tuple[str, ...] = ()
+    clip: float = 0.0
+    direction: Direction = "forward"
+    hidden_size: int | None = None
+    layout: Flag = 0
 
     def layer(
         self,
@@ -98,20 +98,16 @@ class _Settings:
         peepholes: Value | None = None,
     ) -> tuple[Value, ...]:
         """All steps, and the last states."""
-        backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
-            self.direction
-        ]
+        backwards = _BACKWARDS[self.direction]
         count, each = len(backwards), len(usual)
         names = self.activations or [*usual] * count
-        functions = _activations(names, self.alphas, self.betas)
+        functions = _activations(names, self.activation_alpha, self.activation_beta)
         if len(functions) not in (each * count, each * 2):
             raise FormatError(f"expected {each * count} activations, found {list(names)}")
         x, w, r, b, lengths = inputs
         batch_first = (0, 1, 2) if self.layout else (1, 0, 2)
-        x, state = (
-            ops.transpose(x, batch_first),
-            [s and ops.transpose(s, batch_first) for s in state],
-        )
+        x = ops.transpose(x, batch_first)
+        state = [s and ops.transpose(s, batch_first) for s in state]
         units = self.hidden_size or known_size(r, 2)
         expect("W", w, count, gates * units, x.shape[2])
         expect("R", r, count, gates * units, units)
@@ -164,21 +160,12 @@ def rnn(
     sequence_lens: Value | None = None,
     initial_h: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: tuple[str, ...] = (),
-    clip: float = 0.0,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
-    layout: Flag = 0,
+    settings: _Settings,
 ) -> tuple[Value, ...]:
     def one_way(p: _Pass) -> tuple[Value, ...]:
         f = p.clipped(p.activations[0])
         return p.run(lambda projected, h: [f(projected + h @ p.r)], p.input_bias + p.state_bias)
 
-    settings = _Settings(
-        activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    )
     return settings.layer(one_way, 1, ["tanh"], (x, w, r, b, sequence_lens), [initial_h])
 
 
@@ -192,13 +179,7 @@ def gru(
     initial_h: Value | None = None,
     *,
     linear_before_reset: int = 0,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: tuple[str, ...] = (),
-    clip: float = 0.0,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
-    layout: Flag = 0,
+    settings: _Settings,
 ) -> tuple[Value, ...]:
     """The blocks are update gate, reset gate, candidate."""
 
@@ -207,9 +188,6 @@ def gru(
         core = GRU(g, f, reset_after=bool(linear_before_reset))
         return core.outputs(p.x, p.w, p.r, p.input_bias, p.state_bias, *p.state, p.mask)
 
-    settings = _Settings(
-        activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    )
     return settings.layer(one_way, 3, ["sigmoid", "tanh"], (x, w, r, b, sequence_lens), [initial_h])
 
 
@@ -224,14 +202,8 @@ def lstm(
     initial_c: Value | None = None,
     peepholes: Value | None = None,
     *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: tuple[str, ...] = (),
-    clip: float = 0.0,
-    direction: Direction = "forward",
-    hidden_size: int | None = None,
+    settings: _Settings,
     input_forget: Flag = 0,
-    layout: Flag = 0,
 ) -> tuple[Value, ...]:
     """The blocks are input gate, output gate, forget gate, candidate."""
 
@@ -259,9 +231,6 @@ def lstm(
 
         return p.run(coupled, bias)
 
-    settings = _Settings(
-        activation_alpha, activation_beta, activations, clip, direction, hidden_size, layout
-    )
     inputs, usual = (x, w, r, b, sequence_lens), ["sigmoid", "tanh", "tanh"]
     return settings.layer(one_way, 4, usual, inputs, [initial_h, initial_c], peepholes)
 

@@ -11,6 +11,8 @@ from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import in_floats, listed
 from dl4py.graph import Value
 from dl4py.library.integers import integer
+from dl4py.library.reducing import root
+from dl4py.library.rules.cumulative import running
 from dl4py.library.rules.shapes import element_count
 from dl4py.ops.elementwise import trunc_div
 from dl4py.ops.reduction import ArgMax, Cumulative
@@ -46,19 +48,13 @@ def _extreme(kind: str, x: Value, axes: list[int], keep: bool) -> Value:
     return _plain(kind, x, axes, keep)
 
 
-def _norm(x: Value, axes: list[int], keep: bool) -> Value:
-    squares = _sum(x * x, axes, keep)
-    is_zero = ops.equal(squares, 0)  # where the root's slope is infinite
-    return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
-
-
 def _in_floats(reducer: Reducer) -> Reducer:
     return lambda x, axes, keep: in_floats(lambda wide: reducer(wide, axes, keep), x)
 
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceL1": lambda x, axes, keep: _sum(ops.absolute(x), axes, keep),
-    "ReduceL2": _in_floats(_norm),
+    "ReduceL2": _in_floats(lambda x, axes, keep: root(_sum(x * x, axes, keep))),
     "ReduceLogSum": _in_floats(lambda x, axes, keep: ops.log(_sum(x, axes, keep))),
     "ReduceLogSumExp": _in_floats(partial(_plain, "logsumexp")),
     "ReduceMax": partial(_extreme, "max"),
@@ -96,14 +92,10 @@ def _enter_position(name: str, smallest: bool) -> None:
 
 def _enter_running(name: str, product: bool) -> None:
     @rule(name)
-    def running(x: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    def cumulative(x: Value, along: Value, *, exclusive: int = 0, reverse: int = 0) -> Value:
         axis = x.type.axis(integer(along, "the axis"))
-        x = ops.flip(x, axis) if reverse else x
-        if exclusive:
-            pads = [(int(i == axis), 0) for i in range(x.rank)]
-            x = ops.slice_axis(ops.pad(x, pads, int(product)), axis, stop=-1)
-        totals = Cumulative(axis, product)(x)
-        return ops.flip(totals, axis) if reverse else totals
+        scan = Cumulative(axis, product)
+        return running(scan, x, axis, int(product), bool(exclusive), bool(reverse))
 
 
 for _name, _reducer in _REDUCERS.items():

@@ -2,10 +2,10 @@
 
 from dl4py import ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import listed, required
-from dl4py.graph import Value
-from dl4py.graph.macro import known_shape
+from dl4py.graph import Value, known_shape
 from dl4py.library.integers import as_shape
 from dl4py.library.rules import manipulation, shapes
 from dl4py.ops import shape as core
@@ -16,11 +16,6 @@ from dl4py.ops.indexing import END
 def shape(x: Value, *, start: int = 0, end: int = END) -> Value:
     sizes = ops.shape_of(x)
     return sizes if (start, end) == (0, END) else ops.slice_axis(sizes, 0, start, end)
-
-
-@rule("Size")
-def size(x: Value) -> Value:
-    return shapes.size(x)
 
 
 @rule("Reshape", form="rearrange")
@@ -72,11 +67,6 @@ def expand(x: Value, shape: Value) -> Value:
     return core.Expand()(x, as_shape(shape))
 
 
-@rule("Tile", form="rearrange")
-def tile(x: Value, repeats: Value) -> Value:
-    return manipulation.tile(x, repeats)
-
-
 @rule("Concat", form="rearrange")
 def concat(first: Value, *others: Value, axis: int) -> Value:
     return ops.concat([first, *others], axis)
@@ -86,3 +76,7 @@ def concat(first: Value, *others: Value, axis: int) -> Value:
 def move_axis(x: Value, *, source: int, destination: int) -> Value:
     """No op of ONNX's. Scan needs it as a rule, which can wait until the rank is known."""
     return ops.move_axis(x, source, destination)
+
+
+rule("Size")(forward(shapes.size))
+rule("Tile", form="rearrange")(forward(manipulation.tile, "x repeats"))

@@ -7,8 +7,7 @@ from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.formats.onnx import rule
 from dl4py.formats.onnx.operands import fixed_float, listed, required, scalar
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.types import clash
 from dl4py.library.integers import as_shape, checked_sizes, distinct_axes
 from dl4py.ops.elementwise import floor_mod

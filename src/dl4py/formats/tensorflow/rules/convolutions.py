@@ -1,6 +1,6 @@
 """Convolutions and their transposes. A filter is [*window, in / groups, out]."""
 
-from typing import Literal
+from typing import Literal, cast
 
 from dl4py import ops
 from dl4py.errors import ShapeError
@@ -14,11 +14,21 @@ from dl4py.formats.tensorflow.layouts import (
     to_core,
     window_of,
 )
-from dl4py.graph import Type, Value
-from dl4py.graph.macro import known, known_shape, known_size
+from dl4py.graph import Type, Value, known, known_shape, known_size
 from dl4py.graph.types import unify
+from dl4py.library.attributes import Attributes
 from dl4py.ops import Window
 from dl4py.ops.deconvolution import conv_transpose
+
+
+class _Sliding(Attributes):
+    strides: Ints
+    padding: Padding
+    explicit_paddings: Ints = ()
+    dilations: Ints = ()
+
+    def window(self, w: Value, data_format: str) -> Window:
+        return window_of(known_shape(w)[:-2], data_format, **vars(self))
 
 
 def _format(w: Value, data_format: str | None) -> str:
@@ -41,21 +51,12 @@ def convolve(
     x: Value,
     w: Value,
     *,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
+    sliding: _Sliding,
     data_format: Format | None = None,
-    dilations: Ints = (),
     use_cudnn_on_gpu: bool = True,
 ) -> Value:
-    return _convolved(x, w, _format(w, data_format), strides, padding, dilations, explicit_paddings)
-
-
-def _convolved(
-    x: Value, w: Value, axes: str, strides: Ints, padding: Padding, dilations: Ints, pads: Ints
-) -> Value:
-    window = window_of(known_shape(w)[:-2], axes, strides, padding, dilations, pads)
-    x = to_core(x, axes)
+    axes = _format(w, data_format)
+    window, x = sliding.window(w, axes), to_core(x, axes)
     return from_core(ops.conv(x, _by_output(w), None, window, _groups(known_size(x, 1), w)), axes)
 
 
@@ -64,32 +65,21 @@ def convolve_any_rank(
     x: Value,
     w: Value,
     *,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
+    sliding: _Sliding,
     data_format: Literal["CHANNELS_FIRST", "CHANNELS_LAST"] = "CHANNELS_LAST",
-    dilations: Ints = (),
     batch_dims: Literal[1] = 1,
     groups: Literal[1] = 1,
 ) -> Value:
     last = _format(w, None)
     axes = last if data_format == "CHANNELS_LAST" else f"NC{last[1:-1]}"
-    return _convolved(x, w, axes, strides, padding, dilations, explicit_paddings)
+    return convolve(x, w, sliding=sliding, data_format=cast(Format, axes))
 
 
 @rule("DepthwiseConv2dNative", roles={1: "weight"})
 def convolve_depthwise(
-    x: Value,
-    w: Value,
-    *,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
-    data_format: Format = "NHWC",
-    dilations: Ints = (),
+    x: Value, w: Value, *, sliding: _Sliding, data_format: Format = "NHWC"
 ) -> Value:
-    size = known_shape(w)[:-2]
-    window = window_of(size, data_format, strides, padding, dilations, explicit_paddings)
+    window = sliding.window(w, data_format)
     return from_core(ops.depthwise_conv(to_core(x, data_format), w, None, window), data_format)
 
 
@@ -99,16 +89,13 @@ def convolve_transposed(
     w: Value,
     y: Value,
     *,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
+    sliding: _Sliding,
     data_format: Format | None = None,
-    dilations: Ints = (),
     use_cudnn_on_gpu: bool = True,
 ) -> Value:
     """`input_sizes` is the shape of the result, or only its spatial part."""
     axes = _format(w, data_format)
-    window = window_of(known_shape(w)[:-2], axes, strides, padding, dilations, explicit_paddings)
+    window = sliding.window(w, axes)
     y, (channels, *space) = to_core(y, axes), _wanted(input_sizes, w, axes)
     counts = Type(y.dtype, window.output_space(y.type.with_shape(None, None, *space))).sizes
     for count, found in zip(counts, y.shape[2:], strict=True):
@@ -133,23 +120,7 @@ def _wanted(input_sizes: Value, w: Value, axes: str) -> list[int]:
 
 @rule("DepthwiseConv2dNativeBackpropInput", gives=1, roles={1: "weight"})
 def convolve_depthwise_transposed(
-    input_sizes: Value,
-    w: Value,
-    y: Value,
-    *,
-    strides: Ints,
-    padding: Padding,
-    explicit_paddings: Ints = (),
-    data_format: Format = "NHWC",
-    dilations: Ints = (),
+    input_sizes: Value, w: Value, y: Value, *, sliding: _Sliding, data_format: Format = "NHWC"
 ) -> Value:
-    return convolve_transposed(
-        input_sizes,
-        ops.reshape(w, [*known_shape(w)[:2], 1, -1]),
-        y,
-        strides=strides,
-        padding=padding,
-        explicit_paddings=explicit_paddings,
-        data_format=data_format,
-        dilations=dilations,
-    )
+    w = ops.reshape(w, [*known_shape(w)[:2], 1, -1])
+    return convolve_transposed(input_sizes, w, y, sliding=sliding, data_format=data_format)

@@ -7,6 +7,7 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value, known_size
 from dl4py.graph.types import format_shape
@@ -131,13 +132,9 @@ def matrix_set_diag_v2(x: Value, packed: Value, k: Value) -> Value:
     return matrix_set_diag_v3(x, packed, k, align="LEFT_LEFT")
 
 
-@rule("MatrixBandPart", "BatchMatrixBandPart")
-def matrix_band_part(x: Value, below: Value, above: Value) -> Value:
-    return named.matrix_band_part(x, below, above)
-
-
 rule("MatrixDiag", "BatchMatrixDiag")(named.matrix_diag)
 rule("MatrixDiagPart", "BatchMatrixDiagPart")(named.matrix_diag_part)
 rule("MatrixSetDiag", "BatchMatrixSetDiag")(named.matrix_set_diag)
 rule("Diag")(named.diag)
 rule("DiagPart")(named.diag_part)
+rule("MatrixBandPart", "BatchMatrixBandPart")(forward(named.matrix_band_part, "x below above"))

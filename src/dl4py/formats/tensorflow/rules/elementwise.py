@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from dl4py import ops
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.graph import Shape, Type, Value
@@ -25,70 +26,37 @@ def _reciprocal(x: Value) -> Value:
     return DIVIDE.build(constant(1, x), x)
 
 
+_SAME_NAME = """Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Erfc Exp Expm1 Floor Log
+Log1p Relu Relu6 Rsqrt Selu Sigmoid Sin Sinh Softplus Softsign Sqrt Tan Tanh"""
 _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
+    **{name: core.Unary(name.lower()) for name in _SAME_NAME.split()},
     "Abs": ops.absolute,
-    "Acos": core.acos,
-    "Acosh": core.acosh,
-    "Asin": core.asin,
-    "Asinh": core.asinh,
-    "Atan": core.atan,
-    "Atanh": core.atanh,
     "BesselI0": lambda x: special.bessel_i0e(x) * ops.exp(ops.absolute(x)),
     "BesselI0e": special.bessel_i0e,
     "BesselI1": lambda x: special.bessel_i1e(x) * ops.exp(ops.absolute(x)),
     "BesselI1e": special.bessel_i1e,
-    "Ceil": core.ceil,
-    "Cos": core.cos,
-    "Cosh": core.cosh,
     "Digamma": special.digamma,
-    "Elu": core.elu,
-    "Erf": core.erf,
-    "Erfc": core.erfc,
     "Erfinv": special.erfinv,
-    "Exp": ops.exp,
-    "Expm1": core.expm1,
-    "Floor": core.floor,
     "Inv": _reciprocal,
     "Invert": core.bitwise_not,
     "Lgamma": special.lgamma,
-    "Log": ops.log,
-    "Log1p": core.log1p,
     "LogicalNot": ops.logical_not,
     "Ndtri": special.ndtri,
     "Neg": lambda x: -x if x.type.is_float else 0 - x,
     "Reciprocal": _reciprocal,
-    "Relu": ops.relu,
-    "Relu6": core.relu6,
     "Rint": core.round_to_even,
     "Round": core.round_to_even,
-    "Rsqrt": ops.rsqrt,
-    "Selu": core.selu,
-    "Sigmoid": ops.sigmoid,
     "Sign": _sign,
-    "Sin": core.sin,
-    "Sinh": core.sinh,
-    "Softplus": ops.softplus,
-    "Softsign": core.softsign,
-    "Sqrt": ops.sqrt,
     "Square": lambda x: x * x,
-    "Tan": core.tan,
-    "Tanh": ops.tanh,
 }
 _FORMS: dict[str, Form] = {"Neg": "adjust", "Reciprocal": "invert", "Rsqrt": "root", "Sqrt": "root"}
 _TESTS = {"IsFinite": core.is_finite, "IsInf": core.is_inf, "IsNan": core.is_nan}
 
 
-def _unary(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
-    def apply(x: Value) -> Value:
-        return function(x)
-
-    return apply
-
-
 for _name, _function in _FUNCTIONS.items():
-    rule(_name, form=_FORMS.get(_name))(_unary(_function))
+    rule(_name, form=_FORMS.get(_name))(forward(_function))
 for _name, _function in _TESTS.items():
-    rule(_name, gives="bool")(_unary(_function))
+    rule(_name, gives="bool")(forward(_function))
 
 
 @rule("LeakyRelu")
@@ -135,11 +103,6 @@ def identity_n(*inputs: Value) -> list[Value]:
     return [*map(ops.identity, inputs)]
 
 
-@rule("StopGradient")
-def stop_gradient(x: Value) -> Value:
-    return ops.stop_gradient(x)
-
-
 @rule("PreventGradient")
 def prevent_gradient(x: Value, *, message: str = "") -> Value:
     return ops.stop_gradient(x)
@@ -153,3 +116,6 @@ def ensure_shape(x: Value, *, shape: Shape | None) -> Value:
 @rule("CheckNumerics", "CheckNumericsV2")
 def check_numerics(x: Value, *, message: str) -> Value:
     return require(x, core.is_finite(x), f"{message}: found NaN or infinity")
+
+
+rule("StopGradient")(forward(ops.stop_gradient))

@@ -7,9 +7,9 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ShapeError, UnsupportedError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph import Value, known, known_size
 from dl4py.library.rules import boxes, colors
 from dl4py.library.rules import resize as resize_ops
 from dl4py.ops.resampling import Mode, Resampling
@@ -113,11 +113,6 @@ def rgb_to_hsv(images: Value) -> Value:
     return ops.concat([hue, ops.relu(saturation), value], -1)
 
 
-@rule("HSVToRGB")
-def hsv_to_rgb(images: Value) -> Value:
-    return colors.hsv_to_rgb(images)
-
-
 @rule("AdjustHue")
 def adjust_hue(images: Value, delta: Value) -> Value:
     """Each pixel keeps its least and its largest value, whatever their signs."""
@@ -125,11 +120,6 @@ def adjust_hue(images: Value, delta: Value) -> Value:
     return colors.adjust_hue(images - least, delta) + least
 
 
-@rule("AdjustSaturation")
-def adjust_saturation(images: Value, scale: Value) -> Value:
-    return colors.adjust_saturation(images, scale)
-
-
-@rule("AdjustContrastv2")
-def adjust_contrast(images: Value, factor: Value) -> Value:
-    return colors.adjust_contrast_v2(images, factor)
+rule("HSVToRGB")(forward(colors.hsv_to_rgb, "images"))
+rule("AdjustSaturation")(forward(colors.adjust_saturation, "images scale"))
+rule("AdjustContrastv2")(forward(colors.adjust_contrast_v2, "images factor"))

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from dl4py import ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
 from dl4py.formats.tensorflow.rules.shapes import fill
@@ -16,9 +17,9 @@ from dl4py.graph.usage import TABLE
 from dl4py.library.indices import checked_coordinates, checked_rows, entries
 from dl4py.library.integers import integer
 from dl4py.library.rules import indexing
-from dl4py.library.rules.scatter import Scatter, scatter_divide
+from dl4py.library.rules.scatter import SCATTERS, Scatter
 from dl4py.ops import elementwise
-from dl4py.ops.scattering import GatherND, ScatterND, within_range
+from dl4py.ops.scattering import GatherND, within_range
 from dl4py.ops.searching import nonzero
 from dl4py.ops.shape import stack
 
@@ -59,17 +60,6 @@ def gather_nd(x: Value, indices: Value, *, bad_indices_policy: Policy = "") -> V
     picked = GatherND()(x, ops.where(ops.unsqueeze(inside, -1), indices, 0))
     inside = ops.unsqueeze(inside, *range(inside.rank, picked.rank))
     return ops.where(inside, picked, constant(0, x))
-
-
-SCATTERS: dict[str, Scatter] = {
-    "Update": ScatterND("none"),
-    "Add": ScatterND("add"),
-    "Sub": lambda x, at, updates: ScatterND("add")(x, at, 0 - updates),
-    "Mul": ScatterND("mul"),
-    "Div": scatter_divide,
-    "Max": ScatterND("max"),
-    "Min": ScatterND("min"),
-}
 
 
 def _at_rows(scatter: Scatter) -> Callable[[Value, Value, Value], Value]:
@@ -116,12 +106,12 @@ def _enter_for_variables(kind: str, scatter: Scatter) -> None:
 
 
 for _kind, _scatter in SCATTERS.items():
-    _enter_for_variables(_kind, _scatter)
+    _enter_for_variables(_kind.title(), _scatter)
 for _kind in ("Update", "Add", "Sub", "Max", "Min"):
-    rule(f"TensorScatter{_kind}")(_at_coordinates(SCATTERS[_kind]))
+    rule(f"TensorScatter{_kind}")(_at_coordinates(SCATTERS[_kind.lower()]))
 for _kind in ("Update", "Add", "Sub"):
-    rule(f"Inplace{_kind}")(_at_rows(SCATTERS[_kind]))
-_add_at = rule("ScatterNdNonAliasingAdd")(_at_coordinates(SCATTERS["Add"]))
+    rule(f"Inplace{_kind}")(_at_rows(SCATTERS[_kind.lower()]))
+_add_at = rule("ScatterNdNonAliasingAdd")(_at_coordinates(SCATTERS["add"]))
 
 
 @rule("ScatterNd", gives=1)
@@ -143,12 +133,7 @@ def sparse_to_dense(
 ) -> Value:
     indices = ops.unsqueeze(indices, *range(indices.rank, 2))
     values = ops.expand(values, [ops.size(indices, 0)])
-    return _at_coordinates(SCATTERS["Update"])(fill(shape, default), indices, values)
-
-
-@rule("InvertPermutation")
-def invert_permutation(x: Value) -> Value:
-    return indexing.invert_permutation(x)
+    return _at_coordinates(SCATTERS["update"])(fill(shape, default), indices, values)
 
 
 @rule("UnravelIndex")
@@ -159,3 +144,6 @@ def unravel_index(indices: Value, shape: Value) -> Value:
         coordinates.append(elementwise.floor_mod(rest, size))
         rest = elementwise.floor_div(rest, size)
     return ops.cast(stack(coordinates[::-1], 0), indices.dtype)
+
+
+rule("InvertPermutation")(forward(indexing.invert_permutation))

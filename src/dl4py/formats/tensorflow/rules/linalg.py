@@ -6,8 +6,7 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.formats.tensorflow import rule
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph import Value, known, known_size
 from dl4py.library.rules import linalg
 from dl4py.library.rules.matmul import transposed
 from dl4py.ops.matrix_functions import MatrixFunction

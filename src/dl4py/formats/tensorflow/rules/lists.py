@@ -5,6 +5,7 @@ is the list itself, and it is the handle that means nothing.
 """
 
 from dl4py import ops
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Shape, Value
 from dl4py.ops.lists import (
@@ -102,11 +103,6 @@ def pop_back(list: Value, shape: Value, *, element_dtype: str) -> tuple[Value, V
     return ResizeList()(list, last), ReadList()(list, last, shape)
 
 
-@rule("TensorListResize")
-def resize(list: Value, length: Value) -> Value:
-    return ResizeList()(list, length)
-
-
 @rule("TensorListGetItem", "TensorListGather")
 def read(list: Value, indices: Value, shape: Value, *, element_dtype: str) -> Value:
     return ReadList()(list, indices, shape)
@@ -190,3 +186,6 @@ def array_concat(
 @rule("TensorArraySizeV3")
 def array_size(handle: Value, flow: Value) -> Value:
     return length(flow)
+
+
+rule("TensorListResize")(forward(ResizeList(), "list length"))

@@ -10,9 +10,17 @@ from dl4py.formats.tensorflow.layouts import Format, channel_axis
 from dl4py.graph import Value
 from dl4py.graph.types import unify
 from dl4py.graph.usage import BILINEAR
+from dl4py.library.attributes import Attributes
+from dl4py.library.rules import matmul
 from dl4py.library.rules.matmul import transposed
 from dl4py.ops.einsum import einsum
-from dl4py.ops.shape import stack
+
+
+class _Adjoints(Attributes):
+    adj_x: bool = False
+    adj_y: bool = False
+    grad_x: bool = False
+    grad_y: bool = False
 
 
 @rule("MatMul", form="matmul", roles=BILINEAR)
@@ -26,36 +34,19 @@ def mat_mul(
     grad_b: bool = False,
 ) -> Value:
     a, b = (ops.ensure_shape(x, (None, None)) if x.type.dims is None else x for x in (a, b))
-    return batch_mat_mul(a, b, adj_x=transpose_a, adj_y=transpose_b)
+    return batch_mat_mul(a, b, flags=_Adjoints(adj_x=transpose_a, adj_y=transpose_b))
 
 
 @rule("BatchMatMul", "BatchMatMulV2", roles=BILINEAR)
-def batch_mat_mul(
-    x: Value,
-    y: Value,
-    *,
-    adj_x: bool = False,
-    adj_y: bool = False,
-    grad_x: bool = False,
-    grad_y: bool = False,
-) -> Value:
+def batch_mat_mul(x: Value, y: Value, *, flags: _Adjoints) -> Value:
     if min(x.rank, y.rank) < 2:
         raise ShapeError("expected matrices")
-    return transposed(x, adj_x) @ transposed(y, adj_y)
+    return transposed(x, flags.adj_x) @ transposed(y, flags.adj_y)
 
 
 @rule("BatchMatMulV3", gives="Tout", roles=BILINEAR)
-def widening_mat_mul(
-    x: Value,
-    y: Value,
-    *,
-    Tout: str,
-    adj_x: bool = False,
-    adj_y: bool = False,
-    grad_x: bool = False,
-    grad_y: bool = False,
-) -> Value:
-    return batch_mat_mul(ops.cast(x, Tout), ops.cast(y, Tout), adj_x=adj_x, adj_y=adj_y)
+def widening_mat_mul(x: Value, y: Value, *, Tout: str, flags: _Adjoints) -> Value:
+    return batch_mat_mul(ops.cast(x, Tout), ops.cast(y, Tout), flags=flags)
 
 
 @rule("SparseMatMul", gives="float32", roles=BILINEAR)
@@ -68,7 +59,8 @@ def sparse_mat_mul(
     a_is_sparse: bool = False,
     b_is_sparse: bool = False,
 ) -> Value:
-    return widening_mat_mul(a, b, Tout="float32", adj_x=transpose_a, adj_y=transpose_b)
+    flags = _Adjoints(adj_x=transpose_a, adj_y=transpose_b)
+    return widening_mat_mul(a, b, Tout="float32", flags=flags)
 
 
 @rule("Einsum", roles=BILINEAR)
@@ -88,9 +80,4 @@ def bias_add(x: Value, bias: Value, *, data_format: Format = "NHWC") -> Value:
     return x + (ops.per_channel(bias, x) if axis == 1 else bias)
 
 
-@rule("Cross")
-def cross(a: Value, b: Value) -> Value:
-    for x in a, b:
-        unify(x.shape[x.type.axis(-1)], 3, "the last axis and the size of a vector in space")
-    u, v = ([ops.gather(x, i, x.rank - 1) for i in range(3)] for x in (a, b))
-    return stack([u[i - 2] * v[i - 1] - u[i - 1] * v[i - 2] for i in range(3)], -1)
+rule("Cross")(matmul.cross)

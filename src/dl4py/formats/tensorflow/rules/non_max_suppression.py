@@ -5,8 +5,7 @@ import math
 from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
-from dl4py.graph import Value
-from dl4py.graph.macro import known
+from dl4py.graph import Value, known
 from dl4py.ops.suppression import NonMaxSuppression, SoftNonMaxSuppression
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Shape, UnknownRank, Value
 from dl4py.graph.types import clash
@@ -124,17 +125,10 @@ _ORDERS = {
 }
 
 
-def _binary(function: Function) -> Function:
-    def apply(x: Value, y: Value) -> Value:
-        return function(x, y)
-
-    return apply
-
-
 for _name, _function in _FUNCTIONS.items():
-    rule(_name, form=_FORMS.get(_name))(_binary(_function))
+    rule(_name, form=_FORMS.get(_name))(forward(_function, "x y"))
 for _name, _function in _ORDERS.items():
-    rule(_name, gives="bool")(_binary(_function))
+    rule(_name, gives="bool")(forward(_function, "x y"))
 
 
 def _cannot_broadcast(x: Value, y: Value) -> bool:
@@ -163,11 +157,6 @@ def approximate_equal(x: Value, y: Value, *, tolerance: float = 1e-5) -> Value:
     return ops.less_equal(ops.absolute(x - y), tolerance)
 
 
-@rule("Betainc")
-def betainc(a: Value, b: Value, x: Value) -> Value:
-    return special.betainc(a, b, x)
-
-
 @rule("AddN")
 def add_n(first: Value, *others: Value) -> Value:
     return reduce(ops.add, others, first)
@@ -190,6 +179,5 @@ def select(condition: Value, x: Value, y: Value) -> Value:
     return comparisons.select(condition, x, y)
 
 
-@rule("SelectV2", gives=1)
-def select_v2(condition: Value, x: Value, y: Value) -> Value:
-    return ops.where(condition, x, y)
+rule("Betainc")(forward(special.betainc, "a b x"))
+rule("SelectV2", gives=1)(forward(ops.where, "condition x y"))

@@ -18,8 +18,7 @@ from dl4py.formats.tensorflow.layouts import (
     to_core,
     window_of,
 )
-from dl4py.graph import Value
-from dl4py.graph.macro import known, known_shape
+from dl4py.graph import Value, known, known_shape
 from dl4py.graph.types import unify
 from dl4py.ops.patches import patches
 from dl4py.ops.pooling import MaxPoolWithArgmax

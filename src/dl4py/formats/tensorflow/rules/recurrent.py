@@ -6,10 +6,8 @@ from dl4py import limits, ops
 from dl4py.errors import ShapeError
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import constant
-from dl4py.graph import Value
-from dl4py.graph.macro import known_size
+from dl4py.graph import Role, Value, known_size
 from dl4py.graph.types import unify
-from dl4py.graph.usage import Role
 from dl4py.library.integers import integer
 from dl4py.library.rules.gated_units import gru_cell
 from dl4py.library.rules.lstm_variants import lstm_block, lstm_block_cell

@@ -8,10 +8,11 @@ from typing import TypeAlias
 from dl4py import ops
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, extremes
-from dl4py.graph import Value
+from dl4py.graph import Op, Value
 from dl4py.library.indices import entries
 from dl4py.library.integers import distinct_axes, integer, integers
 from dl4py.library.reducing import Over
+from dl4py.library.rules.cumulative import running
 from dl4py.library.rules.shapes import element_count
 from dl4py.ops import elementwise
 from dl4py.ops.reduction import ArgMax, Cumulative, CumulativeLogSumExp
@@ -19,16 +20,12 @@ from dl4py.ops.reduction import ArgMax, Cumulative, CumulativeLogSumExp
 Reduction: TypeAlias = Callable[[Value, Over], Value]
 
 
-def _slice_of(fill: float, x: Value, axis: int) -> Value:
-    """To put before or after `x` on this axis."""
-    return ops.full([1 if i == axis else size for i, size in enumerate(ops.sizes(x))], fill, x)
-
-
 def _extreme(kind: str, x: Value, over: Over) -> Value:
     """That of no elements is the other end of the type's range."""
     for axis in over.listed(x):
         if not isinstance(size := x.shape[axis], int) or size == 0:
-            x = ops.concat([x, _slice_of(extremes(x)[kind == "min"], x, axis)], axis)
+            sizes = [1 if i == axis else n for i, n in enumerate(ops.sizes(x))]
+            x = ops.concat([x, ops.full(sizes, extremes(x)[kind == "min"], x)], axis)
     return over(kind, x)
 
 
@@ -85,17 +82,14 @@ rule("ArgMax", gives="output_type")(_position(smallest=False))
 rule("ArgMin", gives="output_type")(_position(smallest=True))
 
 
-def _running(function: Callable[[Value, int], Value], start: float) -> Callable[..., Value]:
+def _running(scan: Callable[[int], Op], start: float) -> Callable[..., Value]:
     def apply(x: Value, along: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
         axis = x.type.axis(integer(along, "the axis"))
-        x = ops.flip(x, axis) if reverse else x
-        if exclusive:
-            x = ops.slice_axis(ops.concat([_slice_of(start, x, axis), x], axis), axis, stop=-1)
-        return ops.flip(function(x, axis), axis) if reverse else function(x, axis)
+        return running(scan(axis), x, axis, start, exclusive, reverse)
 
     return apply
 
 
-rule("Cumsum")(_running(lambda x, axis: Cumulative(axis)(x), 0))
-rule("Cumprod")(_running(lambda x, axis: Cumulative(axis, product=True)(x), 1))
-rule("CumulativeLogsumexp")(_running(lambda x, axis: CumulativeLogSumExp(axis)(x), -math.inf))
+rule("Cumsum")(_running(Cumulative, 0))
+rule("Cumprod")(_running(partial(Cumulative, product=True), 1))
+rule("CumulativeLogsumexp")(_running(CumulativeLogSumExp, -math.inf))

@@ -8,13 +8,14 @@ import torch
 from dl4py import ops
 from dl4py.errors import ShapeError
 from dl4py.formats.tensorflow import rule
-from dl4py.formats.tensorflow.rules.indexing import SCATTERS, gather
+from dl4py.formats.tensorflow.rules.indexing import gather
 from dl4py.formats.tensorflow.rules.operands import DType, constant, extremes
 from dl4py.graph import Value, known_shape
 from dl4py.graph.usage import TABLE
 from dl4py.library.indices import check_leading, count_needed, flat, number, tally
 from dl4py.library.pairwise import DIVIDE
 from dl4py.library.rules import histograms, segments
+from dl4py.library.rules.scatter import SCATTERS
 from dl4py.ops.ranges import arange
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import within_range
@@ -33,7 +34,7 @@ def _finite_extremes(x: Value) -> tuple[float, float]:
 def _folded(kind: str, start: Callable[[Value], float]) -> Combine:
     def combine(x: Value, ids: Value, count: int | Value) -> Value:
         empty = ops.full([count, *ops.sizes(x)[ids.rank :]], start(x), x)
-        return SCATTERS[kind](empty, ops.unsqueeze(ids, -1), x)
+        return SCATTERS[kind.lower()](empty, ops.unsqueeze(ids, -1), x)
 
     return combine
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from dl4py import limits, ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, filled
 from dl4py.graph import Type, Value, known, known_shape, known_size
@@ -46,11 +47,6 @@ def rank(x: Value) -> Value:
     return constant(x.rank, x, "int32")
 
 
-@rule("BroadcastArgs")
-def broadcast_args(a: Value, b: Value) -> Value:
-    return manipulation.broadcast_dynamic_shape(a, b)
-
-
 @rule("BroadcastGradientArgs")
 def broadcast_gradient_args(a: Value, b: Value) -> tuple[Value, Value]:
     return manipulation.broadcast_gradient_args(a, b)
@@ -80,11 +76,6 @@ def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
 def transpose(x: Value, permutation: Value) -> Value:
     order = integers(permutation, "the axes")
     return ops.transpose(x, distinct_axes(x, order) if min(order, default=0) < 0 else order)
-
-
-@rule("BroadcastTo", form="rearrange")
-def broadcast_to(x: Value, shape: Value) -> Value:
-    return manipulation.broadcast_to(x, shape)
 
 
 @rule("Fill", gives=1)
@@ -150,3 +141,7 @@ def lin_space(start: Value, stop: Value, count: Value) -> Value:
 @rule("OneHot", gives=2)
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     return creation.onehot(indices, depth, on, off, axis=axis, dtype=on.dtype)
+
+
+rule("BroadcastArgs")(forward(manipulation.broadcast_dynamic_shape, "a b"))
+rule("BroadcastTo", form="rearrange")(forward(manipulation.broadcast_to, "x shape"))

@@ -1,20 +1,20 @@
 """Ops that cut, join, repeat, surround or reorder regular parts of tensors."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import accumulate, pairwise
 from typing import Literal
 
 from dl4py import ops
 from dl4py.errors import ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
-from dl4py.formats.tensorflow.rules.indexing import SCATTERS
 from dl4py.formats.tensorflow.rules.operands import DType, constant
 from dl4py.formats.tensorflow.rules.shapes import fill
 from dl4py.graph import Shape, Value, known, known_size
 from dl4py.library.indices import entries, flat
 from dl4py.library.integers import checked_sizes, integer, integers
 from dl4py.library.rules import indexing, manipulation, slicing
+from dl4py.library.rules.scatter import SCATTERS
+from dl4py.library.rules.slicing import Masks
 from dl4py.ops.positions import positions
 from dl4py.ops.shape import Reshape, squeeze, stack
 
@@ -75,46 +75,23 @@ def slice_(x: Value, begin: Value, size: Value, *, Index: DType = "int32") -> Va
     return slicing.slice_(x, begin, size)
 
 
-def _with_masks(function: Callable[..., Value]) -> Callable[..., Value]:
-    """`function` first gets a function that cuts a tensor, given begin, end and strides."""
-
-    def apply(
-        *inputs: Value,
-        Index: DType = "int32",
-        begin_mask: int = 0,
-        end_mask: int = 0,
-        ellipsis_mask: int = 0,
-        new_axis_mask: int = 0,
-        shrink_axis_mask: int = 0,
-    ) -> Value:
-        cut = partial(
-            slicing.strided_slice,
-            begin_mask=begin_mask,
-            end_mask=end_mask,
-            ellipsis_mask=ellipsis_mask,
-            new_axis_mask=new_axis_mask,
-            shrink_axis_mask=shrink_axis_mask,
-        )
-        return function(cut, *inputs)
-
-    return apply
+@rule("StridedSlice", form="rearrange")
+def strided_slice(x: Value, *bounds: Value, Index: DType = "int32", masks: Masks) -> Value:
+    return slicing.strided_slice(x, *bounds, masks=masks)
 
 
-def _replaced(cut: Callable[..., Value], x: Value, *bounds_then_part: Value) -> Value:
+@rule("TensorStridedSliceUpdate")
+def update_slice(x: Value, *bounds_then_part: Value, Index: DType = "int32", masks: Masks) -> Value:
     *bounds, part = bounds_then_part
-    places = cut(Reshape()(positions(flat(x), 0), ops.shape_of(x)), *bounds)
+    places = strided_slice(Reshape()(positions(flat(x), 0), ops.shape_of(x)), *bounds, masks=masks)
     updates = flat(ops.expand(part, ops.sizes(places)))
-    replaced = SCATTERS["Update"](flat(x), ops.reshape(places, [-1, 1]), updates)
+    replaced = SCATTERS["update"](flat(x), ops.reshape(places, [-1, 1]), updates)
     return Reshape()(replaced, ops.shape_of(x))
 
 
-def _among_zeros(cut: Callable[..., Value], shape: Value, *bounds_then_part: Value) -> Value:
-    return _replaced(cut, fill(shape, constant(0, bounds_then_part[-1])), *bounds_then_part)
-
-
-rule("StridedSlice", form="rearrange")(_with_masks(lambda cut, *inputs: cut(*inputs)))
-rule("TensorStridedSliceUpdate")(_with_masks(_replaced))
-rule("StridedSliceGrad", gives=4)(_with_masks(_among_zeros))
+@rule("StridedSliceGrad", gives=4)
+def slice_gradient(shape: Value, *others: Value, Index: DType = "int32", masks: Masks) -> Value:
+    return update_slice(fill(shape, constant(0, others[-1])), *others, masks=masks)
 
 
 @rule("Tile", form="rearrange")
@@ -142,16 +119,10 @@ def reverse(x: Value, is_reversed: Value) -> Value:
     return manipulation.reverse(x, axes=tuple(known(is_reversed).nonzero()[0].tolist()))
 
 
-@rule("ReverseV2")
-def reverse_v2(x: Value, axes: Value) -> Value:
-    return manipulation.reverse(x, axes)
-
-
 @rule("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
     return indexing.reverse_sequence(x, lengths, sequence_axis=seq_dim, batch_axis=batch_dim)
 
 
-@rule("Roll")
-def roll(x: Value, shifts: Value, axes: Value) -> Value:
-    return manipulation.roll(x, shifts, axes)
+rule("ReverseV2")(forward(manipulation.reverse, "x axes"))
+rule("Roll")(forward(manipulation.roll, "x shifts axes"))

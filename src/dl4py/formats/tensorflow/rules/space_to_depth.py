@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.graph import Value
 from dl4py.library.rules import space_to_depth
@@ -19,9 +20,7 @@ def _add_batch_moves(op_type: str, square: Callable[..., Value], nd: Callable[..
     def by_squares(x: Value, margins: Value, *, block_size: int) -> Value:
         return square(x, margins, block_size=(block_size,))
 
-    @rule(f"{op_type}ND")
-    def by_blocks(x: Value, block_shape: Value, margins: Value) -> Value:
-        return nd(x, block_shape, margins)
+    rule(f"{op_type}ND")(forward(nd, "x block_shape margins"))
 
 
 _add_depth_move("SpaceToDepth", space_to_depth.space_to_depth)
