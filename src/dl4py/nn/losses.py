@@ -101,13 +101,11 @@ class LossMCXENT(WeightedLoss):
 
     softmax_clip_eps: float = 1e-10
 
+    _cross_entropy = "categorical"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_clip(self.softmax_clip_eps)
-
-    @property
-    def _cross_entropy(self) -> str:
-        return "categorical"
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         if activation != "softmax":
@@ -125,9 +123,7 @@ class LossNegativeLogLikelihood(LossMCXENT):
 class LossSparseMCXENT(LossMCXENT):
     """LossMCXENT for class numbers, which reach `terms` one-hot."""
 
-    @property
-    def _is_sparse(self) -> bool:
-        return True
+    _is_sparse = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,13 +132,11 @@ class LossBinaryXENT(WeightedLoss):
 
     clip_eps: float = 1e-5
 
+    _cross_entropy = "binary"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_clip(self.clip_eps)
-
-    @property
-    def _cross_entropy(self) -> str:
-        return "binary"
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
         a = activate(activation, logits)

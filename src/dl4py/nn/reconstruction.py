@@ -11,7 +11,7 @@ from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
-from dl4py.nn.losses import LossLike, loss_function
+from dl4py.nn.losses import LossLike, loss_function, over_outputs
 
 
 class ReconstructionDistribution:
@@ -32,10 +32,6 @@ class ReconstructionDistribution:
         raise NotImplementedError
 
 
-def row_sums(x: Value) -> Value:
-    return ops.reduce("sum", x, [1], keep_dims=True)
-
-
 def sample_normal(mean: Value, log_variance: Value) -> Value:
     return mean + ops.exp(log_variance / 2) * ops.random("normal", ops.sizes(mean), like=mean)
 
@@ -52,7 +48,7 @@ class GaussianReconstructionDistribution(ReconstructionDistribution):
     def cost(self, x: Value, logits: Value) -> Value:
         mean, log_variance = self._moments(logits)
         squares = (x - mean) ** 2 * ops.exp(-log_variance)
-        return row_sums(math.log(2 * math.pi) + log_variance + squares) / 2
+        return over_outputs(math.log(2 * math.pi) + log_variance + squares) / 2
 
     def mean(self, logits: Value) -> Value:
         return self._moments(logits)[0]
@@ -72,9 +68,9 @@ class BernoulliReconstructionDistribution(ReconstructionDistribution):
 
     def cost(self, x: Value, logits: Value) -> Value:
         if self.activation == "sigmoid":  # exact even where the sigmoid rounds to 0 or 1
-            return row_sums(ops.softplus(logits) - x * logits)
+            return over_outputs(ops.softplus(logits) - x * logits)
         p = self.mean(logits)
-        return -row_sums(x * _log_or_zero(p) + (1 - x) * _log_or_zero(1 - p))
+        return -over_outputs(x * _log_or_zero(p) + (1 - x) * _log_or_zero(1 - p))
 
     def mean(self, logits: Value) -> Value:
         return activate(self.activation, logits)
@@ -97,7 +93,7 @@ class ExponentialReconstructionDistribution(ReconstructionDistribution):
 
     def cost(self, x: Value, logits: Value) -> Value:
         log_rate = activate(self.activation, logits)
-        return row_sums(ops.exp(log_rate) * x - log_rate)
+        return over_outputs(ops.exp(log_rate) * x - log_rate)
 
     def mean(self, logits: Value) -> Value:
         return ops.exp(-activate(self.activation, logits))
@@ -115,7 +111,7 @@ class LossFunctionWrapper(ReconstructionDistribution):
     loss: LossLike
 
     def cost(self, x: Value, logits: Value) -> Value:
-        return row_sums(loss_function(self.loss).terms(x, logits, self.activation))
+        return over_outputs(loss_function(self.loss).terms(x, logits, self.activation))
 
     def mean(self, logits: Value) -> Value:
         return activate(self.activation, logits)

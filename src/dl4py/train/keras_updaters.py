@@ -109,9 +109,7 @@ class KerasAdadelta(RateUpdater):
     rho: float = 0.95
     epsilon: float = 1e-7
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return 0.0, 0.0
+    _initial_state = 0.0, 0.0
 
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
         return current(self.learning_rate, clock), self.epsilon, 1 - self.rho

@@ -95,9 +95,7 @@ class Nesterovs(RateUpdater):
     learning_rate: Rate = 0.1
     momentum: Rate = 0.9
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return (0.0,)
+    _initial_state = (0.0,)
 
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
         return current(self.learning_rate, clock), current(self.momentum, clock)
@@ -115,9 +113,7 @@ class AdaGrad(RateUpdater):
     learning_rate: Rate = 0.1
     epsilon: float = 1e-6
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return (1e-6,)  # whatever epsilon is, as in DL4J
+    _initial_state = (1e-6,)  # whatever epsilon is, as in DL4J
 
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
         return current(self.learning_rate, clock), self.epsilon
@@ -156,9 +152,7 @@ class AdaDelta(Updater):
     rho: float = 0.95
     epsilon: float = 1e-6
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return 0.0, 0.0
+    _initial_state = 0.0, 0.0
 
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
         return self.epsilon, 1 - self.rho
@@ -180,10 +174,7 @@ class MomentUpdater(RateUpdater):
     beta2: float = 0.999
     epsilon: float = 1e-8
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return 0.0, 0.0
-
+    _initial_state: ClassVar[tuple[float, ...]] = 0.0, 0.0
     _corrects_size: ClassVar[bool] = True
 
     def _numbers(self, clock: Clock) -> tuple[float, ...]:
@@ -212,9 +203,7 @@ class Adam(MomentUpdater):
 class AMSGrad(MomentUpdater):
     """Adam with the largest mean square so far."""
 
-    @property
-    def _initial_state(self) -> tuple[float, ...]:
-        return 0.0, 0.0, 0.0
+    _initial_state = 0.0, 0.0, 0.0
 
     @staticmethod
     def _formula(

@@ -134,7 +134,11 @@ _OPTIONAL_OF_TWO = small(2, 12), [2, 4], small(2, 2, 3), distinct(2, 2, 3), smal
     "initial_c=None, peepholes=None, data_format, direction, gate_activation: Activation, "
     "cell_activation: Activation, output_activation: Activation, coefficients, cell_clip, "
     "return_sequence, return_last_h, return_last_c)",
-    **{flag: f"{flag.removeprefix('has_')} is not None" for flag in _ALL_GIVEN},
+    has_bias="bias is not None",
+    has_lengths="lengths is not None",
+    has_initial_h="initial_h is not None",
+    has_initial_c="initial_c is not None",
+    has_peepholes="peepholes is not None",
 )
 @sample(_X, *_ONE_WAY)
 @sample(distinct(2, 5, 4), *_ONE_WAY, small(12), data_format="NTS", has_bias=True, **_ALL_RETURNED)

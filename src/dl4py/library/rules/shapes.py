@@ -32,7 +32,7 @@ def element_count(sizes: core.Sizes) -> int | Value:
     return count
 
 
-def _reversed_axes(x: Value) -> Value:
+def reversed_axes(x: Value) -> Value:
     return ops.transpose(x, range(x.rank)[::-1])
 
 
@@ -60,7 +60,7 @@ def reshape(x: Value, shape: Value | None = None, *, sizes: tuple[int, ...] = ()
         shape = core.pack(either(shape, sizes[has_order:], "the shape"), x)
     shape = as_shape(shape)
     if has_order and is_column_major(-sizes[0]):
-        return _reversed_axes(core.Reshape()(_reversed_axes(x), ops.flip(shape, 0)))
+        return reversed_axes(core.Reshape()(reversed_axes(x), ops.flip(shape, 0)))
     return core.Reshape()(x, shape)
 
 
@@ -77,7 +77,7 @@ def reshape_as(x: Value, like: Value) -> Value:
 @sample(distinct(2, 3), order=1, rejected="99 (c) or 102 (f)")
 def flatten(first: Value, *others: Value, order: int = C_ORDER) -> Value:
     """The elements of all inputs in one vector, each read in the order 99 (c) or 102 (f)."""
-    parts = [_reversed_axes(x) if is_column_major(order) else x for x in (first, *others)]
+    parts = [reversed_axes(x) if is_column_major(order) else x for x in (first, *others)]
     return ops.concat([ops.reshape(x, [-1]) for x in parts], 0)
 
 
@@ -100,7 +100,7 @@ def flatten_2d(x: Value, *, axis: int) -> Value:
 def permute(x: Value, order: Value | None = None, *, axes: tuple[int, ...] = ()) -> Value:
     """The axes in the given order or, without one, reversed."""
     wanted = either(order, axes, "the axes")
-    return ops.transpose(x, distinct_axes(x, wanted)) if wanted else _reversed_axes(x)
+    return ops.transpose(x, distinct_axes(x, wanted)) if wanted else reversed_axes(x)
 
 
 @named("transpose")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dl4py import ops
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
+from dl4py.nn.keras.losses import huber
 from dl4py.nn.losses import Loss, LossLike, loss_function
 
 
@@ -47,6 +48,4 @@ class LossHuber(Loss):
     delta: float = 1.0
 
     def terms(self, labels: Value, logits: Value, activation: ActivationLike) -> Value:
-        error = ops.absolute(activate(activation, logits) - labels)
-        near = ops.clip(error, high=self.delta)
-        return near * (error - near / 2)
+        return huber(activate(activation, logits) - labels, self.delta)

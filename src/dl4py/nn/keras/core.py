@@ -31,10 +31,7 @@ class EinsumDense(WeightedLayer):
     bias_shape: Sequence[int] | None = None
 
     infers_n_in = False
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         *rest, last = shape = tuple(self.kernel_shape)
@@ -118,10 +115,7 @@ class Encoding(Layer):
     """These get the last indices, and all other whole numbers share the rest by their remainder."""
 
     takes_integers = True
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         array = x.to_array()

@@ -15,10 +15,10 @@ from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 EPSILON = 1e-7
 
 
-def _huber(y: Value, a: Value, loss: "KerasLoss") -> Value:
-    error = ops.absolute(a - y)
-    near = ops.clip(error, high=loss.delta)
-    return near * (error - near / 2)
+def huber(error: Value, delta: float) -> Value:
+    size = ops.absolute(error)
+    near = ops.clip(size, high=delta)
+    return near * (size - near / 2)
 
 
 def _hinge(y: Value, a: Value, _: "KerasLoss") -> Value:
@@ -61,7 +61,7 @@ _AVERAGED: dict[str, Terms] = {
         100 * ops.absolute(a - y) / ops.clip(ops.absolute(y), EPSILON)
     ),
     "mean_squared_logarithmic_error": lambda y, a, _: (_log1p(a) - _log1p(y)) ** 2,
-    "huber": _huber,
+    "huber": lambda y, a, loss: huber(a - y, loss.delta),
     "hinge": _hinge,
     "squared_hinge": lambda y, a, loss: _hinge(y, a, loss) ** 2,
     "poisson": lambda y, a, _: a - y * ops.log(a + EPSILON),

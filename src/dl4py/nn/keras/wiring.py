@@ -71,11 +71,16 @@ class OutputVertex(AnyLayoutVertex):
 
 @dataclass(frozen=True, kw_only=True)
 class MaskVertex(AnyLayoutVertex):
-    """Its first input, masked by Keras's rules at the steps where its second is 0."""
+    """Its first input, masked by Keras's rules at the steps where its second is 0.
+
+    A second that is a sequence lends its own mask.
+    """
 
     keeps_size = True
 
     def build(self, scope: Scope, x: Signal, mask: Signal) -> Signal:
+        if mask.rank == 3:  # a sequence lends its own mask
+            return replace(x.without_mask(), mask=mask.mask, keras_masking=True) if mask.mask else x
         steps = mask.to_array()
         if steps.rank != 2:
             raise ShapeError(f"expected a mask of [batch, steps], found {steps.type}")

@@ -92,10 +92,7 @@ class _Rearranging(Wrapper):
     """Takes the array as it lies, and gives the wrapped layer other axes."""
 
     infers_n_in = False
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def _fitted_to(self, x: InputType) -> Self:
         sizes = {"n_in": x.size} if unwrapped(self.layer).infers_n_in else {}

@@ -51,7 +51,7 @@ class L2NormalizeVertex(AnyLayoutVertex):
     def build(self, scope: Scope, x: Signal) -> Signal:
         array = x.to_array()
         squares = _sum_of_squares(array, self.dimension or range(1, x.rank))
-        # The root's slope at 0 is infinite, and would spoil the gradient even where it is not used.
+        # The root's derivative at 0 is infinite, and would spoil the gradient even where unused.
         is_small = ops.less_equal(ops.sqrt(ops.stop_gradient(squares)), self.eps)
         norm = ops.where(is_small, self.eps, ops.sqrt(ops.where(is_small, 1.0, squares)))
         return lying_as(x, array / norm)

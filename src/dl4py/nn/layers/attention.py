@@ -13,6 +13,7 @@ from dl4py.nn.activations import ActivationLike, activate
 from dl4py.nn.initializers import Fans
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import GraphVertex
+from dl4py.nn.layers.recurrent import require_sequences
 from dl4py.nn.layers.samediff_defined import SameDiffDefinedLayer
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
@@ -178,8 +179,7 @@ class AttentionVertex(AttendingLayer, GraphVertex):
 
 
 def _sequence(x: Signal, size: int | None) -> Signal:
-    if x.rank != 3:
-        raise ShapeError(f"it takes sequences, found {x.to_array().type}")
+    require_sequences(x)
     return x.like(ops.ensure_shape(x.value, (None, size, None)))
 
 

@@ -11,11 +11,10 @@ from dl4py.nn.activations import ActivationLike, activate
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import WeightedLayer
 from dl4py.nn.layers.dense import weight_matrix
-from dl4py.nn.losses import Loss, loss_function
+from dl4py.nn.losses import Loss, loss_function, over_outputs
 from dl4py.nn.reconstruction import (
     GaussianReconstructionDistribution,
     ReconstructionDistribution,
-    row_sums,
     sample_normal,
 )
 from dl4py.nn.scope import Scope
@@ -43,7 +42,7 @@ class AutoEncoder(PretrainedLayer):
     corruption_level: float = 0.3
     """The share of the input that pretraining zeroes."""
     sparsity: float = 0.0
-    """If not 0, pretraining takes y·(y − sparsity) as the encoder's slope, as DL4J does."""
+    """If not 0, pretraining takes y·(y − sparsity) as the encoder's derivative, as DL4J does."""
     loss: str = "reconstruction_crossentropy"
     """A loss by name. The default is "xent" after a sigmoid, and "l2" after any other."""
     visible_bias_init: float = 0.0
@@ -126,10 +125,8 @@ class VariationalAutoencoder(PretrainedLayer):
             )
 
     def build(self, scope: Scope, x: Signal) -> Signal:
-        distribution, pretraining = (
-            self.reconstruction_distribution,
-            replace(scope, pretrain_only=True),
-        )
+        distribution = self.reconstruction_distribution
+        pretraining = replace(scope, pretrain_only=True)
         encoder, decoder = self.encoder_layer_sizes, self.decoder_layer_sizes
         hidden = self._hidden_layers(scope, "e", x.size, encoder)(x.value)
         mean, log_variance = (
@@ -145,7 +142,7 @@ class VariationalAutoencoder(PretrainedLayer):
             for _ in range(self.num_samples)
         )
         cost = sum(rest, first) / self.num_samples
-        divergence = row_sums(mean * mean + ops.exp(log_variance) - log_variance - 1) / 2
+        divergence = over_outputs(mean * mean + ops.exp(log_variance) - log_variance - 1) / 2
         scope.pretrain(ops.reduce("sum", cost + divergence))
         _named(scope, "reconstruction_log_probability", -cost)
 

@@ -149,6 +149,6 @@ class CapsuleStrengthLayer(Layer):
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         square = ops.reduce("sum", x.value * x.value, [2])
-        # The root has no finite slope at zero, where a capsule of dead ReLUs lies.
+        # The root has no finite derivative at zero, where a capsule of dead ReLUs lies.
         bounded = ops.clip(square, float(np.finfo(square.dtype).tiny))
         return Signal(ops.with_gradient_of(ops.sqrt(square), ops.sqrt(bounded)))

@@ -101,10 +101,7 @@ class IdentityLayer(Layer):
     """Passes its input and its mask on."""
 
     keeps_size = True
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         return x

@@ -16,7 +16,7 @@ from dl4py.nn.activations import ActivationLike
 from dl4py.nn.detected_objects import BOX_FIELDS, DetectedObject, objects_in
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
-from dl4py.nn.losses import Loss, LossLike, loss_function
+from dl4py.nn.losses import Loss, LossLike, loss_function, over_outputs
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
 from dl4py.ops.positions import positions
@@ -145,7 +145,7 @@ class _Yolo2Loss(Loss):
         labels = ops.expand(ops.unsqueeze(labels, _BOXES), [len(layer.bounding_boxes), 1, 1])
         low, high = ops.slice_axis(labels, 1, 0, 2), ops.slice_axis(labels, 1, 2, 4)
         classes = ops.slice_axis(labels, 1, 4)
-        objects = _sum_fields(classes)
+        objects = over_outputs(classes)
         overlap = _intersection_over_union(boxes, low, high, objects)
         answers = ops.logical_and(_is_first_maximum(overlap), ops.not_equal(objects, 0))
 
@@ -154,9 +154,9 @@ class _Yolo2Loss(Loss):
         geometry = geometry_loss.terms(_fraction((low + high) / 2), boxes.centre, "identity")
         geometry += geometry_loss.terms(ops.sqrt(high - low), ops.sqrt(boxes.size), "identity")
         with_object = (
-            layer.lambda_coord * _sum_fields(geometry)
+            layer.lambda_coord * over_outputs(geometry)
             + (boxes.confidence - overlap) ** 2
-            + _sum_fields(class_loss.terms(classes, boxes.class_logits, "softmax"))
+            + over_outputs(class_loss.terms(classes, boxes.class_logits, "softmax"))
         )
         each_box = ops.where(answers, with_object, layer.lambda_no_obj * boxes.confidence**2)
         return ops.reduce("sum", each_box, [_BOXES])
@@ -190,7 +190,3 @@ def _fraction(x: Value) -> Value:
     """x − ⌊x⌋"""
     rest = x - ops.cast(ops.cast(x, "int64"), x.dtype)
     return ops.where(ops.less(rest, 0), rest + 1, rest)
-
-
-def _sum_fields(x: Value) -> Value:
-    return ops.reduce("sum", x, [1], keep_dims=True)

@@ -61,7 +61,7 @@ class GRU(RecurrentLayer):
 
 @dataclass(frozen=True, kw_only=True)
 class ConvLSTM(AbstractLSTM):
-    """An LSTM over sequences of lines, images or volumes, with convolutions for its products.
+    """An LSTM over sequences of lines, images or volumes, with convolutions for its matmuls.
 
     Its input lies as [batch, time, channels, *space], or [batch, time, *space, channels]. W and RW
     are [*kernel, channels, 4 · n_out]: input gate, forget gate, candidate, output gate.
@@ -83,10 +83,7 @@ class ConvLSTM(AbstractLSTM):
 
     input_rank = None  # type: ignore[assignment]
     infers_n_in = False
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def fitted(self, *inputs: InputType) -> Self:
         [x] = inputs

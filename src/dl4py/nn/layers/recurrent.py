@@ -68,10 +68,8 @@ class AbstractLSTM(RecurrentLayer):
         blocks = (ops.split(parameter, 4, axis=-1) for parameter in (w, r, b))
         weights = [ops.concat([i, f, g, o], axis=-1) for g, f, o, i in blocks]
         cell, gate = map(activation_function, (self.activation, self.gate_activation))
-        inputs, state = (
-            ops.move_axis(x.value, 1, 2),
-            [self.initial_state(scope, k, x) for k in "hc"],
-        )
+        inputs = ops.move_axis(x.value, 1, 2)
+        state = [self.initial_state(scope, key, x) for key in "hc"]
         mask = x.mask if x.mask_enforced or x.keras_masking else None
         lstm = ops.LSTM(cell, gate, hold_masked=x.keras_masking)
         found = lstm.outputs(inputs, *weights, *state, mask, peeps)
@@ -120,7 +118,7 @@ class GravesLSTM(AbstractLSTM):
 class SimpleRnn(RecurrentLayer):
     """h = activation(x·W + h·RW + b). A masked step zeroes h.
 
-    `has_layer_norm` standardises the two products apart, and scales each by its half of g.
+    `has_layer_norm` standardises the two matmuls apart, and scales each by its half of g.
     """
 
     has_layer_norm: bool = False

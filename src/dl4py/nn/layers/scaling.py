@@ -46,10 +46,7 @@ class PReLULayer(WeightedLayer):
     """The derivative at exactly 0 is 0, as in Keras. In DL4J it is 1."""
 
     keeps_size = True
-
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
     def fitted(self, *inputs: InputType) -> Self:
         found, shared = inputs[0].shape, self.shared_axes or ()

@@ -95,9 +95,9 @@ class SlidingLayer(Layer):
 
 def _check_tiling(window: Window, space: Sequence[int | None]) -> None:
     pads = window.pads([n or 0 for n in space])
-    for n, pad, extent, step in zip(space, pads, window.extent, window.stride, strict=True):
-        if n and (n + sum(pad) - extent) % step:
+    for n, pad, extent, stride in zip(space, pads, window.extent, window.stride, strict=True):
+        if n and (n + sum(pad) - extent) % stride:
             raise ShapeError(
-                f"windows of {extent} at stride {step} do not tile size {n + sum(pad)}. "
+                f"windows of {extent} at stride {stride} do not tile size {n + sum(pad)}. "
                 "Use the convolution_mode 'truncate' or 'same'"
             )

@@ -9,6 +9,7 @@ from typing import Self
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, unknown_name
 from dl4py.graph import Value
+from dl4py.library.rules.shapes import reversed_axes
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import GraphVertex
 from dl4py.nn.layers.frozen import FrozenLayer
@@ -21,9 +22,7 @@ from dl4py.nn.signal import Signal
 class AnyLayoutVertex(GraphVertex):
     """Works on the array as it lies, and leaves it to later layers which axis is which."""
 
-    @property
-    def is_element_wise(self) -> bool:
-        return True
+    is_element_wise = True
 
 
 def lying_as(x: Signal, array: Value) -> Signal:
@@ -123,7 +122,7 @@ class ReshapeVertex(GraphVertex):
     def _reshaped(self, array: Value, shape: Sequence[int]) -> Value:
         if self.reshape_order == "c":
             return ops.reshape(array, shape)
-        return _reversed_axes(ops.reshape(_reversed_axes(array), shape[::-1]))
+        return reversed_axes(ops.reshape(reversed_axes(array), shape[::-1]))
 
     def _mask(self, x: Signal) -> Value | None:
         if x.mask is None or x.keras_masking:  # in Keras, a reshape ends the mask
@@ -136,10 +135,6 @@ class ReshapeVertex(GraphVertex):
         if x.mask.rank == 2 and to_sequence:
             return self._reshaped(x.mask, self.new_shape[::2])
         raise ShapeError("the new shape of its input's mask is not known. Give mask_shape")
-
-
-def _reversed_axes(array: Value) -> Value:
-    return ops.transpose(array, range(array.rank)[::-1])
 
 
 @dataclass(frozen=True)
