@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from dl4py.jobs.finetune import finetune
     from dl4py.nn.featurize import TransferLearningHelper
     from dl4py.nn.transfer import TransferLearning
+    from dl4py.pipeline.answers import Answers
     from dl4py.runtime.workspaces import configure
     from dl4py.samediff import SameDiff, SDVariable
     from dl4py.samediff.custom import register_op
@@ -41,6 +42,7 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "512")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "8")
 
 __all__ = [
+    "Answers",
     "ConfigurationError",
     "DataError",
     "DataSet",
@@ -77,6 +79,7 @@ __all__ = [
 
 # Imported on first use, so that `dl4py --help` does not wait for torch.
 _HOMES = {
+    "Answers": "pipeline.answers",
     "DataSet": "data",
     "SDVariable": "samediff",
     "SameDiff": "samediff",

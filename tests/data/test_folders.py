@@ -9,10 +9,8 @@ from sklearn.datasets import load_sample_image
 from support.digits import write_digit_folder
 
 from dl4py import ConfigurationError, DataError, nn
-from dl4py.cli import predict
 from dl4py.data import ImageFolder, ImagePreprocessor
 from dl4py.data.dataset import Batches
-from dl4py.pipeline.features import Reading
 
 SMALL = ImagePreprocessor(height=6, width=9, scale=1 / 255, mean=(0.1, 0.2, 0.3), std=0.5)
 
@@ -144,7 +142,7 @@ def read_all(folder):
 
 
 def predict_all(folder):
-    list(predict._batches(network(), [folder], Reading(pixels="raw"), 4))
+    network().predict(folder, pixels="raw")
 
 
 @pytest.mark.parametrize("read", [read_all, predict_all])

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from dl4py.cli.messages import tell
-from dl4py.cli.predict import batch_size_for
 from dl4py.data import ImageFolder
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, DataError, located, unknown_name
 from dl4py.evaluation import EvaluationReport
 from dl4py.files import as_path, writable
 from dl4py.jobs import datasets
+from dl4py.jobs.models import free_batch_size, pinned_batch_size
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading
 from dl4py.sources import load
@@ -35,7 +35,7 @@ def run(
         if output not in outputs:
             raise unknown_name("output", output, outputs)
         model, outputs = _with_only(model, output), [output]
-    size = batch_size_for(model)
+    size = _batch_size(model)
     if target and len(outputs) > 1:
         raise ConfigurationError(f"a report is for one of {outputs}. Choose it with --output")
     sizes = (model._graph[outputs[0]].type.dims or (None, None))[1:]
@@ -63,6 +63,15 @@ def run(
             examples=_examples(labelled),
         )
         print(f"Wrote {printable(target)}")
+
+
+def _batch_size(model: Any) -> int:
+    """A batch size that an export pinned is freed, unless the model runs as it is."""
+    pinned = pinned_batch_size(model)
+    if pinned and (pinned == 1 or len(model._feature_inputs()) > 1):
+        return pinned
+    free_batch_size(model)
+    return 16
 
 
 def _with_only(model: Any, output: str) -> Any:

@@ -1,114 +1,85 @@
 """`dl4py predict`."""
 
-import functools
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from dl4py.data import DataSet
-from dl4py.data.folders import find_images
-from dl4py.data.normalizers import Normalizer
 from dl4py.display.text import printable
-from dl4py.errors import DataError, UnsupportedError, located
-from dl4py.jobs.models import AnyModel, free_batch_size, pinned_batch_size
-from dl4py.pipeline import features
-from dl4py.pipeline.images import image_preprocessor
-
-_BATCH_SIZE = 16
+from dl4py.pipeline.answers import Answers, Classes
+from dl4py.pipeline.features import Reading
+from dl4py.pipeline.prediction import Predictor, answers, results
 
 
 def run(
-    model: AnyModel,
-    inputs: Sequence[Path],
-    *,
-    top: int,
-    reading: features.Reading,
-    as_json: bool,
+    model: Predictor, inputs: Sequence[Path], *, top: int, reading: Reading, as_json: bool
 ) -> None:
-    results, wanted, size = [], model._prediction_outputs(), batch_size_for(model)
-    for names, batch in _batches(model, inputs, reading, size):
-        with located(names[0]):
-            outputs = model.output([batch], wanted)
-            if odd := [name for name, x in outputs.items() if x.shape[:1] != (len(names),)]:
-                raise UnsupportedError(f"the output {odd[0]!r} has no row for each example")
-            outputs = _in_own_units(model, outputs)
-        for row, name in enumerate(names):
-            results.append(
-                {"input": name} | _result(model, {k: v[row] for k, v in outputs.items()}, top)
-            )
-            if not as_json:
-                _show(results[-1])
+    """Chunk by chunk, so that a long run shows its answers as they come."""
+    chunks = (answers(model, [result]) for result in results(model, inputs, reading))
+    records = (record for chunk in chunks for record in _records(model, chunk, top))
     if as_json:
-        print(json.dumps(json.loads(json.dumps(results), parse_constant=_as_null), indent=2))
+        print(json.dumps(json.loads(json.dumps([*records]), parse_constant=_as_null), indent=2))
+    else:
+        for record in records:
+            _show(record)
 
 
 def _as_null(constant: str) -> None:
     """JSON has no NaN or infinity."""
 
 
-def _in_own_units(model: AnyModel, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """A normaliser may also have scaled the labels that the model learnt."""
-    quantities = {name: x for name, x in outputs.items() if not model._classifies(name)}
-    if isinstance(model.preprocessor, Normalizer):
-        quantities = model.preprocessor.revert_labels(quantities)
-    return outputs | quantities
-
-
-def batch_size_for(model: AnyModel) -> int:
-    """A batch size that an export pinned is freed, unless the model runs as it is."""
-    pinned = pinned_batch_size(model)
-    if pinned and (pinned == 1 or len(model._feature_inputs()) > 1):
-        return pinned
-    free_batch_size(model)
-    return _BATCH_SIZE
-
-
-def _batches(
-    model: AnyModel, inputs: Sequence[Path], reading: features.Reading, size: int
-) -> Iterator[tuple[list[str], DataSet]]:
-    preprocessor = functools.cache(lambda: image_preprocessor(model, reading.pixels))
-    for path in inputs:
-        if path.suffix.lower() in (".npy", ".npz", *features.TABLE_SUFFIXES) and not path.is_dir():
-            data = features.unlabelled(model, path, reading)
-            for start in range(0, len(data), size):
-                with located(str(path)):
-                    batch, _ = features.normalized(model, data[start : start + size], reading)
-                yield [f"{path}[{start + row}]" for row in range(len(batch))], batch
+def _records(model: Predictor, chunk: Answers, top: int) -> Iterator[dict[str, Any]]:
+    values, names = chunk.values, model.class_names
+    for row, input in enumerate(chunk.inputs):
+        if isinstance(values, dict):
+            yield {"input": input, "output": {key: x[row].tolist() for key, x in values.items()}}
             continue
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-            raise DataError(f"{path} is a workbook. Save its sheet as CSV")
-        if not path.exists():
-            raise DataError(f"expected images, a table or arrays at {path}, found nothing")
-        with located(str(path)):
-            preprocess = preprocessor()
-        if not (images := find_images(path) if path.is_dir() else [path]):
-            raise DataError(f"the folder {path} holds no images")
-        for start in range(0, len(images), size):
-            paths = images[start : start + size]
-            yield [str(image) for image in paths], DataSet(preprocess(paths), {})
+        record = {"input": input, "output": values[row].tolist()}
+        classes = next(iter(chunk._classes.values()), None)
+        if classes and (names or not classes.is_multi_label):
+            record |= _about_classes(chunk, classes, row, top)
+        elif names and values.shape[1:] == (len(names),):
+            record["values"] = dict(zip(names, record["output"], strict=True))
+        if classes and _is_one_distribution(values, classes):
+            del record["output"]
+        yield record
 
 
-def _result(model: AnyModel, outputs: dict[str, NDArray[Any]], top: int) -> dict[str, Any]:
-    (name, scores), *others = outputs.items()
-    if others:
-        return {"output": {key: value.tolist() for key, value in outputs.items()}}
-    if not model._classifies(name) or scores.ndim != 1:
-        return {"output": scores.tolist()}
-    scores = np.array([1 - scores[0], scores[0]]) if len(scores) == 1 else scores
-    labels = model.class_names or [str(label) for label in range(len(scores))]
-    if len(labels) != len(scores):
-        raise DataError(f"the model has {len(scores)} classes but {len(labels)} class names")
-    best = np.argsort(-scores, kind="stable")[:top]
-    return {"predictions": [{"label": labels[i], "probability": float(scores[i])} for i in best]}
+def _is_one_distribution(values: Any, classes: Classes) -> bool:
+    """Whether the ranked classes say all that the output does."""
+    is_same = classes.probabilities is values or values[0].size == 1
+    return is_same and classes.probabilities.ndim == 2 and not classes.is_multi_label
 
 
-def _show(result: dict[str, Any]) -> None:
-    print(printable(result["input"]))
-    for prediction in result.get("predictions", ()):
-        print(f"  {prediction['probability']:7.2%}  {printable(prediction['label'])}")
-    if "output" in result:
-        print(f"  {result['output']}")
+def _about_classes(chunk: Answers, classes: Classes, row: int, top: int) -> dict[str, Any]:
+    scores, labels = classes.probabilities[row], chunk.labels[row]
+    if scores.ndim > 1:
+        return {"labels": labels.tolist()}
+    names, count = classes.class_names, max(top, len(labels or ()) if classes.is_multi_label else 0)
+    best = np.argsort(-scores, kind="stable")[:count]
+    ranked = {"predictions": [{"label": names[i], "probability": float(scores[i])} for i in best]}
+    return ranked | ({"labels": labels} if classes.is_multi_label else {})
+
+
+def _show(record: dict[str, Any]) -> None:
+    print(printable(record["input"]))
+    if "predictions" in record:
+        lines = [f"{x['probability']:7.2%}  {x['label']}" for x in record["predictions"]]
+    elif "values" in record:
+        lines = [f"{name}  {value:.7g}" for name, value in record["values"].items()]
+    elif "labels" in record:
+        lines = [_summary(record["labels"])]
+    else:
+        lines = [str(record["output"])]
+    print("\n".join(f"  {printable(line)}" for line in lines))
+
+
+def _summary(labels: list[Any]) -> str:
+    """Each step's class, or each class's share of the pixels."""
+    if (array := np.array(labels, object)).ndim == 1 or not isinstance(array.flat[0], str):
+        return ", ".join(str(label) for label in labels if label is not None)
+    shares = Counter(array.flat).most_common()
+    return ", ".join(f"{count / array.size:.1%} {label}" for label, count in shares)

@@ -48,13 +48,13 @@ def distinct(sheet: Sheet, position: int) -> Distinct:
 
 def parsed(sample: Sheet, columns: list[int], texts: list[int], decimal: str | None) -> Sheet:
     """All rows, with the decimal mark that the `columns` show."""
-    mark = decimal or _mark_shown(sample, columns)[0]
+    mark = decimal or mark_shown(sample, columns)[0]
     sheet = sample.parsed(texts, mark or ".")
-    if mark or (sheet.delimiter != ";" and not any(_mark_shown(sheet, columns))):
+    if mark or (sheet.delimiter != ";" and not any(mark_shown(sheet, columns))):
         return sheet
     if unclear := [at for at in columns if sheet.cells[at].dtype.kind in "fO"]:
         sheet = sample.parsed([*texts, *unclear], ".")
-    mark, doubts = _mark_shown(sheet, columns)
+    mark, doubts = mark_shown(sheet, columns)
     if doubts and not mark:
         position, cell = doubts[0]
         advice = "Give the decimal mark, '.' or ',', with the option decimal"
@@ -63,7 +63,7 @@ def parsed(sample: Sheet, columns: list[int], texts: list[int], decimal: str | N
     return replace(sheet, mark=mark or ".")
 
 
-def _mark_shown(sheet: Sheet, columns: list[int]) -> tuple[str | None, list[tuple[int, str]]]:
+def mark_shown(sheet: Sheet, columns: list[int]) -> tuple[str | None, list[tuple[int, str]]]:
     """By cells such as 1.5, and those that have two readings: 1,234, or 1.234 between `;`."""
     found: dict[str, list[tuple[int, str]]] = {".": [], ",": [], ".,": []}
     for at in [at for at in columns if sheet.cells[at].dtype == object]:

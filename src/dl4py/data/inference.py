@@ -74,7 +74,7 @@ class _Cutter:
         """A batch size for a large input. A graph may mix its rows, or have no batch axis."""
         if len(self._lengths) != 1 or not self._has_only_arrays:
             return None
-        size = max(_BATCH_BYTES // max(sum(array[:1].nbytes for array in self._arrays), 1), _ROWS)
+        size = _rows_for(self._arrays)
         is_mapped = any(isinstance(array, np.memmap) for array in self._arrays)
         if self._lengths[0] <= size * (1 if is_mapped else _LARGE):
             return None
@@ -83,6 +83,14 @@ class _Cutter:
     def _rows(self, start: int, stop: int) -> dict[str, Array]:
         rows = slice(start, stop)
         return self._run(rows_of(self._x, rows), rows_of(self._mask, rows))
+
+
+def rows_per_batch(features: Arrays) -> int:
+    return _rows_for(_each(features))
+
+
+def _rows_for(arrays: Iterable[Array]) -> int:
+    return max(_BATCH_BYTES // max(sum(array[:1].nbytes for array in arrays), 1), _ROWS)
 
 
 def _has_rows(result: object, count: int) -> bool:

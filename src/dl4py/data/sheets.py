@@ -45,6 +45,7 @@ class Sheet:
     copy: bytes | None  # of a pipe, or of a file whose rows pandas would miscount
     cells: Any = None  # a frame with NaN where a cell is empty, whose index numbers the rows
     mark: str = "."  # of decimals
+    had_total: bool = False  # a last row of totals was dropped
 
     def parsed(self, texts: Collection[int], mark: str, width: int = 0) -> "Sheet":
         """Read all rows. The columns `texts` stay text, as do decimals that have another `mark`."""
@@ -86,13 +87,14 @@ class Sheet:
         if (cells := cells.drop(cells.index[idle]) if idle.size else cells).empty:
             raise DataError(f"{self.path} holds no rows of data")
         first = cells[cells.iloc[-1].first_valid_index()]
-        if len(first) > 1 and _is_total(first.iloc[-1]) and not any(map(_is_total, first[:-1])):
+        ends_in_total = len(first) > 1 and _is_total(first.iloc[-1])
+        if had_total := ends_in_total and not any(map(_is_total, first[:-1])):
             cells = cells[:-1]
         if (is_long := cells.iloc[:, self.width :].notna().to_numpy().any(1)).any():
             row, advice = cells.iloc[is_long.argmax()], "Quote a cell that holds the delimiter"
             problem = f"expected {self.width} cells, found {row.last_valid_index() + 1}"
             raise DataError(f"{self.path}, row {row.name}: {problem}. {advice}")
-        return replace(self, cells=cells)
+        return replace(self, cells=cells, had_total=had_total)
 
     @cached_property
     def columns(self) -> list[int]:

@@ -98,8 +98,13 @@ def _class_column(label: Columns, regression: bool) -> list[Column]:
     return [] if regression or _listed(label) != [label] else _listed(label)
 
 
-def _select(path: File, wanted: Sequence[Columns], decimal: str | None, *form: Any) -> _Selection:
-    """`wanted` are the labels, the features, the columns to ignore and those to keep as text."""
+def _select(
+    path: File, wanted: Sequence[Columns], decimal: str | None, *form: Any, whole: bool = True
+) -> _Selection:
+    """`wanted` are the labels, the features, the columns to ignore and those to keep as text.
+
+    Unless it is `whole`, the sheet holds only the first rows, as text.
+    """
     if decimal not in (None, ".", ","):
         raise ConfigurationError(f"decimal must be '.' or ',', found {decimal!r}")
     label, features, ignore, kept = wanted
@@ -114,7 +119,7 @@ def _select(path: File, wanted: Sequence[Columns], decimal: str | None, *form: A
             chosen = [at for at in columns if at not in (*labels, *ignored)]
         if not chosen:
             raise DataError(f"{path} has no column left for the features. Check its delimiter")
-        sheet = parsed(sheet, [*chosen, *labels], texts, decimal)
+        sheet = parsed(sheet, [*chosen, *labels], texts, decimal) if whole else sheet
     return _Selection(sheet, chosen, labels)
 
 

@@ -14,7 +14,7 @@ from dl4py.data.dataset import Arrays, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.data.normalizers import Features
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
-from dl4py.evaluation.outcomes import Outcome
+from dl4py.evaluation.outcomes import Outcome, Reading
 from dl4py.graph import Graph
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
@@ -27,11 +27,11 @@ from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Array, Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.prediction import Predictor
 from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
-from dl4py.samediff.targets import unscored
+from dl4py.samediff.targets import reading_of, unscored
 from dl4py.train.evaluation import BatchResult
 from dl4py.train.history import History
 from dl4py.train.model import Model
@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 N = TypeVar("N", bound="Network")
 
 
-class Network(Model, Structure):
+class Network(Model, Predictor):
     """What MultiLayerNetwork and ComputationGraph share, which is everything but construction."""
 
     def _initialize(
@@ -332,9 +332,15 @@ class Network(Model, Structure):
     def _feature_inputs(self) -> list[str]:
         return self.inputs
 
-    def _classifies(self, output: str) -> bool:
-        objective = self._assembly.objectives.get(output)
-        return objective is not None and classifies(objective)
+    def _reading(self, output: str) -> Reading:
+        if not (objective := self._assembly.objectives.get(output)):
+            axis = class_axis(self._assembly.signal(output).type)
+            return reading_of(self._graph[output])._replace(axis=axis)
+        found = reading(objective)
+        is_doubtful = found.activation == "sigmoid" and not found.has_cross_entropy
+        if is_doubtful and not (classifies(objective) or self.class_names):  # as an autoencoder's
+            return found._replace(activation="identity")
+        return found
 
     def _training_value(self, batch: DataSet, name: str) -> Array:
         call = self._runner.unlabelled(batch.features, batch.features_mask)

@@ -13,11 +13,13 @@ from PIL import Image
 from dl4py.data import DataSet, ImagePreprocessor, Table, read_csv
 from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array
-from dl4py.data.columns import AxisNames
+from dl4py.data.columns import AxisNames, positions
 from dl4py.data.sequences import Steps, read_steps
-from dl4py.errors import DataError, located, unknown_name
+from dl4py.data.tables import Columns
+from dl4py.errors import DataError, located, option, unknown_name
 from dl4py.pipeline.images import PIXELS, image_preprocessor
 from dl4py.pipeline.scaling import scaled
+from dl4py.pipeline.sequences import needs_sequence, takes_sequences
 from dl4py.pipeline.structure import Structure
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
@@ -49,16 +51,14 @@ class Reading:
             raise unknown_name("scaling of pixels", self.pixels, PIXELS)
 
 
-def listed(columns: str | int | Sequence[str | int] | None) -> list[str]:
+def listed(columns: Columns) -> list[str]:
     """Columns as the command line gives them."""
     several = [] if columns is None else [columns] if isinstance(columns, str | int) else columns
     return [*map(str, several)]
 
 
-def unlabelled(model: Structure, path: Path, reading: Reading) -> DataSet:
-    """The features in a CSV, .npy or .npz file, not yet preprocessed."""
-    if path.suffix.lower() in TABLE_SUFFIXES:
-        return read_table(model, path, reading, ignoring=True)
+def read_features(model: Structure, path: Path, reading: Reading) -> DataSet:
+    """Those in a .npy or .npz file, not yet preprocessed."""
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         with located(str(path)):
@@ -74,13 +74,19 @@ def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataS
         preprocessor = image_preprocessor(model, reading.pixels, reading.size)
         return replace(data, features=preprocessor(list(images))), preprocessor
     if reading.pixels:
-        raise DataError("--pixels is for image files and uint8 images. Scale other arrays yourself")
+        raise not_pixels()
     return scaled(data, model._scaler) if model._scaler else data, model.preprocessor
 
 
-def as_images(x: Any) -> Array | None:
+def not_pixels() -> DataError:
+    return DataError(
+        f"{option('pixels')} is for image files and uint8 images. Scale other arrays yourself"
+    )
+
+
+def as_images(x: Any, *, any_dtype: bool = False) -> Array | None:
     """An array of bytes with its channels last, if it could hold images."""
-    if not isinstance(x, np.ndarray) or x.dtype != np.uint8:
+    if not isinstance(x, np.ndarray) or not (any_dtype or x.dtype == np.uint8):
         return None
     if x.ndim == 3 or (x.ndim == 4 and x.shape[3] in _CHANNELS):
         return x
@@ -98,35 +104,48 @@ def are_images(features: Any, model: Structure, reading: Reading) -> bool:
 
 
 def read_table(model: Structure, path: Path, reading: Reading, **labels: Any) -> Table:
-    return folded(model, read_csv(path, **_csv_options(model, reading, **labels)), path)
+    options = csv_options(model, reading) | _label_options(reading, **labels)
+    return folded(model, read_csv(path, **options), path)
 
 
 def read_table_steps(model: Structure, path: Path, reading: Reading, **labels: Any) -> Steps:
-    """For `as_sequences`."""
+    """For `as_sequences`. Without options for the labels, it reads none."""
     [sequence] = _columns(listed(reading.sequence))
-    return read_steps(path, sequence=sequence, **_csv_options(model, reading, **labels))
+    options = csv_options(model, reading) | (_label_options(reading, **labels) if labels else {})
+    return read_steps(path, sequence=sequence, **options)
 
 
-def _csv_options(
-    model: Structure,
-    reading: Reading,
-    *,
-    class_names: list[str] | None = None,
-    regression: bool = False,
-    ignoring: bool = False,
+def _label_options(
+    reading: Reading, class_names: list[str] | None = None, regression: bool = False
 ) -> dict[str, Any]:
-    columns, ignore = _columns(reading.label), _columns(reading.ignore or ())
+    if len(columns := _columns(reading.label)) > 1:
+        return {"label": columns}
+    return {"label": columns[0], "regression": regression, "class_names": class_names}
+
+
+def csv_options(model: Structure, reading: Reading) -> dict[str, Any]:
+    """Those of `read_csv` that find the model's features."""
     return {
-        "label": None if ignoring else columns if columns[1:] else columns[0],
         "features": AxisNames(model.feature_names) if model.feature_names else None,
-        "ignore": [*columns, *ignore],
-        "regression": regression,
-        "class_names": None if columns[1:] else class_names,
+        "ignore": _columns([*reading.label, *(reading.ignore or ())]),
         "header": reading.header,
         "delimiter": reading.delimiter,
         "decimal": reading.decimal,
         "encoding": reading.encoding or "utf-8-sig",
     }
+
+
+def frame_positions(frame: Any, columns: Sequence[str]) -> list[int]:
+    """A number is a position, unless a column has that name."""
+    header = [*map(str, frame.columns)]
+
+    def position(column: str) -> int:
+        is_position = column.removeprefix("-").isdecimal() and column not in header
+        if is_position and -len(header) <= int(column) < len(header):
+            return int(column) % len(header)
+        return positions([column], header, "the frame")[0]
+
+    return [*map(position, columns)]
 
 
 def folded(model: Structure, table: Table, path: Path | str) -> Table:
@@ -135,11 +154,14 @@ def folded(model: Structure, table: Table, path: Path | str) -> Table:
         raise DataError(f"a table feeds one input, and the model has {inputs}. Use a .npz")
     type, count = model._graph[inputs[0]].type, len(table.feature_names)
     example: Any = (type.dims or (None, None))[1:]
-    if not all(isinstance(size, int) for size in example):
+    is_static = all(isinstance(size, int) for size in example)
+    if takes_sequences(model) and not (is_static and count == math.prod(example)):
+        raise needs_sequence(model, path)
+    if not is_static:
         return table
     if count != math.prod(example):
         shown = ", ".join(table.feature_names[:12]) + (", …" if count > 12 else "")
-        advice = ". Leave some out with --ignore" if count > math.prod(example) else ""
+        advice = f". Leave some out with {option('ignore')}" if count > math.prod(example) else ""
         raise DataError(
             f"the model takes {type}, and {path} has {count} columns of features: {shown}{advice}"
         )

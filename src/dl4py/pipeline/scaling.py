@@ -32,7 +32,8 @@ def is_raw(data: object, scaler: Scaler) -> bool:
         return False
     as_read, labels_as_read = (fingerprints(features, data.labels) == provenance).T
     if as_read.all():
-        if scales_labels(scaler) and np.ndim(data.labels) and not labels_as_read.all():
+        has_labels = isinstance(data.labels, np.ndarray)
+        if has_labels and scales_labels(scaler) and not labels_as_read.all():
             raise _partly_edited("labels")
         return True
     if as_read.any():  # scaling by hand leaves some rows as they are, such as those of zeros
@@ -58,10 +59,10 @@ def scaled(data: DataSet, scaler: Scaler) -> DataSet:
         return replace(data, features=scaler(x), _provenance="scaled by model")
     if _is_folded(data, scaler):
         rows = scaler(replace(data, features=x.reshape(len(x), -1)))
-        data = replace(rows, features=rows.features.reshape(x.shape))
+        result: DataSet = replace(rows, features=rows.features.reshape(x.shape))
     else:
-        data = scaler(data)
-    return replace(data, _provenance="scaled by model")
+        result = scaler(data)
+    return replace(result, _provenance="scaled by model")
 
 
 def _is_folded(data: DataSet, normalizer: Normalizer) -> bool:

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import DataSet
-from dl4py.graph import Graph
+from dl4py.evaluation.outcomes import Reading
+from dl4py.graph import Graph, Placeholder
 from dl4py.pipeline.description import Description
+from dl4py.pipeline.scaling import scores_classes
 
 
 class Structure(Description, ABC):
@@ -24,12 +26,37 @@ class Structure(Description, ABC):
         """The inputs that predictions are made from."""
 
     @abstractmethod
-    def _classifies(self, output: str) -> bool:
-        """Whether this output holds the probabilities of classes."""
+    def _reading(self, output: str) -> Reading:
+        """What the output's activation and its loss say about its meaning."""
 
     @abstractmethod
     def _training_value(self, batch: DataSet, name: str) -> Array:
         """As the next training step would compute it: each call draws the same dropout."""
+
+    def _classifies(self, output: str) -> bool:
+        """Whether this output scores classes, so that no scaling of labels applies to it."""
+        return scores_classes(self._reading(output), self.preprocessor)
+
+    def _class_names_of(self, output: str) -> list[str] | None:
+        """Of several outputs, the names are for those that have as many classes."""
+        names, dims = self.class_names, self._graph[output].type.dims or ()
+        if not names or len(self._prediction_outputs()) == 1:
+            return names
+        width = dims[self._reading(output).axis] if dims[1:] else 1
+        return names if len(names) == (2 if width == 1 else width) else None
+
+    def _pinned_inputs(self) -> dict[str, tuple[int | None, ...]]:
+        """Their shapes. Exporters often keep the batch size of their example input."""
+        inputs = (self._graph[name] for name in self._feature_inputs())
+        shapes = {
+            x.name: tuple(size if isinstance(size, int) else None for size in x.type.dims)
+            for x in inputs
+            if x.type.dims and not cast(Placeholder, x.producer.op).is_hint
+        }
+        return {name: shape for name, shape in shapes.items() if shape[0] is not None}
+
+    def _pinned_batch_size(self) -> int | None:
+        return next(iter(self._pinned_inputs().values()), (None,))[0]
 
     def _layer_types(self) -> Mapping[str, Any]:
         """The `InputType` of each input and of each layer's result. A graph has no layers."""

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 from dl4py.data.dataset import Arrays, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError
+from dl4py.evaluation.outcomes import Reading
 from dl4py.ops.record import Array
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.prediction import Predictor
 from dl4py.runtime import OpListener, observed_by, to_numpy
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
@@ -28,7 +29,7 @@ from dl4py.samediff.namespaces.nn import SDNN
 from dl4py.samediff.namespaces.random import SDRandom
 from dl4py.samediff.namespaces.rnn import SDRNN
 from dl4py.samediff.summary import plot, summary
-from dl4py.samediff.targets import unscored
+from dl4py.samediff.targets import class_axis_of, reading_of, targets_of, unscored
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
 from dl4py.train.evaluation import BatchResult
 
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class SameDiff(TrainableGraph, Structure, SDBaseOps):
+class SameDiff(TrainableGraph, Predictor, SDBaseOps):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
     _onnx_metadata = b""
@@ -176,14 +177,18 @@ class SameDiff(TrainableGraph, Structure, SDBaseOps):
     def _feature_inputs(self) -> list[str]:
         return placeholders_of(self._graph, self._prediction_outputs())
 
-    def _classifies(self, output: str) -> bool:
-        value = self._graph[output]
-        while value.producer.op.label.lower() in ("identity", "reshape", "squeeze", "flatten"):
-            value = value.producer.inputs[0] or value
-        op = value.producer.op
-        if op.label.lower() == "sigmoid":
-            return (self[output].shape or ())[1:] == (1,)
-        return op.label.lower() == "softmax" and not op.arguments.get("log", False)
+    def _reading(self, output: str) -> Reading:
+        value, config = self._graph[output], self._config
+        reading = reading_of(value)
+        targets = targets_of(self._graph, config, self._losses, self.outputs) if config else {}
+        for labels, target in targets.items():
+            if target.value is value and labels == f"{output}/labels":  # an output layer
+                return target.reading._replace(activation=target.reading.activation or "identity")
+            if target.value is value:
+                reading = target.reading
+        if reading.activation == "softmax":
+            return reading
+        return reading._replace(axis=class_axis_of(value, len(self.class_names or ())))
 
     def _training_value(self, batch: DataSet, name: str) -> Array:
         feeds, step = self._feeder.feeds(batch), self.iteration_count

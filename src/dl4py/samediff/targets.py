@@ -1,5 +1,6 @@
 """Which of a graph's values its labels are held to, and how that value is to be read."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,18 @@ def reading_of(value: Value) -> Reading:
         is_log = label != "softmax" or arguments.get("log", False)
         return Reading("softmax", is_log, -1 if axis is None else axis)
     return Reading("sigmoid" if label == "sigmoid" else None)
+
+
+def class_axis_of(value: Value, classes: int) -> int:
+    """Where no softmax says: the end that has that many, or one, or else a map's smaller end."""
+    if len(dims := value.type.dims or ()) < 3:
+        return -1
+    first, last = (
+        (size != classes, size != 1, size if isinstance(size, int) else math.inf)
+        for size in (dims[1], dims[-1])
+    )
+    is_first = first < last if len(dims) > 3 else first[:2] < last[:2]
+    return 1 if is_first else -1
 
 
 def unscored(

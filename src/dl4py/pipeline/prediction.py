@@ -1,0 +1,158 @@
+"""`predict`: raw input goes through the preprocessor and the model, batch by batch."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dl4py.data import DataSet, Table
+from dl4py.data.arrays import Array, rows_of
+from dl4py.data.columns import only_array
+from dl4py.data.dataset import check_batch_size
+from dl4py.data.inference import rows_per_batch
+from dl4py.data.tables import Columns
+from dl4py.errors import DataError, UnsupportedError, located
+from dl4py.pipeline.answers import Answers, Classes, Origin
+from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.raw import RawReader
+from dl4py.pipeline.scaling import in_label_units, scales_labels
+from dl4py.pipeline.sequences import unpadded_batches
+from dl4py.pipeline.structure import Structure
+
+
+class Result(NamedTuple):
+    """Of one chunk."""
+
+    values: dict[str, Array]
+    origin: Origin
+    mask: Array | None
+
+
+class Predictor(Structure):
+    @abstractmethod
+    def output(self, x: Any, outputs: Sequence[str], *, batch_size: int | None = None) -> Any: ...
+
+    def predict(
+        self,
+        raw: Any,
+        *,
+        batch_size: int | None = None,
+        pixels: str | None = None,
+        size: tuple[int, int] | None = None,
+        sequence: str | int | None = None,
+        label: Columns = None,
+        ignore: Columns = None,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        encoding: str | None = None,
+    ) -> Answers:
+        """Class names and probabilities, or values in the labels' units, from raw input.
+
+        That is a path or several (images, folders of them, CSV, .npy and .npz files), Pillow images
+        or arrays of pixels, a frame or a table, arrays in raw units, or a dict of those by input.
+
+        `pixels` and `size` say how to read images, where the model does not know. The column
+        `sequence` says which rows form a sequence. A model without `feature_names` takes all
+        columns but `label` and `ignore`. The other options are those of `read_csv`.
+        """
+        reading = Reading(
+            label=listed(label),
+            ignore=listed(ignore),
+            pixels=pixels,
+            size=size,
+            sequence=None if sequence is None else str(sequence),
+            header=header,
+            delimiter=delimiter,
+            decimal=decimal,
+            encoding=encoding,
+        )
+        return answers(self, [*results(self, raw, reading, batch_size)])
+
+
+def results(
+    model: Predictor, raw: Any, reading: Reading, batch_size: int | None = None
+) -> Iterator[Result]:
+    """Only a few chunks of the input are in memory at a time."""
+    if batch_size is not None:
+        check_batch_size(batch_size)
+    run = _Runner(model, batch_size)
+    for data, origin in RawReader(model, reading, run.batch_size).chunks(raw):
+        with located(origin.file or ("" if isinstance(key := origin.keys[0], int) else key)):
+            values = run(data)
+        mask = only_array(data.features_mask)
+        yield Result(values, origin, mask if isinstance(mask, np.ndarray) else None)
+
+
+def answers(model: Predictor, parts: Sequence[Result]) -> Answers:
+    masks = [part.mask for part in parts if part.mask is not None]
+    are_sequences = len(masks) == len(parts)
+    values = _joined([part.values for part in parts], pads=are_sequences)
+    mask = _padded(masks) if are_sequences else None
+    classes = {}
+    for name, array in values.items():
+        if scales_labels(model.preprocessor) and not model._classifies(name):
+            values[name] = in_label_units(array, name, model.preprocessor)
+        elif found := Classes.of(array, model._reading(name), model._class_names_of(name)):
+            classes[name] = found
+    return Answers(values, classes, [part.origin for part in parts], mask)
+
+
+class _Runner:
+    def __init__(self, model: Predictor, batch_size: int | None) -> None:
+        self._model, self._outputs = model, model._prediction_outputs()
+        self._pinned = model._pinned_batch_size()
+        self.batch_size = self._pinned or batch_size
+
+    def __call__(self, data: DataSet) -> dict[str, Array]:
+        size = self.batch_size or rows_per_batch(data.features)
+        if isinstance(data, Table) and data.features_mask is not None:
+            return self._sequences(data, size)
+        starts = range(0, len(data), size)
+        return _joined([self._batch(data, slice(at, at + size)) for at in starts], pads=False)
+
+    def _sequences(self, data: Table, size: int) -> dict[str, Array]:
+        rows, batches = zip(*unpadded_batches(self._model, data, size), strict=True)
+        values = _joined([self._batch(batch, slice(size)) for batch in batches], pads=True)
+        return rows_of(values, np.argsort(np.concatenate(rows)))  # type: ignore[no-any-return]
+
+    def _batch(self, data: DataSet, rows: slice) -> dict[str, Array]:
+        """A batch that is short of a pinned size is filled up with its own examples."""
+        count = len(wanted := range(len(data))[rows])
+        fed = self._pinned or count
+        picked = rows if fed == count else np.resize(wanted, fed)
+        if data.features_mask is None:
+            x = rows_of(data.features, picked)
+            outputs = self._model.output(x, self._outputs, batch_size=fed)
+        else:
+            outputs = self._model.output([data[picked]], self._outputs)
+        if odd := [name for name, x in outputs.items() if np.shape(x)[:1] != (fed,)]:
+            raise UnsupportedError(
+                f"the output {odd[0]!r} has no row for each example. Get it from the model's output"
+            )
+        return {name: x[:count] for name, x in outputs.items()}
+
+
+def _joined(parts: Sequence[Mapping[str, Array]], *, pads: bool) -> dict[str, Array]:
+    joined = {}
+    for name in parts[0]:
+        arrays = [part[name] for part in parts]
+        if len(shapes := sorted({x.shape[1:] for x in arrays})) > 1 and not pads:
+            raise DataError(
+                f"{name!r} is {list(shapes[0])} for some examples and {list(shapes[1])} for "
+                "others. Call predict on each input"
+            )
+        joined[name] = _padded(arrays) if shapes[1:] else _concatenated(arrays)
+    return joined
+
+
+def _concatenated(arrays: Sequence[Array]) -> Array:
+    return np.concatenate(arrays) if arrays[1:] else arrays[0]
+
+
+def _padded(arrays: Sequence[Array]) -> Array:
+    """Joined, with zeros after the shorter sequences."""
+    most = np.max([x.shape for x in arrays], 0)
+    widths = ([(0, 0), *((0, n) for n in (most - x.shape)[1:])] for x in arrays)
+    return np.concatenate([*map(np.pad, arrays, widths)])

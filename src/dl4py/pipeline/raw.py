@@ -1,0 +1,235 @@
+"""Turns each kind of raw input into chunks of examples that the first layer takes."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
+from dl4py.data.arrays import Array, is_a, unwrapped
+from dl4py.data.chunks import read_csv_chunks
+from dl4py.data.columns import frame_in_order, frame_names
+from dl4py.data.dataset import Batches, in_order, is_batched
+from dl4py.data.folders import find_images
+from dl4py.data.inference import rows_per_batch
+from dl4py.data.prefetch import prefetched
+from dl4py.data.sequences import Steps, steps_of
+from dl4py.errors import DataError, located
+from dl4py.files import as_path
+from dl4py.pipeline import features
+from dl4py.pipeline.answers import Origin
+from dl4py.pipeline.features import Reading
+from dl4py.pipeline.images import image_preprocessor, image_type
+from dl4py.pipeline.scaling import scaled
+from dl4py.pipeline.sequences import as_sequences
+from dl4py.pipeline.structure import Structure
+
+_IMAGES_PER_BATCH = 16
+_BATCHES_PER_CHUNK = 4
+_ARRAY_SUFFIXES = ".npy", ".npz"
+_WORKBOOK_SUFFIXES = ".xlsx", ".xls", ".ods"
+
+
+class Chunk(NamedTuple):
+    data: DataSet
+    origin: Origin
+
+
+class RawReader:
+    def __init__(self, model: Structure, reading: Reading, batch_size: int | None) -> None:
+        self._model, self._reading, self._batch_size = model, reading, batch_size
+
+    def chunks(self, raw: Any) -> Iterator[Chunk]:
+        """They are read as they are asked for, or a few ahead."""
+        if isinstance(raw, Mapping) and [*raw] == self._model._feature_inputs() and len(raw) == 1:
+            [raw] = raw.values()
+        if isinstance(raw, ImageFolder):
+            is_unknown = self._model.preprocessor is None and not self._reading.pixels
+            return self._images(raw.paths, raw._preprocessor if is_unknown else None)
+        if is_a(raw, "pandas", "DataFrame"):
+            return self._frame(raw)
+        if isinstance(raw, Iterator):  # such as a glob
+            start = [first] if (first := next(raw, None)) is not None else []
+            raw = chain(start, raw) if is_batched(start) else [*start, *raw]
+        if isinstance(raw := unwrapped(raw), np.ndarray) and raw.dtype.kind in "OU":
+            raw = raw.tolist()
+        if _is_path(raw) or isinstance(raw, Image.Image):
+            raw = [raw]
+        if isinstance(raw, list | tuple) and not raw:
+            raise DataError("there is nothing to predict: the input is empty")
+        if isinstance(raw, list | tuple) and self._are_listed(raw):
+            return self._listed(raw)
+        if isinstance(raw, DataSet):
+            return self._in_memory(raw)
+        if is_batched(raw):
+            return self._stream(Batches(raw, None, _IMAGES_PER_BATCH, needs_labels=False))
+        if self._is_one_image(raw):
+            return self._images([raw])
+        return self._in_memory(DataSet(raw, {}))
+
+    def _are_listed(self, items: Sequence[Any]) -> bool:
+        """Whether each is a file or an image. Other lists spell one array."""
+        first = items[0]
+        return _is_path(first) or isinstance(first, Image.Image) or self._is_one_image(first)
+
+    def _listed(self, items: Sequence[Any]) -> Iterator[Chunk]:
+        items = [as_path(item) if _is_path(item) else item for item in items]
+        if not all(map(_holds_rows, items)):  # the options for images are not meant for these
+            others = RawReader(self._model, replace(self._reading, pixels=None), self._batch_size)
+        else:
+            others = self
+        for holds_rows, group in groupby(items, _holds_rows):
+            if holds_rows:
+                yield from chain.from_iterable(map(others._file, group))
+            else:
+                yield from self._images([*chain.from_iterable(map(_images_at, group))])
+
+    def _file(self, path: Path) -> Iterator[Chunk]:
+        model, reading, file = self._model, self._reading, str(path)
+        if path.suffix.lower() in _ARRAY_SUFFIXES:
+            yield from self._arrays(features.read_features(model, path, reading), file)
+        elif reading.sequence is not None:
+            yield self._sequences(features.read_table_steps(model, path, reading), file)
+        else:
+            start = 0
+            for table in read_csv_chunks(path, **features.csv_options(model, reading)):
+                yield from self._arrays(features.folded(model, table, path), file, start)
+                start += len(table)
+
+    def _frame(self, frame: Any) -> Iterator[Chunk]:
+        model, reading = self._model, self._reading
+        if model.feature_names and frame_names(frame):
+            with located("the frame"):
+                rows = frame_in_order(frame, model.feature_names)
+        else:
+            unused = [*reading.label, *(reading.ignore or ()), *features.listed(reading.sequence)]
+            dropped = features.frame_positions(frame, unused)
+            rows = frame.iloc[:, [at for at in range(frame.shape[1]) if at not in dropped]]
+        table = Table(rows, {}, feature_names=[*map(str, rows.columns)])
+        if reading.sequence is None:
+            yield from self._arrays(features.folded(model, table, "the frame"))
+        else:
+            [column] = features.frame_positions(frame, [reading.sequence])
+            yield self._sequences(steps_of(table, frame.iloc[:, column]))
+
+    def _sequences(self, steps: Steps, file: str = "") -> Chunk:
+        with located(file):
+            return Chunk(self._scaled(as_sequences(self._model, steps)), Origin(file, steps.ids))
+
+    def _stream(self, batches: Batches) -> Iterator[Chunk]:
+        start = 0
+        for batch in batches:
+            yield from self._in_memory(batch, start)
+            start += len(batch)
+
+    def _in_memory(self, data: DataSet, start: int = 0) -> Iterator[Chunk]:
+        data = in_order(replace(data, labels={}, labels_mask=None), self._model.feature_names)
+        if isinstance(data, Table) and getattr(data.features, "ndim", 0) == 2:
+            data = features.folded(self._model, data, "the table")
+        return self._arrays(data, "", start)
+
+    def _arrays(self, data: DataSet, file: str = "", start: int = 0) -> Iterator[Chunk]:
+        is_plain = not data.feature_names and data.features_mask is None
+        if is_plain and (images := self._as_images(data.features, in_memory=not file)) is not None:
+            yield from self._images(images, origin=Origin(file, range(start, start + len(data))))
+            return
+        if self._reading.pixels:
+            raise features.not_pixels()
+        size = _BATCHES_PER_CHUNK * (self._batch_size or rows_per_batch(data.features))
+        for at in range(0, len(data), size):
+            with located(file):
+                chunk = self._scaled(data[at : at + size])
+            yield Chunk(chunk, Origin(file, range(start + at, start + at + len(chunk))))
+
+    def _scaled(self, data: DataSet) -> DataSet:
+        return scaled(data, self._model._scaler) if self._model._scaler else data
+
+    def _images(
+        self,
+        images: Any,
+        preprocessor: ImagePreprocessor | None = None,
+        origin: Origin | None = None,
+    ) -> Iterator[Chunk]:
+        reading, size = self._reading, self._batch_size or _IMAGES_PER_BATCH
+        file, keys = origin or ("", [x if _is_path(x) else at for at, x in enumerate(images)])
+        with located(file or (keys[0] if _is_path(keys[0]) else "")):
+            preprocess = preprocessor or image_preprocessor(
+                self._model, reading.pixels, reading.size
+            )
+
+        def read(start: int) -> Chunk:
+            rows = slice(start, start + size)
+            with located(file):
+                return Chunk(DataSet(preprocess([*images[rows]]), {}), Origin(file, keys[rows]))
+
+        starts = range(0, len(images), size)
+        return prefetched(read, starts) if len(starts) > 1 else map(read, starts)
+
+    def _is_one_image(self, x: object) -> bool:
+        """As Pillow gives it: [height, width] or [height, width, channels]."""
+        if not isinstance(x, np.ndarray) or x.ndim < 2 or x.shape[2:] not in ((), (1,), (3,), (4,)):
+            return False
+        is_batch = self._fits(x) or self._unflattened(x) is not x
+        return not is_batch and self._as_images(x[None], in_memory=True) is not None
+
+    def _as_images(self, x: Any, *, in_memory: bool) -> Array | None:
+        """If these are raw pixels. Floats in a file are the first layer's, as for `finetune`."""
+        model = self._model
+        if self._reading.pixels or isinstance(model.preprocessor, ImagePreprocessor):
+            return features.as_images(self._unflattened(x) if in_memory else x, any_dtype=in_memory)
+        if (images := features.as_images(x)) is None or not _takes_images(model):
+            return None
+        takes_floats = model._graph[model._feature_inputs()[0]].type.is_float
+        is_unscaled = in_memory and takes_floats and not model.preprocessor
+        return images if is_unscaled or not self._fits(x) else None
+
+    def _unflattened(self, x: Any) -> Any:
+        """Rows that each hold one of the model's grey images, as MNIST's do."""
+        own = self._model.preprocessor
+        if not isinstance(own, ImagePreprocessor) or not isinstance(x, np.ndarray):
+            return x
+        is_flat = own.color == "L" and x.shape[1:] == (own.height * own.width,)
+        return x.reshape(-1, own.height, own.width) if is_flat else x
+
+    def _fits(self, x: Any) -> bool:
+        """Whether these have the shape of the model's only input, or are its rows as images."""
+        type = self._model._graph[self._model._feature_inputs()[0]].type
+        is_flat = type.rank == 2 and x.ndim == 4 and x.shape[1] in (1, 3)
+        example = (math.prod(x.shape[1:]),) if is_flat else x.shape[1:]
+        return type.admits((None, *example))
+
+
+def _takes_images(model: Structure) -> bool:
+    with suppress(DataError):
+        return bool(image_type(model))
+    return False
+
+
+def _is_path(item: object) -> bool:
+    return isinstance(item, str | os.PathLike)
+
+
+def _holds_rows(item: object) -> bool:
+    suffixes = *features.TABLE_SUFFIXES, *_ARRAY_SUFFIXES
+    return isinstance(item, Path) and item.suffix.lower() in suffixes and not item.is_dir()
+
+
+def _images_at(item: Any) -> Iterable[Any]:
+    if not isinstance(item, Path):
+        return [item]
+    if item.is_dir():
+        if not (images := find_images(item)):
+            raise DataError(f"the folder {item} holds no images")
+        return images
+    if item.suffix.lower() in _WORKBOOK_SUFFIXES:
+        raise DataError(f"{item} is a workbook. Save its sheet as CSV")
+    if not item.exists():
+        raise DataError(f"expected images, a table or arrays at {item}, found nothing")
+    return [item]
