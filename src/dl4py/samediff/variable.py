@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +16,24 @@ from dl4py.samediff.subscripts import subscript
 if TYPE_CHECKING:
     from dl4py.samediff.model import SameDiff
     from dl4py.samediff.namespaces.namespace import Input
+
+
+_Operator: TypeAlias = Callable[["SDVariable", "Input"], "SDVariable"]
+
+
+def _operators(
+    op: str, for_floats: str = "", for_booleans: str = ""
+) -> tuple[_Operator, _Operator]:
+    """A binary operator and its reflected form. The variable's type may choose another op."""
+
+    def apply(variable: SDVariable, x: Input, y: Input) -> SDVariable:
+        chosen = for_floats if variable._value.type.is_float else ""
+        chosen = for_booleans if variable.dtype == "bool" else chosen
+        return variable._op(chosen or op, *paired(x, y))
+
+    return lambda self, other: apply(self, self, other), lambda self, other: apply(
+        self, other, self
+    )
 
 
 class SDVariable:
@@ -99,81 +117,22 @@ class SDVariable:
         [output] = self._sd._apply(op, inputs, arguments, None)
         return output
 
-    def _pair(self, op: str, x: Input, y: Input) -> SDVariable:
-        return self._op(op, *paired(x, y))
-
-    def _quotient(self, x: Input, y: Input) -> SDVariable:
-        # "divide" would truncate integers, which `/` never does in Python. "realdiv" refuses them.
-        return self._pair("divide" if self._value.type.is_float else "realdiv", x, y)
-
-    def _logical(self, op: str, x: Input, y: Input) -> SDVariable:
-        return self._pair(f"{'boolean' if self.dtype == 'bool' else 'bitwise'}_{op}", x, y)
-
-    def __add__(self, other: Input) -> SDVariable:
-        return self._pair("add", self, other)
-
-    def __radd__(self, other: Input) -> SDVariable:
-        return self._pair("add", other, self)
-
-    def __sub__(self, other: Input) -> SDVariable:
-        return self._pair("subtract", self, other)
-
-    def __rsub__(self, other: Input) -> SDVariable:
-        return self._pair("subtract", other, self)
-
-    def __mul__(self, other: Input) -> SDVariable:
-        return self._pair("multiply", self, other)
-
-    def __rmul__(self, other: Input) -> SDVariable:
-        return self._pair("multiply", other, self)
-
-    def __matmul__(self, other: Input) -> SDVariable:
-        return self._pair("matmul", self, other)
-
-    def __rmatmul__(self, other: Input) -> SDVariable:
-        return self._pair("matmul", other, self)
-
-    def __truediv__(self, other: Input) -> SDVariable:
-        return self._quotient(self, other)
-
-    def __rtruediv__(self, other: Input) -> SDVariable:
-        return self._quotient(other, self)
-
-    def __floordiv__(self, other: Input) -> SDVariable:
-        return self._pair("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Input) -> SDVariable:
-        return self._pair("floordiv", other, self)
-
-    def __mod__(self, other: Input) -> SDVariable:
-        return self._pair("floormod", self, other)
-
-    def __rmod__(self, other: Input) -> SDVariable:
-        return self._pair("floormod", other, self)
-
-    def __pow__(self, other: Input) -> SDVariable:
-        return self._pair("Pow", self, other)
-
-    def __rpow__(self, other: Input) -> SDVariable:
-        return self._pair("Pow", other, self)
-
-    def __and__(self, other: Input) -> SDVariable:
-        return self._logical("and", self, other)
-
-    def __rand__(self, other: Input) -> SDVariable:
-        return self._logical("and", other, self)
-
-    def __or__(self, other: Input) -> SDVariable:
-        return self._logical("or", self, other)
-
-    def __ror__(self, other: Input) -> SDVariable:
-        return self._logical("or", other, self)
-
-    def __xor__(self, other: Input) -> SDVariable:
-        return self._logical("xor", self, other)
-
-    def __rxor__(self, other: Input) -> SDVariable:
-        return self._logical("xor", other, self)
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    # "divide" would truncate integers, which `/` never does in Python. "realdiv" refuses them.
+    __truediv__, __rtruediv__ = _operators("realdiv", for_floats="divide")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("floormod")
+    __pow__, __rpow__ = _operators("Pow")
+    __and__, __rand__ = _operators("bitwise_and", for_booleans="boolean_and")
+    __or__, __ror__ = _operators("bitwise_or", for_booleans="boolean_or")
+    __xor__, __rxor__ = _operators("bitwise_xor", for_booleans="boolean_xor")
+    __lt__ = _operators("less")[0]
+    __le__ = _operators("less_equal")[0]
+    __gt__ = _operators("greater")[0]
+    __ge__ = _operators("greater_equal")[0]
 
     def __neg__(self) -> SDVariable:
         return self._op("neg", self)
@@ -184,25 +143,13 @@ class SDVariable:
     def __invert__(self) -> SDVariable:
         return self._op("boolean_not" if self.dtype == "bool" else "toggle_bits", self)
 
-    def __lt__(self, other: Input) -> SDVariable:
-        return self._pair("less", self, other)
-
-    def __le__(self, other: Input) -> SDVariable:
-        return self._pair("less_equal", self, other)
-
-    def __gt__(self, other: Input) -> SDVariable:
-        return self._pair("greater", self, other)
-
-    def __ge__(self, other: Input) -> SDVariable:
-        return self._pair("greater_equal", self, other)
-
     def eq(self, other: Input) -> SDVariable:
         """Where the elements are equal."""
-        return self._pair("equals", self, other)
+        return self._op("equals", *paired(self, other))
 
     def neq(self, other: Input) -> SDVariable:
         """Where the elements differ."""
-        return self._pair("not_equals", self, other)
+        return self._op("not_equals", *paired(self, other))
 
 
 def paired(x: Input, y: Input) -> tuple[Input, Input]:

@@ -37,17 +37,13 @@ class Rule:
     def signature(self) -> inspect.Signature:
         return inspect.signature(self.function, eval_str=True)
 
-    @property
-    def _parameters(self) -> Mapping[str, inspect.Parameter]:
-        return self.signature.parameters
-
     @cached_property
     def keywords(self) -> dict[str, inspect.Parameter]:
-        return {key: x for key, x in self._parameters.items() if x.kind is x.KEYWORD_ONLY}
+        return {key: x for key, x in self.signature.parameters.items() if x.kind is x.KEYWORD_ONLY}
 
     @cached_property
     def takes_context(self) -> bool:
-        return any(x.annotation is Context for x in self._parameters.values())
+        return any(x.annotation is Context for x in self.signature.parameters.values())
 
     def refusals(self, attributes: Mapping[str, Any]) -> list[str]:
         """The attributes that the rule does not understand, or not with these values."""
@@ -72,7 +68,7 @@ class Rule:
         except TypeError as error:
             raise FormatError(f"{MISFIT}: {error}") from None
         for key, value in bound.arguments.items():
-            if value is None and self._parameters[key].annotation is Value:
+            if value is None and self.signature.parameters[key].annotation is Value:
                 raise FormatError(f"its input {key} is missing")
 
 

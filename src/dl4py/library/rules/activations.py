@@ -96,11 +96,7 @@ def parametric_relu(x: Value, alpha: Value, *, shared_axes: tuple[int, ...] = ()
 @sample(_X, low=-1.0, high=2.5)
 @sample(_X, -1.0, 2.5)
 @sample(
-    np.array([-3, 1, 5]),
-    low=-1,
-    high=2,
-    reference=lambda x: x.clip(-1, 2),
-    differs=_ON_INTEGERS,
+    np.array([-3, 1, 5]), low=-1, high=2, reference=lambda x: x.clip(-1, 2), differs=_ON_INTEGERS
 )
 @sample(
     np.array([-3, 2**40]), low=0, high=np.inf, reference=lambda x: x.clip(0), differs=_ON_INTEGERS

@@ -94,12 +94,7 @@ for _word, _op in ("and", bitwise_and), ("or", bitwise_or), ("xor", bitwise_xor)
         lambda x, y, op=_op: computed(op, x, y, any_sign=True),
         sd=_word if _word == "xor" else f"{_word}_",
     )
-_enter(
-    "shift_bits",
-    "x shifted left by a count of bits",
-    _left,
-    sd="left_shift(x, count)",
-)
+_enter("shift_bits", "x shifted left by a count of bits", _left, sd="left_shift(x, count)")
 _enter(
     "rshift_bits",
     "x shifted right by a count of bits, keeping its sign",

@@ -119,7 +119,7 @@ def cosine_similarity(x: Value, y: Value, over: Over) -> Value:
 
 @_measure("reduce_dot", 3, np.dot, sd="sd.dot")
 def dot(x: Value, y: Value, over: Over) -> Value:
-    """Σ x · y along the axes, which is not a matrix product."""
+    """Σ x · y along the axes, which is not a matmul."""
     return over("sum", x * y)
 
 

@@ -1,6 +1,7 @@
 """Where extremes are, and where a condition holds. Several axes count as one, in C order."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -70,14 +71,8 @@ def _enter_extreme(
 _enter_extreme("argmax", 0, smallest=False, absolute=False, sd="sd.argmax")
 _enter_extreme("argmin", 1, smallest=True, absolute=False, sd="sd.argmin")
 _enter_extreme("argamax", 2, smallest=False, absolute=True, sd="math.argamax")
-_enter_extreme(
-    "argamin",
-    3,
-    smallest=True,
-    absolute=True,
-    fault="ND4J can miss the smallest |x|: for (−3, −1, −2) it gives 0, where NumPy gives 1.",
-    sd="math.argamin",
-)
+_MISSES = "ND4J can miss the smallest |x|: for (−3, −1, −2) it gives 0, where NumPy gives 1."
+_enter_extreme("argamin", 3, smallest=True, absolute=True, fault=_MISSES, sd="math.argamin")
 
 
 @named("ismax", "IsMax", gives=lambda x, *, dtype, **_: dtype or x.dtype)
@@ -141,10 +136,7 @@ def _count(mask: Value) -> Value:
 
 
 @_on_matches(
-    "first_index",
-    Legacy("INDEX_REDUCE", 4),
-    lambda found: min(found, default=-1),
-    sd="math.first_index",
+    "first_index", Legacy("INDEX_REDUCE", 4), partial(min, default=-1), sd="math.first_index"
 )
 def _first(mask: Value) -> Value:
     """The position of the first element that is "less" than `value`, say; −1 if none is."""
@@ -152,10 +144,7 @@ def _first(mask: Value) -> Value:
 
 
 @_on_matches(
-    "last_index",
-    Legacy("INDEX_REDUCE", 5),
-    lambda found: max(found, default=-1),
-    sd="math.last_index",
+    "last_index", Legacy("INDEX_REDUCE", 5), partial(max, default=-1), sd="math.last_index"
 )
 def _last(mask: Value) -> Value:
     """The position of the last element that is "less" than `value`, say; −1 if none is."""

@@ -12,9 +12,10 @@ from dl4py.graph import Value, known_shape
 from dl4py.graph.types import clash
 from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
-from dl4py.library.gradients import derive_loss_gradient, only_if
+from dl4py.library.gradients import Differs, derive_loss_gradient, only_if
 from dl4py.library.reducing import Over, check_same_shape, quotient
 from dl4py.library.samples import F
+from dl4py.library.table import find
 from dl4py.ops.record import Array
 
 LossReduction: TypeAlias = Literal["none", "sum", "mean_by_weight", "mean_by_nonzero_weight_count"]
@@ -22,6 +23,10 @@ LossReduction: TypeAlias = Literal["none", "sum", "mean_by_weight", "mean_by_non
 _VALUES, _TARGETS = distinct(4, 3), distinct(3, 4).T * 0.7
 _PROBABILITIES = distinct(4, 3, low=0.05, high=0.95)
 _SOFT_LABELS = distinct(3, 4, low=0.1, high=0.9).T
+_NO_COLUMN = only_if(
+    lambda call: call.inputs[1].ndim == 2,
+    "ND4J refuses a column of weights, though the loss takes one.",
+)
 
 
 def matched(labels: Value, predictions: Value) -> Value:
@@ -72,15 +77,21 @@ def _each_reduction(
     return attach
 
 
-def _sd_loss(name: str, *options: str, scores: str = "predictions") -> Callable[[F], F]:
-    """As in DL4J, the method takes the labels first."""
-    keywords = ", ".join([*options, "reduction='mean_by_nonzero_weight_count'"])
-    header = f"loss.{name}(labels, {scores}, weights: LossWeights = None, *, {keywords})"
-    return sd_method(header, inputs=f"{scores}, weights, labels")
+def _loss(name: str, method: str, *options: str, differs: Differs = "") -> Callable[[F], F]:
+    """Enters a loss, its `_grad` op and its method, which as in DL4J takes the labels first."""
+
+    def enter(rule: F) -> F:
+        named(name)(rule)
+        scores = find(name).inputs[0].name
+        keywords = ", ".join([*options, "reduction='mean_by_nonzero_weight_count'"])
+        header = f"loss.{method}(labels, {scores}, weights: LossWeights = None, *, {keywords})"
+        derive_loss_gradient(name, differs=differs)
+        return sd_method(header, inputs=f"{scores}, weights, labels")(rule)
+
+    return enter
 
 
-@named("absolute_difference_loss")
-@_sd_loss("absolute_difference")
+@_loss("absolute_difference_loss", "absolute_difference")
 @_each_reduction(_VALUES, _TARGETS)
 def absolute_difference(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction
@@ -89,8 +100,7 @@ def absolute_difference(
     return _reduced(ops.absolute(predictions - matched(labels, predictions)), weights, reduction)
 
 
-@named("mean_sqerr_loss")
-@_sd_loss("mean_squared_error")
+@_loss("mean_sqerr_loss", "mean_squared_error")
 @sample(_VALUES, 0.7, _TARGETS, reduction="mean_by_weight")
 @sample(_VALUES, [0.7], _TARGETS, reduction="mean_by_nonzero_weight_count")
 @sample(_VALUES, np.zeros((1, 3)), _TARGETS, reduction="mean_by_weight", constant=(1,))
@@ -105,8 +115,7 @@ def squared_error(
     return _reduced(error * error, weights, reduction)
 
 
-@named("mean_pairwssqerr_loss")
-@_sd_loss("mean_pairwise_squared_error")
+@_loss("mean_pairwssqerr_loss", "mean_pairwise_squared_error")
 @sample(_VALUES[0], 1.0, _TARGETS[0], reduction="sum", rejected="several values each")
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="sum")
 @_each_reduction(_VALUES, _TARGETS, (4, 1))
@@ -126,8 +135,7 @@ def pairwise_squared_error(
     return _reduced(spread * (4 / (n - 1)), weights, reduction)
 
 
-@named("huber_loss")
-@_sd_loss("huber_loss", "delta=1.0")
+@_loss("huber_loss", "huber_loss", "delta=1.0")
 @_each_reduction(_VALUES, _TARGETS, delta=0.8)
 def huber(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction, delta: float
@@ -138,16 +146,14 @@ def huber(
     return _reduced(near * (error - near * 0.5), weights, reduction)
 
 
-@named("hinge_loss")
-@_sd_loss("hinge_loss", scores="logits")
+@_loss("hinge_loss", "hinge_loss")
 @_each_reduction(_VALUES, (_TARGETS > 0).astype(float))
 def hinge(logits: Value, weights: Value, labels: Value, *, reduction: LossReduction) -> Value:
     """max(0, 1 − logits · (2 · labels − 1)), for labels of 0 and 1."""
     return _reduced(ops.relu(1 - logits * (matched(labels, logits) * 2 - 1)), weights, reduction)
 
 
-@named("cosine_distance_loss")
-@_sd_loss("cosine_distance", "axis=-1")
+@_loss("cosine_distance_loss", "cosine_distance", "axis=-1")
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="none", axis=1)
 @_each_reduction(_VALUES, _TARGETS, (4, 1), axis=-1)
 def cosine_distance(
@@ -158,8 +164,7 @@ def cosine_distance(
     return _reduced(1 - cosine, weights, reduction)
 
 
-@named("log_loss")
-@_sd_loss("log_loss", "epsilon=0.0")
+@_loss("log_loss", "log_loss", "epsilon=0.0")
 @_each_reduction(_PROBABILITIES, _SOFT_LABELS, epsilon=0.01)
 def log_loss(
     predictions: Value, weights: Value, labels: Value, *, reduction: LossReduction, epsilon: float
@@ -170,8 +175,7 @@ def log_loss(
     return _reduced((labels - 1) * no - labels * yes, weights, reduction)
 
 
-@named("log_poisson_loss")
-@_sd_loss("log_poisson", "full", scores="log_predictions")
+@_loss("log_poisson_loss", "log_poisson", "full")
 @sample(_VALUES, 0.7, _SOFT_LABELS * 4, reduction="none", full=True)
 @_each_reduction(_VALUES, _SOFT_LABELS * 4)
 def log_poisson(
@@ -193,8 +197,7 @@ def log_poisson(
     return _reduced(losses, weights, reduction)
 
 
-@named("sigm_cross_entropy_loss")
-@_sd_loss("sigmoid_cross_entropy", "label_smoothing=0.0", scores="logits")
+@_loss("sigm_cross_entropy_loss", "sigmoid_cross_entropy", "label_smoothing=0.0")
 @sample(_VALUES * 400, 0.7, _SOFT_LABELS, reduction="none", label_smoothing=0.0)
 @_each_reduction(_VALUES, _SOFT_LABELS, label_smoothing=0.2)
 def sigmoid_cross_entropy(
@@ -213,8 +216,9 @@ def sigmoid_cross_entropy(
     return _reduced(losses, weights, reduction)
 
 
-@named("softmax_cross_entropy_loss")
-@_sd_loss("softmax_cross_entropy", "label_smoothing=0.0", scores="logits")
+@_loss(
+    "softmax_cross_entropy_loss", "softmax_cross_entropy", "label_smoothing=0.0", differs=_NO_COLUMN
+)
 @sample(distinct(4, 3, 2), 0.7, distinct(2, 3, 4).T, reduction="none", label_smoothing=0.2)
 @sample(_VALUES, distinct(4, 1), _SOFT_LABELS, reduction="none", label_smoothing=0.0)
 @sample(_VALUES, 1.0, np.eye(4, 3, dtype="int32"), reduction="sum", label_smoothing=0.0)
@@ -241,24 +245,3 @@ def softmax_cross_entropy(
     losses = -ops.reduce("sum", labels * ops.log_softmax(logits, -1), [-1])
     result = _reduced(losses, weights, reduction)
     return ops.unsqueeze(result, *range(result.rank, 2)) if reduction == "none" else result
-
-
-for _name in (
-    "absolute_difference_loss",
-    "mean_sqerr_loss",
-    "mean_pairwssqerr_loss",
-    "huber_loss",
-    "hinge_loss",
-    "cosine_distance_loss",
-    "log_loss",
-    "log_poisson_loss",
-    "sigm_cross_entropy_loss",
-):
-    derive_loss_gradient(_name)
-derive_loss_gradient(
-    "softmax_cross_entropy_loss",
-    differs=only_if(
-        lambda call: call.inputs[1].ndim == 2,
-        "ND4J refuses a column of weights, though the loss takes one.",
-    ),
-)

@@ -1,7 +1,7 @@
 """ND4J's older LSTMs: TensorFlow's block cell, and the cell with a projection."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 from dl4py import ops
 from dl4py.errors import UnsupportedError
@@ -119,10 +119,8 @@ def lstm_block(
         )
         return [stages[1], stages[6], *stages]
 
-    i, c, f, o, z, squashed, h = (
-        relayout(stage, "TNS", data_format) for stage in ops.scan(step, [c, h], [x])[2:]
-    )
-    return i, c, f, o, z, squashed, h
+    stages = ops.scan(step, [c, h], [x])[2:]
+    return cast(_Stages, tuple(relayout(stage, "TNS", data_format) for stage in stages))
 
 
 _PROJECTED = small(2, 6), distinct(2, 3), small(4, 12), small(6, 12), small(9), small(3, 6)

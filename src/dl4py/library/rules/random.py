@@ -49,7 +49,7 @@ def one_seed(seeds: Sequence[int]) -> int:
 
 
 def drawn_as(dtype: str) -> str:
-    """The type to compute in: the narrow floats have too few values between 0 and 1."""
+    """The type to compute in: 16-bit floats have too few values between 0 and 1."""
     return "float32" if dtype in ("float16", "bfloat16", "float32") else "float64"
 
 

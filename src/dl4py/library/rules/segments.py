@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from dl4py.ops.requiring import require
 from dl4py.ops.scattering import GatherND, Reduction, ScatterND, scatter_rows, within_range
 from dl4py.ops.searching import nonzero
 
-Combine = Callable[[Value, Value, int | Value], Value]
+Combine: TypeAlias = Callable[[Value, Value, int | Value], Value]
 """Takes the rows, their segments, and how many segments there are."""
 
 
@@ -27,21 +28,21 @@ def _folded(reduction: Reduction, start: float) -> Combine:
     return combine
 
 
+def members(x: Value, ids: Value, count: int | Value, dtype: str = "int64") -> Value:
+    """How many rows each segment has, shaped to broadcast against the result."""
+    counts = tally(ids, count, x.graph.active.constant(1, "int64"))
+    return ops.unsqueeze(ops.cast(counts, dtype), *range(1, x.rank))
+
+
 _sum, _prod = _folded("add", 0), _folded("mul", 1)
 
 
-def _members(x: Value, ids: Value, count: int | Value, dtype: str) -> Value:
-    """How many rows each segment has, shaped to broadcast against the result."""
-    members = tally(ids, count, x.graph.active.constant(1, "int64"))
-    return ops.unsqueeze(ops.cast(members, dtype), *range(1, x.rank))
-
-
 def _mean(x: Value, ids: Value, count: int | Value) -> Value:
-    return _sum(x, ids, count) / ops.maximum(_members(x, ids, count, x.dtype), 1)
+    return _sum(x, ids, count) / ops.maximum(members(x, ids, count, x.dtype), 1)
 
 
 def _sqrt_n(x: Value, ids: Value, count: int | Value) -> Value:
-    return _sum(x, ids, count) / ops.sqrt(ops.maximum(_members(x, ids, count, x.dtype), 1))
+    return _sum(x, ids, count) / ops.sqrt(ops.maximum(members(x, ids, count, x.dtype), 1))
 
 
 def _extreme(reduction: Reduction, *, zero_if_empty: bool = False) -> Combine:
@@ -56,7 +57,7 @@ def _extreme(reduction: Reduction, *, zero_if_empty: bool = False) -> Combine:
             # In ND4J, rows that tie each get the whole gradient.
             extremes = ops.where(ops.equal(x, ops.gather(best, ids, 0)), x, 0)
             best = ops.with_gradient_of(best, _sum(extremes, ids, count))
-        return ops.where(_members(x, ids, count, "bool"), best, 0 if zero_if_empty else empty)
+        return ops.where(members(x, ids, count, "bool"), best, 0 if zero_if_empty else empty)
 
     return combine
 

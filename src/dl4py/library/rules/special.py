@@ -1,5 +1,7 @@
 """The gamma function and its relatives. Each has a derivative for its last input only."""
 
+from functools import partial
+
 import scipy
 
 from dl4py import ops
@@ -12,6 +14,7 @@ from dl4py.ops.requiring import require
 _A = distinct(2, 3, low=1.5, high=4)
 _X = distinct(2, 3, low=0.2, high=0.9)[::-1]
 _CUT_SHORT = "ND4J ends its series too early where x is large; SciPy does not."
+_far_out = partial(sample, [20.0], [30.0], constant=(0,), differs=_CUT_SHORT)
 
 
 @named("lgamma")
@@ -43,13 +46,7 @@ def polygamma(n: Value, x: Value) -> Value:
 
 @named("igamma")
 @sample(_A, _X, constant=(0,))
-@sample(
-    [20.0],
-    [30.0],
-    constant=(0,),
-    reference=lambda a, x: scipy.special.gammainc(a, x),
-    differs=_CUT_SHORT,
-)
+@_far_out(reference=lambda a, x: scipy.special.gammainc(a, x))
 def igamma(a: Value, x: Value) -> Value:
     """The regularised lower incomplete gamma function, P(a, x)."""
     return special.igamma(a, x)
@@ -57,13 +54,7 @@ def igamma(a: Value, x: Value) -> Value:
 
 @named("igammac")
 @sample(_A, _X, constant=(0,))
-@sample(
-    [20.0],
-    [30.0],
-    constant=(0,),
-    reference=lambda a, x: scipy.special.gammaincc(a, x),
-    differs=_CUT_SHORT,
-)
+@_far_out(reference=lambda a, x: scipy.special.gammaincc(a, x))
 def igammac(a: Value, x: Value) -> Value:
     """The regularised upper incomplete gamma function, Q(a, x)."""
     return special.igammac(a, x)

@@ -51,7 +51,7 @@ class TernaryDense(AffineLayer):
     """Computes with the signs of those weights that exceed a threshold, and trains W as if not."""
 
     threshold: float | None = None
-    """None is half the weights' mean size, and scales the products by that mean."""
+    """None is half the weights' mean size, and scales the matmul by that mean."""
     data_format: str | None = None
 
     input_rank = None  # type: ignore[assignment]
@@ -71,11 +71,11 @@ class TernaryDense(AffineLayer):
 
 @dataclass(frozen=True, kw_only=True)
 class Unembedding(WeightedLayer):
-    """The product of the features with each row of an embedding's table W."""
+    """The dot product of the features with each row of an embedding's table W."""
 
     n_out: int
     cap: float | None = None
-    """The products approach it by a tanh."""
+    """The logits approach it by a tanh."""
     data_format: str | None = None
 
     def build(self, scope: Scope, x: Signal) -> Signal:

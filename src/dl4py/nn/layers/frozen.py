@@ -1,4 +1,4 @@
-"""Wrappers that stop a layer from learning. A frozen layer runs as in inference."""
+"""Wrappers that freeze a layer. A frozen layer runs as in inference."""
 
 from dataclasses import dataclass, field, replace
 

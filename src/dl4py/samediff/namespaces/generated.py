@@ -992,7 +992,7 @@ class GeneratedBase(Namespace):
         return self._op("cumsum", converters.summed(x), axis=converters.axes(axis), exclusive=exclusive, reverse=reverse, name=name)
 
     def dot(self, x: Input, y: Input, axis: Axes = None, *, keep_dims: bool = False, name: str | None = None) -> SDVariable:
-        """Σ x · y along the axes, which is not a matrix product."""
+        """Σ x · y along the axes, which is not a matmul."""
         return self._op("reduce_dot", x, y, axis=converters.axes(axis), keep_dims=keep_dims, name=name)
 
     def dynamic_partition(self, x: Input, partitions: Input, count: int, *, names: Names = None) -> tuple[SDVariable, ...]:

@@ -1,4 +1,4 @@
-"""`sd.linalg`: products, decompositions and solvers."""
+"""`sd.linalg`: matmuls, decompositions and solvers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dl4py.samediff.variable import SDVariable
 
 
 class SDLinalg(GeneratedLinalg):
-    """`sd.linalg`: products, decompositions and solvers.
+    """`sd.linalg`: matmuls, decompositions and solvers.
 
     Matrices are the last two axes, and any axes before them make a stack. A matrix that must be
     invertible or positive definite, and is not, raises a DataError.

@@ -1,4 +1,4 @@
-"""Element-wise functions, comparisons and products."""
+"""Element-wise functions, comparisons and matmuls."""
 
 import math
 from collections.abc import Callable

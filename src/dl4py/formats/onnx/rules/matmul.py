@@ -1,4 +1,4 @@
-"""Matrix products and determinants."""
+"""Matmuls and determinants."""
 
 from dl4py import ops
 from dl4py.formats.importing.rules import forward

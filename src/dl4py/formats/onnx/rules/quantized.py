@@ -1,4 +1,4 @@
-"""Quantisation, and products of quantised tensors.
+"""Quantisation, and matmuls and convolutions of quantised tensors.
 
 Sums of products run in float64, where they are exact for 8-bit factors, and have fast kernels.
 """

@@ -1,6 +1,7 @@
 """Ops on the diagonals of matrices."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,6 +19,7 @@ from dl4py.ops.record import Array
 
 Alignment: TypeAlias = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 """Where a short diagonal lies in its row: those above the main one, then those below it."""
+_V2: Alignment = "LEFT_LEFT"
 
 
 @dataclass(frozen=True)
@@ -117,21 +119,9 @@ def matrix_set_diag_v3(
     return _band_of(x, k, align).spread(packed, x)
 
 
-@rule("MatrixDiagV2")
-def matrix_diag_v2(packed: Value, k: Value, rows: Value, columns: Value, padding: Value) -> Value:
-    return matrix_diag_v3(packed, k, rows, columns, padding, align="LEFT_LEFT")
-
-
-@rule("MatrixDiagPartV2")
-def matrix_diag_part_v2(x: Value, k: Value, padding: Value) -> Value:
-    return matrix_diag_part_v3(x, k, padding, align="LEFT_LEFT")
-
-
-@rule("MatrixSetDiagV2")
-def matrix_set_diag_v2(x: Value, packed: Value, k: Value) -> Value:
-    return matrix_set_diag_v3(x, packed, k, align="LEFT_LEFT")
-
-
+rule("MatrixDiagV2")(forward(partial(matrix_diag_v3, align=_V2), "packed k rows columns padding"))
+rule("MatrixDiagPartV2")(forward(partial(matrix_diag_part_v3, align=_V2), "x k padding"))
+rule("MatrixSetDiagV2")(forward(partial(matrix_set_diag_v3, align=_V2), "x packed k"))
 rule("MatrixDiag", "BatchMatrixDiag")(named.matrix_diag)
 rule("MatrixDiagPart", "BatchMatrixDiagPart")(named.matrix_diag_part)
 rule("MatrixSetDiag", "BatchMatrixSetDiag")(named.matrix_set_diag)

@@ -9,7 +9,7 @@ from dl4py import ops
 from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant
-from dl4py.graph import Shape, Type, Value
+from dl4py.graph import Shape, Value
 from dl4py.graph.usage import Form
 from dl4py.library.pairwise import DIVIDE
 from dl4py.ops import elementwise as core
@@ -50,6 +50,7 @@ _FUNCTIONS: dict[str, Callable[[Value], Value]] = {
     "Square": lambda x: x * x,
 }
 _FORMS: dict[str, Form] = {"Neg": "adjust", "Reciprocal": "invert", "Rsqrt": "root", "Sqrt": "root"}
+_IDENTITIES = "Identity RefIdentity Snapshot DeepCopy GuaranteeConst DebugGradientIdentity"
 _TESTS = {"IsFinite": core.is_finite, "IsInf": core.is_inf, "IsNan": core.is_nan}
 
 
@@ -81,24 +82,7 @@ def bitcast(x: Value, *, type: DType) -> Value:
     return Bitcast(type)(x)
 
 
-@rule(
-    "Identity",
-    "RefIdentity",
-    "Snapshot",
-    "DeepCopy",
-    "GuaranteeConst",
-    "DebugGradientIdentity",
-    form="rearrange",
-)
-def identity(x: Value) -> Value:
-    return ops.identity(x)
-
-
-def _as_the_inputs(*inputs: Type) -> range:
-    return range(len(inputs))
-
-
-@rule("IdentityN", gives=_as_the_inputs)
+@rule("IdentityN", gives=lambda *inputs: range(len(inputs)))
 def identity_n(*inputs: Value) -> list[Value]:
     return [*map(ops.identity, inputs)]
 
@@ -119,3 +103,4 @@ def check_numerics(x: Value, *, message: str) -> Value:
 
 
 rule("StopGradient")(forward(ops.stop_gradient))
+rule(*_IDENTITIES.split(), form="rearrange")(forward(ops.identity))

@@ -1,4 +1,4 @@
-"""Matrix products and biases.
+"""Matmuls and biases.
 
 The `grad_*` attributes only mark the nodes of a backward pass, and `*_is_sparse` picks a kernel.
 """

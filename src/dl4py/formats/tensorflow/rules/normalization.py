@@ -1,7 +1,10 @@
 """Batch and local response normalisation, softmax and the losses."""
 
+from functools import partial
+
 from dl4py import ops
 from dl4py.errors import FormatError, ShapeError
+from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.layouts import Format, channel_axis, from_core, to_core
 from dl4py.graph import Value
@@ -74,16 +77,6 @@ def lrn(
     return from_core(y, "NHWC")
 
 
-@rule("Softmax")
-def softmax(logits: Value) -> Value:
-    return ops.softmax(logits, -1)
-
-
-@rule("LogSoftmax")
-def log_softmax(logits: Value) -> Value:
-    return ops.log_softmax(logits, -1)
-
-
 @rule("L2Loss")
 def l2_loss(x: Value) -> Value:
     return ops.reduce("sum", x * x * 0.5)
@@ -92,7 +85,7 @@ def l2_loss(x: Value) -> Value:
 @rule("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     """Each example's loss, and its gradient by the logits. The inputs broadcast."""
-    logs = log_softmax(ops.expand(logits, ops.sizes(labels)))
+    logs = ops.log_softmax(ops.expand(logits, ops.sizes(labels)), -1)
     return -ops.reduce("sum", labels * logs, [-1]), ops.exp(logs) - labels
 
 
@@ -100,7 +93,11 @@ def cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
 def sparse_cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     if logits.rank != 2 or not labels.type.admits(logits.shape[:1]):
         raise ShapeError("expected logits [batch, classes] and labels [batch]")
-    logs, count = log_softmax(logits), ops.size(logits, 1)
+    logs, count = ops.log_softmax(logits, -1), ops.size(logits, 1)
     classes = ops.unsqueeze(within_range(ops.cast(labels, "int64"), count, "labels"), 1)
     one_hot = ops.cast(ops.equal(classes, arange(count, logits)), logits.dtype)
     return -ops.reshape(gather_elements(logs, classes, 1), [-1]), ops.exp(logs) - one_hot
+
+
+rule("Softmax")(forward(partial(ops.softmax, axis=-1), "logits"))
+rule("LogSoftmax")(forward(partial(ops.log_softmax, axis=-1), "logits"))

@@ -1,7 +1,6 @@
 """Ops that sort the rows of a tensor into groups, or count what falls into each."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import torch
 
@@ -16,12 +15,10 @@ from dl4py.library.indices import check_leading, count_needed, flat, number, tal
 from dl4py.library.pairwise import DIVIDE
 from dl4py.library.rules import histograms, segments
 from dl4py.library.rules.scatter import SCATTERS
+from dl4py.library.rules.segments import Combine, members
 from dl4py.ops.ranges import arange
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import within_range
-
-Combine: TypeAlias = Callable[[Value, Value, int | Value], Value]
-"""Takes the rows, their segments, and how many segments there are."""
 
 
 def _finite_extremes(x: Value) -> tuple[float, float]:
@@ -47,15 +44,10 @@ _FOLDS = {
 }
 
 
-def _members(x: Value, ids: Value, count: int | Value) -> Value:
-    """How many rows each segment has, shaped to broadcast against the result."""
-    return ops.unsqueeze(tally(ids, count, constant(1, ids)), *range(1, x.rank))
-
-
 def _averaged(divisor: Callable[[Value], Value]) -> Combine:
     def combine(x: Value, ids: Value, count: int | Value) -> Value:
-        members = ops.cast(ops.maximum(_members(x, ids, count), 1), x.dtype)
-        return DIVIDE.build(_FOLDS["Sum"](x, ids, count), divisor(members))
+        counts = ops.cast(ops.maximum(members(x, ids, count), 1), x.dtype)
+        return DIVIDE.build(_FOLDS["Sum"](x, ids, count), divisor(counts))
 
     return combine
 
@@ -63,7 +55,7 @@ def _averaged(divisor: Callable[[Value], Value]) -> Combine:
 def _extreme_or_zero(kind: str) -> Combine:
     def combine(x: Value, ids: Value, count: int | Value) -> Value:
         best = _folded(kind, lambda x: extremes(x)[kind == "Min"])(x, ids, count)
-        return ops.where(ops.greater(_members(x, ids, count), 0), best, 0)
+        return ops.where(ops.greater(members(x, ids, count), 0), best, 0)
 
     return combine
 
@@ -127,9 +119,7 @@ def dynamic_partition(x: Value, partitions: Value, *, num_partitions: int) -> li
     return segments.dynamic_partition(x, partitions, count=num_partitions)
 
 
-@rule("DynamicStitch", "ParallelDynamicStitch", gives=-1)
-def dynamic_stitch(*indices_then_data: Value) -> Value:
-    return segments.dynamic_stitch(*indices_then_data)
+rule("DynamicStitch", "ParallelDynamicStitch", gives=-1)(segments.dynamic_stitch)
 
 
 @rule("Bincount", gives=2)

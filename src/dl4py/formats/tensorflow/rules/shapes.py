@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from dl4py.errors import ShapeError
 from dl4py.formats.importing.rules import forward
 from dl4py.formats.tensorflow import rule
 from dl4py.formats.tensorflow.rules.operands import DType, constant, filled
-from dl4py.graph import Type, Value, known, known_shape, known_size
+from dl4py.graph import Value, known, known_shape, known_size
 from dl4py.graph.types import MAX_TRACKED_VALUES
 from dl4py.library.indices import flat, single
 from dl4py.library.integers import as_shape, distinct_axes, integer, integers
@@ -28,11 +29,7 @@ def shape(x: Value, *, out_type: DType = "int32") -> Value:
     return ops.cast(ops.shape_of(x), out_type)
 
 
-def _shape_types(*inputs: Type, out_type: str) -> list[str]:
-    return [out_type] * len(inputs)
-
-
-@rule("ShapeN", gives=_shape_types)
+@rule("ShapeN", gives=lambda *inputs, out_type: [out_type] * len(inputs))
 def shape_n(*inputs: Value, out_type: DType = "int32") -> list[Value]:
     return [shape(x, out_type=out_type) for x in inputs]
 
@@ -45,11 +42,6 @@ def size(x: Value, *, out_type: DType = "int32") -> Value:
 @rule("Rank", gives="int32")
 def rank(x: Value) -> Value:
     return constant(x.rank, x, "int32")
-
-
-@rule("BroadcastGradientArgs")
-def broadcast_gradient_args(a: Value, b: Value) -> tuple[Value, Value]:
-    return manipulation.broadcast_gradient_args(a, b)
 
 
 @rule("Reshape", form="rearrange")
@@ -86,16 +78,6 @@ def fill(shape: Value, value: Value, *, index_type: DType = "int32") -> Value:
 @rule("Empty", gives="dtype")
 def empty(shape: Value, *, dtype: DType, init: bool = False) -> Value:
     return fill(shape, constant(0, shape, dtype))
-
-
-@rule("ZerosLike")
-def zeros_like(x: Value) -> Value:
-    return filled(0, x)
-
-
-@rule("OnesLike")
-def ones_like(x: Value) -> Value:
-    return filled(1, x)
 
 
 @rule("Range")
@@ -145,3 +127,6 @@ def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = 
 
 rule("BroadcastArgs")(forward(manipulation.broadcast_dynamic_shape, "a b"))
 rule("BroadcastTo", form="rearrange")(forward(manipulation.broadcast_to, "x shape"))
+rule("BroadcastGradientArgs")(manipulation.broadcast_gradient_args)
+rule("ZerosLike")(forward(partial(filled, 0)))
+rule("OnesLike")(forward(partial(filled, 1)))
