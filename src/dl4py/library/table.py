@@ -21,7 +21,8 @@ from dl4py.ops.randomness import Distribution, Random
 from dl4py.ops.shape import Sizes, pack
 
 DTypes: TypeAlias = str | int | Sequence[str | int]
-"""The element type of each output: by name, or by the position of the input that has it."""
+"""The element type of each output: its name, or the input's position or the argument's name that
+has it."""
 
 
 class Legacy(NamedTuple):
@@ -157,12 +158,27 @@ class Named(Macro):
 
     def infer_unranked(self, *types: Type) -> tuple[Type, ...]:
         record = self.record
-        types, gives = types[record.takes_context :], record.gives
-        dtypes = gives(*types, **self.arguments) if callable(gives) else gives
-        if isinstance(dtypes, str | int):
-            returned = record.signature.return_annotation
-            dtypes = [dtypes] * (len(get_args(returned)) if get_origin(returned) is tuple else 1)
-        return tuple(Type(x if isinstance(x, str) else types[x].dtype, None) for x in dtypes)
+        return unranked(
+            record.gives, record.signature, types[record.takes_context :], self.arguments
+        )
+
+
+def unranked(
+    gives: DTypes | Callable[..., DTypes],
+    signature: inspect.Signature,
+    inputs: Sequence[Type],
+    arguments: dict[str, Any],
+    count: int | None = None,
+) -> tuple[Type, ...]:
+    """A rule's output types without trying it. `count` is their number, where a file tells."""
+    dtypes = gives(*inputs, **arguments) if callable(gives) else gives
+    if isinstance(dtypes, str | int):
+        returned = signature.return_annotation
+        dtypes = [dtypes] * (
+            count or (len(get_args(returned)) if get_origin(returned) is tuple else 1)
+        )
+    names = (arguments.get(x, x) if isinstance(x, str) else inputs[x].dtype for x in dtypes)
+    return tuple(Type(name, None) for name in names)[:count]
 
 
 OPS: dict[str, NamedOp] = {}

@@ -18,7 +18,7 @@ from dl4py.graph import Macro, Role, Type, UnknownRank, Value
 from dl4py.graph.usage import Form, Usage
 from dl4py.library.attributes import flattened
 from dl4py.library.samples import F
-from dl4py.library.table import Context, DTypes
+from dl4py.library.table import Context, DTypes, unranked
 
 MISFIT = "its inputs and attributes do not fit the op"
 _FILLED_IN = ("opset", "output_count")
@@ -28,7 +28,7 @@ _FILLED_IN = ("opset", "output_count")
 class Rule:
     function: Callable[..., Value | Sequence[Value]]
     gives: DTypes | Callable[..., DTypes] = 0
-    """As for a named op, where the file does not tell. A name may also be that of an attribute."""
+    """As for a named op, where the file does not tell."""
     usage: Usage = field(default_factory=Usage)
     is_custom: bool = False
     """A user's rule answers for every version of its op."""
@@ -175,15 +175,9 @@ class Imported(Macro):
             raise
 
     def infer_unranked(self, *types: Type) -> tuple[Type, ...]:
-        rule, dtypes = self.rule, self.dtypes or self.rule.gives
-        types, arguments = types[rule.takes_context :], rule.arguments(self)
-        given = dtypes(*types, **arguments) if callable(dtypes) else dtypes
-        if isinstance(given, str | int):
-            returned = rule.signature.return_annotation
-            fixed = len(get_args(returned)) if get_origin(returned) is tuple else 1
-            given = [given] * (self.output_count or fixed)
-        names = (arguments.get(x, x) if isinstance(x, str) else types[x].dtype for x in given)
-        return tuple(Type(name, None) for name in names)[: self.output_count]
+        rule, gives = self.rule, self.dtypes or self.rule.gives
+        inputs = types[rule.takes_context :]
+        return unranked(gives, rule.signature, inputs, rule.arguments(self), self.output_count)
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "rule"}

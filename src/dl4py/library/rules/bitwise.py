@@ -162,7 +162,7 @@ def compare_and_bitpack(x: Value, threshold: Value) -> Value:
     return ops.cast(ops.reduce("sum", bits * 2 ** np.arange(7, -1, -1), [-1]), "uint8")
 
 
-@named("bitcast", gives=lambda x, dtype: dtype)
+@named("bitcast", gives="dtype")
 @sample(distinct(3, 2).astype("float32"), dtype="int32")
 @sample(distinct(3, 2).astype("float32"), dtype="uint8")
 @sample(np.arange(6, dtype="int32").reshape(3, 2), dtype="int64")

@@ -17,7 +17,7 @@ from dl4py.ops.requiring import require
 _X = distinct(2, 3, 5)
 
 
-@named("cast", gives=lambda x, dtype: dtype)
+@named("cast", gives="dtype")
 @sd_method("sd.cast(x, dtype)")
 @sample(_X * 4, dtype="int32")
 @sample(_X, dtype="float64")

@@ -29,14 +29,12 @@ def _comparison(names: str, function: Pairwise, *numbers: int, sd: str) -> None:
 
 
 def _of_scalars(name: str, function: Pairwise) -> None:
+    @named(name, gives="bool", doc=f"{function.text}, for arrays of one element.")
     @sample(1.0, 2.0)
     @sample([2], [2])
     @sample([1.0, 2.0], [1.0, 3.0], rejected="reshape")
     def rule(x: Value, y: Value) -> Value:
         return function(ops.reshape(x, []), ops.reshape(y, []))
-
-    rule.__doc__ = f"{function.text}, for arrays of one element."
-    named(name, gives="bool")(rule)
 
 
 _comparison("equals equal", pairwise.EQUAL, 0, sd="sd.eq")

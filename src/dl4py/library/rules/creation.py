@@ -214,7 +214,7 @@ def meshgrid(first: Value, *others: Value, cartesian: Flag = True) -> tuple[Valu
     )
 
 
-@named("onehot", "one_hot", gives=lambda *_, dtype, **__: dtype)
+@named("onehot", "one_hot", gives="dtype")
 @sd_method(
     "sd.one_hot(indices, depth, axis=-1, on=1.0, off=0.0, dtype='float32')",
     doc="A new axis of size `depth` that is `on` at each index, and `off` elsewhere.",

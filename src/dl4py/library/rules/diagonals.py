@@ -56,7 +56,7 @@ def eye(
     return ops.expand(ops.cast(ones, dtype_of_code(int(type_code))), [*batch, 1, 1])
 
 
-@named("tri", gives=lambda *, dtype, **_: dtype)
+@named("tri", gives="dtype")
 @sd_method(
     "linalg.tri(rows, columns=None, diagonal=0, dtype='float32')",
     columns="rows if columns is None else columns",

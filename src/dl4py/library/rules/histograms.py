@@ -129,7 +129,7 @@ def histogram_fixed_width(
     return _histogram(x, low, width, count)
 
 
-@named("confusion_matrix", gives=lambda *_, dtype, **__: dtype, data_decides_sizes=True)
+@named("confusion_matrix", gives="dtype", data_decides_sizes=True)
 @sd_method(
     "sd.confusion_matrix(labels, predictions, classes=None, *, weights=None, dtype=None)",
     dtype="converters.count_type(dtype, weights)",

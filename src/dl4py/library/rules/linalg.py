@@ -1,13 +1,11 @@
 """Decompositions, determinants and solvers, of each matrix in a stack."""
 
-from typing import Any
-
 import numpy as np
 import scipy
 
 from dl4py import limits, ops
 from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.graph import Type, Value, known, known_size
+from dl4py.graph import Value, known, known_size
 from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.arguments import DTypeCode, Flag
 from dl4py.library.rules.matmul import transposed
@@ -85,7 +83,7 @@ def sqrtm(a: Value) -> Value:
     return MatrixFunction("square_root")(a)
 
 
-@named("lu", gives=lambda a, index_dtype: (0, index_dtype))
+@named("lu", gives=(0, "index_dtype"))
 @sd_method("linalg.lu(a)")
 @sample(_SQUARES)
 @sample([[1.0, 5, 2], [0.5, 1, 7], [3, 1, 1]], index_dtype="int64")
@@ -134,11 +132,7 @@ def _canonical_svd(s: Array, u: Array, v: Array) -> tuple[Array, ...]:
     return s, _signs_fixed(u), _signs_fixed(v), product
 
 
-def _svd_types(a: Type, compute_uv: bool, **_: Any) -> list[int]:
-    return [0] * (3 if compute_uv else 1)
-
-
-@named("svd", gives=_svd_types)
+@named("svd", gives=lambda a, compute_uv, **_: [0] * (3 if compute_uv else 1))
 @sd_method(
     "linalg.svd(a, *, full_matrices, compute_uv)",
     doc="(s, U, V) with U·diag(s)·Vᵀ = a and s descending, or only (s,).",

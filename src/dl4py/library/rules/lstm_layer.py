@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError
-from dl4py.graph import Type, Value, known_size
+from dl4py.graph import Value, known_size
 from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.attributes import Attributes
 from dl4py.library.recurrence import expect, flagged, matrix_size, relayout, small, state_or_zeros
@@ -114,10 +114,6 @@ def _output_count(**arguments: Any) -> int:
     return sum(arguments[name] for name in _RETURNS)
 
 
-def _output_types(*_: Type, **arguments: Any) -> list[int]:
-    return [0] * _output_count(**arguments)
-
-
 _X, _ONE_WAY = distinct(5, 2, 4), (small(4, 12), small(3, 12))
 _TWO_WAYS = small(2, 4, 12), small(2, 3, 12)
 _ALL_RETURNED = dict.fromkeys(_RETURNS, True)
@@ -128,7 +124,7 @@ _STATE = small(2, 3), distinct(2, 3)
 _OPTIONAL_OF_TWO = small(2, 12), [2, 4], small(2, 2, 3), distinct(2, 2, 3), small(2, 9)
 
 
-@named("lstmLayer", gives=_output_types)
+@named("lstmLayer", gives=lambda *_, **arguments: [0] * _output_count(**arguments))
 @sd_method(
     "rnn.lstm_layer(x, weights, recurrent_weights, bias=None, *, lengths=None, initial_h=None, "
     "initial_c=None, peepholes=None, data_format, direction, gate_activation: Activation, "

@@ -1,13 +1,12 @@
 """Matmul, batched GEMM, and tensor and cross products."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
-from dl4py.graph import Type, Value, known_size
+from dl4py.graph import Value, known_size
 from dl4py.graph.types import format_shape, unify
 from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_method
 from dl4py.library.arguments import Flag
@@ -73,14 +72,10 @@ def _two_products(alphas: Array, _: Array, *matrices: Array) -> list[Array]:
     return [alphas[i] * matrices[i] @ matrices[2 + i] for i in range(2)]
 
 
-def _one_for_each(*_: Type, count: int, **__: Any) -> list[int]:
-    return [2] * count
-
-
 _PAIRS = [2.0, 0.5], [0.0, 0.0], distinct(5, 3), -distinct(5, 3), distinct(3, 4), distinct(3, 4) + 1
 
 
-@named("batched_gemm", gives=_one_for_each)
+@named("batched_gemm", gives=lambda *_, count, **__: [2] * count)
 @sample(*_PAIRS, sizes=(5, 4, 3), count=2, reference=_two_products, differs=_ROW_MAJOR)
 @sample(
     *([2.0], [0.0], distinct(1, 5), distinct(4, 1)),

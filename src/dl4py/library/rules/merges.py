@@ -51,7 +51,7 @@ def merge_max(first: Value, *others: Value) -> Value:
     return reduce(lambda x, y: ops.where(pairwise.GREATER(y, x), y, x), _alike(first, others))
 
 
-@named("mergemaxindex", "MergeMaxIndex", gives=lambda *_, dtype: dtype)
+@named("mergemaxindex", "MergeMaxIndex", gives="dtype")
 @sd_method("math.merge_max_index(inputs: Alike, dtype='int32')")
 @sample(*_ARRAYS)
 @sample(*_TIED, dtype="int64")

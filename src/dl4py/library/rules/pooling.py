@@ -140,7 +140,7 @@ def _maxima_of_pairs(x: Array) -> tuple[Array, Array]:
     return pairs.max(3), upper + pairs.argmax(3) * x.shape[3]
 
 
-@named("max_pool_with_argmax", gives=lambda x, *, index_type, **_: [0, index_type])
+@named("max_pool_with_argmax", gives=(0, "index_type"))
 @sd_method(
     "cnn.max_pool_with_argmax(x, kernel, *, stride, padding: Padding, dilation, mode, "
     "data_format, index_dtype)",

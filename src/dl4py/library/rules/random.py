@@ -53,16 +53,12 @@ def drawn_as(dtype: str) -> str:
     return "float32" if dtype in ("float16", "bfloat16", "float32") else "float64"
 
 
-def _asked(*_: Any, dtype: str, **__: Any) -> str:
-    return dtype
-
-
 def _legacy(name: str, number: int) -> Callable[[F], F]:
     """Java keeps the shape and type of these in a node's properties, not among its arguments."""
-    return named(name, legacy=[Legacy("RANDOM", number)], origin="legacy", gives=_asked)
+    return named(name, legacy=[Legacy("RANDOM", number)], origin="legacy", gives="dtype")
 
 
-@named("randomuniform", "random_uniform", gives=_asked)
+@named("randomuniform", "random_uniform", gives="dtype")
 @sample(_SHAPE, low=1, high=3, holds=follows("uniform", 1, 2))
 @sample(_SHAPE, -1.0, 3.0, dtype="float64", seed=5, holds=follows("uniform", -1, 4))
 @sample(_SHAPE, low=1, high=4, dtype="int32", holds=follows("randint", 1, 4))
@@ -90,7 +86,7 @@ def random_uniform(
     return ops.cast(drawn if "float" in dtype else floor(drawn), dtype)
 
 
-@named("random_normal", "randomnormal", gives=_asked)
+@named("random_normal", "randomnormal", gives="dtype")
 @sample(_SHAPE, mean=1, stddev=3, holds=follows("norm", 1, 3))
 def random_normal(
     context: Context, shape: Value, *, mean: float, stddev: float, dtype: DType = "float32"
@@ -100,7 +96,7 @@ def random_normal(
     return ops.cast(drawn * stddev + mean, dtype)
 
 
-@named("random_bernoulli", gives=_asked)
+@named("random_bernoulli", gives="dtype")
 @sample(_SHAPE, p=0.3, holds=follows("bernoulli", 0.3))
 @sample(_SHAPE, p=1.5, rejected="p must be in [0, 1]")
 def random_bernoulli(
@@ -111,7 +107,7 @@ def random_bernoulli(
     return ops.cast(ops.less(context.random("uniform", as_shape(shape), drawn_as(dtype)), p), dtype)
 
 
-@named("random_exponential", gives=_asked)
+@named("random_exponential", gives="dtype")
 @sample(_SHAPE, rate=2, sizes=_SHAPE, holds=follows("expon", 0, 0.5))
 @sample(_SHAPE, rate=1, dtype="float64", holds=follows("expon"), differs=IGNORES_TYPE)
 @sample(_SHAPE, rate=0, rejected="must be positive")

@@ -148,11 +148,7 @@ def local_response_normalization(
     return ops.cast(wide * (bias + alpha * ops.reshape(means, shape)) ** -beta, x.dtype)
 
 
-def _with_mask(*_: object, opset: int, **__: object) -> list[int | str]:
-    return [0, "bool" if opset >= 10 else 0]
-
-
-@rule("Dropout", gives=_with_mask)
+@rule("Dropout", gives=lambda *_, opset, **__: [0, "bool" if opset >= 10 else 0])
 def dropout(
     context: Context,
     x: Value,

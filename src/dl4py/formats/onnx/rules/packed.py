@@ -104,11 +104,7 @@ _FORMATS: dict[str, tuple[int, str, Callable[..., Array]]] = {
 }
 
 
-def _output_type(*_: object, output_dtype: int, **__: object) -> str:
-    return dtype_of(output_dtype)
-
-
-@rule("DequantizePacked", gives=_output_type)
+@rule("DequantizePacked", gives=lambda *_, output_dtype, **__: dtype_of(output_dtype))
 def dequantize_packed(
     x: Value, *, format: str, shape: tuple[int, ...], output_dtype: Literal[1, 10, 11, 16] = 1
 ) -> Value:
