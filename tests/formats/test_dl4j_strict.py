@@ -112,5 +112,5 @@ def test_a_refusal_names_the_layers(path):
 )
 def test_the_zoo(make, cause, path):
     with pytest.raises(UnsupportedError, match=cause) if cause else nullcontext():
-        dl4py.save(make(), path, strict=True)
+        dl4py.save(make(), path, strict=True, preprocessing=False)
     assert path.exists() == (cause is None)

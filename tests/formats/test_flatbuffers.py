@@ -286,7 +286,7 @@ def _foreign(name):
 @pytest.mark.parametrize(
     ("edit", "error", "message"),
     [
-        (_set_extras(version=2, novelty=1), UnsupportedError, "format version 2.*Upgrade"),
+        (_set_extras(version=3, novelty=1), UnsupportedError, "format version 3.*Upgrade"),
         (_foreign("os.system"), UnsupportedError, "not supported: os.system"),
         (_feed_back, FormatError, r"\['matmul', 'add'\] form a cycle"),
         (lambda x: x["variables"].pop(1), FormatError, r"node 'matmul'.*the id \(2, 0\)"),

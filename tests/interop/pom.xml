@@ -110,16 +110,5 @@
       <artifactId>datavec-api</artifactId>
       <version>${dl4j.version}</version>
     </dependency>
-    <dependency>
-      <groupId>org.deeplearning4j</groupId>
-      <artifactId>deeplearning4j-datavec-iterators</artifactId>
-      <version>${dl4j.version}</version>
-      <exclusions>
-        <exclusion>
-          <groupId>*</groupId>
-          <artifactId>*</artifactId>
-        </exclusion>
-      </exclusions>
-    </dependency>
   </dependencies>
 </project>

@@ -22,6 +22,7 @@ from dl4py.files import as_path, fingerprint, replacing, writable
 from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.nn.network import Network
+from dl4py.pipeline.graph import Preprocessing, is_data
 from dl4py.samediff.model import SameDiff
 from dl4py.train.distributed.group import is_rank_zero
 
@@ -121,8 +122,9 @@ def save(
     The updater's state goes along unless `updater` is False. `outputs` become the saved graph's.
     Nothing is lost: parts that DL4J has no class or op for go under dl4py's own names, with
     a PortabilityWarning. `strict` refuses whatever the file's runtime would run or train otherwise.
-    ONNX is for inference. If the model has a preprocessor, the graph takes raw input under the name
-    `raw_` + the input's, and gives the labels' units; `preprocessing=False` leaves that out.
+    ONNX is for inference. If the model has a preprocessor, an `.onnx` or `.fb` takes raw input
+    under the name `raw_` + the input's, and gives the labels' units; a `.zip` has its arithmetic as
+    a normaliser. `preprocessing=False` is for programs that prepare the input themselves.
     An earlier file stays whole until the new one is, and a write-protected one is refused. Of
     processes that trained the model together, only rank 0 writes. While another thread trains,
     the file holds one whole step, and the next update waits for it.
@@ -154,9 +156,9 @@ def _write_for_dl4j(
     remarks = []
     if target.suffix.lower() == ".fb":
         graph = model.to_samediff() if isinstance(model, Network) else model
-        write = partial(
-            flatbuffers.write, graph, outputs=outputs, preprocessing=preprocessing is not False
-        )
+        # One that is code is refused by the writer, with or without `preprocessing`.
+        steps = Preprocessing.of(model, preprocessing if is_data(model.preprocessor) else False)
+        write = partial(flatbuffers.write, graph, outputs=outputs, preprocessing=steps)
         if updater and model.training_state.updater and not graph.training_config:
             remarks.append(_DROPS_TRAINING)
     elif not isinstance(model, Network):
@@ -168,7 +170,7 @@ def _write_for_dl4j(
             "a .zip keeps the network's own outputs. Set others with TransferLearning"
         )
     else:
-        write = partial(dl4j.write, model)
+        write = partial(dl4j.write, model, preprocessing=preprocessing is not False)
     if strict and remarks:
         raise UnsupportedError(f"cannot save {target}: {remarks[0]}")
     with replacing(target) as file:

@@ -9,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dl4py.data.normalizers import Normalizer
+from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import FormatError, ShapeError
-from dl4py.formats.dl4j.codec import Json, collecting_remarks
+from dl4py.formats.dl4j.codec import Json, collecting_remarks, remark
 from dl4py.formats.dl4j.configuration import (
     JAVA_DTYPES,
     check_outline,
@@ -21,14 +21,19 @@ from dl4py.formats.dl4j.configuration import (
 )
 from dl4py.formats.dl4j.extras import (
     Extras,
-    newer_preprocessor,
     read_extras,
     read_policy,
     write_extras,
 )
 from dl4py.formats.dl4j.faults import faults_in
+from dl4py.formats.dl4j.images import as_normalizer, loader_difference
 from dl4py.formats.dl4j.legacy import upgraded
-from dl4py.formats.dl4j.normalizer import read_normalizer, scales_last_axis, write_normalizer
+from dl4py.formats.dl4j.normalizer import (
+    along_axis_1,
+    read_normalizer,
+    scales_last_axis,
+    write_normalizer,
+)
 from dl4py.formats.parsing import parse_json, read_json, reading
 from dl4py.nd4j.binary import read_array, write_array
 from dl4py.nn import flat
@@ -61,7 +66,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
         configuration = upgraded(stored)
     network = _read_network(archive, configuration, extras, device)
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
-    network.feature_names = extras.feature_names
+    network.feature_names, network._image_loader = extras.feature_names, extras.image_loader
     with reading(_EXTRAS):
         network.training_state.position = Position.from_json(extras.bookmark)
         network._set_policy(read_policy(extras.policy))
@@ -128,35 +133,35 @@ def _restore_normalizer(network: Network) -> list[str]:
         normalizer = read_normalizer(io.BytesIO(data), network.inputs, network.outputs)
     if normalizer is None:
         return [f"{_NORMALIZER} is of a custom Java class, and is kept for saving but not used"]
-    network.preprocessor = newer_preprocessor(normalizer, network.preprocessor)
+    # Java code may have put a normaliser into the file since. Ours counts only if it agrees.
+    if _for_java(network, network.preprocessor) != data:
+        network.preprocessor = normalizer
     del network._file_entries[_NORMALIZER]
     return []
 
 
-def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> list[str]:
+def write(
+    network: Network,
+    file: IO[bytes],
+    *,
+    updater: bool,
+    strict: bool,
+    preprocessing: bool,
+) -> list[str]:
     """Returns what a JVM will not understand of the file."""
     with collecting_remarks() as remarks:
         as_chain = isinstance(network, MultiLayerNetwork)
         configuration = write_configuration(
             network._assembly, network.training_state.clock, as_chain=as_chain
         )
-        extras = write_extras(network)
+        extras, normalizer = write_extras(network), _normalizer_entry(network, preprocessing)
     if strict:
         remarks.differences.update(faults_in(network._assembly, as_chain=as_chain))
     entries = {
         n: data for n, data in network._file_entries.items() if updater or n != _JAVA_UPDATER
     }
-    if normalizer := write_normalizer(network.preprocessor, network.inputs, network.outputs):
+    if normalizer:
         entries[_NORMALIZER] = normalizer
-        if scales_last_axis(network.preprocessor):
-            remarks.differences.add(
-                "DL4J's normalisers scale along axis 1, and this one is for channels-last data"
-            )
-    elif isinstance(network.preprocessor, Normalizer):
-        name = type(network.preprocessor).__name__
-        remarks.differences.add(
-            f"DL4J's files cannot hold a {name}, so Java code must make its own"
-        )
     # Stored, not deflated: weights shrink by a tenth, in a hundred times the time.
     with zipfile.ZipFile(file, "w") as archive:
         for name, content in (CONFIGURATION, configuration), (_EXTRAS, extras):
@@ -174,6 +179,31 @@ def write(network: Network, file: IO[bytes], *, updater: bool, strict: bool) -> 
         if entry.file_size > _LARGEST_JAVA_ENTRY:
             remarks.unreadable.add(f"reader for {entry.filename} of 2 GiB or more")
     return remarks.messages(strict=strict)
+
+
+def _for_java(network: Network, preprocessor: Any) -> bytes | None:
+    """normalizer.bin, for what DataVec reads."""
+    if isinstance(preprocessor, ImagePreprocessor):
+        preprocessor = as_normalizer(preprocessor)
+    return write_normalizer(along_axis_1(preprocessor), network.inputs, network.outputs)
+
+
+def _normalizer_entry(network: Network, preprocessing: bool) -> bytes | None:
+    preprocessor = network.preprocessor
+    if isinstance(preprocessor, ImagePreprocessor):
+        if not preprocessing:
+            return None
+        remark(loader_difference(preprocessor))
+    if not (entry := _for_java(network, preprocessor)) and preprocessor is not None:
+        name = type(preprocessor).__name__
+        remark(f"DL4J's files cannot hold this {name}, so Java code must make its own")
+    if scales_last_axis(preprocessor):
+        remark(
+            "DL4J's normalisers scale along axis 1, and the model is channels-last. In Java, scale "
+            "DataVec's channels-first array, and then move that axis: normalizer.transform(x); "
+            "model.output(x.permute(0, 2, 1)) for sequences"
+        )
+    return entry
 
 
 def _read_vector(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:

@@ -1,19 +1,24 @@
 """dl4py.json: what dl4py keeps of a model and DL4J has no place for. DL4J passes over it."""
 
+import base64
+import io
 import reprlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from dl4py import data
 from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
+from dl4py.formats.dl4j.normalizer import Names, read_normalizer, scales_last_axis, write_normalizer
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
+from dl4py.pipeline.images import LOADERS
 from dl4py.train.controls import Controls, Policy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A .zip has version 1 unless a reader of that version would misread it."""
 
 # normalizer.bin has no form for the last two, and no place for the first one's `fit_label`.
 _NORMALIZERS = {
@@ -33,21 +38,31 @@ class Extras(NamedTuple):
     bookmark: Json | None = None
     feature_names: list[str] | None = None
     policy: Json | None = None
+    image_loader: str = "dl4j"
 
 
 def write_extras(network: Network) -> Json:
+    policy, preprocessor = write_policy(network._policy), network.preprocessor
+    channels_last = scales_last_axis(preprocessor)  # which normalizer.bin cannot say
+    is_new = policy or channels_last or isinstance(preprocessor, ImagePreprocessor)
     return {
-        "version": FORMAT_VERSION,
+        "version": FORMAT_VERSION if is_new else 1,
         "input_types": {name: asdict(type) for name, type in network._configuration.inputs.items()},
         "class_names": network.class_names,
         **({"feature_names": network.feature_names} if network.feature_names else {}),
-        **write_preprocessor(network.preprocessor),
+        **write_preprocessor(preprocessor),
+        **(
+            embedded_normalizer(preprocessor, network.inputs, network.outputs)
+            if channels_last
+            else {}
+        ),
+        "image_loader": network._image_loader,
         **(
             {"bookmark": bookmark}
             if (bookmark := network.training_state.position.to_json())
             else {}
         ),
-        **({"policy": policy} if (policy := write_policy(network._policy)) else {}),
+        **({"policy": policy} if policy else {}),
     }
 
 
@@ -56,9 +71,15 @@ def read_extras(json: Json) -> Extras:
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
     names = read_names(json["class_names"], "class")
     features = read_names(json.get("feature_names"), "feature")
-    return Extras(
-        types, names, read_preprocessor(json), json.get("bookmark"), features, json.get("policy")
-    )
+    bookmark, policy, loader = json.get("bookmark"), json.get("policy"), read_image_loader(json)
+    return Extras(types, names, read_preprocessor(json), bookmark, features, policy, loader)
+
+
+def read_image_loader(json: Json) -> str:
+    """Whose way to read images the model's source has. That of dl4py itself is Pillow's."""
+    if (loader := json.get("image_loader") or "pillow") not in [*LOADERS]:
+        raise unknown_name("image loader", loader, LOADERS)
+    return str(loader)
 
 
 def write_policy(policy: Policy) -> Json:
@@ -101,11 +122,21 @@ def write_preprocessor(preprocessor: Any) -> Json:
     }
 
 
+def embedded_normalizer(preprocessor: Any, inputs: Names, outputs: Names) -> Json:
+    """What normalizer.bin can say of it, for `read_preprocessor`."""
+    stored = write_normalizer(preprocessor, inputs, outputs)
+    return (
+        {"bytes": base64.b64encode(stored).decode(), "names": [inputs, outputs]} if stored else {}
+    )
+
+
 def read_preprocessor(json: Json) -> Any:
     for kind, settings in (json.get("normalizer") or {}).items():
         if kind not in _NORMALIZERS:
             raise unknown_name("normaliser", kind, _NORMALIZERS)
         return _NORMALIZERS[kind](**settings)
+    if embedded := json.get("bytes"):
+        return read_normalizer(io.BytesIO(base64.b64decode(embedded)), *json["names"])
     stored = json.get("image_preprocessor")
     return stored and ImagePreprocessor(**{"transparency": "white", **stored})
 
@@ -116,10 +147,3 @@ def _input_type(json: Json) -> InputType:
     if type.dtype is not None and type.dtype not in DATA_TYPES:
         raise unknown_name("dtype", type.dtype, DATA_TYPES)
     return type
-
-
-def newer_preprocessor(from_dl4j: Any, from_extras: Any) -> Any:
-    """Java code may have put a normaliser into the file since. Ours counts only if it agrees."""
-    is_scaler = isinstance(from_extras, data.ImagePreProcessingScaler)
-    agrees = is_scaler and replace(from_extras, fit_label=False) == from_dl4j
-    return from_extras if agrees else from_dl4j

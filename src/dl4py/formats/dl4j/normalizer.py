@@ -1,8 +1,10 @@
 """normalizer.bin, as ND4J's NormalizerSerializer writes it.
 
-DL4J's statistics are [1, features], for axis 1. Those for the last axis are [1, 1, features].
+DL4J's statistics are [1, features], for axis 1. Those for the last axis are [1, 1, features],
+which only dl4py can use.
 """
 
+import copy
 import io
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -168,10 +170,20 @@ def write_normalizer(normalizer: Any, inputs: Names, outputs: Names) -> bytes | 
 
 def scales_last_axis(normalizer: object) -> bool:
     """DL4J's never do."""
+    return any(part._channels_last(side) for part in _parts(normalizer) for side in (False, True))
+
+
+def along_axis_1(normalizer: Any) -> Any:
+    """A copy with the same statistics, for the channels-first arrays that DataVec reads."""
+    for part in _parts(normalizer := copy.deepcopy(normalizer)):
+        part._layouts = {}
+    return normalizer
+
+
+def _parts(normalizer: object) -> list[Part]:
     if isinstance(normalizer, MultiNormalizer):
-        parts = *normalizer.inputs.values(), *normalizer.outputs.values()
-        return any(map(scales_last_axis, parts))
-    return isinstance(normalizer, Part) and any(map(normalizer._channels_last, (False, True)))
+        return [*normalizer.inputs.values(), *normalizer.outputs.values()]
+    return [normalizer] if isinstance(normalizer, Part) else []
 
 
 def _write_hybrid(

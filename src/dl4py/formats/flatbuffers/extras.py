@@ -1,10 +1,9 @@
 """What dl4py keeps of a graph and Java has no field for: JSON, in a field that Java passes over."""
 
 import base64
-import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast, get_args
 
 from dl4py.errors import FormatError
@@ -13,14 +12,14 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.dl4j.extras import (
     FORMAT_VERSION,
     check_version,
-    newer_preprocessor,
+    embedded_normalizer,
+    read_image_loader,
     read_names,
     read_policy,
     read_preprocessor,
     write_policy,
     write_preprocessor,
 )
-from dl4py.formats.dl4j.normalizer import read_normalizer, write_normalizer
 from dl4py.formats.parsing import parse_json
 from dl4py.graph import Graph, Origin, Role, Variable
 from dl4py.graph.origin import Kind
@@ -63,6 +62,9 @@ class Extras:
     """By variable: its role and its scope, where anybody gave those."""
     origins: dict[str, list[str]] = field(default_factory=dict)
     """By a node's first output: the kind, name, op and scope of its origin."""
+    stages: Json = field(default_factory=dict)
+    """What preprocesses in Java: its "values", the shapes of the "inputs" that it replaces, and
+    the file's names for the "outputs" whose own it has taken."""
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -72,8 +74,7 @@ class Extras:
         return Extras(**stored)
 
     def text(self) -> str:
-        optional = "bookmark", "feature_names", "onnx_metadata", "policy", "parameters", "origins"
-        return json.dumps({k: v for k, v in asdict(self).items() if v or k not in optional})
+        return json.dumps(vars(self))
 
     def note_origin(self, name: str, origin: Origin) -> None:
         """The user's lines stay out of the file."""
@@ -107,9 +108,9 @@ class Extras:
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
+        self.preprocessor["image_loader"] = sd._image_loader
         names = (config.features, config.labels) if config else (sd.inputs, sd.outputs)
-        if data := write_normalizer(sd.preprocessor, *map(list, names)):
-            self.preprocessor |= {"bytes": base64.b64encode(data).decode(), "names": names}
+        self.preprocessor |= embedded_normalizer(sd.preprocessor, *map(list, names))
 
     def restore(self, sd: SameDiff) -> None:
         """Hand them back, once the graph and its training configuration are there."""
@@ -128,10 +129,7 @@ class Extras:
         if not sd.training_config:
             sd.training_state.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor)
-        if data := self.preprocessor.get("bytes"):
-            stream = io.BytesIO(base64.b64decode(data))
-            normalizer = read_normalizer(stream, *self.preprocessor["names"])
-            sd.preprocessor = newer_preprocessor(normalizer, sd.preprocessor)
+        sd._image_loader = read_image_loader(self.preprocessor) if self.preprocessor else None
 
 
 def _with_traits(op: Variable, stored: Json | None, graph: Graph) -> Variable:

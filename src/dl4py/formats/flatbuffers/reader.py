@@ -9,16 +9,15 @@ from typing import Any
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode, Kind
-from dl4py.formats.flatbuffers import arrays, nodes, op_json, tables, training
+from dl4py.formats.flatbuffers import arrays, nodes, op_json, pipeline, tables, training
 from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
-from dl4py.formats.flatbuffers.tables import Table
+from dl4py.formats.flatbuffers.tables import ARRAY, CONSTANT, PLACEHOLDER, VARIABLE, Table
 from dl4py.formats.parsing import reading
 from dl4py.graph import Constant, Graph, Op, Placeholder, Shape, Type, Value, Variable
 from dl4py.library.dtypes import DATA_TYPES, dtype_of_code
 from dl4py.library.table import Named, find
 from dl4py.samediff.model import SameDiff
 
-VARIABLE, CONSTANT, ARRAY, PLACEHOLDER = range(4)
 FRAME_OPS: dict[Kind, int] = {
     "switch": 30,
     "merge": 60,
@@ -42,6 +41,8 @@ def read(data: bytes, device: str) -> SameDiff:
         if stored["variables"] is None or stored["nodes"] is None:
             raise FormatError("expected a SameDiff graph, found data without variables and nodes")
         extras = Extras.parse(stored["dl4py"])
+        if extras.stages:
+            pipeline.take_off(stored, extras.stages)
         sd = SameDiff(seed=extras.seed, device=device)
         sd._graph = _Reader(stored, extras, sd).graph()
         sd.set_loss_variables(*stored["lossVariables"] or ())

@@ -13,6 +13,8 @@ from dl4py.errors import FormatError, UnsupportedError
 
 Table: TypeAlias = dict[str, Any]
 """A field that is absent reads as 0 if it is a number, and otherwise as None."""
+VARIABLE, CONSTANT, ARRAY, PLACEHOLDER = range(4)
+"""The values of a variable's `variabletype`."""
 
 # For each field its id and its type: a struct code, "string", "bytes", a table, or a [vector].
 _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {

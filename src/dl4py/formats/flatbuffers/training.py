@@ -12,6 +12,7 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.flatbuffers import arrays
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.formats.parsing import parse_json
+from dl4py.pipeline.graph import raw_name
 from dl4py.runtime.tensors import to_numpy, to_tensor
 from dl4py.samediff.model import SameDiff
 from dl4py.train import updaters
@@ -56,6 +57,11 @@ def write_config(sd: SameDiff, config: TrainingConfig) -> str:
 def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
     stored = parse_json(text)
     settings: dict[str, Any] = {name: stored.get(key) or () for name, key in _MAPPINGS.items()}
+    # Once Java has saved a file again, its preprocessing is a part of the graph like any other.
+    settings["features"] = [
+        raw_name(x) if x not in sd.inputs and raw_name(x) in sd.inputs else x
+        for x in settings["features"]
+    ]
     sd.training_config = TrainingConfig(
         updater=decode(stored["updater"]),
         minimize=stored.get("minimize", True),

@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dl4py.errors import located
+from dl4py.errors import ShapeError, UnsupportedError, located
 from dl4py.formats.dl4j.codec import InTraining, Json, collecting_remarks, remark, remark_unreadable
 from dl4py.formats.flat_nodes import Kind
 from dl4py.formats.flatbuffers import (
@@ -15,19 +15,30 @@ from dl4py.formats.flatbuffers import (
     java_limits,
     nodes,
     op_json,
+    pipeline,
     properties,
     tables,
     training,
 )
 from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
 from dl4py.formats.flatbuffers.lowering import Lowered, lowered
-from dl4py.formats.flatbuffers.reader import ARRAY, CONSTANT, FRAME_OPS, PLACEHOLDER, VARIABLE
-from dl4py.formats.flatbuffers.tables import Table
-from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Value, Variable
+from dl4py.formats.flatbuffers.reader import FRAME_OPS
+from dl4py.formats.flatbuffers.tables import ARRAY, CONSTANT, PLACEHOLDER, VARIABLE, Table
+from dl4py.graph import (
+    Constant,
+    Function,
+    Node,
+    Placeholder,
+    RandomState,
+    UnknownRank,
+    Value,
+    Variable,
+)
 from dl4py.graph.types import LIST_OF
 from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.library.table import Named
 from dl4py.ops.control import ByMode, If, While
+from dl4py.pipeline.graph import Preprocessing, raw_name
 from dl4py.runtime.planner import needed_nodes
 from dl4py.runtime.tensors import to_numpy
 from dl4py.samediff.model import SameDiff
@@ -43,13 +54,13 @@ def write(
     updater: bool,
     outputs: Sequence[str] | None,
     strict: bool,
-    preprocessing: bool = False,
+    preprocessing: Preprocessing,
 ) -> list[str]:
     """Returns what a JVM will not understand of the file."""
     with collecting_remarks() as remarks:
         writer = _Writer(sd)
         writer.extras.record(sd, sd._outputs if outputs is None else sd._names(outputs))
-        graph = writer.graph()
+        graph = writer.graph(_stages(sd, preprocessing))
         if config := sd.training_config:
             graph["trainingConfig"] = training.write_config(sd, config)
             graph["updaterState"] = training.write_state(sd, config) if updater else None
@@ -60,6 +71,18 @@ def write(
     messages = remarks.messages(strict=strict)
     file.write(tables.encode(graph))
     return messages
+
+
+def _stages(sd: SameDiff, preprocessing: Preprocessing) -> pipeline.Stages | None:
+    """A preprocessor that does not fit the graph is no reason to lose the model."""
+    if not preprocessing.inputs and not preprocessing.outputs:
+        return None
+    try:
+        return pipeline.stages(sd, preprocessing)
+    except (ShapeError, UnsupportedError, UnknownRank) as error:
+        cause = "a rank is unknown" if isinstance(error, UnknownRank) else error
+        remark(f"Java must preprocess by itself, since the graph cannot hold that: {cause}")
+        return None
 
 
 class _Wire(NamedTuple):
@@ -90,7 +113,7 @@ class _Writer:
         self._inner = {x.producer for node in self._training for x in node.inputs if x}
         """The nodes of training whose results go on to others."""
 
-    def graph(self) -> Table:
+    def graph(self, stages: pipeline.Stages | None) -> Table:
         wires: dict[Value, _Wire] = {}
         for node in self._sd._graph.nodes:
             names = [value.name for value in node.outputs]
@@ -99,16 +122,45 @@ class _Writer:
                 self.extras.note_origin(names[0], node.origin)
             else:
                 self._op(node, names, wires, None)
+        names_in_file = self._add_stages(stages) if stages else {}
         for table in self._nodes:  # only now, since a loop's Merge comes before its input
             table["inputPaired"] = [self._variables[name]["id"] for name in table["inputPaired"]]
-        return {
+        graph = {
             "variables": [*self._variables.values()],
             "nodes": self._nodes,
             "configuration": {"outputMode": 3},
-            "placeholders": self._sd.inputs,
+            "placeholders": [
+                n for n, x in self._variables.items() if x["variabletype"] == PLACEHOLDER
+            ],
             "lossVariables": self._sd.loss_variables,
             "dl4py": self.extras.text(),
         }
+        pipeline.rename(graph, names_in_file)
+        return graph
+
+    def _add_stages(self, stages: pipeline.Stages) -> dict[str, str]:
+        """Returns how to rename values, so that the outputs' names go to the labels' units."""
+        own, extras, self.extras = set(self._variables), self.extras, Extras()
+        shapes = {name: self._variables[name]["shape"] for name in stages.inputs}
+        wires: dict[Value, _Wire] = {}
+        self._taken.update(map(raw_name, stages.inputs))
+        for node in stages.graph.nodes:
+            if isinstance(node.op, Placeholder):
+                [x] = node.outputs
+                wires[x] = _Wire(x.name, x.dtype) if x.name in own else self._leaf(node, x.name)
+                continue
+            names = [self._fresh(f"pipeline/{value.name}") for value in node.outputs]
+            if isinstance(node.op, Constant):
+                wires[node.outputs[0]] = self._leaf(node, names[0])
+            else:
+                self._op(node, names, wires, None)
+        for name, value in stages.inputs.items():
+            self._node(dict(_IDENTITY), [wires[value]], [_Wire(name, value.dtype)])
+        scaled = {name: self._fresh(f"scaled_{name}") for name in stages.outputs}
+        renamed = scaled | {wires[value].name: name for name, value in stages.outputs.items()}
+        added = [renamed.get(name, name) for name in self._variables if name not in own]
+        self.extras, extras.stages = extras, {"inputs": shapes, "outputs": scaled, "values": added}
+        return renamed
 
     def _fresh(self, stem: str) -> str:
         name = stem = stem.replace(":", "_").lstrip("~/")  # Java takes ":1" for an output's number
@@ -153,7 +205,7 @@ class _Writer:
             "id": self._last_id,
             "name": self._fresh(name) if ":" in name or len(outputs) > 1 else name,
             "inputPaired": [wire.name for wire in inputs],
-            "output": range(start, len(self._variables)),
+            "output": range(start, start + len(outputs)),
             "outputNames": [wire.name for wire in outputs],
             "outputTypes": [self._variables[wire.name]["dtype"] for wire in outputs],
         }

@@ -28,7 +28,8 @@ final class Snippets {
                     "#learning.config.*", "#learning.regularization.*", "#lossfunctions.impl.*",
                     "#lossfunctions.LossFunctions.LossFunction", "#schedule.*",
                     "org.datavec.api.records.reader.impl.csv.*", "org.datavec.api.split.*",
-                    "org.datavec.image.loader.*", "org.datavec.image.transform.*", "@datasets.datavec.*")
+                    "org.datavec.image.loader.*", "org.datavec.image.transform.*", "org.datavec.api.util.ndarray.*",
+                    "org.bytedeco.opencv.global.opencv_imgproc")
             .map(name -> "import " + name.replace("@", "org.deeplearning4j.").replace("#", "org.nd4j.linalg.") + ";")
             .collect(Collectors.joining());
 
