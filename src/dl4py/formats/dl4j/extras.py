@@ -85,8 +85,10 @@ def read_image_loader(json: Json) -> str:
 def write_policy(policy: Policy) -> Json:
     """Only what is set."""
     stored = {name: encode(value) for name, value in vars(policy.controls).items() if value}
-    if stored:
-        remark(InTraining(f"would train without {', '.join(stored)}"))
+    if names := [x for x in stored if x != "overrides"]:
+        remark(InTraining(f"would train without {', '.join(names)}"))
+    if own := dict.fromkeys(x.setting for x in policy.controls.overrides):
+        remark(InTraining(f"would train single layers or biases without their {', '.join(own)}"))
     return stored
 
 

@@ -49,11 +49,11 @@ def read(data: bytes, device: str) -> SameDiff:
     if stored["trainingConfig"] is not None:
         with reading("the training configuration"):
             training.read_config(sd, stored["trainingConfig"], extras.predictions)
-    with reading("the updater state"):
-        if sd.training_config:
-            training.read_state(sd, sd.training_config, stored["updaterState"] or [])
     with reading("dl4py's settings"):
         extras.restore(sd)
+    with reading("the updater state"):
+        if sd.training_config:
+            training.read_state(sd, stored["updaterState"] or stored["dl4pyUpdaterState"] or [])
     return sd
 
 

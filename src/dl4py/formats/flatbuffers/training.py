@@ -74,25 +74,28 @@ def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
         sd.set_loss_variables(*stored.get("lossVariables") or ())
 
 
-def write_state(sd: SameDiff, config: TrainingConfig) -> list[Table]:
-    """Java wants an entry for every trainable variable, or for none."""
+def write_state(sd: SameDiff, config: TrainingConfig) -> dict[str, list[Table]]:
+    """Java wants an entry for every trainable variable or for none, and all of one updater."""
     state, tables = sd.training_state.updater, []
     if not any(state.values()):
-        return []
-    for name in dict.fromkeys([*sd._trainable(), *(x for x in state if x in sd._variables)]):
+        return {"updaterState": []}
+    rules = sd._rules([*sd._trainable(), *(x for x in state if x in sd._variables)])
+    for name, rule in rules.items():
         parts = state.get(name) or [
-            torch.full_like(sd._variables[name], x) for x in config.updater._initial_state
+            torch.full_like(sd._variables[name], x) for x in rule.updater._initial_state
         ]
         values = [arrays.to_table(to_numpy(part)) for part in parts]
-        tables.append({"name": name, "keys": _state_keys(config.updater), "values": values})
-    return tables
+        tables.append({"name": name, "keys": _state_keys(rule.updater), "values": values})
+    is_mixed = any(type(x.updater) is not type(config.updater) for x in rules.values())
+    return {"dl4pyUpdaterState" if is_mixed else "updaterState": tables}
 
 
-def read_state(sd: SameDiff, config: TrainingConfig, tables: list[Table]) -> None:
-    state, keys = {}, _state_keys(config.updater)
+def read_state(sd: SameDiff, tables: list[Table]) -> None:
+    state, rules = {}, sd._rules(sd._variables)
     for table in tables:
         if (variable := sd._variables.get(name := table["name"])) is None:
             continue  # Java keeps the state of a variable that has become a constant
+        keys = _state_keys(rules[name].updater)
         # AdaBelief's second state is "S" in Java's files; ours name it as its stand-in's.
         given = ["V" if key == "S" else key for key in table["keys"] or ()]
         stored = dict(zip(given, map(arrays.from_table, table["values"] or ()), strict=True))

@@ -63,7 +63,7 @@ def write(
         graph = writer.graph(_stages(sd, preprocessing))
         if config := sd.training_config:
             graph["trainingConfig"] = training.write_config(sd, config)
-            graph["updaterState"] = training.write_state(sd, config) if updater else None
+            graph |= training.write_state(sd, config) if updater else {}
             if sd._rates:
                 remark(InTraining("would train all variables at one rate"))
             if sd._graph.updates:
