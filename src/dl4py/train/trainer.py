@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import repeat
 from typing import Any
@@ -170,15 +170,19 @@ class _Step:
     def take_if(
         self, condition: Tensor, found: Gradients, variables: Variables, clock: Clock
     ) -> Tensor:
+        """A step that is not taken becomes zeros, so no kernel is launched for each variable."""
         for vector in self._gather(found):
             condition = condition & vector.isfinite().all()
-        names = [*self._gradients, *found.updates, *(name for name, _ in self._constraints)]
-        moving = variables.several(dict.fromkeys(names))
-        changed = [*moving, *(part for block in self._blocks for part in block.state)]
-        earlier = torch._foreach_mul(changed, 1)
-        self._commit(self._make_steps(found, variables, clock), variables)
-        condition = condition & torch.stack(torch._foreach_norm(moving, math.inf)).isfinite().all()
-        for x, before in zip(changed, earlier, strict=True):
+        guarded = [part for block in self._blocks for part in block.state]
+        guarded += variables.several(dict.fromkeys(name for name, _ in self._constraints))
+        earlier = [x.clone() for x in guarded]
+        updates = self._make_steps(found, variables, clock)
+        for block in self._blocks:
+            condition = condition & block.would_be_finite(variables)
+        for block in self._blocks:
+            block.gradient.masked_fill_(~condition, 0)
+        self._commit(_chosen(condition, updates, variables), variables)
+        for x, before in zip(guarded, earlier, strict=True):
             torch.where(condition, x, before, out=x)
         return condition
 
@@ -187,9 +191,8 @@ class _Step:
         if self._gradients:
             given = [found.gradients[name] for name in self._gradients]
             torch._foreach_copy_([*self._gradients.values()], given)
-        statistics = [x.flatten() for x in found.updates.values()]
         flat = [block.gradient for block in self._blocks]
-        return [*flat, torch.cat(statistics)] if statistics else flat
+        return [*flat, _flat(found.updates.values())] if found.updates else flat
 
     def _make_steps(
         self, found: Gradients, variables: Variables, clock: Clock
@@ -220,6 +223,19 @@ class _Step:
         for normalizer in self._normalizers:
             normalizer.apply(self._gradients | changes)
         return updates | {name: variables[name] - change for name, change in changes.items()}
+
+
+def _chosen(condition: Tensor, new: dict[str, Tensor], old: Variables) -> dict[str, Tensor]:
+    """The new statistics if `condition` holds, and else the old ones."""
+    if not new:
+        return new
+    chosen = torch.where(condition, _flat(new.values()), _flat(old.several(new)))
+    pieces = chosen.split_with_sizes([x.numel() for x in new.values()])
+    return {name: piece.view_as(x) for (name, x), piece in zip(new.items(), pieces, strict=True)}
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.cat([x.flatten() for x in tensors])
 
 
 def _norm(x: Tensor) -> float:
@@ -283,14 +299,14 @@ class _Block:
             torch._foreach_add_(gradients, parameters, alpha=updater.decoupled_decay * rate)
 
     def stays_finite(self, variables: Variables) -> bool:
-        if not self._is_narrow and _norm(self.gradient) < _MODERATE:
-            return True
-        return all(
-            torch.add(x, step, alpha=self._sign).to(x.dtype).isfinite().all()
-            for x, step in zip(
-                variables.several(self.gradients), self.gradients.values(), strict=True
-            )
-        )
+        is_moderate = not self._is_narrow and _norm(self.gradient) < _MODERATE
+        return is_moderate or bool(self.would_be_finite(variables))
+
+    def would_be_finite(self, variables: Variables) -> Tensor:
+        parameters, steps = variables.several(self.gradients), [*self.gradients.values()]
+        moved = torch._foreach_add(parameters, steps, alpha=self._sign)
+        largest = torch.stack(torch._foreach_norm([x for x in moved if x.numel()], math.inf))
+        return largest.to(parameters[0].dtype).isfinite().all()
 
     def commit(self, variables: Variables) -> None:
         steps = [*self.gradients.values()]
