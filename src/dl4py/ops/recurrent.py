@@ -116,7 +116,10 @@ class LSTM(Composite):
     def run(
         self, x: Tensor, w: Tensor, r: Tensor, b: Tensor, h: Tensor, c: Tensor, *absent: None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        weights = [w.T.contiguous(), r.T.contiguous(), b, torch.zeros_like(b)]
+        parts = w.T, r.T, b, torch.zeros_like(b)
+        flat = torch.cat([part.flatten() for part in parts])  # cuDNN takes them in one buffer
+        pieces = flat.split_with_sizes([part.numel() for part in parts])
+        weights = [*map(Tensor.view_as, pieces, parts)]
         state = h.unsqueeze(0).contiguous(), c.unsqueeze(0).contiguous()
         keep_for_backward = torch.is_grad_enabled()
         y, h, c = torch.lstm(x, state, weights, True, 1, 0.0, keep_for_backward, False, True)

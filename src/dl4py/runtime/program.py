@@ -33,7 +33,7 @@ from dl4py.ops.record import Primitive
 from dl4py.runtime.fused.prepared import HoldsWeights
 from dl4py.runtime.observing import reporting
 from dl4py.runtime.planner import expansion, needed_nodes
-from dl4py.runtime.tensors import Variables, to_numpy, to_tensor, type_of
+from dl4py.runtime.tensors import CPU, Variables, to_numpy, to_tensor, type_of
 
 
 class Step(NamedTuple):
@@ -128,6 +128,8 @@ class Program:
         kernel = MacroKernel(op, str(variables.device)) if isinstance(op, Macro) else op.run
         if isinstance(op, ControlFlow):
             kernel = partial(op.run, *(Program(x, variables, self._observed) for x in op.bodies))
+        elif variables.device != CPU and _takes_no_floats(node):
+            kernel = partial(_with_cpu_fallback, kernel, variables.device)
         if self._observed and not isinstance(op, Watch):
             return reporting(kernel, node, variables.device)
         return kernel
@@ -139,6 +141,21 @@ class Program:
         slot = self._new_slot()
         self.steps.append(Step(torch.Tensor.tolist, [self._slots[value]], [slot], [], None))
         return slot
+
+
+def _takes_no_floats(node: Node) -> bool:
+    types = [x.type for x in node.inputs if x]
+    is_plain = isinstance(node.op, Primitive) and not isinstance(node.op, Random | HostCall)
+    return is_plain and not any(x.is_float or x.is_list for x in types)
+
+
+def _with_cpu_fallback(kernel: Callable[..., Any], device: torch.device, *inputs: Any) -> Any:
+    """CUDA has no matmul or convolution of integers, and few kernels for wide unsigned ones."""
+    try:
+        return kernel(*inputs)
+    except RuntimeError:
+        result = kernel(*(x.cpu() if isinstance(x, Tensor) else x for x in inputs))
+    return tuple(x.to(device) for x in result) if type(result) is tuple else result.to(device)
 
 
 def _check_types(op: Op, inputs: Sequence[Any]) -> None:
