@@ -10,7 +10,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop finetuning test-all lowest lint fuzz docs site bench snapshots constraints
+.PHONY: demo test sweeps interop finetuning test-all cuda lowest lint fuzz docs site bench snapshots constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
@@ -29,6 +29,11 @@ finetuning: .venv/installed-dev
 
 test-all: test sweeps interop
 	$(BIN)/pytest -q -m whole_model
+
+# The tests of ops, layers, training and files, with every model on the GPU.
+cuda: .venv/installed-dev
+	$(PYTEST) -p support.on_cuda -m "not whole_model and not interop" \
+		$(addprefix tests/,ops nn train samediff formats jobs properties listeners)
 
 # The tests of `make test`, on the oldest dependencies that pyproject.toml allows.
 # Packed weights came with opset 29, which that onnx does not know.

@@ -52,7 +52,9 @@ def test_the_cache_changes_no_result(case, tmp_path, monkeypatch, capsys):
     plain = dl4py.finetune(model, data, **options)
     assert "The frozen base runs in each epoch" in capsys.readouterr().out
     for name, expected in plain._variables.items():
-        np.testing.assert_allclose(cached._variables[name], expected, rtol=1e-4, atol=1e-5)
+        np.testing.assert_allclose(
+            cached._variables[name].cpu(), expected.cpu(), rtol=1e-4, atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("flip", [False, True])

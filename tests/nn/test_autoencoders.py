@@ -56,7 +56,9 @@ def test_the_gradient_of_the_unsupervised_loss(name):
 
         numeric = central_differences(loss, value)
         net.set_param(key, value)
-        np.testing.assert_allclose(gradients[key].ravel(), numeric.ravel(), rtol=1e-5, atol=1e-7)
+        np.testing.assert_allclose(
+            gradients[key].cpu().ravel(), numeric.ravel(), rtol=1e-5, atol=1e-7
+        )
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -38,7 +38,7 @@ def assert_like_torch(net, function):
     loss = dl4py.ops.sigmoid(graph[output])
     executor, feeds = net._runner._prepare(net._runner.unlabelled(to_numpy(x), None))
     found = executor.gradients(feeds, loss.name, [name]).gradients[name]
-    torch.testing.assert_close(found, torch.autograd.grad(expected.sigmoid().sum(), x)[0])
+    torch.testing.assert_close(found.cpu(), torch.autograd.grad(expected.sigmoid().sum(), x)[0])
 
 
 @each_layout

@@ -130,7 +130,7 @@ def test_learning_rates_are_read_and_set_at_the_current_iteration():
 def test_every_parameter_keeps_its_moments_when_one_rate_changes(tmp_path):
     def moments(net):
         return {
-            name: [part.numpy().copy() for part in parts]
+            name: [part.numpy(force=True).copy() for part in parts]
             for name, parts in net.training_state.updater.items()
         }
 

@@ -1,5 +1,5 @@
-import numpy as np
 import pytest
+import torch
 
 from dl4py import ops
 from dl4py.graph import Graph, Type
@@ -22,6 +22,8 @@ def test_the_written_gradient_is_autograds_for_the_formula(as_if_normalized, eps
         return Executor(graph, Variables()).gradients(feeds, loss.name, [*feeds])
 
     found, expected = gradients(op), gradients(op.decompose)
-    np.testing.assert_allclose(found.loss, expected.loss, rtol=1e-13)
+    torch.testing.assert_close(found.loss, expected.loss, rtol=1e-13, atol=0)
     for name in feeds:
-        np.testing.assert_allclose(found.gradients[name], expected.gradients[name], atol=1e-14)
+        torch.testing.assert_close(
+            found.gradients[name], expected.gradients[name], rtol=1e-7, atol=1e-14
+        )

@@ -120,4 +120,4 @@ def test_betas_gradient_after_a_transpose(shape, order, type, dtype, optimize, t
     feeds = {"x": x, "beta": np.zeros(4), "ones": np.ones(4), "w": w}
     executor = Executor(model._graph, model._variables, optimize=optimize)
     found = executor.gradients(feeds, "y", ["beta"]).gradients["beta"]
-    np.testing.assert_allclose(found, len(x) * w.reshape(4, -1).sum(1), rtol=1e-5)
+    np.testing.assert_allclose(found.cpu(), len(x) * w.reshape(4, -1).sum(1), rtol=1e-5)

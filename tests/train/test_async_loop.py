@@ -125,4 +125,5 @@ def test_a_gpu_is_waited_for_once_in_several_steps():
             model.fit(data, progress=False)
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(x.message) for x in caught) == 1
+    waits = sum("called a synchronizing" in str(x.message) for x in caught)
+    assert waits == 2  # to see that the first step has gradients, and for the eight scores

@@ -31,7 +31,9 @@ def variables(model):
 def state(model):
     trainer, bookmark = model._trainer, model.training_state.position
     moments = [
-        x.numpy().tobytes() for _, parts in sorted(trainer.state.updater.items()) for x in parts
+        x.numpy(force=True).tobytes()
+        for _, parts in sorted(trainer.state.updater.items())
+        for x in parts
     ]
     return variables(model), moments, trainer.state.clock, bookmark.batches, bookmark.score_sum
 

@@ -211,6 +211,11 @@ def _erf_gelu(x: Tensor) -> Tensor:
     return torch.where(x > 10, x, F.gelu(x)) if x.is_cpu else F.gelu(x)
 
 
+def _hard_swish(x: Tensor) -> Tensor:
+    # CUDA's kernel has its sixth in float32.
+    return x * F.relu6(x + 3) / 6 if x.is_cuda and x.dtype == torch.float64 else F.hardswish(x)
+
+
 absolute = unary("abs", torch.abs, np.abs)
 exp = unary("exp", torch.exp, np.exp)
 log = unary("log", torch.log, np.log, POSITIVE)
@@ -224,7 +229,7 @@ swish = unary("swish", F.silu, lambda x: x * scipy.special.expit(x))
 softplus = unary("softplus", F.softplus, lambda x: np.logaddexp(x, 0))
 softsign = unary("softsign", F.softsign, lambda x: x / (1 + np.abs(x)))
 relu6 = unary("relu6", F.relu6, lambda x: np.clip(x, 0, 6), (-4.0, 9.0))
-hard_swish = unary("hard_swish", F.hardswish, lambda x: x * np.clip(x + 3, 0, 6) / 6, (-5.0, 5.0))
+hard_swish = unary("hard_swish", _hard_swish, lambda x: x * np.clip(x + 3, 0, 6) / 6, (-5.0, 5.0))
 erf_gelu = unary("erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x))
 tanh_gelu = unary(
     "tanh_gelu",

@@ -156,6 +156,20 @@ class Slice(Primitive):
         yield Sample(cls((0,)), distinct(3), [0], [3], [0], rejected="cannot be 0")
 
 
+def index_outside(indices: Tensor, start: int, stop: int) -> int | None:
+    """An index that is not in the range, if there is one."""
+    extremes = map(int, indices.aminmax()) if indices.numel() else ()
+    return next((index for index in extremes if not start <= index < stop), None)
+
+
+def checked_indices(indices: Tensor, size: int) -> Tensor:
+    """Counted from the front. CUDA would meet a bad one with an assertion that ends all work."""
+    indices = indices.long()
+    if (bad := index_outside(indices, -size, size)) is not None:
+        raise DataError(f"index {bad} is outside an axis of size {size}")
+    return indices.remainder(size)
+
+
 @dataclass(frozen=True)
 class Gather(Primitive):
     """NumPy's `take`. A negative index counts from the end."""
@@ -180,8 +194,10 @@ class Gather(Primitive):
         return position == 1 or inputs[0].axis(self.axis) != axis
 
     def run(self, x: Tensor, indices: Tensor) -> Tensor:
+        axis = self.axis % x.ndim
+        indices = checked_indices(indices, x.shape[axis]) if x.is_cuda else indices.long()
         try:
-            return x[(slice(None),) * (self.axis % x.ndim) + (indices.long(),)]
+            return x[(slice(None),) * axis + (indices,)]
         except IndexError as error:
             raise DataError(str(error)) from None
 

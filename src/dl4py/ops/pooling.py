@@ -22,6 +22,13 @@ def _lowest(x: Tensor) -> float:
     return -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
 
 
+def _max_pool(window: Window, x: Tensor, pads: list[int], return_indices: bool = False) -> Any:
+    if x.is_cuda and x.dtype == torch.float64:  # the channels-last kernel misaligns its doubles
+        x = x.clone(memory_format=torch.contiguous_format)
+    pool: Any = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(pads) - 1]
+    return pool(x, window.size, window.stride, pads, window.dilation, False, return_indices)
+
+
 @dataclass(frozen=True)
 class MaxPool(Primitive):
     """The largest value in each window. Padding never wins."""
@@ -37,10 +44,7 @@ class MaxPool(Primitive):
         return x.with_shape(*x.shape[:2], *self.window.output_space(x))
 
     def run(self, x: Tensor) -> Any:
-        window = self.window
-        x, pads = window.prepare(x, _lowest(x), pool=True)
-        pool: Any = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(pads) - 1]
-        return pool(x, window.size, window.stride, pads, window.dilation)
+        return _max_pool(self.window, *self.window.prepare(x, _lowest(x), pool=True))
 
     def reference(self, x: Array) -> Any:
         return self.window.patches(x, -np.inf).max(-1)
@@ -71,8 +75,7 @@ class MaxPoolWithArgmax(Primitive):
     def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
         window, space = self.window, x.shape[2:]
         padded, pads = window.prepare(x, _lowest(x), pool=True)
-        pool: Any = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(pads) - 1]
-        values, found = pool(padded, window.size, window.stride, pads, window.dilation, False, True)
+        values, found = _max_pool(window, padded, pads, return_indices=True)
         if padded.shape == x.shape:
             return values, found
         cells = torch.arange(space.numel(), dtype=torch.float64, device=x.device).view(1, 1, *space)
@@ -122,6 +125,8 @@ class AvgPool(Primitive):
             cell = x.new_full((channels, 1, *window.size), 1 / math.prod(window.size))
             return Conv(window, groups=channels).run(x, cell, None)
         x, pads = window.prepare(x, pool=True)
+        if x.is_cuda and x.requires_grad and any(pads):  # its padded backward pass is wrong
+            x, pads = F.pad(x, [pad for pad in pads[::-1] for _ in range(2)]), [0] * len(pads)
         pool = torch.avg_pool1d if len(pads) == 1 else F.avg_pool2d
         return pool(x, window.size, window.stride, pads)
 

@@ -15,6 +15,7 @@ from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Shape, Trait, Type, Value
 from dl4py.graph.types import UnknownRank, clash, format_shape, same_dtype, unify
 from dl4py.ops.elementwise import WITHOUT_KERNELS
+from dl4py.ops.indexing import checked_indices, index_outside
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 from dl4py.ops.reduction import comparable, from_comparable
 from dl4py.ops.shape import pack, unsqueeze
@@ -42,7 +43,7 @@ class WithinRange(Primitive):
 
     def run(self, x: Tensor, count: list[int]) -> Tensor:
         x = x.long()
-        if (bad := _outside(x, 0, count[0])) is not None:
+        if (bad := index_outside(x, 0, count[0])) is not None:
             raise DataError(self._complaint(count[0], bad))
         return x
 
@@ -69,7 +70,7 @@ class GatherElements(Primitive):
         return x.with_shape(*indices.shape)
 
     def run(self, x: Tensor, indices: Tensor) -> Tensor:
-        return x.gather(self.axis, _from_front(indices, x.shape[self.axis]))
+        return x.gather(self.axis, checked_indices(indices, x.shape[self.axis]))
 
     def reference(self, x: Array, indices: Array) -> Any:
         return x[_coordinates(indices, self.axis)]
@@ -205,26 +206,12 @@ def _check_shape(updates: Shape, expected: Shape) -> None:
         )
 
 
-def _outside(indices: Tensor, start: int, stop: int) -> int | None:
-    """An index that is not in the range, if there is one."""
-    extremes = map(int, indices.aminmax()) if indices.numel() else ()
-    return next((index for index in extremes if not start <= index < stop), None)
-
-
-def _from_front(indices: Tensor, size: int) -> Tensor:
-    # Checked here, since a CUDA kernel would meet a bad index with an assertion that ends all work.
-    indices = indices.long()
-    if (bad := _outside(indices, -size, size)) is not None:
-        raise DataError(f"index {bad} is outside an axis of size {size}")
-    return indices.remainder(size)
-
-
 def _as_rows(x: Tensor, indices: Tensor, batch_axes: int) -> tuple[Tensor, Tensor]:
     """`x` as a matrix with a row for each slice that can be picked, and the rows that are."""
     batch, picks = x.shape[:batch_axes], indices.shape[batch_axes:-1]
     rows = torch.arange(math.prod(batch), device=x.device).reshape((*batch, *[1] * len(picks)))
     for size, coordinate in zip(x.shape[batch_axes:], indices.unbind(-1), strict=False):
-        rows = rows * size + _from_front(coordinate, size)
+        rows = rows * size + checked_indices(coordinate, size)
     depth = batch_axes + indices.shape[-1]
     table = x.reshape(math.prod(x.shape[:depth]), math.prod(x.shape[depth:]))
     return table, rows.expand(indices.shape[:-1]).flatten()
