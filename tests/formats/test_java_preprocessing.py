@@ -124,7 +124,7 @@ def test_a_graph_comes_back_without_its_stages_and_trains_on_to_the_bit(tmp_path
     assert (tmp_path / "again.fb").read_bytes() == plain.read_bytes()
     for model in sd, again:
         model.fit(rows, epochs=2, progress=False)
-    np.testing.assert_array_equal(again["w"].value, sd["w"].value)
+    np.testing.assert_array_equal(again["w"].eval(), sd["w"].eval())
 
 
 def test_a_preprocessor_that_the_graph_cannot_hold_is_saved_beside_it(tmp_path):
