@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageOps, ImageStat, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 
-from dl4py.data.resizing import bilinear, taps
+from dl4py.data.resizing import Taps, bilinear, taps
 from dl4py.errors import ConfigurationError, DataError, located
 
 ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
@@ -157,11 +157,11 @@ class ImagePreprocessor:
             x, y = image.width / width, image.height / height
             left, top, width, height = left * x, top * y, self.width * x, self.height * y
         rows = taps(image.height, top, height, self.height)
-        first, second, weight = taps(image.width, left, width, self.width)
-        step = -1 if mirrored else 1
+        columns = taps(image.width, left, width, self.width)
+        columns = Taps._make(map(np.flip, columns)) if mirrored else columns
         pixels = np.frombuffer(image.tobytes("raw", self.color), "uint8")
         pixels = pixels.reshape(image.height, image.width, -1)
-        return bilinear(pixels, rows, (first[::step], second[::step], weight[::step]), self.rounded)
+        return bilinear(pixels, rows, columns, self.rounded)
 
     def _box(self, image: Image.Image, window: Window) -> tuple[float, float, float, float]:
         share = min(self.crop_fraction or 1, 1)
