@@ -12,11 +12,13 @@ from typing import Any
 from dl4py import formats, zoo
 from dl4py.errors import ConfigurationError, FormatError, unknown_name
 from dl4py.files import as_path
+from dl4py.formats import tensorflow
 from dl4py.formats.keras.files import shard_names
 from dl4py.formats.parsing import MissingCompanion, reading
 from dl4py.limits import Limits, enforcing
 from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.network import Network
+from dl4py.pipeline import preprocessor_config
 from dl4py.runtime.tensors import checked_precision, find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.input_shapes import set_input_shapes
@@ -58,6 +60,8 @@ def load(
     `input_shapes` gives inputs other shapes, with None for a free size. That also frees a batch
     size that an export has pinned in its reshapes.
 
+    An image model without a preprocessor gets that of a `preprocessor_config.json` beside it.
+
     `limits` bounds the memory and the work that the file may ask for.
     """
     find_device(device)
@@ -65,27 +69,33 @@ def load(
     if input_shapes is not None and not isinstance(input_shapes, Mapping):
         raise ConfigurationError(f"input_shapes takes {{name: shape}}, found {input_shapes!r}")
     model: Network | SameDiff
+    path = None
     if isinstance(source, str) and source.startswith("zoo:"):
         model = _from_zoo(source.removeprefix("zoo:"), device)
     else:
         beside = _with_shards(weights) if weights else None
         read = partial(formats.read, device=device, custom_layers=custom_layers, weights=beside)
-        model = _read(source, read, limits)
+        path = local_path(source)
+        model = _read(source, path, read, limits)
+        is_keras = isinstance(model, Network) or tensorflow.recognizes(path)
+        model._image_loader = model._image_loader or ("keras" if is_keras else None)
     if input_shapes and isinstance(model, Network):
         model = with_input_shapes(model, input_shapes)
     elif input_shapes and isinstance(model, SameDiff):
         set_input_shapes(model, input_shapes)
+    if path:
+        preprocessor_config.follow(model, partial(_config_beside, source, path))
     model.precision = precision
     return model
 
 
 def _read(
     source: str | os.PathLike[str],
+    path: Path,
     read: Callable[[Path], Network | SameDiff],
     limits: Limits | None,
 ) -> Network | SameDiff:
     """From Hugging Face, also fetches the files beside the model if it turns out to need them."""
-    path = local_path(source)
     try:
         with enforcing(limits):
             return read(path)
@@ -98,6 +108,18 @@ def _read(
         remote.beside(path, location).download()
     with enforcing(limits):
         return read(path)
+
+
+def _config_beside(source: str | os.PathLike[str], path: Path) -> Path | None:
+    """A repository keeps it at its root also for the models in its folder "onnx"."""
+    remote, name = _on_hub(source), preprocessor_config.FILE_NAME
+    folder = path if path.is_dir() else path.absolute().parent
+    if remote:
+        names = [name, f"../{name}"] if "onnx" in remote.path.split("/")[-2:-1] else [name]
+        found = (remote.beside(path, x).download_if_present() for x in names)
+        return next(filter(None, found), None)
+    folders = [folder, folder.parent] if folder.name == "onnx" else [folder]
+    return next((x / name for x in folders if (x / name).is_file()), None)
 
 
 def _with_shards(weights: str | os.PathLike[str]) -> Path:

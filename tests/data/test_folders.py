@@ -165,3 +165,22 @@ def test_a_broken_link_is_named(name, read, root):
     (root / name).symlink_to(root / "unmounted")
     with pytest.raises(DataError, match=f"{name}: No such file"):
         read(root)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "bmp", "gif", "webp", "tif"])
+def test_a_file_that_is_cut_short_is_named_at_once(suffix, root):
+    Image.fromarray(load_sample_image("china.jpg")[:90, :80]).save(path := root / f"b/x.{suffix}")
+    path.write_bytes((whole := path.read_bytes()) + b"what some cameras append")
+    assert len(ImageFolder(root, SMALL)) == 22
+    path.write_bytes(whole[: len(whole) * 3 // 4])
+    with pytest.raises(DataError, match=rf"cannot read the image .*x\.{suffix}: \w"):
+        ImageFolder(root, SMALL)
+
+
+def test_all_broken_files_are_named_together(root):
+    (root / "a/empty.jpg").touch()
+    damaged = bytearray((root / "c/1.png").read_bytes())
+    damaged[50:60] = bytes(10)
+    (root / "c/1.png").write_bytes(damaged)
+    with pytest.raises(DataError, match=r"2 images .*\n.*empty\.jpg is not an image.*\n.*1\.png"):
+        ImageFolder(root, SMALL)

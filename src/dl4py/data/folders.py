@@ -15,6 +15,7 @@ from PIL import Image
 
 from dl4py.data.arrays import Array
 from dl4py.data.columns import composed
+from dl4py.data.decoding import check_readable
 from dl4py.data.examples import Examples, Pick
 from dl4py.data.images import ImagePreprocessor, Window
 from dl4py.data.splits import split_rows
@@ -23,6 +24,7 @@ from dl4py.files import as_path
 
 _BATCHES_AHEAD = 2
 _MOST_THREADS = 16
+_MOST_NAMED = 10
 _MOST_STRETCH = 4 / 3
 # Pillow cannot read these, but they are images: name them rather than pass over them.
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".jxl"}
@@ -103,6 +105,7 @@ class ImageFolder(Examples):
                 f"classes, which begin with {self.class_names[:10]}. Rename or remove it"
             )
         self.paths = [path for paths in images.values() for path in paths]
+        _check_all(self.paths)
         numbers = [numbering[name] for name in images]
         self.labels: Array = np.repeat(numbers, [len(paths) for paths in images.values()])
 
@@ -154,6 +157,21 @@ class ImageFolder(Examples):
             mirrored = rng.random() < 0.5 and self._flip
             window = _random_window(self._crop, rng) if self._crop else None
         self._preprocessor._fill(target, self.paths[row], window, mirrored)
+
+
+def _check_all(paths: Sequence[Path]) -> None:
+    """So that no training ends at a broken file, and all of them can be mended at once."""
+    faults = []
+    for path in paths:
+        try:
+            check_readable(path)
+        except DataError as error:
+            faults.append(str(error))
+    if faults[1:]:
+        listed = "\n  ".join(faults[:_MOST_NAMED] + ["..."] * (len(faults) > _MOST_NAMED))
+        raise DataError(f"{len(faults)} images cannot be read. Replace or remove them:\n  {listed}")
+    if faults:
+        raise DataError(faults[0])
 
 
 def _random_window(least_area: float, rng: np.random.Generator) -> Window:

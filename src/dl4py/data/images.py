@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from numbers import Integral
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageChops, ImageOps, ImageStat, UnidentifiedImageError
-from PIL.ExifTags import Base as Tag
+from PIL import Image, ImageOps
 
+from dl4py.data.decoding import ImageSource, decoded
 from dl4py.data.resizing import Taps, bilinear, taps
-from dl4py.errors import ConfigurationError, DataError, located
+from dl4py.errors import ConfigurationError, DataError
 
-ImageSource: TypeAlias = str | os.PathLike[str] | Image.Image | NDArray[Any]
+LOADERS: dict[str, dict[str, Any]] = {
+    name: {
+        "crop_fraction": None,
+        "interpolation": "bilinear",
+        "antialias": antialias,
+        "rounded": rounded,
+        "transparency": "drop",
+    }
+    for name, antialias, rounded in (
+        ("pillow", True, True),  # torchvision, timm and transformers
+        ("keras", False, False),  # image_dataset_from_directory
+        ("dl4j", False, True),  # NativeImageLoader
+    )
+}
+"""The settings under which an ImagePreprocessor decodes and resizes as each framework does."""
 
 _OVERSAMPLING = 2
 """A JPEG that is decoded small keeps this many pixels across for each one of the result."""
-_WHITE_IS_ZERO = 0
-_FAINT = 32
-"""A shape that is within this many levels of its background counts as lost."""
 
 
 class Window(NamedTuple):
@@ -62,11 +73,15 @@ class ImagePreprocessor:
     crop_rounding: Literal["even", "down"] = "even"
     """Of half an odd margin: torchvision and timm round it to even, transformers rounds it down."""
     transparency: Literal["contrast", "white", "drop"] = "contrast"
-    """ "contrast" lays an image on white, or on black if most of what shows is nearly white.
+    """With "contrast", an image lies on white, or on black if most of what shows is nearly white.
     "drop" leaves out the alpha channel, as other loaders do, unless that alone holds the shape:
     then it is "contrast". A stored model without this field has "white"."""
 
     def __post_init__(self) -> None:
+        for name in "height", "width":
+            if not isinstance(side := getattr(self, name), Integral) or side < 1:
+                raise ConfigurationError(f"{name} must be a number of pixels, found {side!r}")
+            object.__setattr__(self, name, int(side))
         for name, choices in (
             ("color", ("RGB", "BGR", "L")),
             ("format", ("NCHW", "NHWC")),
@@ -113,15 +128,12 @@ class ImagePreprocessor:
         mirrored: bool = False,
     ) -> None:
         """Write one image's numbers as [height, width, channels]."""
-        opened = _as_image(source, self._enough_pixels(window) if window else None)
-        with located(str(source) if isinstance(source, str | os.PathLike) else ""):
-            image = _8_bit(opened, source if isinstance(source, Image.Image) else opened)
-        image = _opaque(image, self.transparency)
-        mode = "L" if self.color == "L" else "RGB"
-        image = image if image.mode == mode else image.convert(mode)
+        mode, enough = "L" if self.color == "L" else "RGB", self._enough_pixels(window)
+        image = decoded(source, mode, self.transparency, enough)
         # NumPy is slow along an axis of three, so each line of pixels is one row here.
         lines = target.reshape(self.height, -1)
-        resize = self._filtered if self.antialias else self._sampled
+        fits = not (window or self.crop_fraction) and image.size == (self.width, self.height)
+        resize = self._filtered if self.antialias or fits else self._sampled
         lines[:] = resize(image, window, mirrored)
         for apply, values, neutral in (
             (np.multiply, [self.scale], 1),
@@ -132,7 +144,9 @@ class ImagePreprocessor:
                 line = np.tile(np.array(values, "float32"), lines.shape[1] // len(values))
                 apply(lines, line, out=lines)
 
-    def _enough_pixels(self, window: Window) -> int:
+    def _enough_pixels(self, window: Window | None) -> int | None:
+        if not window:
+            return None
         side = max(self.width / window.width, self.height / window.height)
         return math.ceil(_OVERSAMPLING * side / (self.crop_fraction or 1))
 
@@ -188,78 +202,3 @@ class ImagePreprocessor:
             height = width * image_height // image_width
         whole = round if self.crop_rounding == "even" else math.floor
         return width, height, whole((width - self.width) / 2), whole((height - self.height) / 2)
-
-
-def _as_image(source: ImageSource, enough: int | None) -> Image.Image:
-    """A JPEG is decoded at a half, a quarter or an eighth if that leaves sides of `enough`."""
-    if isinstance(source, Image.Image):
-        return ImageOps.exif_transpose(source)
-    if isinstance(source, np.ndarray):
-        pixels = np.atleast_3d(source)
-        in_range = np.array_equal(pixels, pixels.astype("uint8"))
-        if source.ndim < 2 or pixels.shape[2] not in (1, 3, 4) or not in_range:
-            raise DataError(
-                "expected pixels as [height, width, channels] with whole numbers in 0…255, found "
-                f"{source.dtype}{list(source.shape)} from {source.min():g} to {source.max():g}"
-            )
-        return Image.fromarray(pixels.astype("uint8")[..., 0 if pixels.shape[2] == 1 else slice(4)])
-    try:
-        with Image.open(source) as image:
-            if enough:
-                image.draft(None, (enough, enough))
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return image
-    except UnidentifiedImageError:
-        raise DataError(f"{source} is not an image in a format that Pillow reads") from None
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"cannot read the image {source}: {cause}") from None
-
-
-def _8_bit(image: Image.Image, source: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey values. `source` still knows the file's format."""
-    if image.mode != "F" and not image.mode.startswith("I"):
-        return image
-    tiff = getattr(source, "tag_v2", {})
-    bits = tiff.get(Tag.BitsPerSample, [16])[0]
-    # Pillow stretches a PGM of any maxval above 255 to 16 bits, and holds those in 32.
-    if not image.mode.startswith("I;16") and (image.mode, source.format) != ("I", "PPM"):
-        kind = "signed 16-bit" if tiff and bits == 16 else "32-bit"
-        raise DataError(f"{kind} pixels have no defined range. Save it in 8 or 16 unsigned bits")
-    pixels = np.asarray(image)
-    grey = (pixels * (255 / (2**bits - 1))).round().astype("uint8")
-    if tiff.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        grey = 255 - grey
-    if "transparency" in image.info:
-        alpha = np.where(pixels == image.info["transparency"], np.uint8(0), np.uint8(255))
-        return Image.fromarray(np.dstack([grey, alpha]))
-    return Image.fromarray(grey)
-
-
-def _opaque(image: Image.Image, transparency: str) -> Image.Image:
-    if not image.has_transparency_data:
-        return image
-    image, background = image.convert("RGBA"), "white"
-    alpha = image.getchannel("A")
-    lowest, highest = cast(tuple[int, int], alpha.getextrema())
-    if lowest == 255 or (transparency == "drop" and lowest == highest):
-        return image
-    if transparency != "white":
-        if transparency == "drop":
-            hidden = ImageStat.Stat(image, alpha.point(lambda x: 255 * (x == lowest))).median
-            if _share_lost(image, alpha, hidden) < 0.9:
-                return image
-        if _share_lost(image, alpha, [255] * 3) > 0.5:
-            background = "black"
-    return Image.alpha_composite(Image.new("RGBA", image.size, background), image)
-
-
-def _share_lost(image: Image.Image, alpha: Image.Image, background: Sequence[int]) -> float:
-    """Of what shows of an image, the share that looks like the background."""
-    plain = Image.new("RGB", image.size, tuple(background[:3]))
-    distance = functools.reduce(
-        ImageChops.lighter, ImageChops.difference(image.convert("RGB"), plain).split()
-    )
-    counts = distance.histogram(alpha)
-    return sum(counts[:_FAINT]) / max(sum(counts), 1)

@@ -1,9 +1,12 @@
 """Bilinear resizing without antialiasing, which Pillow lacks, as TensorFlow and OpenCV do it."""
 
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from dl4py.data.arrays import Array
 
 _ONE = 2048  # OpenCV's weights have 11 fractional bits
 
@@ -16,6 +19,7 @@ class Taps(NamedTuple):
     weight: NDArray[np.float32]
 
 
+@lru_cache(256)
 def taps(size: int, start: float, length: float, count: int) -> Taps:
     """Of `count` pixels that cover `length` from `start`, along an axis of `size` pixels."""
     centres = (start + (np.arange(count) + 0.5) * (length / count) - 0.5).astype("float32")
@@ -24,7 +28,7 @@ def taps(size: int, start: float, length: float, count: int) -> Taps:
     return Taps(first, second, centres - before)
 
 
-def bilinear(pixels: NDArray[np.uint8], rows: Taps, columns: Taps, rounded: bool) -> NDArray[Any]:
+def bilinear(pixels: NDArray[np.uint8], rows: Taps, columns: Taps, rounded: bool) -> Array:
     """From [height, width, channels] to [height, width · channels]: NumPy is slow on short axes."""
     height, _, channels = pixels.shape
     lines, (upper, lower, y) = pixels.reshape(height, -1), rows
@@ -37,26 +41,25 @@ def bilinear(pixels: NDArray[np.uint8], rows: Taps, columns: Taps, rounded: bool
     )
     x, y = columns.weight.repeat(channels), y[:, None]
     if not rounded:
-        lines = _mixed(left, right, x)
-        top, bottom = lines[upper], lines[lower]
-        bottom -= top
-        bottom *= y
-        return np.add(top, bottom, out=top)
+        across = _mixed(left, right, x, 1)
+        return _mixed(across[upper], across[lower], y, 1)
     # OpenCV's shifts lose a little each, which makes one pixel in eight darker than rounding would.
     x, y = (np.rint(weights * _ONE).astype("int32") for weights in (x, y))
-    lines = _mixed(left, right, x, _ONE)
-    lines >>= 4
-    top, bottom = lines[upper], lines[lower]
-    for part, weights in (top, _ONE - y), (bottom, y):
-        part *= weights
-        part >>= 16
-    top += bottom
-    top += 2
-    return np.right_shift(top, 2, out=top)
+    across = _mixed(left, right, x, _ONE)
+    across >>= 4
+    mixed = _mixed(across[upper], across[lower], y, _ONE, shift=16)
+    mixed += 2
+    mixed >>= 2
+    return mixed
 
 
-def _mixed(left: NDArray[Any], right: NDArray[Any], x: NDArray[Any], one: int = 1) -> NDArray[Any]:
-    mixed, other = left.astype(x.dtype), right.astype(x.dtype)
-    mixed *= one - x
-    other *= x
-    return np.add(mixed, other, out=mixed)
+def _mixed(a: Array, b: Array, weight: Array, one: int, shift: int = 0) -> Array:
+    """Writes to `a` and `b`: a fresh array costs more than the arithmetic."""
+    a, b = a.astype(weight.dtype, copy=False), b.astype(weight.dtype, copy=False)
+    a *= one - weight
+    b *= weight
+    if shift:
+        a >>= shift
+        b >>= shift
+    a += b
+    return a

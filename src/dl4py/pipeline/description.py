@@ -22,6 +22,10 @@ class Description:
     _preprocessor: Callable[[Any], Any] | None = None
     _image_loader: str | None = None
     """How the model's source reads images: a key of `images.LOADERS`."""
+    _image_type: Any = None
+    """The `ImageType` that a file records, where the shape of the only input does not show it."""
+    _image_fault: str | None = None
+    """Why the preprocessor_config.json beside its file cannot be followed."""
 
     @property
     def class_names(self) -> list[str] | None:
@@ -105,7 +109,8 @@ class Description:
     ) -> None:
         if inputs:
             self._feature_names, self._preprocessor = source._feature_names, source._preprocessor
-            self._image_loader = source._image_loader
+            self._image_loader, self._image_fault = source._image_loader, source._image_fault
+            self._image_type = source._image_type
         if outputs:
             self.class_names = source.class_names
 

@@ -10,12 +10,14 @@ from dl4py.evaluation.outcomes import Reading
 from dl4py.graph import Graph, Placeholder
 from dl4py.pipeline.description import Description
 from dl4py.pipeline.scaling import scores_classes
+from dl4py.runtime import Variables
 
 
 class Structure(Description, ABC):
     """A model, as the pipeline sees it."""
 
     _graph: Graph
+    _variables: Variables
 
     @abstractmethod
     def _prediction_outputs(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Files on Hugging Face, which huggingface_hub downloads and keeps in its usual cache."""
 
+import posixpath
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -50,7 +51,9 @@ class HubFile:
         """Another file of the same commit as this one's copy, even if the branch has moved on."""
         path = PurePosixPath(self.path)
         snapshot = downloaded.parents[len(path.parts) - 1]
-        return replace(self, path=str(path.parent / location), revision=snapshot.name)
+        return replace(
+            self, path=posixpath.normpath(path.parent / location), revision=snapshot.name
+        )
 
     def download(self) -> Path:
         from huggingface_hub import hf_hub_download
@@ -60,13 +63,23 @@ class HubFile:
         except Exception as error:  # those of its HTTP client and of Xet have no base in common
             raise FormatError(f"cannot get {self} from Hugging Face: {self._why(error)}") from error
 
+    def download_if_present(self) -> Path | None:
+        """Offline, a file that is not in the cache counts as absent."""
+        from huggingface_hub import _CACHED_NO_EXIST, errors, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.repository, self.path, revision=self.revision)
+        try:
+            return None if cached is _CACHED_NO_EXIST else self.download()
+        except FormatError as error:
+            cause = error.__cause__ and _true_cause(error.__cause__)
+            if isinstance(cause, errors.EntryNotFoundError | errors.OfflineModeIsEnabled):
+                return None
+            raise
+
     def _why(self, error: BaseException) -> str:
         from huggingface_hub import errors
 
-        # Most failures come as advice to check the connection, with the true reason as the cause.
-        if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
-            error = error.__cause__
-        match error:
+        match error := _true_cause(error):
             case errors.OfflineModeIsEnabled():
                 return "it is not in the cache, and HF_HUB_OFFLINE forbids downloads"
             case errors.GatedRepoError():
@@ -84,6 +97,13 @@ class HubFile:
             case errors.HfHubHTTPError():
                 return _answer(error.response.status_code, error.server_message)
         return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def _true_cause(error: BaseException) -> BaseException:
+    """Most failures come as advice to check the connection, with the true reason as the cause."""
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    return error.__cause__ or error if isinstance(error, LocalEntryNotFoundError) else error
 
 
 def _answer(status: int, message: str | None) -> str:
