@@ -173,7 +173,8 @@ def test_other_first_layers_prove_nothing(name, tmp_path):
 def test_a_resizing_layer_gives_the_size_and_the_filter(settings, tolerance, tmp_path):
     start = nested(L.Resizing(12, 10, **settings), L.Rescaling(1 / 255))
     source, model = from_keras(tmp_path, start, (None, None, 3))
-    assert (x := image_preprocessor(model)(PHOTO)).shape == (1, 12, 10, 3)
+    x = image_preprocessor(model)(PHOTO)
+    assert x.shape == (1, 12, 10, 3)
     expected = source(np.asarray(PHOTO, "float32")[None])
     np.testing.assert_allclose(model.output(x), expected, atol=tolerance)
 
