@@ -7,14 +7,13 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from dl4py import data
-from dl4py.data.images import ImagePreprocessor
+from dl4py.data.images import LOADERS, ImagePreprocessor
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
 from dl4py.formats.dl4j.normalizer import Names, read_normalizer, scales_last_axis, write_normalizer
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
-from dl4py.pipeline.images import LOADERS
 from dl4py.train.controls import Controls, Policy
 
 FORMAT_VERSION = 2

@@ -7,11 +7,11 @@ import numpy as np
 
 from dl4py import nn
 from dl4py.data import ImagePreProcessingScaler, ImagePreprocessor, NormalizerStandardize
+from dl4py.data.images import LOADERS
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
 from dl4py.nn.layer import unwrapped
 from dl4py.nn.network import Network
-from dl4py.pipeline.images import LOADERS
 
 _PER_CHANNEL = (
     nn.ActivationLayer,
@@ -74,7 +74,7 @@ def adopt_java_loader(model: Any, suffix: str) -> None:
     images = model.preprocessor
     if not isinstance(images, ImagePreprocessor) or suffix.lower() not in (".zip", ".fb"):
         return
-    images = replace(images, crop_fraction=None, interpolation="bilinear", **LOADERS["dl4j"])
+    images = replace(images, **LOADERS["dl4j"])
     if suffix.lower() == ".zip" and images.color == "RGB" and (axes := _colour_axes(model)):
         parameters = model.param_table()
         for name, axis in axes.items():
