@@ -194,7 +194,9 @@ def test_a_graph_has_a_summary_and_predictions(tmp_path):
 def test_finetune_takes_an_onnx_model_whose_batch_size_may_be_pinned(batch, folders, tmp_path):
     (train, unseen), tuned = folders, tmp_path / "tuned.fb"
     source = onnx_cnn(tmp_path / "cnn.onnx", batch)
-    assert len(json.loads(dl4py_command("predict", source, unseen / "zero", "--json").stdout)) == 20
+    assert "Pass --pixels" in dl4py_command("predict", source, unseen, status=1).output
+    printed = dl4py_command("predict", source, unseen / "zero", "--json", "--pixels", "unit").stdout
+    assert len(json.loads(printed)) == 20
     refusal = dl4py_command("finetune", source, train, "-o", tmp_path / "tuned.zip", status=1)
     assert "must end in .fb" in refusal.output
     with warnings.catch_warnings(action="ignore", category=dl4py.PortabilityWarning):

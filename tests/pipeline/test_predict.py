@@ -18,7 +18,7 @@ from support.small_models import onnx_cnn, run_onnx
 from typer.testing import CliRunner
 
 import dl4py
-from dl4py import DataError, DataSet, ShapeError, UnsupportedError, nn
+from dl4py import DataError, DataSet, UnsupportedError, nn
 from dl4py.cli.app import app
 from dl4py.data import (
     ImageFolder,
@@ -334,7 +334,7 @@ def test_mistakes_name_the_file_and_the_cause(wine):
     ]:
         with pytest.raises(DataError, match=message):
             model.predict(raw)
-    with pytest.raises(ShapeError, match=r"(?s)00\.png: .*received.*6, 8"):
+    with pytest.raises(DataError, match=r"size=\(6, 8\): the model takes images of 5 × 4"):
         cnn().predict(paths[0], size=(6, 8))
     with pytest.raises(UnsupportedError, match="no row for each example"):
         loaded("m (float[N,3] x) => (float[3,N] y) {y = Transpose(x)}", Path()).predict(
