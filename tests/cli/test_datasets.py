@@ -10,6 +10,7 @@ from dl4py import DataError, nn
 from dl4py.cli.app import app
 from dl4py.data import NormalizerStandardize
 from dl4py.jobs.datasets import for_evaluation, for_finetuning
+from dl4py.jobs.targets import find_target
 from dl4py.pipeline.features import Reading
 
 X = np.array([[1.5, 20], [2.5, 10], [4, 70], [0, 30], [3, 50]])
@@ -75,15 +76,17 @@ def test_predict_feeds_several_inputs_from_an_archive(tmp_path):
 def test_classes_are_the_models_to_evaluate_and_the_datas_to_finetune(net, tmp_path, name, label):
     evaluated = for_evaluation(net, tmp_path / name, Reading(label))
     assert evaluated.data.labels.tolist() == [2, 1, 2, 1, 2]
-    np.testing.assert_allclose(evaluated.data.features, (X - X.mean(0)) / X.std(0))
-    tuned = for_finetuning(net, tmp_path / name, Reading(label))
+    np.testing.assert_allclose(
+        evaluated.preprocessed(net).data.features, (X - X.mean(0)) / X.std(0)
+    )
+    _, tuned = find_target(for_finetuning(net, tmp_path / name, Reading(label)), None)
     assert [tuned.class_names[label] for label in tuned.data.labels] == KINDS
     training, held_out = tuned.split(0.2, seed=0)
     assert (len(tuned.class_names), len(training), len(held_out.names)) == (2, 3, 2)
 
 
 def test_a_table_needs_its_label_named(net, tmp_path):
-    with pytest.raises(DataError, match="--label"):
+    with pytest.raises(DataError, match="label="):
         for_evaluation(net, tmp_path / "t.csv", Reading())
 
 
@@ -134,13 +137,13 @@ def test_archives_as_people_save_them(net, tmp_path, arrays, label):
         archive.writestr("README", "notes")
     found = for_finetuning(net, path, Reading(label))
     assert [found.class_names[number] for number in found.data.labels] == [*"éfééf"]
-    np.testing.assert_allclose(found.data.features, net.preprocessor(X))
+    np.testing.assert_allclose(found.preprocessed(net).data.features, net.preprocessor(X))
 
 
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"y": [0, 1, 0, 1, np.inf]}, "one class for each example"),
+        ({"y": [0, 1, 0, 1, np.inf]}, "labels must be finite"),
         ({"x": np.where(X == 30, np.nan, X)}, "finite numbers, found nan in example 3"),
         ({"y": np.array(KINDS, object)}, r"y.npy holds Python objects.*astype\(str\)"),
         ({"class_names": "oak,fir"}, "one name for each class"),
@@ -149,7 +152,7 @@ def test_archives_as_people_save_them(net, tmp_path, arrays, label):
 def test_a_faulty_archive_is_named(net, tmp_path, arrays, message):
     np.savez(path := tmp_path / "data.npz", **{"x": X, "y": [0, 1, 0, 1, 0]} | arrays)
     with pytest.raises(DataError, match=f"data.npz: .*{message}"):
-        for_finetuning(net, path, Reading())
+        find_target(for_finetuning(net, path, Reading()), None)
 
 
 def test_no_message_advises_to_unpickle(net, tmp_path):
@@ -164,7 +167,7 @@ def test_columns_are_ignored(net, tmp_path):
     lines = [f"tree {a},{a},{kind},{b},fine" for (a, b), kind in zip(X, KINDS, strict=True)]
     (path := tmp_path / "more.csv").write_text("\n".join(["id,a,kind,b,remarks", *lines]))
     found = for_finetuning(net, path, Reading(["kind"], ignore=["id", "-1"]))
-    np.testing.assert_allclose(found.data.features, net.preprocessor(X))
+    np.testing.assert_allclose(found.preprocessed(net).data.features, net.preprocessor(X))
     flags = "--label", "kind", "--ignore", "id", "--ignore", "remarks"
     for command in ["predict"], ["evaluate"], ["finetune", "-o", "out.zip", "--epochs", "1"]:
         assert CliRunner().invoke(app, [*command, "m.zip", "more.csv", *flags]).exit_code == 0

@@ -1,27 +1,18 @@
 import json
 import signal
-import warnings
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from support.commands import command
 from support.digits import write_digit_folder
 from support.runs import cnn
 from support.small_models import onnx_cnn
-from typer.testing import CliRunner
 
 import dl4py
 from dl4py import nn
-from dl4py.cli.app import app
 from dl4py.files import SaveFailed
 from dl4py.train.progress import ProgressBar
-
-
-def command(*arguments, status=0):
-    with warnings.catch_warnings(action="default"):
-        result = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
 
 
 @pytest.fixture(autouse=True)
@@ -106,7 +97,7 @@ def test_a_run_outlives_a_failed_save_and_removes_only_its_own_files(monkeypatch
     (folder := tmp_path / "out.zip.checkpoints").mkdir()
     (folder / "notes.txt").touch()
     with monkeypatch.context() as patch:
-        patch.setattr("dl4py.jobs.finetune.save", Mock(side_effect=SaveFailed("disk full")))
+        patch.setattr("dl4py.jobs.run_folder.RunFolder.save", Mock(side_effect=SaveFailed("full")))
         assert "add --resume" in command(*start, status=1)
     resumed = command(*start, "--resume")
     assert ("epoch 1/1" in resumed, "Saved out.zip" in resumed) == (False, True)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 from sklearn import metrics
+from support import commands
 from support.digits import write_digit_folder
+from support.small_models import onnx_model
 from typer.testing import CliRunner
 
 import dl4py
@@ -94,3 +96,14 @@ def test_one_output_is_evaluated_on_its_labels_alone(file, tmp_path):
     assert f"MAE: {error:.4f}" in evaluate(*arguments, "--output", "size").stdout
     assert "Say which with --output" in evaluate(*arguments).stderr
     assert "Did you mean 'size'" in evaluate(*arguments, "--output", "sizes").stderr
+
+
+def test_an_imported_segmenter_gets_its_iou(tmp_path):
+    nodes, inputs = [("Identity", "x", "y")], {"x": ("float32", [None, 3, None, None])}
+    model = onnx_model(tmp_path / "m.onnx", nodes, inputs, ["y"], {})
+    rng = np.random.default_rng(0)
+    logits, classes = rng.normal(size=(5, 3, 4, 6)), rng.integers(3, size=(5, 4, 6))
+    np.savez(tmp_path / "data.npz", x=logits, y=classes)
+    expected = metrics.jaccard_score(classes.ravel(), logits.argmax(1).ravel(), average="macro")
+    printed = commands.command("evaluate", model, tmp_path / "data.npz")
+    assert f"Mean IoU: {expected:.4f}" in printed

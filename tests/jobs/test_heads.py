@@ -1,10 +1,12 @@
+import warnings
+
 import numpy as np
 import pytest
 from support.small_models import onnx_model, run_onnx
 
 import dl4py
 from dl4py import ConfigurationError, DataError, nn
-from dl4py.jobs.head import find_cut
+from dl4py.jobs.head import find_cut, find_cuts
 from dl4py.jobs.models import type_at
 
 Y = np.arange(30) % 3
@@ -53,7 +55,7 @@ def test_the_channel_axis_is_traced(graph, shape, nodes, format):
 def test_features_that_differ_only_by_rounding_are_refused(graph, shift):
     nodes = [("Conv", "x w", "c"), ("InstanceNormalization", "c g b", "y")]
     model = graph(nodes, (3, 8), w=normal(6, 3, 1), g=np.ones(6), b=np.ones(6) * shift)
-    with pytest.raises(DataError, match=r"same features.*--cut"):
+    with pytest.raises(DataError, match=r"same features.*cut="):
         finetune(model, (normal(30, 3, 8), Y))
 
 
@@ -136,9 +138,63 @@ def test_a_quantised_head_on_integers_is_refused(graph):
 def test_no_head_goes_on_probabilities_unasked(graph):
     nodes = [("Relu", "x", "h"), ("MatMul", "h w", "a"), ("Add", "a h", "b"), ("Softmax", "b", "y")]
     model, data = graph(nodes, (4,), w=normal(4, 4)), (normal(30, 4), Y)
-    with pytest.raises(ConfigurationError, match=r"softmax.*--cut, such as 'h'"):
+    with pytest.raises(ConfigurationError, match=r"softmax.*cut=, such as 'h'"):
         finetune(model, data)
     assert finetune(model, data, cut="y").class_names == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "end", "cut"),
+    [
+        ((1000, 6, 1, 1), "Identity", "h"),
+        ((4, 6, 1, 1), "Identity", "h"),
+        ((9, 6, 3, 3), "Softmax", "h"),
+        ((9, 6, 1, 1), "Identity", "y"),
+        ((4, 6, 3, 3), "Identity", "y"),
+    ],
+)
+def test_a_convolutional_classifier_is_told_from_a_pooled_body(graph, kernel, end, cut):
+    nodes = [("Conv", "x v", "h"), ("Conv", "h w", "c"), ("Relu", "c", "r")]
+    nodes += [("GlobalAveragePool", "r", "p"), ("Flatten", "p", "f"), (end, "f", "y")]
+    model = graph(nodes, (3, 5, 4), v=normal(6, 3, 1, 1), w=normal(*kernel))
+    assert find_cut(model) == cut
+    x = normal(30, 3, 5, 4) / 9 + np.eye(3)[Y, :, None, None]
+    assert finetune(model, (x, Y)).output(x).argmax(1).tolist() == Y.tolist()
+
+
+def test_two_averaged_heads_give_way_to_one_on_both_tokens(graph):
+    nodes = [("MatMul", "x body", "tokens")]
+    for token in "ab":
+        nodes += [("Gather", f"tokens at_{token}", token, {"axis": 1})]
+        nodes += [("Gemm", f"{token} w_{token} bias", f"scores_{token}")]
+    nodes += [("Add", "scores_a scores_b", "sum"), ("Div", "sum two", "y")]
+    heads = {"w_a": normal(6, 2), "w_b": -normal(6, 2), "bias": normal(2), "two": 2.0}
+    model = graph(nodes, (3, 4), body=normal(4, 6), at_a=0, at_b=1, **heads)
+    assert find_cuts(model) == ["a", "b"]
+    x = np.zeros((30, 3, 4), "float32")
+    x[Y == 1, 0], x[Y == 2, 1] = 1, 1  # neither token alone tells all classes
+    assert finetune(model, (x, Y)).output(x).argmax(1).tolist() == Y.tolist()
+
+
+@pytest.mark.parametrize("padding", ["same", "valid"])
+def test_a_mask_that_keras_ends_still_keeps_the_padding_out(padding, tmp_path):
+    import keras
+
+    embedding, conv = keras.layers.Embedding(5, 6, mask_zero=True), keras.layers.Conv1D
+    layers = [keras.Input((None,), dtype="int32"), embedding, conv(4, 3, padding=padding)]
+    with warnings.catch_warnings(action="ignore"):
+        keras.Sequential(layers).save(source := tmp_path / "m.keras")
+    ids = np.where(np.arange(6) < np.arange(30)[:, None] % 2 + 3, Y[:, None] + 1, 0)
+    if padding == "valid":
+        with pytest.raises(ConfigurationError, match=f"ends at '{embedding.name}'"):
+            finetune(source, (ids, Y))
+        return
+    tuned = finetune(source, (ids, Y), out=tmp_path / "out.onnx")
+    [longer] = run_onnx(
+        tmp_path / "out.onnx", {tuned.inputs[0]: np.pad(ids, [(0, 0), (0, 9)]).astype("float32")}
+    )
+    np.testing.assert_allclose(longer, tuned.output(ids), atol=1e-5)
+    assert longer.argmax(1).tolist() == Y.tolist()
 
 
 def test_a_scope_is_cut_at_its_result():

@@ -14,6 +14,7 @@ from dl4py import ConfigurationError, DataError, nn
 from dl4py.cli.app import app
 from dl4py.data import DataSet, ImageFolder, NormalizerStandardize
 from dl4py.jobs.head import find_cut
+from dl4py.jobs.models import get_param
 
 KINDS = np.array(["oak", "fir"] * 20)
 X = np.random.default_rng(0).uniform(5, 10, (40, 2)) * np.where(KINDS == "oak", 1, -1)[:, None]
@@ -139,7 +140,7 @@ def test_tokens_are_averaged_without_their_padding():
         (FRAME, {"label": "kinds"}, DataError, "the frame has no column 'kinds'"),
         (FRAME, {"label": "kind"}, DataError, "3 columns of features: id, a, b"),
         ((X, [*KINDS[1:], None]), {}, DataError, "name in example 39, found None"),
-        ((X, X[:, 0]), {}, DataError, "one class for each example"),
+        ((X, X[:, 0]), {}, DataError, "one class for each example.*regression=True"),
         ((X, KINDS), {"resume": True}, ConfigurationError, "beside `out`"),
         ((X, KINDS), {"epochs": 0}, ConfigurationError, "epochs must be"),
         ((X, KINDS), {"pixels": "imagnet"}, ConfigurationError, "Did you mean 'imagenet'"),
@@ -181,8 +182,8 @@ def test_bytes_are_preprocessed_however_they_lie(form, tmp_path):
     [
         ((X, KINDS), {"pixels": "unit"}, "uint8 images"),
         ((X, KINDS), {"freeze": ["0", "1"]}, "one layer"),
-        ((X, KINDS), {"held_out": None}, "held-out"),
-        (FRAME, {"label": ["kind", "id"]}, "one column"),
+        ((X, KINDS), {"held_out": None}, "held_out"),
+        (FRAME, {"label": ["kind", "id"]}, "must hold numbers"),
         ((X, np.arange(40).astype("datetime64[D]")), {}, "datetime"),
     ],
 )
@@ -200,10 +201,13 @@ def test_one_hot_columns_name_the_classes(net):
     assert finetune(net, (X, pd.get_dummies(KINDS)), held_out=0).class_names == ["fir", "oak"]
 
 
-def test_the_sources_frozen_layers_are_named_and_its_layer_decay_ends(net):
-    frozen = finetune(net, (X, KINDS), freeze=0, held_out=0)
-    with pytest.warns(UserWarning, match="frozen weights, such as '0_W'"):
-        finetune(frozen, (X, KINDS), held_out=0)
+def test_the_sources_frozen_layers_train_and_its_layer_decay_ends(net):
+    frozen = dl4py.TransferLearning(net).set_feature_extractor(0).build()
+    for source in frozen, frozen.to_samediff():
+        for freeze in None, "0":
+            tuned = finetune(source, (X, KINDS), held_out=0, freeze=freeze)
+            is_same = np.array_equal(get_param(tuned, "0_W"), get_param(net, "0_W"))
+            assert is_same == bool(freeze)
     decayed = dl4py.TransferLearning(net).fine_tune_configuration(layer_decay=0.1).build()
     results = [finetune(x, (X, KINDS), held_out=0).params() for x in (net, decayed)]
     np.testing.assert_array_equal(*results)

@@ -46,6 +46,13 @@ PixelsOption = Annotated[
         "imagenet (standardised) or caffe (BGR, centred)."
     ),
 ]
+SizeOption = Annotated[
+    str | None, Option(metavar="HxW", help="The size of the model's images, if it does not say.")
+]
+SequenceOption = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="The CSV column that says which rows are one sequence."),
+]
 DecimalOption = Annotated[
     str | None, Option(help="A CSV file's decimal mark, '.' or ',', if its cells do not show it.")
 ]
@@ -96,7 +103,9 @@ def predict(
     label: Annotated[
         list[str] | None, Option(help="A CSV column that is no feature. May be repeated.")
     ] = None,
+    sequence: SequenceOption = None,
     pixels: PixelsOption = None,
+    size: SizeOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
@@ -112,7 +121,9 @@ def predict(
         from dl4py.pipeline.features import Reading
         from dl4py.sources import load
 
-        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
+        reading = Reading(
+            label or (), pixels, decimal, header, delimiter, encoding, ignore, size, sequence
+        )
         loaded = load(model, device=device, precision=precision)
         run(loaded, inputs, top=top, reading=reading, as_json=as_json)
 
@@ -134,12 +145,18 @@ def finetune(
     freeze: Annotated[str | None, Option(help="Keep this layer and all before it fixed.")] = None,
     held_out: Annotated[float, Option(min=0, max=0.9, help="The share not trained on.")] = 0.2,
     label: Annotated[
-        str | None, Option(help="The CSV column, or the array of a .npz, that holds the classes.")
+        list[str] | None,
+        Option(help="The CSV column or .npz array of labels. Repeat it for several columns."),
+    ] = None,
+    regression: Annotated[
+        bool | None, Option(help="Whether the labels are quantities, or else classes.")
     ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from the checkpoint that an unfinished run left.")
     ] = False,
+    sequence: SequenceOption = None,
     pixels: PixelsOption = None,
+    size: SizeOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
@@ -150,13 +167,14 @@ def finetune(
     precision: Precision = "float32",
     debug: Debug = False,
 ) -> None:
-    """Give a model a new head for your classes, train it and save it."""
+    """Give a model a new head for your labels, train it and save it."""
     with reporting(debug):
         dl4py.finetune(
             model, data, out=out, epochs=epochs, batch_size=batch_size, learning_rate=learning_rate,
             cut=cut, freeze=freeze, held_out=held_out, label=label, resume=resume, pixels=pixels,
             decimal=decimal, header=header, delimiter=delimiter, encoding=encoding, ignore=ignore,
-            seed=seed, device=device, precision=precision,
+            regression=regression, sequence=sequence, size=size, seed=seed, device=device,
+            precision=precision,
         )  # fmt: skip
 
 
@@ -169,9 +187,12 @@ def evaluate(
     label: Annotated[
         list[str] | None, Option(help="The CSV column or .npz array of labels. May be repeated.")
     ] = None,
+    regression: Annotated[bool, Option("--regression", help="The labels are quantities.")] = False,
     report: Annotated[Path | None, Option(help="Write a self-contained HTML page here.")] = None,
     output: Annotated[str | None, Option(help="Of several outputs, the one to evaluate.")] = None,
+    sequence: SequenceOption = None,
     pixels: PixelsOption = None,
+    size: SizeOption = None,
     decimal: DecimalOption = None,
     header: HeaderOption = None,
     delimiter: DelimiterOption = None,
@@ -186,8 +207,19 @@ def evaluate(
         from dl4py.cli.evaluate import run
         from dl4py.pipeline.features import Reading
 
-        reading = Reading(label or (), pixels, decimal, header, delimiter, encoding, ignore)
-        run(model, data, reading, report=report, output=output, device=device, precision=precision)
+        reading = Reading(
+            label or (), pixels, decimal, header, delimiter, encoding, ignore, size, sequence
+        )
+        run(
+            model,
+            data,
+            reading,
+            regression=regression,
+            report=report,
+            output=output,
+            device=device,
+            precision=precision,
+        )
 
 
 @app.command()

@@ -51,7 +51,9 @@ def run(out: Path, device: str) -> None:
         .build()
     )
     tuned.class_names = [str(digit) for digit in range(5, 10)]
-    tuned.preprocessor = ImagePreprocessor(height=8, width=8, color="L", scale=1 / 255)
+    tuned.preprocessor = ImagePreprocessor(
+        height=8, width=8, color="L", scale=1 / 255, antialias=False
+    )
     history = tuned.fit(x, y, epochs=8, validation_data=(held_x, held_y))
 
     print("3. Saving it for DL4J and for ONNX Runtime, and loading it again")

@@ -3,16 +3,23 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from dl4py.cli.messages import tell
 from dl4py.data import ImageFolder
+from dl4py.data.sheets import looks_numeric
 from dl4py.display.text import printable
 from dl4py.errors import ConfigurationError, DataError, located, unknown_name
-from dl4py.evaluation import EvaluationReport
+from dl4py.evaluation import EvaluationReport, RegressionEvaluation
 from dl4py.files import as_path, writable
-from dl4py.jobs import datasets
-from dl4py.jobs.models import free_batch_size, pinned_batch_size
+from dl4py.jobs.datasets import for_evaluation
+from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.preprocessing import refuse_image_options
+from dl4py.jobs.targets import quantities_named
+from dl4py.jobs.models import free_batch_size
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading
+from dl4py.pipeline.images import image_preprocessor
 from dl4py.sources import load
 
 
@@ -21,6 +28,7 @@ def run(
     data: Path,
     reading: Reading,
     *,
+    regression: bool,
     report: Path | None,
     output: str | None,
     device: str,
@@ -38,20 +46,19 @@ def run(
     size = _batch_size(model)
     if target and len(outputs) > 1:
         raise ConfigurationError(f"a report is for one of {outputs}. Choose it with --output")
-    sizes = (model._graph[outputs[0]].type.dims or (None, None))[1:]
-    is_quantity = set(sizes) <= {1} and len(model.class_names or ()) != 2
-    labelled = datasets.for_evaluation(model, data, reading, regression=is_quantity)
-    if outputs[1:] and not isinstance(labelled.data.labels, dict):
+    labelled, regression = _prepared(model, data, reading, regression)
+    if outputs[1:] and not isinstance(labelled.labels, dict):
         raise DataError(f"{data} has labels for one of {outputs}. Say which with --output")
     if labelled.class_names and not model.class_names:
         model.class_names = labelled.class_names
         first = ", ".join(labelled.class_names[:5])
         tell("note", f"the model stores no class names, so they begin: {first}")
-    if getattr(model.preprocessor, "fit_label", False):
-        tell("note", "the model's normaliser scales the labels, so errors are in scaled units")
-    page = EvaluationReport()
+    names = labelled.label_names if regression or labelled.label_names[1:] else None
+    model.class_names = model.class_names or names or None
+    page = EvaluationReport(task="regression" if regression else None)
+    wanted = page if target else RegressionEvaluation() if regression else None
     with located(str(data)):
-        found = model.evaluate(labelled.data, batch_size=size, evaluations=page if target else None)
+        found = model.evaluate(labelled.batches(size), evaluations=wanted)
     if isinstance(found, dict):
         print("\n\n".join(f"{printable(name)}\n{one.stats()}" for name, one in found.items()))
     else:
@@ -67,11 +74,33 @@ def run(
 
 def _batch_size(model: Any) -> int:
     """A batch size that an export pinned is freed, unless the model runs as it is."""
-    pinned = pinned_batch_size(model)
+    pinned = model._pinned_batch_size()
     if pinned and (pinned == 1 or len(model._feature_inputs()) > 1):
         return pinned
     free_batch_size(model)
     return 16
+
+
+def _prepared(model: Any, path: Path, reading: Reading, regression: bool) -> tuple[Labelled, bool]:
+    """The data as the model takes it, and whether its labels are known to be quantities."""
+    output, *others = model._prediction_outputs()
+    sizes = (model._graph[output].type.dims or (None, None))[1:]
+    is_single = set(sizes) <= {1} or (len(sizes) == 2 and 1 in sizes)  # for each step
+    may_be_quantity = regression or (is_single and len(model.class_names or ()) != 2)
+    labelled = for_evaluation(model, path, reading, regression=may_be_quantity)
+    names = labelled.class_names
+    if names and (regression or (may_be_quantity and all(map(looks_numeric, names)))):
+        with located(str(path)):  # folders that are named by their quantity
+            labelled = labelled.with_labels(quantities_named(names)[labelled.labels, None], None)
+    if labelled.are_images:
+        model.preprocessor = image_preprocessor(model, reading.pixels, reading.size)
+    else:
+        refuse_image_options(labelled, reading)
+    if labelled.are_sequences:  # in the order of their batches, for the report
+        labelled = labelled.take(np.argsort(labelled.features_mask.sum(1), kind="stable"))
+    is_scaled = getattr(model.preprocessor, "fit_label", False) and not model._classifies(output)
+    with located(str(path)):
+        return labelled.preprocessed(model), regression or (is_scaled and not others)
 
 
 def _with_only(model: Any, output: str) -> Any:
@@ -82,7 +111,7 @@ def _with_only(model: Any, output: str) -> Any:
     return transfer.build()
 
 
-def _examples(labelled: datasets.Labelled) -> Any:
+def _examples(labelled: Labelled) -> Any:
     if isinstance(data := labelled.data, ImageFolder):
         return data.paths
     features: Any = data.features

@@ -1,142 +1,82 @@
-"""Turns a job's data (a folder of images, a table or arrays) into what a model takes."""
+"""Reads a job's labelled data: a folder of images, a table, sequences or arrays."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dl4py.data import DataSet, ImageFolder, Table
+from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
 from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
-from dl4py.data.columns import frame_in_order, positions
-from dl4py.data.dataset import Batches, by_name, in_order, names_of
-from dl4py.data.splits import split_rows
-from dl4py.errors import DataError, located
+from dl4py.data.columns import frame_in_order, plain, positions
+from dl4py.data.dataset import by_name, in_order, names_of
+from dl4py.data.sequences import Steps, steps_of
+from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
-from dl4py.jobs.models import AnyModel
+from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.models import AnyModel, takes_images
 from dl4py.pipeline.features import (
     LABEL_KEYS,
     TABLE_SUFFIXES,
     Reading,
     archived,
     are_images,
+    as_images,
     folded,
-    normalized,
+    frame_positions,
+    listed,
     read_table,
+    read_table_steps,
 )
-from dl4py.pipeline.images import image_preprocessor
+from dl4py.pipeline.sequences import as_sequences
 
 UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
 """The last stands for a pandas frame."""
 
 _IN_MEMORY = "the data"
+_TRUTHS = ["false", "true"]  # as `read_csv` spells them
+_UNDECIDED = ImagePreprocessor(height=1, width=1)
+"""A folder is listed before it is known how its images are to be read."""
 
 
-@dataclass(frozen=True, eq=False)
-class Labelled:
-    data: DataSet | ImageFolder
-    """Preprocessed, so ready for `fit`, `evaluate` and `output`."""
-    origin: str
-    rows: Array
-    """Where each example stands in the file or the folder."""
-    class_names: list[str] | None
-    preprocessor: Any
-    """What was applied, to be stored with a model that is trained on the data."""
-
-    def __len__(self) -> int:
-        return len(self.data)
-
-    @property
-    def noun(self) -> str:
-        return "images" if isinstance(self.data, ImageFolder) else "examples"
-
-    @property
-    def names(self) -> list[str]:
-        """Of each example: an image's path, or FILE[ROW]."""
-        if isinstance(self.data, ImageFolder):
-            return [*map(str, self.data.paths)]
-        return [f"{self.origin}[{row}]" for row in self.rows]
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        """A table's, also where its rows were folded into images."""
-        is_named = isinstance(self.data, Table) and self.data._named_axis is not None
-        return self.data.feature_names if is_named else None  # type: ignore[union-attr]
-
-    def for_model(self, model: AnyModel) -> "Labelled":
-        """Without the features for inputs that were cut off with the old head."""
-        if isinstance(self.data, ImageFolder) or not isinstance(self.data.features, Mapping):
-            return self
-        inputs = model._feature_inputs()
-        features = {name: x for name, x in self.data.features.items() if name in inputs}
-        return replace(self, data=replace(self.data, features=features))
-
-    def batches(self, size: int) -> Batches:
-        """`fit` and `evaluate` take these as they are. None of them is tiny."""
-        return Batches(self.data, None, size, even=True)
-
-    def split(self, held_out: float, seed: int) -> tuple["Labelled", "Labelled | None"]:
-        """(training, held out), each class in proportion."""
-        labels: Any = self.data.labels
-        strata = labels if self.class_names and np.ndim(labels) == 1 else np.zeros(len(self))
-        training, held = split_rows(strata, held_out, seed)
-        return self.take(training), self.take(held) if len(held) else None
-
-    def sample(self, count: int, seed: int) -> "Labelled":
-        """About `count` examples, or all if there are fewer, with every class among them."""
-        return self if len(self) <= count else self.split(1 - count / len(self), seed)[0]
-
-    def take(self, rows: Array) -> "Labelled":
-        data = self.data._take(rows) if isinstance(self.data, ImageFolder) else self.data[rows]
-        return replace(self, data=data, rows=self.rows[rows])
-
-
-def for_finetuning(model: AnyModel, given: UserData, reading: Reading) -> Labelled:
-    """With the data's own classes, numbered from 0, for a new head."""
+def for_finetuning(
+    model: AnyModel, given: UserData, reading: Reading, *, regression: bool = False
+) -> Labelled:
+    """With the data's own classes. Sequences have a label for each step if theirs change."""
     if isinstance(given, str | os.PathLike):
-        labelled = _read(model, as_path(given), reading, class_names=None, regression=False)
+        labelled = _read(model, as_path(given), reading, None, regression, per_step=None)
     else:
         labelled = _from_memory(model, given, reading)
-    path = labelled.origin
-    if isinstance(data := labelled.data, ImageFolder):
-        return labelled
-    if data.labels_mask is not None:
-        raise DataError(f"{path}: finetune takes no labels_mask. Leave those examples out")
-    labels: Any = data.labels
-    if np.ndim(labels) == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    labels = labels[:, 0] if np.shape(labels)[1:] == (1,) else labels
-    if np.ndim(labels) != 1 or not (np.isfinite(labels) & (labels == np.floor(labels))).all():
-        raise DataError(f"{path}: finetune needs one class for each example")
-    with located(path):
-        named = by_name(data.features, inputs := model._feature_inputs(), "input")
-        if missing := [name for name in inputs if name not in named]:
-            raise DataError(f"the features for the inputs {missing} are missing")
-        for features in named.values():
-            if features.dtype.kind == "f" and data.features_mask is None:  # padding may be anything
-                check_each(features, np.isfinite, "features must be finite numbers")
-    present, numbers = np.unique(labels.astype(int), return_inverse=True)
-    if len(present) < 2:
-        raise DataError(f"{path}: finetune needs two or more classes, found one")
-    if known := labelled.class_names:
-        with located(path):
-            check_class_numbers(labels, len(known))
-    names = [known[label] if known else str(label) for label in present]
-    renumbered = replace(data, labels=numbers)
-    if isinstance(renumbered, Table):
-        renumbered = replace(renumbered, class_names=names)
-    return replace(labelled, data=renumbered, class_names=names)
+    if isinstance(data := labelled.data, DataSet) and not labelled.are_images:
+        with located(labelled.origin):
+            named = by_name(data.features, inputs := model._feature_inputs(), "input")
+            if missing := [name for name in inputs if name not in named]:
+                raise DataError(f"the features for the inputs {missing} are missing")
+            for features in named.values():
+                if features.dtype.kind == "f" and data.features_mask is None:  # padding is free
+                    check_each(features, np.isfinite, "features must be finite numbers")
+    return labelled
 
 
 def for_evaluation(
     model: AnyModel, path: Path, reading: Reading, *, regression: bool = False
 ) -> Labelled:
-    """With the classes numbered as the model does. `regression` reads a label as a quantity."""
-    return _read(model, path, reading, None if regression else model.class_names, regression)
+    """With classes and label columns in the model's order. `regression` reads quantities."""
+    per_step = model._graph[model._prediction_outputs()[0]].type.rank == 3
+    names = None if regression else model.class_names
+    labelled = _read(model, path, reading, names, regression, per_step=per_step)
+    own, found = model.class_names or [], labelled.label_names
+    if not found[1:] or {*map(plain, own)}.isdisjoint(map(plain, found)):
+        return labelled
+    axis = labelled.data._named_axis if per_step else 1  # type: ignore[union-attr]
+    order = positions(own, found, f"{path}: {option('label')}")
+    return replace(
+        labelled.with_labels(np.take(labelled.labels, order, axis), None), label_names=own
+    )
 
 
 def _read(
@@ -145,106 +85,126 @@ def _read(
     reading: Reading,
     class_names: list[str] | None,
     regression: bool,
+    per_step: bool | None,
 ) -> Labelled:
-    if (suffix := path.suffix.lower()) not in (*TABLE_SUFFIXES, ".npz") or path.is_dir():
-        if not path.is_dir():
-            found = "another file" if path.exists() else "nothing"
-            raise DataError(
-                f"expected a folder of images, a CSV file or a .npz at {path}, found {found}"
-            )
-        preprocessor = image_preprocessor(model, reading.pixels, reading.size)
-        folder = ImageFolder(path, preprocessor, class_names=class_names)
-        return _labelled(folder, path, folder.class_names, preprocessor)
-    data: DataSet
-    if suffix == ".npz":
-        data, class_names = _labelled_archive(model, path, reading, class_names)
-    elif not reading.label:
-        raise DataError(f"{path}: name the column that holds the labels with --label")
-    else:
-        data = table = read_table(
-            model, path, reading, class_names=class_names, regression=regression
+    suffix = "/" if path.is_dir() else path.suffix.lower()
+    if suffix not in ("/", ".npz", *TABLE_SUFFIXES):
+        found = "another file" if path.exists() else "nothing"
+        raise DataError(
+            f"expected a folder of images, a CSV file or a .npz at {path}, found {found}"
         )
-        class_names = table.class_names
-    data, scaling = normalized(model, data, reading)
-    return _labelled(data, path, class_names, scaling)
+    if suffix not in TABLE_SUFFIXES:
+        _refuse_sequence(reading, path)
+        if suffix == ".npz":
+            return _with_pixels(model, _archive(model, path, reading, class_names), reading)
+        return _labelled(ImageFolder(path, _UNDECIDED, class_names=class_names), path)
+    if not reading.label:
+        raise DataError(f"{path}: name the column that holds the labels with {option('label')}")
+    options: Any = {"class_names": class_names, "regression": regression}
+    if reading.sequence is None:
+        return _labelled(read_table(model, path, reading, **options), path)
+    return _sequences(model, read_table_steps(model, path, reading, **options), path, per_step)
 
 
 def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
-    if isinstance(given, ImageFolder):
-        return _labelled(given, _IN_MEMORY, given.class_names, given._preprocessor)
     if is_a(given, "pandas", "DataFrame"):
-        given = _split_frame(given, reading)
-    class_names = getattr(given, "class_names", None)
+        return _frame(model, given, reading)
+    _refuse_sequence(reading, _IN_MEMORY)
+    if isinstance(given, ImageFolder):
+        return _labelled(given, _IN_MEMORY)
     if isinstance(given, tuple | list) and len(given) == 2:
-        features, (labels, class_names) = given[0], _numbered(given[1])
+        features, (labels, names) = given[0], _numbered(given[1])
         if are_images(features, model, reading):
-            preprocessor = image_preprocessor(model, reading.pixels, reading.size)
-            data = DataSet(preprocessor(list(features)), labels)
-            return _labelled(data, _IN_MEMORY, class_names, preprocessor)
-        given = DataSet(frame_in_order(features, model.feature_names), labels)
+            stand_in = DataSet(np.arange(len(features)), labels)
+            return replace(_labelled(stand_in, _IN_MEMORY), **names, images=features)
+        data = DataSet(frame_in_order(features, model.feature_names), labels)
+        return replace(_from_memory(model, data, reading), **names)
     if not isinstance(given, DataSet):
         raise DataError(
             "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
             f"found {type(given).__name__}"
         )
-    data = in_order(given, model.feature_names)
+    labelled = _labelled(data := in_order(given, model.feature_names), _IN_MEMORY)
     if names_of(data) and np.ndim(data.features) == 2:
-        table = Table(data.features, data.labels, feature_names=data.feature_names)
-        data = folded(model, table, _IN_MEMORY)
-    data, scaling = normalized(model, data, reading)
-    return _labelled(data, _IN_MEMORY, class_names, scaling)
+        return replace(labelled, data=folded(model, _as_table(data), _IN_MEMORY))
+    return _with_pixels(model, labelled, reading)
 
 
-def _labelled(
-    data: DataSet | ImageFolder,
-    origin: Path | str,
-    class_names: list[str] | None,
-    preprocessor: Any,
+def _labelled(data: DataSet | ImageFolder, origin: Path | str) -> Labelled:
+    names = getattr(data, "class_names", None), getattr(data, "label_names", [])
+    return Labelled(data, str(origin), np.arange(len(data)), *names)
+
+
+def _as_table(data: DataSet, **names: Any) -> Table:
+    return data if isinstance(data, Table) else Table(**vars(data), **names)
+
+
+def _with_pixels(model: AnyModel, labelled: Labelled, reading: Reading) -> Labelled:
+    """Bytes are images, unless the model has a normaliser for them as they lie."""
+    data: Any = labelled.data
+    is_open = isinstance(model.preprocessor, ImagePreprocessor | None) and takes_images(model)
+    if not (reading.pixels or is_open) or (images := as_images(data.features)) is None:
+        return labelled
+    return replace(labelled, data=replace(data, features=labelled.rows), images=list(images))
+
+
+def _sequences(
+    model: AnyModel, steps: Steps, origin: Path | str, per_step: bool | None
 ) -> Labelled:
-    return Labelled(data, str(origin), np.arange(len(data)), class_names, preprocessor)
+    with located(origin):
+        per_step = steps.first_change() is not None if per_step is None else per_step
+        table = as_sequences(model, steps, per_step=per_step)
+    return replace(_labelled(table, origin), ids=steps.ids)
 
 
-def _split_frame(frame: Any, reading: Reading) -> tuple[Any, Any]:
-    """(features, labels)."""
+def _refuse_sequence(reading: Reading, origin: Path | str) -> None:
+    if reading.sequence is not None:
+        raise DataError(f"{option('sequence')} names a column of a table, and {origin} is none")
+
+
+def _frame(model: AnyModel, frame: Any, reading: Reading) -> Labelled:
     if not reading.label:
-        raise DataError("name the frame's column that holds the labels with label=")
-    if reading.label[1:]:
-        raise DataError(f"finetune needs one column of classes, found {list(reading.label)}")
-    header = [*map(str, frame.columns)]
+        raise DataError(f"name the frame's column that holds the labels with {option('label')}")
+    labels, ignored, sequence = (
+        frame_positions(frame, listed(x)) for x in (reading.label, reading.ignore, reading.sequence)
+    )
+    features = frame.iloc[:, sorted({*range(frame.shape[1])} - {*labels, *ignored, *sequence})]
+    pair = features, frame.iloc[:, labels if labels[1:] else labels[0]]
+    if not sequence:
+        return _from_memory(model, pair, reading)
+    numbers, names = _numbered(pair[1])
+    rows = _as_table(DataSet(frame_in_order(features, model.feature_names), numbers), **names)
+    with located(_IN_MEMORY):
+        check_each(np.asarray(rows.features), np.isfinite, "features must be finite numbers")
+    return _sequences(model, steps_of(rows, frame.iloc[:, sequence[0]]), _IN_MEMORY, None)
 
-    def position(column: str) -> int:
-        is_position = column.removeprefix("-").isdecimal() and column not in header
-        if is_position and -len(header) <= int(column) < len(header):
-            return int(column) % len(header)
-        return positions([column], header, "the frame")[0]
 
-    label, *ignored = map(position, [*reading.label, *(reading.ignore or ())])
-    features = [at for at in range(len(header)) if at not in (label, *ignored)]
-    return frame.iloc[:, features], frame.iloc[:, label]
-
-
-def _numbered(labels: Any) -> tuple[Any, list[str] | None]:
-    """Labels that are names become class numbers, with the names in sorted order."""
+def _numbered(labels: Any) -> tuple[Any, dict[str, Any]]:
+    """Names become class numbers, in sorted order. With the `class_names` and `label_names`."""
     if isinstance(labels, Mapping):
-        return labels, None
-    array = np.asarray(unwrapped(labels))
-    if array.dtype.kind == "O" and all(isinstance(x, Integral) for x in array.flat):
-        array = array.astype(int)
-    if array.dtype.kind == "O":
-        if missing := [at for at, x in enumerate(array.flat) if not isinstance(x, str)]:
-            found = array.flat[missing[0]]
-            raise DataError(f"expected a class's name in example {missing[0]}, found {found!r}")
-    elif array.dtype.kind not in "US":
-        check_numeric(array)
-        is_one_hot = is_a(labels, "pandas", "DataFrame") and array.shape[1] > 1
-        return array, [*map(str, labels.columns)] if is_one_hot else None
-    names, numbers = np.unique(_texts(array), return_inverse=True)
-    return numbers, names.tolist()
+        return labels, {}
+    columns = getattr(labels, "columns", [getattr(labels, "name", None)])
+    columns = (
+        [*map(str, columns)] if any(isinstance(x, str) for x in columns) or columns[1:] else []
+    )
+    array, names = np.asarray(unwrapped(labels)), None
+    if array.dtype.kind == "O" and all(isinstance(x, Integral | np.bool_) for x in array.flat):
+        array = np.array(array.tolist())
+    if array.dtype.kind == "O" and (odd := [not isinstance(x, str) for x in array.flat]).count(
+        True
+    ):
+        found = array.flat[at := odd.index(True)]
+        raise DataError(f"expected a class's name in example {at}, found {found!r}")
+    if array.dtype.kind in "OUS" or (array.dtype == bool and array[:1].size == 1):
+        distinct, array = np.unique(_texts(array), return_inverse=True)
+        names = distinct.tolist()
+    check_numeric(array)
+    return array, {"class_names": names, "label_names": columns}
 
 
-def _labelled_archive(
+def _archive(
     model: AnyModel, path: Path, reading: Reading, class_names: list[str] | None
-) -> tuple[DataSet, list[str] | None]:
+) -> Labelled:
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         raise DataError(f"{path} holds one array. Save features and labels with np.savez")
@@ -252,23 +212,36 @@ def _labelled_archive(
     if not keys or not stored.keys() >= set(keys):
         raise DataError(
             f"expected the labels in {path} as {list(reading.label) or 'y'}, found the arrays "
-            f"{list(stored)}. Name one with --label"
+            f"{list(stored)}. Name one with {option('label')}"
         )
     if len(keys) > 1:
-        return archived(model, path, stored, {key: stored[key] for key in keys}, set(keys)), None
-    labels = stored[keys[0]]
+        labels = {key: stored[key] for key in keys}
+        return _labelled(archived(model, path, stored, labels, set(keys)), path)
     with located(str(path)):
-        own = _class_names(stored["class_names"]) if "class_names" in stored else None
-        if labels.dtype.kind in "US":
-            distinct, numbers = np.unique(_texts(labels), return_inverse=True)
-            labels = _renumbered(numbers, distinct.tolist(), own := own or distinct.tolist())
-        check_numeric(labels)
-        if own and class_names and own != class_names:
-            labels = _renumbered(labels, own, class_names)
-    return archived(model, path, stored, labels, set(keys)), class_names or own
+        numbers, own = _archived_labels(stored, stored[keys[0]], class_names)
+    labelled = _labelled(archived(model, path, stored, numbers, set(keys)), path)
+    return replace(labelled, class_names=class_names or own)
+
+
+def _archived_labels(
+    stored: Mapping[str, Array], labels: Array, wanted: list[str] | None
+) -> tuple[Array, list[str] | None]:
+    """Numbered as the `wanted` classes are, if there are any; and the archive's own classes."""
+    own = _class_names(stored["class_names"]) if "class_names" in stored else None
+    is_column = labels[:1].size == 1
+    is_truth = labels.dtype == bool and is_column and not own and (wanted or _TRUTHS) == _TRUTHS
+    are_numerals = not own and is_column and {*_texts(np.unique(labels))} <= {*(wanted or ())}
+    if labels.dtype.kind in "US" or is_truth or are_numerals:  # the model may know "3" and "7"
+        distinct, numbers = np.unique(_texts(labels), return_inverse=True)
+        own = own or (_TRUTHS if is_truth else distinct.tolist())
+        labels = _renumbered(numbers, distinct.tolist(), own)
+    check_numeric(labels)
+    return _renumbered(labels, own, wanted) if own and wanted and own != wanted else labels, own
 
 
 def _texts(array: Array) -> Array:
+    if array.dtype == bool:
+        return np.take(_TRUTHS, array.astype(int))
     if array.dtype.kind == "S":
         array = np.strings.decode(array, "utf-8", "backslashreplace")
     return array.astype(str)
@@ -280,10 +253,13 @@ def _class_names(stored: Array) -> list[str]:
     return [*map(str, _texts(stored))]
 
 
-def _renumbered(labels: Array, old: list[str], new: list[str]) -> Array:
+def _renumbered(labels: Array, old: Sequence[str], new: list[str]) -> Array:
     if unknown := [name for name in old if name not in new]:
         raise DataError(f"{unknown[0]!r} is none of the classes, which begin with {new[:20]}")
+    places = [new.index(name) for name in old]
     if labels.shape[1:] == (len(old),) and len(old) > 1:
-        labels = labels.argmax(1)
+        columns = np.zeros((len(labels), len(new)), labels.dtype)
+        columns[:, places] = labels
+        return columns
     check_class_numbers(labels, len(old))
-    return np.take([new.index(name) for name in old], labels.astype(int))
+    return np.take(places, labels.astype(int))

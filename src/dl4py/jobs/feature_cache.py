@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dl4py.data import DataSet, ImageFolder
-from dl4py.jobs.datasets import Labelled
+from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell
 from dl4py.jobs.models import AnyModel
 from dl4py.nn.featurize import featurized, frozen_features
@@ -23,9 +23,9 @@ def with_cached_base(
     """
     if is_distributed() or _is_augmented(parts[0]) or not _has_frozen_base(model):
         return parts
-    if not (names := frozen_features(model)):
+    if parts[0].unpadded_for or not (names := frozen_features(model)):
         return parts
-    if getattr(parts[0].data, "features_mask", None) is not None:
+    if parts[0].features_mask is not None:
         names = [*dict.fromkeys([*model._feature_inputs(), *names])]  # later masks follow from them
     if not (example_bytes := _bytes_for_each_example(model, names, parts[0])):
         return parts
@@ -37,8 +37,8 @@ def with_cached_base(
 
     def cached(part: Labelled) -> Labelled:
         features = featurized(model, names, part.batches(batch_size), len(part))
-        masks = (getattr(part.data, mask, None) for mask in ("features_mask", "labels_mask"))
-        return replace(part, data=DataSet(features, part.data.labels, *masks))
+        data = DataSet(features, part.labels, part.features_mask, part.labels_mask)
+        return replace(part, data=data)
 
     return [*map(cached, parts)]
 

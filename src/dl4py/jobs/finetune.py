@@ -1,9 +1,8 @@
-"""`dl4py.finetune`: a new head for the user's classes, and then the rest of the model."""
+"""`dl4py.finetune`: a new head for the user's labels, and then the rest of the model."""
 
-import copy
 import os
-import warnings
 import zlib
+from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -14,28 +13,44 @@ from typing import Any
 
 import numpy as np
 
+from dl4py.data import ImageFolder
 from dl4py.data.dataset import Batches
-from dl4py.errors import ConfigurationError, UnsupportedError
-from dl4py.formats import checked_target, save
-from dl4py.jobs.datasets import Labelled, UserData, for_finetuning
+from dl4py.errors import ConfigurationError, UnsupportedError, option
+from dl4py.evaluation import RegressionEvaluation
+from dl4py.formats import checked_target
+from dl4py.formats.dl4j.images import adopt_java_loader
+from dl4py.jobs.datasets import UserData, for_finetuning
 from dl4py.jobs.feature_cache import with_cached_base
-from dl4py.jobs.head import find_cut, solve_head, with_new_head
+from dl4py.jobs.head import find_cut, find_cuts, with_new_head
+from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell, note, say
-from dl4py.jobs.models import AnyModel, Source, free_batch_size, opened, pinned_batch_size
+from dl4py.jobs.models import AnyModel, Source, agreed, free_batch_size, opened
+from dl4py.jobs.padding import heeds_masks
+from dl4py.jobs.preprocessing import (
+    choices_for,
+    choose,
+    end_in_label_units,
+    for_training,
+    store_label_scaling,
+)
+from dl4py.jobs.probe import solve_head
 from dl4py.jobs.rates import default_rate, peak_rate, schedule
 from dl4py.jobs.run_folder import RunFolder
+from dl4py.jobs.targets import Target, find_target
 from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.sequences import has_fixed_steps
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
-from dl4py.train.distributed.group import ProcessGroup, is_distributed, is_rank_zero
+from dl4py.train.distributed.group import is_rank_zero
 from dl4py.train.schedules import check_range
 
 _STATISTICS_EXAMPLES = 256
 _HEAD_EXAMPLES = 2048
+_MATRICES = "weight", "embedding"
 
 
 def finetune(
@@ -49,9 +64,12 @@ def finetune(
     cut: str | None = None,
     freeze: str | None = None,
     held_out: float = 0.2,
-    label: str | int | None = None,
+    label: str | int | Sequence[str | int] | None = None,
+    regression: bool | None = None,
+    sequence: str | int | None = None,
     resume: bool = False,
     pixels: str | None = None,
+    size: int | tuple[int, int] | str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
     delimiter: str | None = None,
@@ -62,62 +80,85 @@ def finetune(
     precision: str | None = None,
     progress: bool = True,
 ) -> Any:
-    """Give a model a new head for your classes, train it, and return it.
+    """Give a model a new head for your labels, train it, and return it.
 
     `model` is a loaded model, which stays as it is, or whatever `load` takes. `data` is a folder
     with a subfolder of images for each class, a CSV file or a frame with a `label` column, a
     `.npz`, an ImageFolder, a DataSet, or `(x, y)`; several inputs go in a dict by name. It is raw
     data: the model's preprocessor is applied to it, and the result has that and the class names.
 
+    One `label` column holds classes, and several hold 0 or 1 for labels that may occur together.
+    With `regression` they are quantities, and `predict` answers in their units. Numbers that look
+    like a quantity are classes only with `regression=False`. `sequence` names the column that
+    says which rows of a table are the steps of one sequence.
+
     The head goes on the layer or tensor `cut`, by default where the old one was. `freeze` keeps a
-    layer and all before it fixed. `learning_rate` is Adam's peak rate, by default measured on the
-    model. The share `held_out` is not trained on, and chooses the epoch that is kept. If none beats
-    the new head alone, a warning says so.
+    layer and all before it fixed; all else trains, also what the source had frozen.
+    `learning_rate` is Adam's peak rate, by default measured on the model. The share `held_out` is
+    not trained on, and chooses the epoch that is kept. If none beats the new head alone, a warning
+    says so.
 
     With `out` the result is also saved, and the run writes checkpoints beside it for `resume`.
-    `pixels` says how the model wants images scaled, if it does not say so itself: "raw", "unit",
-    "signed", "imagenet" or "caffe". `decimal`, `header`, `delimiter`, `encoding` and `ignore` are
-    those of `read_csv`. Messages spell these keywords as the command's flags.
+    `pixels` says how the model wants images scaled: "raw", "unit", "signed", "imagenet" or "caffe".
+    If neither it nor the model says, they are tried. `size` is the images' (height, width).
+    `decimal`, `header`, `delimiter`, `encoding` and `ignore` are those of `read_csv`.
     """
-    reading = Reading(listed(label), pixels, decimal, header, delimiter, encoding, listed(ignore))
-    recipe = Recipe(epochs, batch_size, learning_rate, cut, freeze, held_out, seed, reading)
+    reading = Reading(
+        listed(label), pixels, decimal, header, delimiter, encoding, listed(ignore),
+        size, None if sequence is None else str(sequence),
+    )  # fmt: skip
+    recipe = Recipe(
+        epochs, batch_size, learning_rate, cut, freeze, held_out, seed, regression, reading
+    )
     tell = say if progress else lambda text: None
-    target = None if out is None else checked_target(out)
+    path = None if out is None else checked_target(out)
     precision = precision and checked_precision(precision)
-    if resume and not target:
+    if resume and not path:
         raise ConfigurationError("resume finds its checkpoints beside `out`. Pass that too")
     source = _with_free_batch(model, device)
-    if target and target.suffix.lower() == ".zip" != suffix_for(source):
+    if path and path.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
-    labelled = for_finetuning(source, data, reading)
-    parts = [part for part in labelled.split(held_out, seed) if part]
-    counts = (
-        f"{len(parts[0])} {labelled.noun} to train on, {len(labelled) - len(parts[0])} held out"
-    )
-    tell(f"{len(labelled.class_names or ())} classes; {counts}")
+    labelled = for_finetuning(source, data, reading, regression=bool(regression))
+    choices = choices_for(source, labelled, reading, isinstance(data, ImageFolder))
+    target, labelled = find_target(labelled, regression)
+    given, held = labelled.split(held_out, seed)
+    tell(f"{target}; {len(given)} {labelled.noun} to train on, {len(held or ())} held out")
 
-    folder = RunFolder(target, _settings(model, labelled, recipe), tell) if target else None
+    folder = RunFolder(path, _settings(model, labelled, target, recipe), tell) if path else None
     resumed = folder.resume(source.device) if folder and resume else None
-    tuned = resumed or _rebuilt(source, labelled, recipe, tell)
+    tuned = resumed or _rebuilt(source, labelled, target, recipe, tell)
     tuned.precision = precision or source.precision
-    parts = with_cached_base(tuned, [part.for_model(tuned) for part in parts], batch_size, tell)
     if not resumed:
-        _warm_start(tuned, parts[0], recipe, tell)
+        tuned.preprocessor = choose(tuned, choices, given, target, batch_size, tell)
+        store_label_scaling(tuned, given, target)
+        if path and labelled.are_images and not isinstance(data, ImageFolder):
+            adopt_java_loader(tuned, path.suffix)
+    if folder and not resumed:
+        folder.try_format(tuned)
+    parts = _fed(tuned, [given, held] if held else [given], target)
+    if not resumed and tuned._graph.updates and _has_rare_lengths(parts[0], batch_size):
+        tuned = TransferLearning[Any](tuned).fine_tune_configuration(freeze_batch_norm=True).build()
+    parts = with_cached_base(tuned, parts, batch_size, tell)
+    if not resumed:
+        _warm_start(tuned, parts[0], target, recipe, tell)
     if folder and not resumed:
         folder.begin(tuned)
-    training = parts[0].batches(batch_size)
-    validation = parts[1].batches(batch_size) if parts[1:] else None
+    training = parts[0].batches(batch_size, seed)
+    validation = parts[1].batches(batch_size) if held else None
     with folder.kept_until_done() if folder else nullcontext():
         _train(tuned, training, validation, recipe, folder, progress)
         peak = peak_rate(tuned, epochs * (training.count or 1))
         tuned.set_learning_rate(peak / 10)  # the schedule has run out
-        if target:
-            save(tuned, target)
+        end_in_label_units(tuned, target)
+        if folder:
+            folder.save(tuned)
     _report_choice(tuned, recipe, labelled.noun, tell)
-    if validation and progress and is_rank_zero():
-        print(f"Held out. {tuned.evaluate(validation).stats()}", flush=True)
-    if target:
-        _report_saved(tuned, target, tell)
+    if held and progress and is_rank_zero():
+        errors = RegressionEvaluation(target.names) if target.task == "regression" else None
+        batches = held.preprocessed(tuned).batches(batch_size)
+        print(f"Held out. {tuned.evaluate(batches, evaluations=errors).stats()}", flush=True)
+    if path:
+        tell(f"Saved {path}")
     return tuned
 
 
@@ -132,6 +173,7 @@ class Recipe:
     freeze: str | None
     held_out: float
     seed: int
+    regression: bool | None
     reading: Reading
 
     def __post_init__(self) -> None:
@@ -140,8 +182,8 @@ class Recipe:
                 raise ConfigurationError(
                     f"{name} must be a whole number of at least {least}, found {value!r}"
                 )
-        check_range("--learning-rate", self.learning_rate or 0)
-        check_range("--held-out", self.held_out)
+        check_range(option("learning_rate"), self.learning_rate or 0)
+        check_range(option("held_out"), self.held_out)
         for name in "cut", "freeze":
             if not isinstance(value := getattr(self, name), str | int | None):
                 raise ConfigurationError(f"{name} takes one layer or tensor, found {value!r}")
@@ -149,60 +191,86 @@ class Recipe:
 
 def _with_free_batch(source: Source, device: str | None) -> AnyModel:
     model = opened(source, device)
-    if model is source and pinned_batch_size(model):
+    if model is source and model._pinned_batch_size():
         model = TransferLearning[Any](model).build()  # the caller's stays as it is
     free_batch_size(model)
     return model
 
 
-def _settings(source: Source, labelled: Labelled, recipe: Recipe) -> dict[str, Any]:
+def _settings(source: Source, labelled: Labelled, target: Target, recipe: Recipe) -> dict[str, Any]:
     flags = asdict(recipe)
     flags |= flags.pop("reading")
     flags["ignore"] = flags["ignore"] or None
     return {
         "MODEL": Path(source).name if isinstance(source, str | os.PathLike) else "a loaded model",
         **{f"--{name.replace('_', '-')}": value for name, value in flags.items()},
-        "the classes": labelled.class_names,
+        "the classes": target.names,
         "the number of examples": len(labelled),
-        "the labels' checksum": zlib.crc32(np.asarray(labelled.data.labels).tobytes()),
+        "the labels' checksum": zlib.crc32(np.asarray(labelled.labels).tobytes()),
     }
 
 
-def _rebuilt(model: AnyModel, data: Labelled, recipe: Recipe, tell: Tell) -> AnyModel:
-    cut = find_cut(model) if recipe.cut is None else recipe.cut
-    transfer = with_new_head(model, cut, len(data.class_names or ()))
+def _rebuilt(
+    model: AnyModel, data: Labelled, target: Target, recipe: Recipe, tell: Tell
+) -> AnyModel:
+    cuts = find_cuts(model) if recipe.cut is None else [recipe.cut]
+    # Sequences from a table go without their padding, unless the model fixes their length.
+    is_padded = data.features_mask is not None and not np.all(data.features_mask)
+    is_padded &= not data.are_sequences or has_fixed_steps(model, data.data)
+    transfer = with_new_head(model, cuts, target, is_padded=is_padded)
     updaters: Any = {"updater": Adam(), "bias_updater": None}
-    transfer.fine_tune_configuration(**updaters, seed=recipe.seed)
-    transfer._editor.controls = replace(transfer._editor.controls, layer_decay=None)
+    transfer.fine_tune_configuration(**updaters, seed=recipe.seed, layer_decay=1)
+    frozen = [x.name for x in model._parameters() if x.role in _MATRICES and not x.trainable]
+    if frozen:
+        transfer.unfreeze()
     if recipe.freeze is not None:
         transfer.set_feature_extractor(recipe.freeze)
     tuned: AnyModel = transfer.build()
-    tuned.class_names = data.class_names
-    tuned.preprocessor = copy.copy(data.preprocessor)  # a normaliser learns the columns' names
-    tuned.feature_names = tuned.feature_names or data.feature_names
-    tell(f"New head on {cut!r}")
-    if recipe.cut is None and cut in model.outputs:
-        tell("That is the model's output. If it holds the old classes' scores, give a --cut")
-    frozen = [x.name for x in tuned._parameters() if x.role == "weight" and not x.trainable]
+    tuned.class_names = None if target.task == "regression" else target.names
+    tuned.preprocessor = None
+    tuned.feature_names = model.feature_names or data.feature_names
+    tell(f"New head on {' and '.join(map(repr, cuts))}")
+    if recipe.cut is None and cuts == model.outputs:
+        tell(
+            f"That is the model's output. If it holds the old classes' scores, give {option('cut')}"
+        )
     if frozen and recipe.freeze is None:
-        note(
-            f"the source has frozen weights, such as {frozen[0]!r}, and they stay so. To train "
-            "them, start from TransferLearning(model).unfreeze().build()",
-            stacklevel=3,
+        tell(
+            f"What the source had frozen, such as {frozen[0]!r}, trains too. See {option('freeze')}"
         )
     return tuned
 
 
-def _warm_start(model: AnyModel, training: Labelled, recipe: Recipe, tell: Tell) -> None:
+def _fed(model: AnyModel, raw: list[Labelled], target: Target) -> list[Labelled]:
+    """As `fit` takes them. Sequences of any lengths share a batch if the model heeds masks."""
+    parts = [for_training(model, part, target) for part in raw]
+    if parts[0].are_sequences and agreed(model, heeds_masks(model, parts[0])):
+        return [replace(part, unpadded_for=None) for part in parts]
+    return parts
+
+
+def _has_rare_lengths(data: Labelled, size: int) -> bool:
+    """Whether some batches of equally long sequences are too small for batch norm."""
+    return bool(data.unpadded_for) and min(map(len, data.batches(size))) < size // 2
+
+
+def _warm_start(
+    model: AnyModel, data: Labelled, target: Target, recipe: Recipe, tell: Tell
+) -> None:
     """Fit the head alone, and schedule the learning rate."""
-    batches, features = training.batches(recipe.batch_size), find_cut(model)
+    batches, features = data.batches(recipe.batch_size, recipe.seed), find_cut(model)
+    if isinstance(data.data, ImageFolder) and len(data) > _HEAD_EXAMPLES:
+        deque(batches, maxlen=0)  # an unreadable image is named now, and not within an epoch
     _FreshStatistics(batches, recipe).refresh(model)
-    sample = training.sample(_HEAD_EXAMPLES, recipe.seed)
-    solve_head(model, features, sample.batches(recipe.batch_size))
+    solve_head(model, features, data.sample(_HEAD_EXAMPLES, recipe.seed), target, recipe.batch_size)
     if (rate := recipe.learning_rate) is None:
-        rate = default_rate(model, features, batches, recipe.epochs, recipe.seed)
-        if is_distributed():  # processors round differently
-            rate = ProcessGroup(model._variables.device).gather(rate)[0]
+        probes, epochs = batches, recipe.epochs
+        if target.per_step and data.unpadded_for:  # the search joins the batches' features
+            lengths = data.features_mask.sum(1).astype(int)
+            alike = data.take(np.flatnonzero(lengths == np.bincount(lengths).argmax()))
+            probes = alike.batches(recipe.batch_size, recipe.seed)
+            epochs = epochs * (batches.count or 1) // (probes.count or 1)
+        rate = agreed(model, default_rate(model, features, probes, epochs, recipe.seed))
     tell(f"Learning rate {rate:.2g}")
     schedule(model, rate, recipe.epochs * (batches.count or 1))
 
@@ -221,7 +289,7 @@ def _train(
         best = EarlyStoppingListener(None, path=folder.path_of_best(model) if folder else None)
         listeners.append(best)
         if not model.training_state.position.best:
-            best._consider(model, model._validate(validation).score)
+            best.consider(model, model._validate(validation).score)
     model.fit(
         training,
         until_epoch=recipe.epochs,
@@ -239,19 +307,9 @@ def _report_choice(model: AnyModel, recipe: Recipe, noun: str, tell: Tell) -> No
         note(
             f"training did not beat the new head alone on the held-out {noun}, so the result has "
             "the source's weights under that head. If that is not good enough, try more data, "
-            "more --epochs or a lower --learning-rate",
+            f"more {option('epochs')} or a lower {option('learning_rate')}",
             stacklevel=3,
         )
-
-
-def _report_saved(model: AnyModel, target: Path, tell: Tell) -> None:
-    if model.preprocessor and target.suffix.lower() == ".onnx" and is_rank_zero():
-        warnings.warn(
-            f"{target} leaves out the model's {type(model.preprocessor).__name__}. To put it in, "
-            "save a .fb and convert that with --preprocessing",
-            stacklevel=3,
-        )
-    tell(f"Saved {target}")
 
 
 class _FreshStatistics(TrainingListener):

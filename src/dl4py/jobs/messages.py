@@ -25,13 +25,15 @@ def note(text: str, stacklevel: int = 1) -> None:
 
 
 @contextmanager
-def as_if_at(target: Path, draft: Path) -> Iterator[None]:
-    """Errors and warnings name the file that the user asked for."""
+def as_if_at(target: Path, draft: Path) -> Iterator[list[str]]:
+    """Errors and warnings name the file that the user asked for. The list gets the warnings."""
+    messages: list[str] = []
     with warnings.catch_warnings(record=True, action="always", category=PortabilityWarning) as seen:
         try:
-            yield
+            yield messages
         except Dl4pyError as error:
             error.args = (str(error).replace(str(draft), str(target)),)
             raise
     for remark in seen or ():
-        warnings.warn(str(remark.message).replace(str(draft), str(target)), remark.category, 1)
+        messages.append(str(remark.message).replace(str(draft), str(target)))
+        warnings.warn(messages[-1], remark.category, 1)

@@ -1,12 +1,12 @@
 """Gets a job's model, and finds out what it does not declare: its batch size and its layouts."""
 
 import os
-from typing import TypeAlias, cast
+from typing import TypeAlias, TypeVar, cast
 
 import torch
 
-from dl4py.errors import ConfigurationError
-from dl4py.graph import Placeholder
+from dl4py.data.arrays import Array
+from dl4py.errors import ConfigurationError, option
 from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
@@ -17,8 +17,10 @@ from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
 from dl4py.samediff.input_shapes import set_input_shapes
 from dl4py.sources import load
+from dl4py.train.distributed.group import ProcessGroup, is_distributed
 from dl4py.train.model import Model
 
+T = TypeVar("T")
 AnyModel: TypeAlias = Network | SameDiff
 Source: TypeAlias = AnyModel | str | os.PathLike[str]
 
@@ -41,25 +43,31 @@ def opened(source: Source, device: str | None) -> AnyModel:
     return source
 
 
-def pinned_batch_size(model: AnyModel) -> int | None:
-    """Exporters often keep the batch size of their example input."""
-    return next(iter(_pinned_inputs(model).values()), (None,))[0]
-
-
 def free_batch_size(model: AnyModel) -> None:
-    if pinned := _pinned_inputs(model):
+    if pinned := model._pinned_inputs():
         shapes = {name: (None, *shape[1:]) for name, shape in pinned.items()}
         set_input_shapes(cast(SameDiff, model), shapes)  # no network pins it
 
 
-def _pinned_inputs(model: AnyModel) -> dict[str, tuple[int | None, ...]]:
-    inputs = (model._graph[name] for name in model._feature_inputs())
-    shapes = {
-        x.name: tuple(size if isinstance(size, int) else None for size in x.type.dims)
-        for x in inputs
-        if x.type.dims and not cast(Placeholder, x.producer.op).is_hint
-    }
-    return {name: shape for name, shape in shapes.items() if shape[0] is not None}
+def takes_images(model: AnyModel) -> bool:
+    first, *others = model._feature_inputs()
+    return not others and bool(image_type_of(model, first))
+
+
+def get_param(model: AnyModel, name: str) -> Array:
+    return model.param_table()[name] if isinstance(model, Network) else model[name].eval()
+
+
+def set_param(model: AnyModel, name: str, value: Array) -> None:
+    if isinstance(model, Network):
+        model.set_param(name, value)
+    else:
+        model[name].set_array(value)
+
+
+def agreed(model: AnyModel, choice: T) -> T:
+    """That of rank 0. The processors of a distributed run round differently."""
+    return ProcessGroup(find_device(model.device)).gather(choice)[0] if is_distributed() else choice
 
 
 def type_at(model: AnyModel, tensor: str) -> InputType:
@@ -68,7 +76,9 @@ def type_at(model: AnyModel, tensor: str) -> InputType:
         return declared
     value = model._graph[tensor]
     if not (inputs := placeholders_of(model._graph, [tensor])):
-        raise ConfigurationError(f"{tensor!r} does not depend on the input. Choose another --cut")
+        raise ConfigurationError(
+            f"{tensor!r} does not depend on the input. Choose another {option('cut')}"
+        )
     layouts = {type.format for name in inputs if (type := image_type_of(model, name))}
     shape = shape_of(value) or ()
     axis = channel_axis(value) if len(shape) > 2 else None
@@ -86,5 +96,5 @@ def type_at(model: AnyModel, tensor: str) -> InputType:
         case (_, int(size), height, width), 1:
             return InputType.convolutional(height, width, size, format="NCHW")
     raise ConfigurationError(
-        f"a head cannot go on {tensor!r}, which is {value.type}. Choose another --cut"
+        f"a head cannot go on {tensor!r}, which is {value.type}. Choose another {option('cut')}"
     )

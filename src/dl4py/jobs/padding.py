@@ -1,15 +1,64 @@
-"""Finds the input of a graph that marks the padding, and which of its values does."""
+"""Finds what marks the padding of sequences, and whether a model heeds it."""
+
+from typing import Any
 
 import numpy as np
 
-from dl4py.errors import ConfigurationError, Dl4pyError
+from dl4py.errors import ConfigurationError, Dl4pyError, option
+from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import note
+from dl4py.jobs.models import AnyModel
+from dl4py.nn.assembly import Assembly
 from dl4py.nn.grafting import filled
+from dl4py.nn.network import Network
+from dl4py.pipeline.sequences import answers_channels_last
+from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
 
 _ZERO_AT_PADDING = "attention_mask", "input_mask"
-_STEPS = 8
+_STEPS, _LONG = 8, 96
+
+
+def heeds_masks(model: AnyModel, data: Labelled) -> bool:
+    """Whether the shortest sequence gets the same answer padded and masked as it gets alone."""
+    if not model._layer_types():  # a graph takes none
+        return False
+    shortest = data.take(data.features_mask.sum(1).argmin(keepdims=True))
+    table: Any = shortest.data
+    try:
+        alone, padded = model.output(shortest.batches(1)), model.output(table)
+    except Dl4pyError:  # the model refuses masks, or so short a sequence
+        return False
+    if padded.ndim == 3:
+        axis = 1 if answers_channels_last(model, table) else 2
+        padded = padded.take(range(alone.shape[axis]), axis)
+    return np.allclose(alone, padded, rtol=1e-4, atol=1e-6)
+
+
+def lost_mask(network: Network, cut: str, is_padded: bool) -> str | None:
+    """The last layer with the mask that the sequence `cut` lacks, as Keras's Conv1D ends it."""
+    types, configuration = network._layer_types(), network._configuration
+    masks = {name: 2 for name in network.inputs if is_padded and types[name].rank == 3}
+    if types[cut].rank != 3 or (assembly := Assembly(configuration, masks)).signal(cut).mask:
+        return None
+    earlier = {*network.inputs, *configuration.ancestors(cut)}
+    masked = [x for x in types if x in earlier and types[x].rank == 3 and assembly.signal(x).mask]
+    if not masked:
+        return None
+    graph = network._graph
+    feeds = {name: filled(graph[name].type, 2, _LONG) for name in network.inputs}
+    results = plan(graph, feeds, names := [masked[-1], cut], training=False).result_types
+    before, after = (
+        x.sizes[2 - types[y].channels_last] for x, y in zip(results, names, strict=True)
+    )
+    if before != after:
+        raise ConfigurationError(
+            f"the mask of the padding ends at {masked[-1]!r}, and {cut!r} has other steps, so it "
+            f"cannot be averaged without them. Choose a {option('cut')} at that layer, or after "
+            "the model's own pooling"
+        )
+    return masked[-1]
 
 
 def padding_mask(model: SameDiff, tokens: str, time_axis: int) -> tuple[str, bool] | None:
@@ -24,8 +73,8 @@ def padding_mask(model: SameDiff, tokens: str, time_axis: int) -> tuple[str, boo
             return mask, False
     for mask in masks:
         advice = (
-            "Choose a --cut after the model's own pooling, or export it with an input named "
-            "attention_mask that is 1 at real tokens and 0 at the padding"
+            f"Choose a {option('cut')} after the model's own pooling, or export it with an input "
+            "named attention_mask that is 1 at real tokens and 0 at the padding"
         )
         doubt = f"a trial does not show which value of the input {mask!r} marks padding"
         if "pad" in mask.lower():

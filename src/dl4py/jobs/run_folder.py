@@ -1,6 +1,7 @@
 """The folder beside OUT from which an unfinished `dl4py finetune` can go on."""
 
 import json
+import re
 import signal
 import threading
 import warnings
@@ -12,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from dl4py.errors import ConfigurationError, UnsupportedError
+from dl4py.errors import ConfigurationError, UnsupportedError, option
 from dl4py.files import SaveFailed, is_protected, replacing, unused_name
+from dl4py.formats import save
 from dl4py.formats.parsing import reading
 from dl4py.jobs.messages import Tell, as_if_at
 from dl4py.jobs.models import AnyModel
 from dl4py.listeners import CheckpointListener
-from dl4py.listeners.checkpoints import save_quietly, suffix_for
+from dl4py.listeners.checkpoints import suffix_for
 from dl4py.sources import load
 from dl4py.train.distributed.group import is_rank_zero
 
@@ -30,7 +32,7 @@ class RunFolder:
     def __init__(self, out: Path, settings: dict[str, Any], tell: Tell) -> None:
         """A run goes on only with the `settings` that it began with."""
         self._out, self._folder = out, out.with_name(f"{out.name}.checkpoints")
-        self._tell = tell
+        self._tell, self._warned = tell, list[str]()
         self._settings_path = self._folder / "settings.json"
         self._settings = json.loads(json.dumps(settings, default=np.generic.item))
         self._saver = CheckpointListener(
@@ -50,8 +52,8 @@ class RunFolder:
         for key, value in self._settings.items():
             if earlier.get(key) != value:
                 raise ConfigurationError(
-                    f"the run in {self._folder} has {earlier.get(key)} for {key}, found {value}. "
-                    "Repeat its command, or leave out --resume to start again"
+                    f"the run in {self._folder} has {earlier.get(key)} for {_spelled(key)}, found "
+                    f"{value}. Repeat its settings, or leave out {_resume()} to start again"
                 )
         model: AnyModel = load(last, device=device)
         self._tell(
@@ -62,12 +64,10 @@ class RunFolder:
     def begin(self, model: AnyModel) -> None:
         if not is_rank_zero():
             return
-        if self._out.suffix.lower() != suffix_for(model):
-            self._try_format(model)
         if self._saver.last_checkpoint:  # --resume may only have been forgotten
             aside = self._folder.rename(unused_name(Path(f"{self._folder}.old")))
             warnings.warn(
-                f"without --resume, the unfinished run is moved to {aside}. To go on with it, "
+                f"without {_resume()}, the unfinished run is moved to {aside}. To go on with it, "
                 f"move it back to {self._folder}",
                 stacklevel=1,
             )
@@ -82,12 +82,21 @@ class RunFolder:
             self.savers = []
             warnings.warn(f"this run cannot write checkpoints: {error}", stacklevel=1)
 
-    def _try_format(self, model: AnyModel) -> None:
-        """What OUT's format cannot hold is refused now, and not after hours."""
+    def try_format(self, model: AnyModel) -> None:
+        """What OUT's format cannot hold is refused or warned of now, and not after hours."""
+        if not is_rank_zero():
+            return
         with TemporaryDirectory(prefix=".trial", dir=self._out.parent) as scratch:
             draft = Path(scratch, self._out.name)
-            with as_if_at(self._out, draft):
-                save_quietly(model, draft)
+            with as_if_at(self._out, draft) as self._warned:
+                save(model, draft)
+
+    def save(self, model: AnyModel) -> None:
+        """Without the warnings that the trial has given."""
+        with warnings.catch_warnings():
+            for message in self._warned:
+                warnings.filterwarnings("ignore", re.escape(message))
+            save(model, self._out)
 
     def path_of_best(self, model: AnyModel) -> Path | None:
         return self._folder / f"best{suffix_for(model)}" if self.savers else None
@@ -101,9 +110,7 @@ class RunFolder:
             is_done = True
         except (KeyboardInterrupt, SaveFailed):
             if last := self._saver.last_checkpoint:
-                self._tell(
-                    f"Stopped, with the checkpoint {last}. To go on, add --resume to the command"
-                )
+                self._tell(f"Stopped, with the checkpoint {last}. To go on, add {_resume()}")
             raise
         finally:
             if is_rank_zero() and (is_done or not self._saver.last_checkpoint):
@@ -117,6 +124,14 @@ class RunFolder:
                     path.unlink()
         with suppress(OSError):
             self._folder.rmdir()
+
+
+def _spelled(key: str) -> str:
+    return option(key[2:].replace("-", "_")) if key.startswith("--") else key
+
+
+def _resume() -> str:
+    return option("resume", True)
 
 
 @contextmanager

@@ -79,7 +79,7 @@ class EarlyStoppingListener(TrainingListener):
             model.stop_training()
 
     def on_epoch_end(self, model: Any, history: History) -> None:
-        self._consider(model, self._measure(model, history))
+        self.consider(model, self._measure(model, history))
         self._stop_if_stale(model)
 
     def on_fit_end(self, model: Any, history: History) -> None:
@@ -98,7 +98,8 @@ class EarlyStoppingListener(TrainingListener):
             )
         return values[-1]
 
-    def _consider(self, model: Model, score: float) -> None:
+    def consider(self, model: Model, score: float) -> None:
+        """Keep the model if its score is the best so far. Before `fit`, that is the one to beat."""
         gain = self._gain(self._best.score, score) if self._best else math.inf
         if gain > self._min_improvement and not math.isnan(score):
             self._best = _Snapshot(model, score)

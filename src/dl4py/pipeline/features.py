@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from dl4py.data.arrays import Array
 from dl4py.data.columns import AxisNames, positions
 from dl4py.data.sequences import Steps, read_steps
 from dl4py.data.tables import Columns
-from dl4py.errors import DataError, located, option, unknown_name
+from dl4py.errors import ConfigurationError, DataError, located, option, unknown_name
 from dl4py.pipeline.images import PIXELS, image_preprocessor
 from dl4py.pipeline.scaling import scaled
 from dl4py.pipeline.sequences import needs_sequence, takes_sequences
@@ -41,14 +42,19 @@ class Reading:
     encoding: str | None = None
     ignore: Sequence[str] | None = None
     """Further columns of a CSV file that are no features."""
-    size: tuple[int, int] | None = None
-    """Of the images that the model takes, as (height, width)."""
+    size: Any = None
+    """Of the images that the model takes, as (height, width). "HxW" becomes that."""
     sequence: str | None = None
     """The column of a CSV file that tells one sequence from the next."""
 
     def __post_init__(self) -> None:
         if self.pixels is not None and self.pixels not in PIXELS:
             raise unknown_name("scaling of pixels", self.pixels, PIXELS)
+        if isinstance(self.size, str | int):  # as it is typed: 96x128, or 96 for a square
+            if not (typed := re.fullmatch(r"(\d+)(?:\s*[xX×]\s*(\d+))?", str(self.size).strip())):
+                expected = "the height and the width, such as 224x224"
+                raise ConfigurationError(f"{option('size')} takes {expected}, found {self.size!r}")
+            object.__setattr__(self, "size", (int(typed[1]), int(typed[2] or typed[1])))
 
 
 def listed(columns: Columns) -> list[str]:

@@ -59,15 +59,19 @@ def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tup
     A model that fixes the number of steps gets that many, with a mask where there is padding.
     """
     lengths = np.count_nonzero(np.asarray(data.features_mask), axis=1)
-    dims = model._graph[model._feature_inputs()[0]].type.dims or ()
-    is_fixed = isinstance(dims[time_axis(data)], int)
+    is_fixed = has_fixed_steps(model, data)
     groups = np.zeros_like(lengths) if is_fixed else lengths
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group)
         for rows in np.array_split(members, -(-len(members) // size)):
             batch = data[rows] if is_fixed else _with_steps(data[rows], group)
-            is_padded = not np.all(batch.features_mask)
+            is_padded = not np.asarray(batch.features_mask).all()
             yield rows, batch if is_padded else replace(batch, features_mask=None, labels_mask=None)
+
+
+def has_fixed_steps(model: Structure, data: Any) -> bool:
+    dims = model._graph[model._feature_inputs()[0]].type.dims or ()
+    return isinstance(dims[time_axis(data)], int)
 
 
 def _layout(model: Structure, columns: list[str]) -> _Layout:

@@ -54,7 +54,8 @@ def class_axis_of(value: Value, classes: int) -> int:
         (size != classes, size != 1, size if isinstance(size, int) else math.inf)
         for size in (dims[1], dims[-1])
     )
-    is_first = first < last if len(dims) > 3 else first[:2] < last[:2]
+    is_free = math.inf in (first[2], last[2])  # which is time
+    is_first = first < last if len(dims) > 3 or is_free else first[:2] < last[:2]
     return 1 if is_first else -1
 
 
@@ -66,9 +67,17 @@ def unscored(
     outcomes = {}
     for name, labels in by_name(batch.labels, results, "output").items():
         reading = reading_of(graph[name])
-        reading = reading._replace(axis=axes.get(name, reading.axis))
+        if name in axes or reading.activation != "softmax":
+            axis = axes.get(name) or _axis_for(labels, graph[name], results[name].shape)
+            reading = reading._replace(axis=axis)
         outcomes[name] = Outcome(labels, results[name], masks.get(name), reading)
     return outcomes
+
+
+def _axis_for(labels: Array, value: Value, shape: tuple[int, ...]) -> int:
+    """Class numbers, such as a segmenter's, lack the axis of the classes."""
+    lacks_first, lacks_last = labels.shape[1:] == shape[2:], labels.shape == shape[:-1]
+    return class_axis_of(value, 0) if lacks_first == lacks_last else 1 if lacks_first else -1
 
 
 def targets_of(

@@ -1,0 +1,149 @@
+"""The preprocessor of a fine-tuned model: how its input is scaled, and how its labels are."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from dl4py.data import ImageFolder, NormalizerMinMaxScaler, NormalizerStandardize
+from dl4py.data.multi_normalizers import MultiNormalizer
+from dl4py.data.normalizers import Normalizer
+from dl4py.data.scaling import SMALLEST_SPREAD
+from dl4py.errors import DataError, Dl4pyError, option
+from dl4py.jobs.head import find_cut
+from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.messages import Tell
+from dl4py.jobs.models import AnyModel, agreed, get_param, set_param
+from dl4py.jobs.probe import probe_error
+from dl4py.jobs.targets import Target
+from dl4py.pipeline.features import Reading
+from dl4py.pipeline.images import candidates, image_type
+from dl4py.pipeline.sequences import feature_axis
+
+_TRIAL_EXAMPLES = {True: 128, False: 1024}
+"""By whether they are images."""
+_USUAL_SIZES = 0.01, 5
+"""Of columns that have been scaled, by their root mean square."""
+
+
+def choices_for(model: AnyModel, data: Labelled, reading: Reading, is_own: bool) -> dict[str, Any]:
+    """The preprocessors that may be right, by what to call each.
+
+    `is_own` says that the caller made the data, so that a folder brings its preprocessor.
+    """
+    if is_own and isinstance(data.data, ImageFolder) and not (reading.pixels or reading.size):
+        return {"the folder's": data.data._preprocessor}
+    if data.are_images:
+        size, first = reading.size, next(iter(data.images), None)
+        is_free = not (size or model.preprocessor or image_type(model).height)
+        size = first.shape[:2] if is_free and isinstance(first, np.ndarray) else size
+        return {**candidates(model, size, pixels=reading.pixels)}
+    refuse_image_options(data, reading)
+    if model.preprocessor or not (standardiser := _standardiser(model, data)):
+        return {"the model's": _without_labels(model.preprocessor)}
+    return {"the columns as they are": None, "standardised columns": standardiser}
+
+
+def refuse_image_options(data: Labelled, reading: Reading) -> None:
+    if given := "pixels" if reading.pixels else reading.size and "size":
+        raise DataError(
+            f"{data.origin}: {option(given)} is for image files and uint8 images. Scale other "
+            "arrays yourself"
+        )
+
+
+def _standardiser(model: AnyModel, data: Labelled) -> Normalizer | None:
+    """For columns that were never scaled. The scaler of such a model is often not in its file."""
+    if (axis := _column_axis(model, data)) is None:
+        return None
+    x = np.moveaxis(np.asarray(data.data.features), axis, -1)  # type: ignore[union-attr]
+    rows = x.reshape(-1, x.shape[-1]) if data.features_mask is None else x[data.features_mask != 0]
+    sizes = np.sqrt(np.square(rows, dtype=float).mean(0))
+    if np.all((sizes == 0) | (sizes == sizes.clip(*_USUAL_SIZES))):
+        return None
+    return _normalizer(x.ndim, axis).fit(rows)
+
+
+def _column_axis(model: AnyModel, data: Labelled) -> int | None:
+    """Of the only input, if that takes rows or sequences of quantities."""
+    x, inputs = getattr(data.data, "features", None), model._feature_inputs()
+    if (
+        data.are_images
+        or not isinstance(x, np.ndarray)
+        or not model._graph[inputs[0]].type.is_float
+    ):
+        return None
+    return 1 if x.ndim == 2 else feature_axis(model, data.data) if x.ndim == 3 else None
+
+
+def _normalizer(rank: int, axis: int, **statistics: Any) -> NormalizerStandardize:
+    format = None if rank == 2 else "NCW" if axis == 1 else "NWC"
+    return NormalizerStandardize(format=format, **statistics)
+
+
+def _without_labels(preprocessor: Any) -> Any:
+    """A copy, since a normaliser learns the columns' names. The old head's labels are gone."""
+    preprocessor = copy.copy(preprocessor)
+    if getattr(preprocessor, "fit_label", False):
+        preprocessor.fit_label = False
+        if isinstance(preprocessor, MultiNormalizer):
+            preprocessor.outputs = {}
+    return preprocessor
+
+
+def choose(
+    model: AnyModel, choices: dict[str, Any], data: Labelled, target: Target, size: int, tell: Tell
+) -> Any:
+    """The one whose features let the head alone predict a sample best."""
+    if len(choices) == 1:
+        return next(iter(choices.values()))
+    sample, source = data.sample(_TRIAL_EXAMPLES[data.are_images], 0), find_cut(model)
+    errors, failures = {}, []
+    for name, preprocessor in choices.items():
+        model.preprocessor = preprocessor
+        try:
+            errors[name] = probe_error(
+                model, source, for_training(model, sample, target), target, size
+            )
+        except Dl4pyError as error:  # standardised ids, or features that saturate
+            failures.append(error)
+    if not errors:
+        raise failures[0]
+    best = agreed(model, min(errors, key=errors.__getitem__))
+    tell(
+        f"The model does not say how its {'pixels' if data.are_images else 'columns'} are scaled. "
+        f"With the head alone, the best of {len(choices)} ways is: {best}"
+    )
+    return choices[best]
+
+
+def for_training(model: AnyModel, data: Labelled, target: Target) -> Labelled:
+    return data.preprocessed(model).with_labels(target.standardised(data), data.class_names)
+
+
+def store_label_scaling(model: AnyModel, data: Labelled, target: Target) -> None:
+    """In the model's normaliser, if that can hold it. Otherwise `end_in_label_units` is left."""
+    if target.task != "regression" or target.per_step or target.std.min() <= SMALLEST_SPREAD:
+        return
+    scaler: Any = copy.copy(model.preprocessor)
+    if scaler is None and (axis := _column_axis(model, data)) is not None:
+        shape = np.shape(data.data.features)  # type: ignore[union-attr,arg-type]
+        scaler = _normalizer(len(shape), axis, mean=np.zeros(shape[axis]), std=np.ones(shape[axis]))
+    if isinstance(scaler, NormalizerStandardize):
+        scaler.label_mean, scaler.label_std = target.mean, target.std
+    elif isinstance(scaler, NormalizerMinMaxScaler):  # the labels that standardise to its range
+        ends = (target.mean + end * target.std for end in (scaler.min_range, scaler.max_range))
+        scaler.label_min, scaler.label_max = ends
+    else:
+        return
+    scaler.fit_label = True
+    model.preprocessor, model.class_names = scaler, target.names
+
+
+def end_in_label_units(model: AnyModel, target: Target) -> None:
+    """The head's weights take on a scaling that no normaliser holds, as for images."""
+    if target.task == "regression" and not getattr(model.preprocessor, "fit_label", False):
+        [head] = model.outputs
+        weights, bias = (get_param(model, f"{head}_{key}") for key in "Wb")
+        set_param(model, f"{head}_W", weights * target.std)
+        set_param(model, f"{head}_b", bias * target.std + target.mean)
