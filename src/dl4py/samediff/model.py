@@ -19,15 +19,17 @@ from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.namespaces.base import SDBaseOps
-from dl4py.samediff.namespaces.bitwise import SDBitwise
-from dl4py.samediff.namespaces.cnn import SDCNN
-from dl4py.samediff.namespaces.image import SDImage
-from dl4py.samediff.namespaces.linalg import SDLinalg
-from dl4py.samediff.namespaces.loss import SDLoss
-from dl4py.samediff.namespaces.math import SDMath
-from dl4py.samediff.namespaces.nn import SDNN
-from dl4py.samediff.namespaces.random import SDRandom
-from dl4py.samediff.namespaces.rnn import SDRNN
+from dl4py.samediff.namespaces.classes import (
+    SDCNN,
+    SDNN,
+    SDRNN,
+    SDBitwise,
+    SDImage,
+    SDLinalg,
+    SDLoss,
+    SDMath,
+    SDRandom,
+)
 from dl4py.samediff.summary import plot, summary
 from dl4py.samediff.targets import class_axis_of, reading_of, targets_of, unscored
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
