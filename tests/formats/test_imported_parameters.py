@@ -284,6 +284,26 @@ def test_filter_banks_and_the_units_of_an_output_do_not_train(tmp_path):
     assert_trains_as(model, sd, x)
 
 
+class Calibrated(nn.Module):
+    def __init__(self, scale, shift):
+        super().__init__()
+        self.fc, self.names = nn.Linear(6, 2), (scale, shift)
+        for name in self.names:
+            self.register_parameter(name, nn.Parameter(torch.rand(2) + 1))
+        self.register_buffer("deviation", torch.tensor([2.0, 3.0]))
+        self.register_buffer("mean", torch.tensor([0.5, 0.3]))
+
+    def forward(self, x):
+        scale, shift = map(self.get_parameter, self.names)
+        return (self.fc(x) * scale + shift) * self.deviation + self.mean
+
+
+@pytest.mark.parametrize("names", [("weight", "bias"), ("gamma", "beta"), ("scale", "out_bias")])
+def test_a_scale_and_shift_at_the_output_train_if_they_are_named_as_parameters(names, tmp_path):
+    model = Calibrated(*names)
+    assert_trains_as(model, dl4py.load(exported(model, ROWS, tmp_path / "m.onnx")), ROWS)
+
+
 @pytest.mark.parametrize(
     "matrix",
     [

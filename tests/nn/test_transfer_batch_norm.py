@@ -9,7 +9,9 @@ from support.small_models import onnx_model, run_onnx
 
 import dl4py
 from dl4py import ConfigurationError, TransferLearning, nn
+from dl4py.data import DataSet
 from dl4py.nn.keras.wiring import AsInInference
+from dl4py.nn.statistics import refresh_statistics
 from dl4py.train import Sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.errors.PortabilityWarning")
@@ -39,7 +41,7 @@ def from_onnx(module, folder):
     return dl4py.load(folder / "m.onnx")
 
 
-def from_tensorflow(module, folder):
+def from_tensorflow(module, folder, fused=True):
     import tensorflow as tf
 
     def constant(name, axes=None):
@@ -48,6 +50,9 @@ def from_tensorflow(module, folder):
     def norm(x, i):
         keys = "weight", "bias", "running_mean", "running_var"
         vectors = (constant(f"{i}.{key}") for key in keys)
+        if not fused:
+            scale, shift, mean, variance = vectors
+            return tf.nn.batch_normalization(x, mean, variance, shift, scale, 1e-5)
         return tf.compat.v1.nn.fused_batch_norm(x, *vectors, epsilon=1e-5, is_training=False)[0]
 
     with tf.Graph().as_default() as graph:
@@ -61,12 +66,22 @@ def from_tensorflow(module, folder):
     return sd
 
 
-def by_hand(module, folder):
+def unfused(module, folder):
+    return from_tensorflow(module, folder, fused=False)
+
+
+def by_hand(module, folder, fused=True):
     sd, arrays = dl4py.SameDiff(), {k: x.numpy() for k, x in module.state_dict().items()}
 
     def norm(x, i):
         keys = f"{i}.running_mean", f"{i}.running_var", f"{i}.weight", f"{i}.bias"
-        vectors = ((sd.constant if "running" in x else sd.var)(x, arrays[x]) for x in keys)
+        shape = -1 if fused else (-1, 1, 1)
+        vectors = (
+            (sd.constant if "running" in x else sd.var)(x, arrays[x].reshape(shape)) for x in keys
+        )
+        if not fused:
+            mean, variance, scale, shift = vectors
+            return (x - mean) / sd.math.sqrt(variance + 1e-5) * scale + shift
         return sd.nn.batch_norm(x, *vectors, epsilon=1e-5, axis=1)
 
     kernel = sd.var("1.weight", arrays["1.weight"].transpose(2, 3, 1, 0))
@@ -76,7 +91,11 @@ def by_hand(module, folder):
     return sd
 
 
-@pytest.fixture(params=[from_onnx, from_tensorflow, by_hand])
+def spelled_out(module, folder):
+    return by_hand(module, folder, fused=False)
+
+
+@pytest.fixture(params=[from_onnx, from_tensorflow, unfused, by_hand, spelled_out])
 def source(request, module, tmp_path):
     return request.param(module, tmp_path)
 
@@ -102,7 +121,9 @@ def check_steps(tuned, twin):
         assert tuned.fit([(x, y)], progress=False).scores == pytest.approx([loss.item()], 1e-5)
         for name, expected in twin[0].state_dict().items():
             if expected.ndim == 1:
-                np.testing.assert_allclose(tuned[name].eval(), expected, atol=1e-5, err_msg=name)
+                np.testing.assert_allclose(
+                    tuned[name].eval().ravel(), expected, atol=1e-5, err_msg=name
+                )
 
 
 def test_updating_is_pytorchs_training_mode_and_files_use_the_result(source, module, tmp_path):
@@ -118,7 +139,7 @@ def test_updating_is_pytorchs_training_mode_and_files_use_the_result(source, mod
 
 
 @pytest.mark.parametrize("when", ["together", "earlier", "later"])
-def test_a_frozen_batch_norm_is_not_updated(source, module, when):
+def test_a_frozen_batch_norm_is_not_updated_until_it_is_unfrozen(source, module, when, tmp_path):
     first = with_head(source, update_batch_norm=when != "earlier")
     second = TransferLearning(
         (first if when == "later" else first.set_feature_extractor("0")).build()
@@ -129,6 +150,44 @@ def test_a_frozen_batch_norm_is_not_updated(source, module, when):
     twin = twin_of(tuned, module).train()
     module[0].eval().requires_grad_(False)
     check_steps(tuned, twin)
+    dl4py.save(tuned, tmp_path / "m.fb")
+    thawed = TransferLearning(dl4py.load(tmp_path / "m.fb")).unfreeze().build()
+    check_steps(thawed, twin.train().requires_grad_())
+
+
+def test_unfreezing_brings_a_layers_training_mode_back_in_a_graph_as_in_a_network(tmp_path):
+    layers = [
+        nn.DenseLayer(n_out=5, activation="tanh", dropout=nn.Dropout(keep=0.5)),
+        nn.BatchNormalization(name="norm", decay=0.6),
+        nn.OutputLayer(n_out=3),
+    ]
+    source = nn.MultiLayerNetwork(layers, input_type=nn.InputType.feed_forward(40), seed=1)
+    rows, models = [(X.reshape(6, 40), np.arange(6) % 3)] * 2, [source, source.to_samediff()]
+    for edit in TransferLearning.set_feature_extractor, TransferLearning.unfreeze:
+        names = ["norm"] if edit is TransferLearning.set_feature_extractor else []
+        network, graph = (edit(TransferLearning(x), *names).build() for x in models)
+        dl4py.save(graph, tmp_path / "m.fb", strict=bool(names))
+        models = network, dl4py.load(tmp_path / "m.fb")
+        np.testing.assert_allclose(*(x.fit(rows, progress=False).scores for x in models), 1e-5)
+        for name, expected in network.param_table().items():
+            np.testing.assert_allclose(models[1][name].eval(), expected, atol=1e-6, err_msg=name)
+
+
+def test_statistics_are_measured_anew_as_pytorch_does(source, module):
+    tuned = with_head(source, update_batch_norm=True).build()
+    refresh_statistics(tuned, [DataSet(x, y) for x, y in BATCHES])
+    torch.optim.swa_utils.update_bn([torch.tensor(x) for x, _ in BATCHES], module)
+    expected = module(torch.tensor(X)).detach()
+    np.testing.assert_allclose(tuned["rows"].eval({"x": X}), expected, atol=1e-5)
+
+
+def test_a_spelled_out_batch_norm_whose_mean_is_stored_negated_is_refused():
+    sd = dl4py.SameDiff()
+    scale = sd.math.rsqrt(sd.constant("variance", np.ones(2)) + 1e-5)
+    shifted = sd.placeholder("x", (None, 2)) * scale + sd.constant("minus_mean", np.ones(2)) * scale
+    shifted.rename("rows")
+    with pytest.raises(dl4py.UnsupportedError, match=r"batch norm's mean .* cannot be told"):
+        with_head(sd, update_batch_norm=True).build()
 
 
 @pytest.mark.parametrize("was_updating", [False, True])

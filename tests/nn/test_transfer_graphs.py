@@ -7,7 +7,7 @@ from support.small_models import onnx_cnn, onnx_model, run_onnx
 
 import dl4py
 from dl4py import ConfigurationError, ShapeError, TransferLearning, UnsupportedError, nn
-from dl4py.train import Adam, Sgd, WeightDecay
+from dl4py.train import Adam, Nesterovs, Sgd, WeightDecay
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.errors.PortabilityWarning")
 
@@ -137,7 +137,7 @@ def test_settings_of_biases_and_of_an_added_layer_are_as_in_a_network(tmp_path):
     common = {
         "updater": Adam(0.01),
         "l2": 0.1,
-        "bias_updater": Adam(0.03, beta2=0.8),
+        "bias_updater": Nesterovs(0.03),
         "l1_bias": 0.2,
     }
     network, graph = (
@@ -161,6 +161,29 @@ def test_settings_of_biases_and_of_an_added_layer_are_as_in_a_network(tmp_path):
     settings = {"updater": Sgd(0.5), "bias_updater": Sgd(0.1)}
     again = TransferLearning(graph).fine_tune_configuration(**settings).build()
     assert [again.get_learning_rate(x) for x in ("out_W", "out_b", "rows_b")] == [0.5, 0.1, 0.1]
+
+
+def test_updaters_of_several_kinds_step_as_in_torch_and_java_is_warned(tmp_path):
+    sd, x = dl4py.SameDiff(), X[:, :, 0, 0]
+    sd.mmul(sd.placeholder("x", (None, 3)), sd.var("w", rng.random((3, 5), "float32")), name="rows")
+    head = nn.OutputLayer(n_out=4, has_bias=False, updater=Adam(0.05, epsilon=1e-12))
+    transfer = TransferLearning(sd).fine_tune_configuration(updater=Sgd(0.1))
+    tuned = transfer.add_layer("out", head, "rows").set_outputs("out").build()
+    w, v = (torch.tensor(tuned[name].eval(), requires_grad=True) for name in ("w", "out_W"))
+    optimizers = torch.optim.SGD([w], 0.1), torch.optim.Adam([v], 0.05, eps=1e-12)
+    for _ in range(3):
+        loss = torch.nn.functional.cross_entropy(torch.tensor(x) @ w @ v, torch.tensor(CLASSES))
+        w.grad, v.grad = torch.autograd.grad(loss, [w, v])
+        for optimizer in optimizers:
+            optimizer.step()
+        assert tuned.fit([(x, CLASSES)], progress=False).scores == pytest.approx(
+            [loss.item()], 1e-5
+        )
+        with pytest.warns(dl4py.PortabilityWarning, match="without their updater"):
+            dl4py.save(tuned, tmp_path / "m.fb")
+        tuned = dl4py.load(tmp_path / "m.fb")
+    with pytest.raises(UnsupportedError, match="without their updater"):
+        dl4py.save(tuned, tmp_path / "m.fb", strict=True)
 
 
 @pytest.mark.parametrize("as_graph", [False, True])
@@ -211,8 +234,6 @@ def test_a_declared_sequence_is_pooled_under_its_mask(tmp_path):
 def test_what_a_graph_cannot_do_is_refused(source):
     with pytest.raises(UnsupportedError, match="tbptt_length"):
         with_head(source, tbptt_length=3).build()
-    with pytest.raises(UnsupportedError, match=r"is to train by Sgd.*same kind"):
-        with_head(source, bias_updater=Sgd()).build()
     with pytest.raises(ConfigurationError, match="no layers to count"):
         TransferLearning(source).remove_output_layer()
     with pytest.raises(ConfigurationError, match="'rows' is taken"):

@@ -1,5 +1,6 @@
 """Edits that change a width in a graph, beside a PyTorch module that was made with that width."""
 
+import re
 import warnings
 
 import numpy as np
@@ -11,7 +12,7 @@ from torchvision.models.detection.ssdlite import SSDLiteHead
 import dl4py
 from dl4py import ConfigurationError, ShapeError, TransferLearning, nn
 from dl4py.errors import Note
-from dl4py.train import Adam
+from dl4py.train import Adam, TrainingConfig
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::dl4py.errors.PortabilityWarning", "error::dl4py.errors.Note"
@@ -232,12 +233,61 @@ def test_constants_that_may_count_the_old_outputs_are_pointed_out(cut_up):
     with pytest.warns(Note, match=r"\(Slice\) takes the same positions of 'h'"):
         transfer.build()
     assert transfer.set_array("end", [14]).build().output(np.ones((2, 3))).shape == (2, 10)
-    with pytest.warns(Note, match=r"still divides by 'count'.*should be 14"):
+    with pytest.raises(ShapeError, match=r"'count' = 9, which is 9 for the old.*new one is 14"):
         cut_up(("Div", "h count", "y"), count=9.0).build()
     transfer = cut_up(("Split", "h sizes", "box scores", {"axis": 1}), sizes=[4, 5])
     with pytest.raises(ShapeError, match=r"\(Split\).*set_array"):
         transfer.build()
     assert transfer.set_array("sizes", [4, 10]).build()["scores"].shape == (None, 10)
+
+
+class Attention(torch.nn.Module):
+    def __init__(self, width, scale):
+        super().__init__()
+        self.q, self.k, self.scale = torch.nn.Linear(4, width), torch.nn.Linear(4, width), scale
+
+    def forward(self, x):
+        q, k = torch.nn.functional.gelu(self.q(x)), self.k(x).transpose(2, 3)
+        scores = self.scale(q, k, self.q.out_features)
+        return scores, scores.softmax(-1) @ x
+
+
+@pytest.mark.parametrize("old", [4, 16, 20])  # GELU's ½ is 1/√4 and 1/√√16 too
+@pytest.mark.parametrize(
+    ("scale", "factor"),
+    [
+        (lambda q, k, n: q @ k / n**0.5, 7**0.5),
+        (lambda q, k, n: q @ (k * n**-0.5), 7**-0.5),
+        (lambda q, k, n: q @ (k * n**-0.25), 7**-0.25),
+    ],
+)
+def test_an_attentions_scale_is_not_kept_for_another_width(old, scale, factor, tmp_path):
+    transfer = TransferLearning(exported(Attention(old, scale), tmp_path / "m.onnx"))
+    with pytest.raises(ShapeError, match=rf"√{old} for the old width.*set_array") as error:
+        transfer.n_out_replace("q.bias", 7).n_out_replace("k.bias", 7).build()
+    tuned = transfer.set_array(re.search("has '(.*?)'", str(error.value))[1], factor).build()
+    twin = Attention(7, scale)
+    for x in tuned._parameters():
+        array = torch.tensor(tuned[x.name].eval())
+        getattr(getattr(twin, x.scope), x.role).data = array.t()
+    check(tuned.output(X), twin)
+
+
+def test_label_smoothing_is_not_kept_for_another_number_of_classes():
+    sd = dl4py.SameDiff()
+    logits = sd.mmul(sd.placeholder("x", (None, 4)), sd.var("w", np.ones((4, 5))), name="logits")
+    smooth = sd.placeholder("y", (None, 5)) * 0.9 + sd.constant("share", 0.1 / 5)
+    sd.set_loss_variables(-sd.sum(smooth * sd.nn.log_softmax(logits)))
+    sd.set_outputs(logits)
+    sd.training_config = TrainingConfig(updater=Adam(), features="x", labels="y")
+    transfer = TransferLearning(sd).n_out_replace("w", 3)
+    with pytest.raises(ShapeError, match=r"'share' = 0.02, which is label smoothing's"):
+        transfer.build()
+    tuned, x = transfer.set_array("share", 0.1 / 3).build(), X[:, 0, 0]
+    expected = torch.nn.functional.cross_entropy(
+        torch.tensor(tuned.output(x)), torch.arange(3), reduction="sum", label_smoothing=0.1
+    )
+    assert tuned.fit([(x, np.eye(3))], progress=False).scores == pytest.approx([expected.item()])
 
 
 def test_what_cannot_be_resized_is_refused(cut_up):

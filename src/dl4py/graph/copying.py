@@ -13,18 +13,26 @@ def same(graph: Graph, node: Node, inputs: Sequence[Value | None]) -> Sequence[V
     return graph.apply(node.op, *inputs)
 
 
+def add_copy(graph: Graph, node: Node, rebuild: Rebuild = same) -> None:
+    """Adds another graph's node, on the values that have its inputs' names."""
+    with graph.scope("~", node.origin):
+        inputs = [x and graph[x.name] for x in node.inputs]
+        is_state = isinstance(node.op, RandomState)
+        outputs = [graph.random_state()] if is_state else rebuild(graph, node, inputs)
+    for original, copy in zip(node.outputs, outputs, strict=True):
+        graph.rename(copy, original.name)
+
+
+def copy_updates(graph: Graph, source: Graph) -> None:
+    """Those whose new values the graph has."""
+    updates = source.updates.items()
+    graph.updates |= {x: graph[new.name] for x, new in updates if new.name in graph.values}
+
+
 def copied(source: Graph, rebuild: Rebuild = same, nodes: Sequence[Node] | None = None) -> Graph:
     """All of `source`, or these nodes of it, under the same names. Types are inferred again."""
     graph = Graph(reserved=set(source.values))
-    copies: dict[Value | None, Value | None] = {None: None}
     for node in source.nodes if nodes is None else nodes:
-        with graph.scope("~", node.origin):
-            if isinstance(node.op, RandomState):
-                outputs: Sequence[Value] = [graph.random_state()]
-            else:
-                outputs = rebuild(graph, node, [copies[value] for value in node.inputs])
-        for original, copy in zip(node.outputs, outputs, strict=True):
-            copies[original] = graph.rename(copy, original.name)
-    kept = (name for name, new in source.updates.items() if new in copies)
-    graph.updates = {name: graph[source.updates[name].name] for name in kept}
+        add_copy(graph, node, rebuild)
+    copy_updates(graph, source)
     return graph

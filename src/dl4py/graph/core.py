@@ -15,7 +15,7 @@ from dl4py.errors import ConfigurationError, ShapeError, located, unknown_name
 from dl4py.graph.origin import Origin
 from dl4py.graph.traits import Trait
 from dl4py.graph.types import RANDOM_STATE, Shape, Type, UnknownRank
-from dl4py.graph.usage import Role, Usage
+from dl4py.graph.usage import PLAIN, Role, Usage
 
 Operand: TypeAlias = "Value | float | Sequence[int] | NDArray[Any] | None"
 """An op's input: a value, a constant, or None for an optional input that is left out."""
@@ -56,9 +56,9 @@ class Op:
         return Trait.ROWWISE in self.traits or (position in self.batch_inputs and axis == 0)
 
     @property
-    def usage(self) -> Usage | None:
+    def usage(self) -> Usage:
         """Which of its inputs are parameters, and what part it can play in a layer."""
-        return None
+        return PLAIN
 
     def infer(self, *args: Any, **kwargs: Any) -> Type | tuple[Type, ...]:
         """The output types for these input types, or a ShapeError."""

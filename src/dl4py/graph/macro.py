@@ -31,13 +31,13 @@ class Macro(Op):
     def infer_from(self, inputs: Sequence[Value | None]) -> tuple[Type, ...]:
         scratch = Graph()
         try:
-            outputs = self.expand(*(x and _stand_in(x, scratch) for x in inputs))
+            outputs = self.expand(*(x and stand_in(x, scratch) for x in inputs))
         except ShapeError as error:
             raise error.__cause__ or error from None  # without the inner op, which nobody wrote
         return tuple(value.type for value in outputs)
 
 
-def _stand_in(x: Value, graph: Graph) -> Value:
+def stand_in(x: Value, graph: Graph) -> Value:
     op = x.producer.op
     return graph.apply(op if isinstance(op, Constant) else Placeholder(x.type))[0]
 

@@ -21,6 +21,10 @@ class Trait(Flag):
     """It mixes the entries of its first input along its `axis` alone."""
     UNFOLDABLE = auto()
     """It is there for an effect, and so stays even if its inputs are constants."""
+    KEEPS_ORDER = auto()
+    """It gives its first input another shape, and moves no element."""
+    TAKES_POSITIONS = auto()
+    """Bounds, indices or sizes say what it takes from its first input."""
 
     POINTWISE = CAPTURABLE | ROWWISE
     LAYOUT = POINTWISE | BFLOAT16_SAFE

@@ -23,8 +23,11 @@ class Usage:
     """By position, the inputs that are trained if they are stored floats."""
     statistics: tuple[int, ...] = ()
     """The inputs that never are, whatever else they reach."""
+    channels: int | None = None
+    """The axis of its result that its parameters run along."""
 
 
+PLAIN = Usage()
 LINEAR: Mapping[int, Role] = {1: "weight", 2: "bias"}
 BILINEAR: Mapping[int, Role] = {0: "weight", 1: "weight"}
 RECURRENT: Mapping[int, Role] = {1: "weight", 2: "weight", 3: "bias"}

@@ -1,6 +1,6 @@
 """What a value comes from, and what comes from it."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from dl4py.graph.core import Graph, Node, Placeholder, Value
 
@@ -21,6 +21,22 @@ def placeholders(nodes: Iterable[Node]) -> list[Value]:
 def fed_values(graph: Graph) -> set[Value | None]:
     """The placeholders, and all that depends on them."""
     return descendants(graph.nodes, placeholders(graph.nodes))
+
+
+def stored_history(values: Iterable[Value | None], fed: Container[Value | None]) -> list[Value]:
+    """Those that the data has no part in, and what they are made from. The first comes first."""
+    found, pending = dict[Value, None](), [*values][::-1]
+    while pending:
+        if (x := pending.pop()) and x not in fed and x not in found:
+            found[x] = None
+            pending += x.producer.inputs[::-1]
+    return [*found]
+
+
+def stored_inputs(values: Iterable[Value | None], fed: Container[Value | None]) -> list[Value]:
+    """The arrays that these values are made from without the data, by whatever detour."""
+    stored = (x for x in stored_history(values, fed) if not x.producer.inputs)
+    return [x for x in stored if x.type.is_tensor]
 
 
 def past_identities(value: Value) -> Value:

@@ -5,13 +5,12 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from dl4py.errors import Dl4pyError
-from dl4py.graph import Node, Value
+from dl4py.graph import Node, Trait, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.nn.grafting import filled
+from dl4py.ops.shape import Transpose
 from dl4py.runtime.planner import plan
 from dl4py.samediff.batches import placeholders_of
-
-_CHANNELS_FIRST = "Conv", "ConvTranspose", "DepthwiseConv", "BatchNorm"
 
 _Place: TypeAlias = tuple[int, int]
 """The channels' count and their stride in the flat tensor, which no reshape changes."""
@@ -38,19 +37,19 @@ def channel_axis(tensor: Value) -> int | None:
 def _place(
     node: Node, axes: list[_Place], places: Mapping[Value | None, _Place], fed: set[Value | None]
 ) -> _Place | None:
-    op: Any = node.op
+    op = node.op
     if len(axes) < 2:
         return None
     first, second, *_ = (*node.inputs, None, None)
-    if op.label in _CHANNELS_FIRST:
-        return axes[1]
-    if op.label in ("MatMul", "Linear"):
+    if op.usage.form == "matmul":
         return axes[-2] if first not in fed else axes[-1]
-    if op.label == "LayerNorm" and second and len(second.type.dims or ()) == 1:
-        return axes[-1]
-    if op.label in ("Reshape", "Unsqueeze"):
+    # A layer norm tells only where its scale is a vector.
+    is_norm = "norm_scale" in op.usage.roles.values()
+    if op.usage.channels and (not is_norm or len(_places(second)) == 1):
+        return axes[op.usage.channels]
+    if Trait.KEEPS_ORDER in op.traits:
         return places.get(first)
-    if op.label == "Transpose":
+    if isinstance(op, Transpose):
         axis = _axis(first, places)
         return None if axis is None else axes[op.permutation.index(axis)]
     found = set[_Place | None]()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, Dl4pyError, located
-from dl4py.graph import Graph, Origin, Placeholder, Type, Value
-from dl4py.graph.walks import ancestry
+from dl4py.graph import Graph, Origin, Type, Value
+from dl4py.graph.walks import ancestry, placeholders
 from dl4py.nn.assembly import SCORE, Assembly
 from dl4py.nn.configuration import Configuration, Vertex
 from dl4py.nn.input_type import InputType
@@ -96,8 +96,7 @@ def shape_of(tensor: Value) -> tuple[int | None, ...] | None:
     dims = tensor.type.dims
     if dims is not None and all(isinstance(size, int) for size in dims[1:]):
         return tuple(size if isinstance(size, int) else None for size in dims)
-    nodes = ancestry(tensor.graph, [tensor])
-    inputs = [node.outputs[0] for node in nodes if isinstance(node.op, Placeholder)]
+    inputs = placeholders(ancestry(tensor.graph, [tensor]))
     found: list[Type] = []
     for batch, side in (2, 96), (3, 160):
         feeds = {x.name: filled(x.type, batch, side) for x in inputs}

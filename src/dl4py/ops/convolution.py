@@ -34,7 +34,7 @@ class Conv(Primitive):
 
     window: Window
     groups: int = 1
-    usage = Usage(roles=LINEAR)
+    usage = Usage(roles=LINEAR, channels=1)
     traits = Trait.CAPTURABLE | Trait.MATMUL
     batch_inputs = (0,)
 
@@ -87,7 +87,7 @@ class DepthwiseConv(Composite):
     """Weights are [*window, in, multiplier]; input channel i feeds outputs i·multiplier + m."""
 
     window: Window
-    usage = Usage(roles=LINEAR)
+    usage = Usage(roles=LINEAR, channels=1)
     traits = Trait.CAPTURABLE | Trait.MATMUL
     batch_inputs = (0,)
 

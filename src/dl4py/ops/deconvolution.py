@@ -26,7 +26,7 @@ class ConvTranspose(Primitive):
 
     window: Window
     groups: int = 1
-    usage = Usage(roles=LINEAR)
+    usage = Usage(roles=LINEAR, channels=1)
     traits = Trait.CAPTURABLE | Trait.MATMUL
     batch_inputs = (0,)
 

@@ -70,7 +70,7 @@ class Split(Primitive):
     axis: int
     parts: int
     usage = Usage("rearrange")
-    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.ALONG_AXIS
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.ALONG_AXIS | Trait.TAKES_POSITIONS
 
     def __post_init__(self) -> None:
         limits.spend("nodes", self.parts, "the parts of a split")
@@ -106,7 +106,7 @@ class Slice(Primitive):
     axes: tuple[int, ...]
     integer_inputs = (1, 2, 3)
     usage = Usage("rearrange")
-    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.TAKES_POSITIONS
 
     def infer(self, x: Type, starts: Type, stops: Type, steps: Type) -> Type:
         dims, values = list(x.shape), x.values
@@ -176,6 +176,7 @@ class Gather(Primitive):
 
     axis: int
     usage = Usage("lookup", TABLE)
+    traits = Trait.TAKES_POSITIONS
 
     def infer(self, x: Type, indices: Type) -> Type:
         axis = x.axis(self.axis)

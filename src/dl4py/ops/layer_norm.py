@@ -25,7 +25,7 @@ class LayerNorm(Composite):
 
     eps: float
     axis: int = -1
-    usage = Usage(roles=NORM)
+    usage = Usage(roles=NORM, channels=-1)
     traits = Trait.CAPTURABLE
 
     def infer(self, x: Type, gamma: Type | None, beta: Type | None) -> Type:

@@ -48,7 +48,7 @@ class MatMul(Primitive):
 class Linear(Composite):
     """x·W + b over the last axis, for W [in, out]."""
 
-    usage = Usage(roles=LINEAR)
+    usage = Usage(roles=LINEAR, channels=-1)
     traits = Trait.CAPTURABLE | Trait.MATMUL | Trait.ROWWISE
 
     def infer(self, x: Type, w: Type, b: Type | None) -> Type:

@@ -62,7 +62,7 @@ class BatchNorm(Composite):
     """gamma·(x − mean)/√(variance + eps) + beta, for given statistics."""
 
     eps: float
-    usage = Usage(roles=NORM, statistics=(3, 4))
+    usage = Usage(roles=NORM, statistics=(3, 4), channels=1)
     traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.WIDE_PARAMETERS
     batch_inputs = (0,)
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Type
+from dl4py.graph import Dim, Trait, Type
 from dl4py.graph.types import format_shape
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 from dl4py.ops.resampling import Axis, Coordinates, Mode, Resampling, Taps
@@ -45,6 +45,7 @@ class Resize(Primitive):
     extrapolation_value: float = 0.0
 
     integer_inputs = (1,)
+    traits = Trait.TAKES_POSITIONS
 
     def infer(self, x: Type, sizes: Type) -> Type:
         if not x.is_float and self.resampling.mode != "nearest":

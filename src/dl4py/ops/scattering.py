@@ -64,6 +64,7 @@ class GatherElements(Primitive):
     """NumPy's `take_along_axis`, without broadcasting: the result has the shape of the indices."""
 
     axis: int
+    traits = Trait.TAKES_POSITIONS
 
     def infer(self, x: Type, indices: Type) -> Type:
         _check_along(x, indices, self.axis)
@@ -118,6 +119,7 @@ class GatherND(Primitive):
     """
 
     batch_axes: int = 0
+    traits = Trait.TAKES_POSITIONS
 
     def infer(self, x: Type, indices: Type) -> Type:
         _check_integers(indices)

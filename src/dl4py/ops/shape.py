@@ -44,7 +44,7 @@ class Reshape(Primitive):
 
     integer_inputs = (1,)
     usage = Usage("rearrange")
-    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE
+    traits = Trait.CAPTURABLE | Trait.BFLOAT16_SAFE | Trait.KEEPS_ORDER
 
     def infer(self, x: Type, shape: Type) -> Type:
         wanted = shape.elements
@@ -95,7 +95,7 @@ class Unsqueeze(Primitive):
 
     axes: tuple[int, ...]
     usage = Usage("rearrange")
-    traits = Trait.LAYOUT
+    traits = Trait.LAYOUT | Trait.KEEPS_ORDER
 
     def infer(self, x: Type) -> Type:
         result = x.with_shape(*[1] * (x.rank + len(self.axes)))

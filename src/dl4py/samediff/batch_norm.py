@@ -1,15 +1,16 @@
-"""Gives a graph's batch norms a training mode: the batch's statistics, and running averages."""
+"""Finds a graph's batch norms, and gives them a training mode with running averages."""
 
-import re
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dl4py import ops
 from dl4py.errors import UnsupportedError
-from dl4py.graph import Graph, Macro, Node, Placeholder, Type, UnknownRank, Value, Variable
+from dl4py.graph import Graph, Node, Type, Value, Variable
 from dl4py.graph.copying import copied
+from dl4py.graph.expansion import expansion_of, form_of
 from dl4py.graph.scopes import enclosing
 from dl4py.graph.walks import ancestry, descendants, fed_values
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining, MovingAverage, bessels_correction
@@ -17,9 +18,19 @@ from dl4py.ops.record import Array
 from dl4py.samediff.model import SameDiff
 from dl4py.train.roles import Edge
 
-_BATCH_NORM = re.compile("batch_?norm", re.IGNORECASE)
-"""In the op types of ONNX, TensorFlow and ND4J."""
 _DECAY = 0.9  # PyTorch's, ONNX's and DL4J's default
+
+
+class Norm(NamedTuple):
+    """A batch norm that has stored statistics."""
+
+    node: Node
+    """It, or the last node of one that an exporter has spelled out in arithmetic."""
+    statistics: Sequence[Edge] = ()
+    """Where it reads the mean and the variance, if that can be told."""
+    data: Value | None = None
+    axes: Sequence[int] = ()
+    """Of one that is spelled out: what it normalises, and over which axes."""
 
 
 @dataclass
@@ -33,77 +44,158 @@ class Statistic:
     updated: Value
 
 
-class _Expansion:
-    """A batch norm in core ops. So its rule tells what its inputs are, for any framework."""
-
-    def __init__(self, node: Node) -> None:
-        op, self._graph = node.op, Graph()
-        self._inputs = [x and self._graph.apply(Placeholder(x.type))[0] for x in node.inputs]
-        try:
-            expand = op.expand if isinstance(op, Macro) else op.outputs
-            self._result = expand(*self._inputs)[0]
-        except UnknownRank:
-            raise UnsupportedError(
-                f"{node.origin}: its input's rank is unknown. Load with input_shapes={{...}}"
-            ) from None
-        self.statistics: list[int] = []
-        """The positions of the mean and the variance."""
-        for core in self._graph.nodes:
-            if isinstance(core.op, BatchNorm) and core.op.eps:  # without one, it is a fixed scaling
-                sources = (ancestry(self._graph, [x])[0] for x in core.inputs[3:] if x)
-                self.statistics = [self._inputs.index(x.outputs[0]) for x in sources]
-                core.inputs = core.inputs[:3]
-
-    def by_batch(self, graph: Graph, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
-        """Adds it with the batch's statistics. Gives its result, mean and unbiased variance."""
-        copies = dict(zip(self._inputs, inputs, strict=True)) | {None: None}
-        for node in ancestry(self._graph, [self._result]):
-            operands = [copies[x] for x in node.inputs]
-            if isinstance(node.op, BatchNorm) and (x := operands[0]):
-                y, mean, variance = BatchNormTraining(node.op.eps).outputs(*operands)
-                copies[node.outputs[0]], variance = y, variance * bessels_correction(x)
-            elif not isinstance(node.op, Placeholder):
-                copies.update(zip(node.outputs, graph.apply(node.op, *operands), strict=True))
-        return *filter(None, [copies[self._result]]), mean, variance
+def batch_norms(graph: Graph) -> Iterator[Norm]:
+    fed = fed_values(graph)
+    for node in graph.nodes:
+        if node.outputs[0] not in fed:
+            yield from _spelled_out(graph, node, fed)
+        elif len(node.inputs) > 2:
+            yield from _fused(node, fed)
 
 
-def is_batch_norm(node: Node) -> bool:
-    return bool(_BATCH_NORM.search(node.op.label))
+def _fused(node: Node, fed: Container[Value | None]) -> Iterator[Norm]:
+    """Its expansion tells which inputs are the statistics, for any framework."""
+    if node.op.usage.form or (node.op.usage.roles and not node.op.usage.statistics):
+        return
+    inputs, nodes = expansion_of(node)
+    for core in nodes:
+        if isinstance(core.op, BatchNorm) and core.op.eps:  # without one, it is a fixed scaling
+            sources = (ancestry(x.graph, [x])[0].outputs[0] for x in core.inputs[3:] if x)
+            statistics = [Edge(node, inputs.index(x)) for x in sources if x in inputs]
+            if len(statistics) == 2 and not any(x.value in fed for x in statistics):
+                yield Norm(node, statistics)
+        elif core.op is node.op and core.op.usage.statistics and core.op.usage.roles:
+            yield from () if isinstance(core.op, BatchNorm) else [Norm(node)]  # of unknown rank
 
 
-def stored_statistics(graph: Graph) -> dict[Node, list[Edge]]:
-    """For each batch norm that has them, the mean and the variance that it uses in inference."""
-    by_data, found = fed_values(graph), {}
-    for node in filter(is_batch_norm, graph.nodes):
-        statistics = [Edge(node, position) for position in _Expansion(node).statistics]
-        if statistics and by_data.isdisjoint(x.value for x in statistics):
-            found[node] = statistics
-    return found
+def _spelled_out(graph: Graph, root: Node, fed: Container[Value | None]) -> Iterator[Norm]:
+    """Around the root of variance + ε: (x − mean)·scale, or x·scale + (beta − mean·scale)."""
+    if len(root.inputs) != 1 or not (padded := root.inputs[0]) or form_of(root) != "root":
+        return
+    stored = (x for x in _operands(padded.producer, fed) if _is_stored(x.value))
+    variances = sorted(stored, key=lambda x: x.value.type.dims == (1,))  # ε may be a vector of one
+    scales = descendants((x for x in graph.nodes if x.outputs[0] not in fed), root.outputs)
+    readers = [x for x in graph.nodes if x.outputs[0] in fed and scales & {*x.inputs}]
+    if form_of(padded.producer) != "add" or not variances or not readers:
+        return
+    scaling, last = readers[0], readers[-1]
+    if form_of(scaling) not in ("multiply", "divide") or readers[2:]:
+        yield Norm(last)
+        return
+    scale, data = _operands(scaling, fed)[0].value, _data(scaling, fed)
+    if last is scaling:
+        while form_of(data.producer) == "multiply":  # gamma may come first
+            data = _data(data.producer, fed)
+        means, data = _operands(data.producer, fed), _data(data.producer, fed)
+        for form in "multiply", "add":  # gamma and beta
+            after = [x for x in graph.nodes if last.outputs[0] in x.inputs]
+            if [*map(form_of, after)] == [form] and _operands(after[0], fed):
+                last = after[0]
+    else:
+        shift = ancestry(graph, (x.value for x in _operands(last, fed)))
+        product = next((x for x in shift[::-1] if form_of(x) == "multiply"), last)
+        means = _operands(product, scales)
+    while means and form_of(negation := means[0].value.producer) == "adjust":
+        means = [Edge(negation, 0)]
+    if means and _is_subtracted(means[0], last) and data.type.dims and scale.type.dims:
+        sizes = (1,) * (data.rank - scale.rank) + scale.shape
+        yield Norm(last, (means[0], variances[0]), data, [i for i, n in enumerate(sizes) if n == 1])
+    else:
+        yield Norm(last)
 
 
-def track_statistics(sd: SameDiff, norms: Mapping[Node, Sequence[Edge]]) -> None:
-    """In training, these now act as PyTorch's do. Any that has a training mode stays as it is."""
-    source, statistics = sd._graph, []
+def _operands(node: Node, excluded: Container[Value | None]) -> list[Edge]:
+    """Its other inputs, but for scalars."""
+    pairs = enumerate(node.inputs)
+    return [Edge(node, i) for i, x in pairs if x and x not in excluded and x.type.dims != ()]
+
+
+def _data(node: Node, fed: Container[Value | None]) -> Value:
+    return next((x for x in node.inputs if x and x in fed), node.outputs[0])
+
+
+def _is_stored(value: Value) -> bool:
+    steps = (x for x in ancestry(value.graph, [value]) if x.inputs and x.outputs[0].type.is_float)
+    return all(form_of(x) == "rearrange" for x in steps)
+
+
+def _between(edges: Sequence[Edge], last: Node) -> list[Node]:
+    """The nodes on the ways from these reads to `last`."""
+    nodes = ancestry(last.outputs[0].graph, last.outputs)
+    reached = descendants(nodes, (edge.node.outputs[0] for edge in edges))
+    return [x for x in nodes if x.outputs[0] in reached]
+
+
+def _is_subtracted(mean: Edge, last: Node) -> bool:
+    """An optimiser may have stored the negated mean instead."""
+    nodes = _between([mean], last)
+    way = {mean.value, *(x.outputs[0] for x in nodes)}
+    signs = (
+        form_of(x) == "adjust" or (form_of(x) == "subtract" and x.inputs[1] in way) for x in nodes
+    )
+    return sum(signs) % 2 == 1 and _is_stored(mean.value)
+
+
+def _by_batch(graph: Graph, norm: Norm, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
+    """Adds it with the batch's statistics. Gives its result, mean and unbiased variance."""
+    replaced: dict[Edge, Value] = {}
+    if norm.data:
+        x, nodes = graph[norm.data.name], _between(norm.statistics, norm.node)
+        copies = {y: y and graph.values.get(y.name) for node in nodes for y in node.inputs}
+        mean = ops.reduce("mean", x, norm.axes, keep_dims=True)
+        variance = ops.reduce("mean", (x - mean) ** 2, norm.axes, keep_dims=True)
+        for edge, moment in zip(norm.statistics, (mean, variance), strict=True):
+            replaced[edge] = ops.reshape(moment, ops.sizes(graph[edge.value.name]))
+        x = ops.reshape(x, [-1, math.prod(norm.statistics[1].value.type.sizes)])  # to count rows
+    else:
+        stand_ins, nodes = expansion_of(norm.node)  # type: ignore[assignment]
+        copies = dict(zip(stand_ins, inputs, strict=True))
+    for node in nodes:
+        operands = [replaced.get(Edge(node, i), copies.get(y)) for i, y in enumerate(node.inputs)]
+        if isinstance(node.op, BatchNorm) and (first := operands[0]):
+            x = first
+            y, mean, variance = BatchNormTraining(node.op.eps).outputs(*operands[:3])
+            copies[node.outputs[0]] = y
+        else:
+            copies.update(zip(node.outputs, graph.apply(node.op, *operands), strict=True))
+    unbiased = variance * bessels_correction(x)
+    return *filter(None, [copies[nodes[-1].outputs[0]]]), mean, unbiased
+
+
+def track_statistics(sd: SameDiff, norms: Sequence[Norm]) -> Mapping[Node, list[str]]:
+    """In training, these now act as PyTorch's do. Any that has a training mode stays as it is.
+
+    Gives the names of the new running statistics, by the node of their norm.
+    """
+    for norm in (x for x in norms if not x.statistics):
+        raise UnsupportedError(
+            f"{norm.node.origin}: the batch norm's mean or its input's rank cannot be told. Load "
+            "with input_shapes={...}, or leave update_batch_norm out"
+        )
+    source, statistics = sd._graph, dict[Node, list[Statistic]]()
     tracked = descendants(source.nodes, map(source.__getitem__, source.updates))
-    pending = {node: reads for node, reads in norms.items() if reads[0].value not in tracked}
-    names = [x.value.name for reads in pending.values() for x in reads]
+    pending = {x.node: x for x in norms if x.statistics[0].value not in tracked}
+    names = [x.value.name for norm in pending.values() for x in norm.statistics]
     arrays = sd.output({}, names) if names else {}
 
     def rebuild(graph: Graph, node: Node, inputs: Sequence[Value | None]) -> Sequence[Value]:
         outputs = graph.apply(node.op, *inputs)
-        if node not in pending:
+        if not (norm := pending.get(node)):
             return outputs
-        result, *moments = _Expansion(node).by_batch(graph, inputs)
-        for (_, position), moment in zip(pending[node], moments, strict=True):
-            old = (read := Edge(outputs[0].producer, position)).value
-            moment = moment if old.rank == 1 else ops.reshape(moment, ops.sizes(old))
-            new = MovingAverage(_decay(node.op.arguments))(old, ops.cast(moment, old.dtype))
-            statistics.append(Statistic(arrays[old.name], read, Edge(new.producer, 0), new))
+        result, *moments = _by_batch(graph, norm, inputs)
+        for (reader, position), moment in zip(norm.statistics, moments, strict=True):
+            copy = outputs[0] if reader is node else graph[reader.outputs[0].name]
+            old = (read := Edge(copy.producer, position)).value
+            moment = ops.cast(ops.reshape(moment, ops.sizes(old)), old.dtype)
+            new = MovingAverage(_decay(node.op.arguments))(old, moment)
+            statistic = Statistic(arrays[old.name], read, Edge(new.producer, 0), new)
+            statistics.setdefault(node, []).append(statistic)
         return ops.by_mode(result, outputs[0]), *outputs[1:]
 
     sd._graph = copied(source, rebuild)
-    store_statistics(sd, statistics)
+    store_statistics(sd, [x for own in statistics.values() for x in own])
     sd._edited()
+    return {node: [x.inference.value.name for x in own] for node, own in statistics.items()}
 
 
 def _decay(attributes: dict[str, Any]) -> float:

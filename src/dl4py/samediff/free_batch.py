@@ -10,7 +10,8 @@ from dl4py import ops
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Graph, Node, Placeholder, Shape, Type, Value
 from dl4py.graph.copying import copied
-from dl4py.graph.walks import ancestry
+from dl4py.graph.expansion import is_reshape
+from dl4py.graph.walks import ancestry, placeholders
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.ranges import arange
 from dl4py.ops.shape import pack
@@ -39,7 +40,7 @@ class _Doubling:
         if isinstance(op, Placeholder) and node.outputs[0].name in self._inputs:
             batch, *rest = op.type.shape
             op = replace(op, type=op.type.with_shape(2 * batch, *rest))  # type: ignore[operator]
-        elif op.label.lower() == "reshape" and len(operands) == 2:
+        elif len(operands) == 2 and is_reshape(node):
             shape, merged = _free_shape(node, [*filter(None, operands)], merged)
             operands = operands[0], shape
         elif op.label.lower() in ("concat", "concatv2"):
@@ -118,8 +119,7 @@ def refine_types(values: Sequence[Value]) -> None:
     if not (vague := [x for x in values if x.type.is_tensor and _is_vague(x.type)]):
         return
     graph = vague[0].graph
-    nodes = ancestry(graph, vague)
-    feeds = {x.outputs[0].name: x.op.type for x in nodes if isinstance(x.op, Placeholder)}
+    feeds = {x.name: x.type for x in placeholders(ancestry(graph, vague))}
     if all(type.is_static for type in feeds.values()):
         with suppress(Dl4pyError):
             types = plan(graph, feeds, [x.name for x in vague], training=False).result_types

@@ -1,14 +1,14 @@
 """What a model's graph says of its stored variables."""
 
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
-from dl4py.graph import Graph, Node, Role, Variable
+from dl4py.graph import Graph, Role, Variable
 from dl4py.graph.scopes import enclosing, is_within
-from dl4py.graph.walks import fed_values
+from dl4py.graph.walks import fed_values, stored_history
 from dl4py.train.roles import uses_of_variables
 
 _BLOCK = re.compile(r"(.*?(?:^|[./])\d+(?:[./]\d+)*(?=[./]|$))|(.*?block_?\d+[a-z]?)")
@@ -30,7 +30,9 @@ class Parameter(NamedTuple):
 
 def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
     """In the order of their first use. A role that nobody gave is told by use, or else by rank."""
-    ops = (node.op for node in (*_as_the_data_meets_them(graph), *graph.nodes))
+    fed = fed_values(graph)  # a file may have them long before the data meets them
+    met = stored_history((y for x in graph.nodes if x.outputs[0] in fed for y in x.inputs), fed)
+    ops = (node.op for node in (*(x.producer for x in met), *graph.nodes))
     variables = {op.name: op for op in ops if isinstance(op, Variable)}
     if not all(x.role for x in variables.values()):
         for name, use in uses_of_variables(graph).items():
@@ -53,18 +55,6 @@ def parameters_of(graph: Graph, trainable: Container[str]) -> list[Parameter]:
         )
         for name, x in variables.items()
     ]
-
-
-def _as_the_data_meets_them(graph: Graph) -> Iterator[Node]:
-    """The nodes that prepare stored values. A file may have them long before they are needed."""
-    seen = fed_values(graph)
-    for node in [x for x in graph.nodes if not seen.isdisjoint(x.outputs)]:
-        pending = [*node.inputs[::-1]]
-        while pending:
-            if (value := pending.pop()) and value not in seen:
-                seen.add(value)
-                pending += value.producer.inputs[::-1]
-                yield value.producer
 
 
 def depths(parameters: Iterable[Parameter]) -> dict[str, int]:

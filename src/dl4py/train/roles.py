@@ -6,15 +6,15 @@ input are none.
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from dl4py.errors import Dl4pyError
-from dl4py.graph import Graph, Macro, Node, Role, UnknownRank, Value, Variable
-from dl4py.graph.usage import Usage
+from dl4py.graph import Graph, Node, Role, Value, Variable
+from dl4py.graph.expansion import expanded
+from dl4py.graph.usage import PLAIN, Usage
 from dl4py.graph.walks import past_identities, placeholders
 from dl4py.ops.control import ControlFlow, Scan, Unfold, While
 
@@ -23,7 +23,10 @@ Evidence: TypeAlias = Literal["declared", "scale", "shift", "shift of a matmul"]
 Accepts: TypeAlias = Callable[[Value, Evidence], bool]
 """Whether a value is stored, and its elements could be a parameter's."""
 
-_PLAIN = Usage()
+_NAMED_AS_LEARNED = re.compile(
+    r"(^|[./_])(weight|bias|gamma|beta|gain)(_\d+)?($|/|:)", re.IGNORECASE
+)
+"""A file stores a module's parameters and its buffers alike, and only their names differ."""
 _OPERANDS = {"add": 2, "multiply": 2, "subtract": 1, "divide": 1, "adjust": 1}
 """How many may be parameters. What is subtracted or divided by is a statistic."""
 
@@ -64,6 +67,8 @@ def uses_of(graph: Graph, accepts: Accepts, outputs: Iterable[Value] = ()) -> li
         has_mean = False  # without one, a scale may as well be a learned gain
         while not readers[output] and (source := search.affine_source(output)):
             use = search.rescalings.get(output.producer)
+            if use and _NAMED_AS_LEARNED.search(use.edge.value.name):
+                break
             if use and (has_mean := has_mean or use.role != "norm_scale"):
                 use.role, use.in_batch_norm = "statistic", False
             readers[output := source] -= 1
@@ -72,14 +77,12 @@ def uses_of(graph: Graph, accepts: Accepts, outputs: Iterable[Value] = ()) -> li
 
 def uses_of_variables(graph: Graph) -> dict[str, Use]:
     """The first use of each, by name. Macros that declare nothing are looked into."""
-    expanded, copies = Graph(), dict[Value | None, Value | None]({None: None})
+    core, copies = Graph(), dict[Value | None, Value | None]({None: None})
     for node in graph.nodes:
-        inputs, outputs = [copies[x] for x in node.inputs], None
-        with suppress(UnknownRank, Dl4pyError):
-            if isinstance(node.op, Macro) and not node.op.usage and any(inputs):
-                outputs = node.op.expand(*inputs)
-        copies.update(zip(node.outputs, outputs or expanded.repeat(node, inputs), strict=False))
-    uses = uses_of(expanded, lambda x, _: isinstance(x.producer.op, Variable))
+        add = expanded if node.op.usage is PLAIN else Graph.repeat
+        outputs = add(core, node, [copies[x] for x in node.inputs])
+        copies.update(zip(node.outputs, outputs, strict=False))
+    uses = uses_of(core, lambda x, _: isinstance(x.producer.op, Variable))
     return {op.name: x for x in uses[::-1] if isinstance(op := x.edge.value.producer.op, Variable)}
 
 
@@ -98,7 +101,7 @@ class _Search:
         self.fed: set[Value | None] = set()
         """The values that depend on the data."""
         self.learned: set[Value | None] = set()
-        """Those of them that also depend on a parameter."""
+        """Those of them that also depend on a parameter, and what a batch norm multiplies by."""
         self.uses: dict[Edge, Use] = {}
         self.rescalings: dict[Node, Use] = {}
         """Scales that no norm accounts for, and shifts of what already has one."""
@@ -111,15 +114,18 @@ class _Search:
 
     def visit(self, graph: Graph) -> None:
         for node in graph.nodes:
-            usage = node.op.usage or _PLAIN
+            usage = node.op.usage
             is_fed = not self.fed.isdisjoint(node.inputs)
             if usage.form == "rearrange" and not any(self._is_data(x.value) for x in _floats(node)):
                 self._resized.update(node.outputs if _floats(node) else ())
-            affine, is_learned = self._carried(node, usage), False
+            affine = self._carried(node, usage)
+            is_learned = not self.learned.isdisjoint(node.inputs)
+            if usage.form == "root" and affine.source == "batch_norm":
+                # The ε tells a batch norm on the raw input from the scaling of that input.
+                is_learned = _floats(node)[0].value.producer.op.usage.form == "add"
             if is_fed and isinstance(node.op, ControlFlow):
                 is_learned = self._visit_bodies(node, node.op)
             elif is_fed:
-                is_learned = not self.learned.isdisjoint(node.inputs)
                 if usage.roles or usage.statistics:
                     affine, has_parameters = self._declared(node, usage, affine)
                     is_learned |= has_parameters
@@ -133,7 +139,7 @@ class _Search:
 
     def affine_source(self, value: Value) -> Value | None:
         """The data that was rearranged, scaled or shifted to give this value."""
-        form = (value.producer.op.usage or _PLAIN).form
+        form = value.producer.op.usage.form
         fed = [x.value for x in _floats(value.producer) if self._is_data(x.value)]
         return fed[0] if len(fed) == 1 and (form == "rearrange" or form in _OPERANDS) else None
 
@@ -188,7 +194,7 @@ class _Search:
 
     def _shifted(self, node: Node, usage: Usage, before: _Affine) -> _Affine:
         edges = _floats(node)
-        forms = [(x.value.producer.op.usage or _PLAIN).form for x in edges]
+        forms = [x.value.producer.op.usage.form for x in edges]
         evidence: Evidence = "shift of a matmul" if "matmul" in forms else "shift"
         if usage.form == "subtract":
             # A spelled-out layer norm shifts by beta - mean × scale. Beta has a scale's shape.
@@ -261,7 +267,7 @@ class _Search:
 
     def _parts(self, value: Value, evidence: Evidence) -> Sequence[Edge]:
         """What a parameter may have come through to be this value."""
-        node, form = value.producer, (value.producer.op.usage or _PLAIN).form
+        node, form = value.producer, value.producer.op.usage.form
         if value in self._captures:
             return [self._captures[value]]
         if form in ("rearrange", "lookup"):  # a shape or a position may come from the data

@@ -99,8 +99,8 @@ class Editor(ABC, Generic[Model]):
         if self.updates_batch_norm and not found:
             raise ConfigurationError(
                 "update_batch_norm found no batch norm with stored statistics in what is kept of "
-                "the model. Exporters fold them into the convolutions, or spell them out as "
-                "arithmetic. Leave the setting out, or export the model again without folding"
+                "the model. Exporters fold them into the convolutions, or into a scale and "
+                "a shift. Leave the setting out, or export the model again without folding"
             )
 
     def _is_tensor(self, name: str) -> bool:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py import ops
 from dl4py.errors import ConfigurationError, Note, UnsupportedError, unknown_name
-from dl4py.graph import Graph, Node, RandomState, Value, Variable
-from dl4py.graph.copying import Rebuild, copied, same
+from dl4py.graph import Graph, Node, Value, Variable
+from dl4py.graph.copying import Rebuild, add_copy, copied, copy_updates, same
+from dl4py.graph.expansion import has_kernel
 from dl4py.graph.scopes import is_within
-from dl4py.graph.walks import ancestry, descendants, fed_values
+from dl4py.graph.walks import ancestry, descendants, fed_values, stored_history, stored_inputs
 from dl4py.nn.as_graph import fix_statistics
 from dl4py.nn.assembly import labels_name
 from dl4py.nn.configuration import layer_name
@@ -26,14 +26,15 @@ from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer.editor import Editor, Result, Width
-from dl4py.nn.transfer.resizing import Resize, Resizer, has_kernel, stored_inputs
+from dl4py.nn.transfer.modes import resumed, suspend
+from dl4py.nn.transfer.resizing import Resize, Resizer
 from dl4py.nn.transfer.training import GraphTraining
 from dl4py.ops.control import ByMode
 from dl4py.ops.record import Array
 from dl4py.runtime import to_numpy
 from dl4py.runtime.feeds import converted
 from dl4py.samediff import SameDiff
-from dl4py.samediff.batch_norm import is_batch_norm, stored_statistics, track_statistics
+from dl4py.samediff.batch_norm import batch_norms, track_statistics
 
 
 class GraphEditor(Editor[SameDiff]):
@@ -64,7 +65,7 @@ class GraphEditor(Editor[SameDiff]):
         fed, found = fed_values(graph), []
         unused = {graph[x.name] for x in self.source._parameters() if x.is_in(scope)}
         for node in (x for x in graph.nodes if x.inputs and x.outputs[0] in fed):
-            if (used := unused.intersection(stored_inputs(node, fed))) or is_within(
+            if (used := unused.intersection(stored_inputs(node.inputs, fed))) or is_within(
                 node.origin.scope, scope
             ):
                 found.append(node)
@@ -107,7 +108,9 @@ class GraphEditor(Editor[SameDiff]):
             ends = self._nodes_in(ends[0].outputs[0].name)
 
         def is_weighted(node: Node) -> bool:
-            return has_kernel(node) and any(x.type.is_float for x in stored_inputs(node, fed))
+            return has_kernel(node) and any(
+                x.type.is_float for x in stored_inputs(node.inputs, fed)
+            )
 
         found = {*filter(is_weighted, ends)}
         node = ends[-1] if ends else None
@@ -127,14 +130,14 @@ class GraphEditor(Editor[SameDiff]):
         value = self.source._stored(self.source._graph[self.name(name)])
         self._arrays[value.name] = converted(f"the array for {name!r}", array, value.dtype).copy()
 
-    def _resized(self, defaults: Any, seed: int) -> Resizer | None:
+    def _resized(self, graph: Graph, defaults: Any, seed: int) -> Resizer | None:
         """Only where a kept op may meet another shape."""
-        graph = self.source._graph
         taken = {x.name for node in graph.nodes for x in node.inputs if x}
         if not (self._resizes or self._arrays or taken & self.vertices.keys()):
             return None
-        resizer = Resizer(self.source, self._resizes, self._arrays, seed)
+        resizer = Resizer(self.source, graph, self._resizes, self._arrays, seed)
         self._grafted(resizer.trial, defaults, resizer.follow)
+        resizer.finish()
         if guesses := [*dict.fromkeys(resizer.guesses)]:
             more = f". There are {len(guesses) - 1} more such guesses" if guesses[1:] else ""
             warnings.warn(guesses[0] + more, Note, stacklevel=5)
@@ -143,9 +146,10 @@ class GraphEditor(Editor[SameDiff]):
     def _assemble(self) -> Result[SameDiff]:
         source, seed = self.source, self.model_settings.get("seed", self.source.training_state.seed)
         training = GraphTraining(source, {**self.settings, **self.model_settings})
-        resizer = self._resized(training.layer_defaults, seed)
+        original, suspended = resumed(source._graph)
+        resizer = self._resized(original, training.layer_defaults, seed)
         rebuild = resizer.rebuild if resizer else same
-        graft = self._grafted(source._graph, training.layer_defaults, rebuild)
+        graft = self._grafted(original, training.layer_defaults, rebuild)
         graph, added = graft.graph, {x.name: x for x in graft.parameters}
         outputs = [graph[source[x].name if x in source else x] for x in self.outputs]
         heads = [x.name for x in outputs if x.name in graft.objectives]
@@ -154,13 +158,15 @@ class GraphEditor(Editor[SameDiff]):
         decided = self._frozen(graph.values, partial(_before, graph), partial(_after, graph))
         if self.freezes_batch_norm:
             decided |= dict.fromkeys(self._batch_norm_parts(graph), True)
-        fixed = {name for name, is_frozen in decided.items() if is_frozen}
-        statistics = {*source._graph.updates, *(x for x in added if added[x].role == "state")}
+        fixed = {
+            x for x, is_frozen in (dict.fromkeys(suspended, True) | decided).items() if is_frozen
+        }
+        statistics = {*original.updates, *(x for x in added if added[x].role == "state")}
         frozen = source._frozen - added.keys() | {x for x in added if not added[x].trainable}
         frozen = frozen - decided.keys() | fixed | statistics
 
         sd = SameDiff(seed=seed, device=source.device, precision=source.precision)
-        sd._graph = _pruned(graph, [*outputs, *losses], fixed)
+        sd._graph = _pruned(graph, [*outputs, *losses])
         fresh = (resizer.arrays if resizer else {}) | {x: added[x].drawn(seed) for x in added}
         for name in _variables(sd._graph.nodes):
             array = fresh[name] if name in fresh else to_numpy(source._variables[name])
@@ -169,9 +175,8 @@ class GraphEditor(Editor[SameDiff]):
         sd._frozen = frozen & set(sd._variables)
         fix_statistics(sd, statistics)
         if self.updates_batch_norm:
-            norms = {x: y for x, y in stored_statistics(sd._graph).items() if self._is_kept(x)}
-            self._check_batch_norms(norms)
-            track_statistics(sd, {x: y for x, y in norms.items() if not _is_frozen(x, sd, fixed)})
+            fixed |= self._track_batch_norms(sd, fixed)
+        suspend(sd._graph, fixed)
         sd.set_outputs(*(x.name for x in outputs))
         sd.set_loss_variables(*(x.name for x in losses))
         if losses or self.new_controls or training.waits_for_a_loss:
@@ -191,18 +196,12 @@ class GraphEditor(Editor[SameDiff]):
                 del waiting[ready[0]]
 
         for node in source.nodes:
-            names = [value.name for value in node.outputs]
             if any(x and x.name in self.vertices for x in node.inputs):
                 add_what_is_ready()
-            if gone.isdisjoint(names) and all(not x or x.name in graph.values for x in node.inputs):
-                with graph.scope("~", node.origin):
-                    inputs = [x and graph[x.name] for x in node.inputs]
-                    is_state = isinstance(node.op, RandomState)
-                    copies = [graph.random_state()] if is_state else rebuild(graph, node, inputs)
-                for copy, name in zip(copies, names, strict=True):
-                    graph.rename(copy, name)
-        updates = source.updates.items()
-        graph.updates |= {x: graph[new.name] for x, new in updates if new.name in graph.values}
+            has_inputs = all(not x or x.name in graph.values for x in node.inputs)
+            if has_inputs and gone.isdisjoint(_names([node])):
+                add_copy(graph, node, rebuild)
+        copy_updates(graph, source)
         add_what_is_ready()
         for name in waiting:
             missing = next(x for x in graft.needs(name) if x not in graph.values)
@@ -230,6 +229,15 @@ class GraphEditor(Editor[SameDiff]):
         losses = [graph[name] for name in self.source.loss_variables if name in graph.values]
         return [x for x in losses if kept.issuperset(_variables(ancestry(graph, [x])))]
 
+    def _track_batch_norms(self, sd: SameDiff, fixed: Collection[str]) -> set[str]:
+        """Gives the results and statistics of the frozen ones, which wait until they are thawed."""
+        self._check_batch_norms(
+            norms := [x for x in batch_norms(sd._graph) if self._is_kept(x.node)]
+        )
+        frozen = {x.node for x in norms if _is_frozen(x.node, sd, fixed)}
+        tracked = track_statistics(sd, norms).items()
+        return {x for node, own in tracked if node in frozen for x in (*own, node.outputs[0].name)}
+
     def _is_kept(self, node: Node) -> bool:
         return node.origin.kind != "layer" or node.origin.name not in self.vertices
 
@@ -237,7 +245,7 @@ class GraphEditor(Editor[SameDiff]):
         """The kept batch norms, their parameters, and the switches between their two modes."""
         marked = (x.name for x in self.source._parameters() if x.in_batch_norm)
         nodes = [graph[name].producer for name in marked if name in graph.values]
-        nodes += _with_siblings(graph, [*filter(is_batch_norm, graph.nodes)])
+        nodes += _with_siblings(graph, [x.node for x in batch_norms(graph)])
         parts = {*_names(_with_weights(graph, [*filter(self._is_kept, nodes)]))}
         switches = (x for x in graph.nodes if isinstance(x.op, ByMode))
         return [*parts, *_names(x for x in switches if x.inputs[1] and x.inputs[1].name in parts)]
@@ -270,8 +278,8 @@ def _with_siblings(graph: Graph, nodes: Collection[Node]) -> list[Node]:
 
 def _with_weights(graph: Graph, nodes: Collection[Node]) -> set[Node]:
     """These nodes, and the part of their inputs' history that the data has no part in."""
-    stored = {x for node in nodes for x in node.inputs if x} - fed_values(graph)
-    return {*nodes, *ancestry(graph, filter(None, stored))}
+    stored = stored_history((x for node in nodes for x in node.inputs), fed_values(graph))
+    return {*nodes, *(x.producer for x in stored)}
 
 
 def _is_frozen(norm: Node, sd: SameDiff, fixed: Collection[str]) -> bool:
@@ -281,15 +289,8 @@ def _is_frozen(norm: Node, sd: SameDiff, fixed: Collection[str]) -> bool:
     return norm.outputs[0].name in fixed or (bool(own) and sd._frozen.issuperset(own))
 
 
-def _pruned(graph: Graph, results: Sequence[Value], fixed: Collection[str]) -> Graph:
-    """Only what the results need, with the `fixed` tensors computed as in inference."""
-    for node in graph.nodes:
-        if isinstance(node.op, ByMode) and node.outputs[0].name in fixed:
-            node.op, node.inputs = ops.identity, node.inputs[1:]
+def _pruned(graph: Graph, results: Sequence[Value]) -> Graph:
+    """Only what the results need, and the updates of that."""
     needed = {*_variables(ancestry(graph, results))}
-    graph.updates = {
-        name: new
-        for name, new in graph.updates.items()
-        if name in needed and name not in fixed and new.name not in fixed
-    }
+    graph.updates = {name: new for name, new in graph.updates.items() if name in needed}
     return copied(graph, nodes=ancestry(graph, [*results, *graph.updates.values()]))

@@ -146,8 +146,8 @@ class NetworkEditor(Editor[Network]):
                     layers[name] = FrozenLayerWithBackprop(thawed(layers[name]))
         norms = [x for x in layers.keys() - self.added if unwrapped(layers[x]).is_batch_norm]
         self._check_batch_norms(norms)
-        for name in (x for x in norms if _trains(layers[x])):
-            if self.freezes_batch_norm:
+        for name in norms:
+            if self.freezes_batch_norm and _trains(layers[name]):
                 layers[name] = FrozenLayerWithBackprop(layers[name])
             elif self.updates_batch_norm:
                 layers[name] = _in_both_modes(layers[name])

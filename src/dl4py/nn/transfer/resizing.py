@@ -6,7 +6,6 @@ What has to change there is then changed in the real graph.
 
 import itertools
 import math
-import re
 import zlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,25 +16,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError
-from dl4py.graph import Constant, Graph, Node, Placeholder, Shape, Type, Value, Variable
+from dl4py.graph import Constant, Graph, Node, Placeholder, Shape, Trait, Type, Value, Variable
 from dl4py.graph.copying import copied
+from dl4py.graph.expansion import has_kernel, has_trait, is_reshape
 from dl4py.graph.types import clash
-from dl4py.graph.walks import ancestry, descendants, past_identities
+from dl4py.graph.walks import ancestry, descendants, past_identities, placeholders, stored_inputs
 from dl4py.nn.grafting import filled
 from dl4py.nn.initializers import Fans, WeightInitLike, initializer
+from dl4py.nn.transfer.factors import refit_factors
 from dl4py.nn.transfer.reshapes import Reshape
 from dl4py.ops.control import ControlFlow
 from dl4py.ops.elementwise import floor_div
 from dl4py.ops.passthrough import EnsureShape
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
-from dl4py.samediff.batch_norm import stored_statistics
+from dl4py.samediff.batch_norm import batch_norms
 from dl4py.samediff.free_batch import refine_types
-from dl4py.train.roles import Edge
 
-# Op types, in the words of ONNX, TensorFlow and ND4J.
-_HAS_KERNEL = re.compile(r"conv(?!ert)|mat_?mul|mmul|gemm|einsum|linear$|xw_plus_b", re.IGNORECASE)
-_TAKES_POSITIONS = re.compile("slice|split|gather|resize", re.IGNORECASE)
 _TRIAL_SIDES = 96, 160, 224, 256, 512
 _FILLS = {"bias": 0.0, "norm_shift": 0.0, "statistic": 0.0, "norm_scale": 1.0}
 _WAY_OUT = "Give the constants that hold the old size other values with TransferLearning.set_array"
@@ -51,15 +48,16 @@ class Resize(NamedTuple):
     init: WeightInitLike | None
 
 
-def has_kernel(node: Node) -> bool:
-    return bool(_HAS_KERNEL.search(node.op.label))
-
-
 class Resizer:
-    """Copy `trial` through `follow`, and then the source through `rebuild`."""
+    """Copy `trial` through `follow`, `finish`, and then copy the graph through `rebuild`."""
 
     def __init__(
-        self, source: SameDiff, resizes: Mapping[str, Resize], given: Mapping[str, Array], seed: int
+        self,
+        source: SameDiff,
+        graph: Graph,
+        resizes: Mapping[str, Resize],
+        given: Mapping[str, Array],
+        seed: int,
     ) -> None:
         """`resizes` go by the results of convolutions and matmuls. `given` is from the user."""
         self._source, self._resizes, self._given, self._seed = source, resizes, given, seed
@@ -69,12 +67,14 @@ class Resizer:
         """The tensors that get another shape, and the arrays that are drawn anew."""
         self.guesses: list[str] = []
         labels = source.training_config.labels if source.training_config else ()
-        self.trial = trial = _with_made_up_sizes(source._graph, labels)
-        self._fed = descendants(trial.nodes, (trial[x] for x in source.inputs if x not in labels))
+        self.trial = trial = _with_made_up_sizes(graph, labels)
+        self._fed = descendants(
+            trial.nodes, (x for x in placeholders(trial.nodes) if x.name not in labels)
+        )
         self._types = {trial[name]: Type.of(array) for name, array in given.items()}
         """Of the arrays and labels that change."""
-        self._widths: dict[Value | None, dict[Any, int]] = {}
-        """By tensor, the old and new sizes of all that was resized before it."""
+        self._widths: dict[Value | None, Mapping[Any, int]] = {}
+        """By tensor, the new size for each old one."""
         self._last: dict[str, int] = {}
         """By tensor, what `Reshape.resized` needs to know of its resized axis."""
         self._scales: dict[str, list[tuple[int, int]]] = {}
@@ -86,12 +86,12 @@ class Resizer:
         """The sizes and positions that the user has seen to."""
 
     @cached_property
-    def _statistics(self) -> Mapping[Node, Sequence[Edge]]:
-        return stored_statistics(self.trial)
-
-    @cached_property
-    def _roles(self) -> Mapping[str, str]:
-        return {x.name: x.role for x in self._source._parameters()}
+    def _fills(self) -> Mapping[str, float]:
+        """What the vectors whose role is known start as."""
+        fills = {x.name: _FILLS[x.role] for x in self._source._parameters() if x.role in _FILLS}
+        for norm in batch_norms(self.trial):  # a mean of 0, and a variance of 1
+            fills |= {past_identities(x.value).name: i for i, x in enumerate(norm.statistics)}
+        return fills
 
     def rebuild(self, graph: Graph, node: Node, inputs: Inputs) -> Sequence[Value]:
         name = node.outputs[0].name
@@ -117,8 +117,8 @@ class Resizer:
         is_edited = name in self._resizes or any(x in self._types for x in stored)
         refine_types([new for _, new in changed])
         data = [(x, y) for x, y in changed if x.type.is_float and x.type.dims != y.type.dims]
-        sizes = {x.shape[i]: n for x, y in data for i, n in _changes(x.type, y.type).items()}
-        self._refit_divisor(node, sizes)
+        self._widths |= {x: _new_sizes(x.type, y.type) for x, y in data}
+        sizes = {old: new for x, _ in data for old, new in self._widths[x].items()}
         if not changed and not is_edited:
             return graph.repeat(node, inputs)
         last = next((self._last[x.name] for x, _ in data if x.name in self._last), None)
@@ -135,36 +135,23 @@ class Resizer:
             outputs = self._tried(graph, node, inputs, {})
         except ShapeError as error:
             raise ShapeError(f"{error}. {_WAY_OUT}") from None
-        if data and _TAKES_POSITIONS.search(node.op.label):
+        if data and has_trait(node, Trait.TAKES_POSITIONS) and not has_kernel(node):
             self._check_positions(node, inputs, outputs)
         results = zip(node.outputs, outputs, strict=True)
         self.changed.update(x.name for x, y in results if _changes(x.type, y.type))
         self._last |= {x.name: last for x in node.outputs if last is not None}
         return outputs
 
-    def _refit_divisor(self, node: Node, sizes: Mapping[Any, int]) -> None:
-        """A mean over the outputs may have their number as a constant. A layer's loss does."""
-        widths = {old: new for x in node.inputs for old, new in self._widths.get(x, {}).items()}
-        widths |= sizes
-        self._widths |= dict.fromkeys(node.outputs, widths)
-        if not widths or not node.op.usage or node.op.usage.form != "divide":
-            return
-        x = node.inputs[-1]
-        if x and isinstance(op := x.producer.op, Constant) and op.array.size == 1:
-            if (old := op.array.item()) not in widths or x.name in self._given:
-                return
-            if node.origin.kind == "loss":
-                self.arrays[x.name] = np.full_like(op.array, widths[old])
-            else:
-                self.guesses.append(
-                    f"{node.origin} still divides by {x.name!r}, which equals the old width. If it "
-                    f"should be {widths[old]}: {_WAY_OUT}"
-                )
+    def finish(self) -> None:
+        """Sees to the numbers that depend on a width, once the whole trial has been followed."""
+        resized = self._widths | {x: _new_sizes(x.type, type) for x, type in self._types.items()}
+        for name, width in refit_factors(self.trial.nodes, self._fed, resized, self._given).items():
+            self.arrays[name] = np.full_like(self._source[name].eval(), width)
 
     def _refit_reshape(self, node: Node, inputs: Inputs, last: int | None) -> int | None:
         """Returns `last`, or 0 if this is the split that it was meant for."""
         old = node.inputs[0]
-        if not old or node.op.label.lower() != "reshape" or self._stated & {*node.inputs}:
+        if not old or self._stated & {*node.inputs} or not is_reshape(node):
             return last
         x, shape = _reshape_inputs(node, inputs)
         if _known(x) == _known(old) or (_size(x) and _size(x) == _size(old)):
@@ -264,18 +251,16 @@ class Resizer:
             rng = np.random.default_rng([self._seed, zlib.crc32(x.name.encode())])
             array = initializer(init, fans).sample(rng, type.sizes, fans)
         else:
-            array = np.full(type.sizes, self._fill(node, x))
+            array = np.full(
+                type.sizes, self._fills[x.name] if x.name in self._fills else self._fill(x)
+            )
         self.arrays[x.name] = array.astype(x.dtype)
 
-    def _fill(self, node: Node, x: Value) -> float:
-        """What a vector starts as: a bias, a scale or a statistic."""
-        for fill, statistic in enumerate(self._statistics.get(node, ())):  # the mean, the variance
-            if past_identities(statistic.value) is x:
-                return fill
+    def _fill(self, x: Value) -> float:
         op, old = x.producer.op, self._source[x.name].eval()
         if isinstance(op, Constant) and old.min() != old.max():
             raise ShapeError(f"its constant {x.name!r} must become {self._type(x)}. {_WAY_OUT}")
-        return _FILLS.get(self._roles.get(x.name, ""), float(old.mean()))
+        return float(old.mean())
 
     def _check_positions(self, node: Node, inputs: Inputs, outputs: Sequence[Value]) -> None:
         """Bounds and indices may count from the start, and be right, or from the old end."""
@@ -296,7 +281,7 @@ class Resizer:
         return max(self._stored(node), key=lambda x: (x.type.is_float, len(x.type.dims or ())))
 
     def _stored(self, node: Node) -> list[Value]:
-        return stored_inputs(node, self._fed)
+        return stored_inputs(node.inputs, self._fed) if node.outputs[0] in self._fed else []
 
     def _tried(
         self, graph: Graph, node: Node, inputs: Inputs, trying: Mapping[Value, Type]
@@ -321,16 +306,6 @@ class Resizer:
         return [new.get(old, x) for old, x in zip(node.inputs, inputs, strict=True)]
 
 
-def stored_inputs(node: Node, fed: Container[Value | None]) -> list[Value]:
-    """The arrays that a node which runs on the data takes, by whatever detour."""
-    found, pending = dict[Value, None](), [*node.inputs] if node.outputs[0] in fed else []
-    while pending:
-        if (x := pending.pop(0)) and x not in fed and x not in found:
-            found[x] = None
-            pending += x.producer.inputs
-    return [x for x in found if isinstance(x.producer.op, Variable | Constant | Placeholder)]
-
-
 def _with_made_up_sizes(source: Graph, labels: Container[str]) -> Graph:
     """A copy for the first sizes that fit it. If none do, its free sizes stay unknown."""
 
@@ -352,11 +327,9 @@ def _with_made_up_sizes(source: Graph, labels: Container[str]) -> Graph:
 def _reshape_inputs(node: Node, inputs: Inputs) -> tuple[Value, Value]:
     """ND4J's op may have the sizes as an argument, after one for the order."""
     x, *shape = filter(None, inputs)
-    if not shape and (sizes := node.op.arguments.get("sizes")):
-        shape = [x.graph.constant([size for size in sizes if size >= -1], "int64")]
-    if not shape:
-        raise UnsupportedError("its sizes are attributes. Export the model with a later opset")
-    return x, shape[0]
+    if shape:
+        return x, shape[0]
+    return x, x.graph.constant([n for n in node.op.arguments["sizes"] if n >= -1], "int64")
 
 
 def _scaled(shape: Value, scales: Sequence[tuple[int, int]]) -> Value:
@@ -381,6 +354,10 @@ def _changes(old: Type, new: Type) -> dict[int, int]:
         return {}
     pairs = enumerate(zip(old.dims, new.dims, strict=True))
     return {i: b for i, (a, b) in pairs if isinstance(b, int) and clash(a, b)}
+
+
+def _new_sizes(old: Type, new: Type) -> dict[Any, int]:
+    return {old.shape[axis]: size for axis, size in _changes(old, new).items()}
 
 
 def _changed(declared: Shape, old: Type, new: Type) -> Shape:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from dl4py.errors import UnsupportedError
+from dl4py.graph.walks import ancestry, placeholders
 from dl4py.nn.assembly import labels_name
 from dl4py.nn.configuration import Vertex
 from dl4py.nn.grafting import Graft
@@ -52,8 +53,6 @@ class GraphTraining:
         for x in (x for x in sd._parameters() if x.name in rates and x.scope not in added):
             if x.role != "bias" or "bias_updater" not in self._settings:
                 sd._rates[x.name] = rates[x.name]
-        if len({*sd._updater_classes().values()}) > 1:
-            raise UnsupportedError("is to train by Sgd. Give all the same kind of updater")
 
     def _overrides(self, controls: Controls, added: Mapping[str, Vertex]) -> list[Override]:
         """Those of the source that no new setting ends, and the new ones."""
@@ -75,7 +74,10 @@ def _with_inputs(
     labels = kept(config.labels, config.labels_masks) | dict.fromkeys(map(labels_name, heads))
     features = kept(config.features, config.features_masks)
     taken = {*labels, *labels.values(), *features.values()}
-    features = dict.fromkeys(x for x in sd.inputs if x not in taken) | features
+    inputs = placeholders(
+        ancestry(sd._graph, (sd._graph[x] for x in sd.outputs + sd.loss_variables))
+    )
+    features = dict.fromkeys(x.name for x in inputs if x.name not in taken) | features
     predictions = config.predictions if config.predictions in sd and not heads else None
     if len(labels) == len(heads) == 1 and classifies(graft.objectives[heads[0]]):
         predictions = heads[0]
