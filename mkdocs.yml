@@ -12,7 +12,9 @@ nav:
       - opening.md
       - fine-tuning.md
       - training.md
+      - predicting.md
       - data.md
+      - images.md
       - evaluation.md
       - monitoring.md
       - networks.md

@@ -22,7 +22,6 @@ path = Path(sys.argv[1]) if sys.argv[1:] else samples.tumours(out / "tumours.csv
 # The validation rows choose the epoch, so the report needs rows of its own.
 rest, test = read_csv(path, label=-1).split(0.25)
 training, validation = rest.split(0.2)
-standardize = NormalizerStandardize().fit(training)
 
 model = nn.MultiLayerNetwork(
     [
@@ -34,17 +33,17 @@ model = nn.MultiLayerNetwork(
     l2=1e-3,
     seed=1,
 )
-model.preprocessor = standardize
+model.preprocessor = NormalizerStandardize().fit(training)
 
 history = model.fit(
-    standardize(training),
+    training,
     epochs=100,
-    validation_data=standardize(validation),
+    validation_data=validation,
     listeners=[EarlyStoppingListener(patience=5)],
 )
 history.plot().savefig(out / "training.png")
 
-report = model.evaluate(standardize(test), evaluations=EvaluationReport())
+report = model.evaluate(test, evaluations=EvaluationReport())
 report.save(out / "report.html", title=path.name, examples=test.features)
 print(report.stats())
 
