@@ -22,6 +22,7 @@ from dl4py.data import NormalizerStandardize, read_csv
 from dl4py.data.dataset import Batches
 
 LEAST_SPEED = 0.9
+BATCH = 16  # of images, as in predict
 
 
 def image_cases(root: Path, count: int):
@@ -39,7 +40,7 @@ def image_cases(root: Path, count: int):
     }
 
     def decode():
-        for _ in Batches(folder, None, 32):  # on as many threads as predict has
+        for _ in Batches(folder, None, BATCH):  # on threads
             pass
 
     for name, model in models.items():
@@ -69,9 +70,10 @@ def seconds(run) -> tuple[float, float]:
 
 
 def compare(name, model, raw, decode, decoded, rounds: int) -> float:
+    size = BATCH if decoded.ndim == 4 else None
     runs = {
         "decoding": decode,
-        "output": lambda: model.output(decoded),
+        "output": lambda: model.output(decoded, batch_size=size),
         "predict": lambda: model.predict(raw).labels,
     }
     times = np.min([[*map(seconds, runs.values())] for _ in range(rounds)], 0)
