@@ -108,6 +108,12 @@ def test_a_reopened_model_gives_the_same_answers(wine, suffix):
     assert answers.inputs[:2] == ["t.csv[0]", "t.csv[1]"]
 
 
+def test_one_row_is_one_example(wine):
+    net, reference = wine
+    for row in FRAME.assign(kind=KINDS).iloc[70][::-1], FRAME.iloc[70].tolist():
+        assert_close(net.predict(row).probabilities, reference.predict_proba(FRAME[70:71]))
+
+
 def test_one_sigmoid_gives_two_classes_and_nan_gives_none():
     kinds = np.where(WINE.target == 1, "yes", "no")
     reference = make_pipeline(StandardScaler(), LogisticRegression()).fit(FRAME, kinds)
@@ -226,6 +232,7 @@ def test_each_sequence_gets_the_answer_that_it_gets_alone(format):
         answers = model.predict("t.csv", sequence="walk")
         assert answers.labels.tolist() == expected
         assert answers.inputs == ["t.csv[b]", "t.csv[a]", "t.csv[c]"]
+        assert np.isnan(answers.values).sum() == 2 * (4 + 2)
     with pytest.raises(DataError, match=r"takes sequences.*t\.csv.*sequence="):
         net.predict("t.csv")
 
@@ -328,6 +335,8 @@ def test_mistakes_name_the_file_and_the_cause(wine):
         (net, "wide.npy", r"wide\.npy: .*takes 4 features.*\[2, 5\]"),
         (net, paths[0], r"00\.png: images need a model with one grey or colour image input"),
         (net, [], "the input is empty"),
+        (net, "Oil prices rose. " * 30, "found nothing"),
+        (cnn(), [paths[0], None], "expected a path or an image, found None"),
         (cnn(), "photos", r"cannot read the image photos/b/17\.png"),
         (cnn(), "absent.jpg", r"at absent\.jpg, found nothing"),
         (cnn(), by_pillow(5, 4), "whole numbers in 0…255"),

@@ -1,5 +1,7 @@
 """What `predict` returns, and how an output becomes classes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -33,7 +35,7 @@ class Classes(NamedTuple):
     names: list[str] | None
 
     @classmethod
-    def of(cls, values: Array, reading: Reading, names: list[str] | None) -> "Classes | None":
+    def of(cls, values: Array, reading: Reading, names: list[str] | None) -> Classes | None:
         """Class names for each column of an output that has no activation show it to be logits."""
         from scipy.special import expit, softmax
 
@@ -118,7 +120,7 @@ class Answers:
     @cached_property
     def labels(self) -> Any:
         """An array with the best class's name for each example, step or pixel; for several
-        sigmoids, the list of those above 0.5. Padding and NaN have None for a name.
+        sigmoids, the list of those above 0.5. Where the scores are NaN or masked, it is None.
         """
         return self._unnamed({name: x.labels(self._mask) for name, x in self._classes.items()})
 

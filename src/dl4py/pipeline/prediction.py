@@ -17,7 +17,7 @@ from dl4py.pipeline.answers import Answers, Classes, Origin
 from dl4py.pipeline.features import Reading, listed
 from dl4py.pipeline.raw import RawReader
 from dl4py.pipeline.scaling import in_label_units, scales_labels
-from dl4py.pipeline.sequences import unpadded_batches
+from dl4py.pipeline.sequences import answers_channels_last, unpadded_batches
 from dl4py.pipeline.structure import Structure
 
 
@@ -89,7 +89,7 @@ def answers(model: Predictor, parts: Sequence[Result]) -> Answers:
     masks = [part.mask for part in parts if part.mask is not None]
     are_sequences = len(masks) == len(parts)
     values = _joined([part.values for part in parts], pads=are_sequences)
-    mask = _padded(masks) if are_sequences else None
+    mask = _padded(masks, 0) if are_sequences else None
     classes = {}
     for name, array in values.items():
         if scales_labels(model.preprocessor) and not model._classifies(name):
@@ -115,7 +115,13 @@ class _Runner:
     def _sequences(self, data: Table, size: int) -> dict[str, Array]:
         rows, batches = zip(*unpadded_batches(self._model, data, size), strict=True)
         values = _joined([self._batch(batch, slice(size)) for batch in batches], pads=True)
-        return rows_of(values, np.argsort(np.concatenate(rows)))  # type: ignore[no-any-return]
+        order = np.argsort(np.concatenate(rows))
+        values = {name: x[order] for name, x in values.items()}
+        if len(values) == 1 and (x := values[name := self._outputs[0]]).ndim == 3:
+            is_last, mask = answers_channels_last(self._model, data), np.asarray(data.features_mask)
+            if x.shape[1 if is_last else 2] == mask.shape[1] and x.dtype.kind == "f":
+                values[name] = np.where(np.expand_dims(mask, 2 if is_last else 1), x, np.nan)
+        return values
 
     def _batch(self, data: DataSet, rows: slice) -> dict[str, Array]:
         """A batch that is short of a pinned size is filled up with its own examples."""
@@ -143,7 +149,8 @@ def _joined(parts: Sequence[Mapping[str, Array]], *, pads: bool) -> dict[str, Ar
                 f"{name!r} is {list(shapes[0])} for some examples and {list(shapes[1])} for "
                 "others. Call predict on each input"
             )
-        joined[name] = _padded(arrays) if shapes[1:] else _concatenated(arrays)
+        fill = np.nan if arrays[0].dtype.kind == "f" else 0
+        joined[name] = _padded(arrays, fill) if shapes[1:] else _concatenated(arrays)
     return joined
 
 
@@ -151,8 +158,9 @@ def _concatenated(arrays: Sequence[Array]) -> Array:
     return np.concatenate(arrays) if arrays[1:] else arrays[0]
 
 
-def _padded(arrays: Sequence[Array]) -> Array:
-    """Joined, with zeros after the shorter sequences."""
+def _padded(arrays: Sequence[Array], fill: float) -> Array:
+    """Joined, with `fill` after the shorter sequences."""
     most = np.max([x.shape for x in arrays], 0)
-    widths = ([(0, 0), *((0, n) for n in (most - x.shape)[1:])] for x in arrays)
-    return np.concatenate([*map(np.pad, arrays, widths)])
+    widths = [[(0, 0), *((0, n) for n in (most - x.shape)[1:])] for x in arrays]
+    pairs = zip(arrays, widths, strict=True)
+    return np.concatenate([np.pad(x, width, constant_values=fill) for x, width in pairs])

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,13 +15,13 @@ from PIL import Image
 from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
 from dl4py.data.arrays import Array, is_a, unwrapped
 from dl4py.data.chunks import read_csv_chunks
-from dl4py.data.columns import frame_in_order, frame_names
+from dl4py.data.columns import frame_in_order, frame_names, plain
 from dl4py.data.dataset import Batches, in_order, is_batched
 from dl4py.data.folders import find_images
 from dl4py.data.inference import rows_per_batch
 from dl4py.data.prefetch import prefetched
 from dl4py.data.sequences import Steps, steps_of
-from dl4py.errors import DataError, located
+from dl4py.errors import DataError, located, option, unknown_name
 from dl4py.files import as_path
 from dl4py.pipeline import features
 from dl4py.pipeline.answers import Origin
@@ -48,43 +48,62 @@ class RawReader:
 
     def chunks(self, raw: Any) -> Iterator[Chunk]:
         """They are read as they are asked for, or a few ahead."""
-        if isinstance(raw, Mapping) and [*raw] == self._model._feature_inputs() and len(raw) == 1:
-            [raw] = raw.values()
+        raw = self._simplified(raw)
         if isinstance(raw, ImageFolder):
             is_unknown = self._model.preprocessor is None and not self._reading.pixels
             return self._images(raw.paths, raw._preprocessor if is_unknown else None)
         if is_a(raw, "pandas", "DataFrame"):
             return self._frame(raw)
-        if isinstance(raw, Iterator):  # such as a glob
-            start = [first] if (first := next(raw, None)) is not None else []
-            raw = chain(start, raw) if is_batched(start) else [*start, *raw]
-        if isinstance(raw := unwrapped(raw), np.ndarray) and raw.dtype.kind in "OU":
-            raw = raw.tolist()
-        if _is_path(raw) or isinstance(raw, Image.Image):
-            raw = [raw]
         if isinstance(raw, list | tuple) and not raw:
             raise DataError("there is nothing to predict: the input is empty")
-        if isinstance(raw, list | tuple) and self._are_listed(raw):
+        if isinstance(raw, list | tuple) and self._is_item(raw[0]):
             return self._listed(raw)
+        if self._reading.sequence is not None:
+            raise DataError(f"{option('sequence')} names a column of a CSV file or of a frame")
         if isinstance(raw, DataSet):
             return self._in_memory(raw)
         if is_batched(raw):
             return self._stream(Batches(raw, None, _IMAGES_PER_BATCH, needs_labels=False))
-        if self._is_one_image(raw):
-            return self._images([raw])
-        return self._in_memory(DataSet(raw, {}))
+        data = DataSet(raw, {})
+        return self._in_memory(DataSet([raw], {}) if self._is_one_row(data.features) else data)
 
-    def _are_listed(self, items: Sequence[Any]) -> bool:
-        """Whether each is a file or an image. Other lists spell one array."""
-        first = items[0]
-        return _is_path(first) or isinstance(first, Image.Image) or self._is_one_image(first)
+    def _simplified(self, raw: Any) -> Any:
+        """Files and images come in a list, however they were given."""
+        if isinstance(raw, Mapping):
+            inputs = self._model._feature_inputs()
+            if unknown := [name for name in raw if name not in inputs]:
+                raise unknown_name("input", unknown[0], inputs)
+            if len(inputs) > 1 or not raw:
+                return raw
+            [raw] = raw.values()
+        if is_a(raw, "pandas", "Series") and self._is_named_row(raw):
+            return raw.to_frame().T
+        if is_a(raw, "pandas", "DataFrame"):
+            return raw
+        if isinstance(raw, Iterator):  # such as a glob
+            start = [*islice(raw, 1)]
+            return chain(start, raw) if is_batched(start) else [*start, *raw]
+        if isinstance(raw := unwrapped(raw), np.ndarray) and raw.dtype.kind in "OU":
+            raw = raw.tolist()
+        return [raw] if self._is_item(raw) else raw
+
+    def _is_item(self, x: object) -> bool:
+        """Whether this is a file or one image. Lists of anything else spell one array."""
+        return _is_path(x) or isinstance(x, Image.Image) or self._is_one_image(x)
+
+    def _is_named_row(self, series: Any) -> bool:
+        names = {*map(plain, self._model.feature_names or ())}
+        return any(isinstance(x, str) and plain(x) in names for x in series.index)
+
+    def _is_one_row(self, x: Any) -> bool:
+        dims = self._model._graph[self._model._feature_inputs()[0]].type.dims or ()
+        return isinstance(x, np.ndarray) and x.size > 1 and x.shape == dims[1:] and x.ndim == 1
 
     def _listed(self, items: Sequence[Any]) -> Iterator[Chunk]:
-        items = [as_path(item) if _is_path(item) else item for item in items]
-        if not all(map(_holds_rows, items)):  # the options for images are not meant for these
+        items = [*map(_checked, items)]
+        others = self
+        if not all(map(_holds_rows, items)):  # then `pixels` is meant for the images
             others = RawReader(self._model, replace(self._reading, pixels=None), self._batch_size)
-        else:
-            others = self
         for holds_rows, group in groupby(items, _holds_rows):
             if holds_rows:
                 yield from chain.from_iterable(map(others._file, group))
@@ -159,10 +178,10 @@ class RawReader:
     ) -> Iterator[Chunk]:
         reading, size = self._reading, self._batch_size or _IMAGES_PER_BATCH
         file, keys = origin or ("", [x if _is_path(x) else at for at, x in enumerate(images)])
-        with located(file or (keys[0] if _is_path(keys[0]) else "")):
-            preprocess = preprocessor or image_preprocessor(
-                self._model, reading.pixels, reading.size
-            )
+        if not preprocessor and not isinstance(self._model.preprocessor, ImagePreprocessor):
+            with located(file or (keys[0] if _is_path(keys[0]) else "")):
+                image_type(self._model)
+        preprocess = preprocessor or image_preprocessor(self._model, reading.pixels, reading.size)
 
         def read(start: int) -> Chunk:
             rows = slice(start, start + size)
@@ -216,6 +235,14 @@ def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
+def _checked(item: Any) -> Path | Image.Image | Array:
+    if isinstance(item, Image.Image | np.ndarray):
+        return item
+    if not _is_path(item) or item == "":
+        raise DataError(f"expected a path or an image, found {item!r}")
+    return as_path(item)
+
+
 def _holds_rows(item: object) -> bool:
     suffixes = *features.TABLE_SUFFIXES, *_ARRAY_SUFFIXES
     return isinstance(item, Path) and item.suffix.lower() in suffixes and not item.is_dir()
@@ -224,12 +251,12 @@ def _holds_rows(item: object) -> bool:
 def _images_at(item: Any) -> Iterable[Any]:
     if not isinstance(item, Path):
         return [item]
+    if not os.path.exists(item):  # noqa: PTH110  (Path.exists raises for a long text)
+        raise DataError(f"expected images, a table or arrays at {item}, found nothing")
     if item.is_dir():
         if not (images := find_images(item)):
             raise DataError(f"the folder {item} holds no images")
         return images
     if item.suffix.lower() in _WORKBOOK_SUFFIXES:
         raise DataError(f"{item} is a workbook. Save its sheet as CSV")
-    if not item.exists():
-        raise DataError(f"expected images, a table or arrays at {item}, found nothing")
     return [item]
