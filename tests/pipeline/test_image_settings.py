@@ -12,7 +12,7 @@ from support.onnx_text import loaded
 import dl4py
 from dl4py import DataError, nn
 from dl4py.data import ImagePreProcessingScaler, ImagePreprocessor, NormalizerStandardize
-from dl4py.pipeline.images import UnknownPixels, candidates, image_preprocessor
+from dl4py.pipeline.images import UnknownPixels, candidates, fitting_type, image_preprocessor
 
 L = keras.layers
 PHOTO = Image.fromarray(load_sample_image("china.jpg")).crop((100, 100, 231, 197))
@@ -70,6 +70,13 @@ def test_a_dl4j_zip_without_a_normaliser_asks_and_still_gets_bgr(tmp_path):
     assert image_preprocessor(model, "unit")(RED)[0, :, 0, 0].tolist() == [0, 0, 1]
     assert next(iter(candidates(model))) == "pixels='unit'"
     assert image_preprocessor(dl4py.load(tmp_path / "ours.zip"), "unit").color == "RGB"
+
+
+@pytest.mark.parametrize("format", ["NCHW", "NHWC"])
+def test_a_check_can_be_fed_a_size_that_fits(format, tmp_path):
+    model = from_java(tmp_path, [conv(), POOL], (16, 24), format=format)
+    expected = (3, 16, 24) if format == "NCHW" else (16, 24, 3)
+    assert fitting_type(model, "input").shape[1:] == expected
 
 
 def test_a_size_that_the_layers_leave_open_is_asked_for(tmp_path):
