@@ -7,8 +7,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import samples
+from PIL import Image
 
 import dl4py
 from dl4py import nn
@@ -43,8 +45,8 @@ print(model.evaluate(held_out).stats())
 dl4py.save(model, out / "model.zip")  # for dl4py and for DL4J
 dl4py.save(model, out / "model.onnx")
 
-session = onnxruntime.InferenceSession(out / "model.onnx")
-pictures = held_out.paths[::10][:5]
-[probabilities] = session.run(None, {"input": preprocessor(pictures)})
-for picture, row in zip(pictures, probabilities, strict=True):
-    print(f"{picture}: {model.class_names[row.argmax()]} ({row.max():.0%})")
+session = onnxruntime.InferenceSession(out / "model.onnx")  # it resizes and scales by itself
+for path in held_out.paths[::10][:5]:
+    pixels = np.asarray(Image.open(path).convert("RGB"))
+    [[row]] = session.run(None, {"raw_input": pixels[None]})
+    print(f"{path}: {model.class_names[row.argmax()]} ({row.max():.0%})")

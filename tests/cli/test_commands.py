@@ -56,8 +56,9 @@ def test_the_demo_writes_a_model_and_a_chart(demo):
     folder, printed = demo
     assert float(re.search(r"Held-out accuracy: ([\d.]+)%", printed)[1]) > 95
     assert dl4py.load(folder / "model.zip").class_names == list("56789")
-    x = np.random.default_rng(0).random((3, 1, 8, 8), "float32")
-    [found] = run_onnx(folder / "model.onnx", {"input": x})
+    images = np.random.default_rng(0).integers(256, size=(3, 8, 8, 1), dtype="uint8")
+    [found] = run_onnx(folder / "model.onnx", {"raw_input": images})
+    x = images.reshape(3, 1, 8, 8) / 255
     np.testing.assert_allclose(found, dl4py.load(folder / "model.zip").output(x), atol=1e-5)
     assert (folder / "training.png").read_bytes().startswith(b"\x89PNG")
 

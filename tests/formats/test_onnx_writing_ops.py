@@ -82,7 +82,7 @@ def run_exported(sample, symbolic):
     if isinstance(sample.op, Random):
         inputs.insert(0, graph.random_state())
     names = [value.name for value in sample.op.outputs(*inputs)]
-    model, arrays, _ = Export(graph, {}, {name: name for name in names}).run()
+    model, arrays, *_ = Export(graph, {}, {name: name for name in names}).run()
     with_arrays(model, arrays)
     onnx.checker.check_model(model, full_check=True)
     session = session_of(model.SerializeToString())

@@ -4,11 +4,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
+from PIL import Image
 from support.digits import write_digit_folder
 from support.scripts import ROOT, blocks, run_example, run_page
 
@@ -35,6 +35,10 @@ def runtime_accuracy(path, feeds, labels):
     return np.mean(probabilities.argmax(axis=1) == labels)
 
 
+def raw_images(paths):
+    return {"raw_input": np.stack([Image.open(path).convert("RGB") for path in paths])}
+
+
 def test_the_readmes_commands(photos):
     shutil.copy(photos / "zero" / "0.png", "new.jpg")
     install, *lines = blocks(README, "sh")[0].splitlines()
@@ -44,10 +48,8 @@ def test_the_readmes_commands(photos):
         for line in lines
     )
     assert predicted.index("zero") < predicted.index("four")
-    only_resize = replace(dl4py.load("tuned.zip").preprocessor, scale=1, mean=0, std=1)
-    unseen = dl4py.data.ImageFolder(photos, only_resize)
-    feeds = {"input": only_resize(unseen.paths)}
-    assert runtime_accuracy("tuned.onnx", feeds, unseen.labels) >= 0.9
+    unseen = dl4py.data.ImageFolder(photos, dl4py.load("tuned.zip").preprocessor)
+    assert runtime_accuracy("tuned.onnx", raw_images(unseen.paths), unseen.labels) >= 0.9
 
 
 def test_the_readmes_python(photos):
@@ -59,7 +61,7 @@ def test_the_readmes_python(photos):
 
 def test_photos():
     run = run_example("photos.py")
-    feeds = {"input": run.preprocessor(run.held_out.paths)}
+    feeds = raw_images(run.held_out.paths)
     assert runtime_accuracy(run.out / "model.onnx", feeds, run.held_out.labels) > 0.85
 
 

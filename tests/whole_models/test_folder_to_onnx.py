@@ -21,27 +21,21 @@ def command(*arguments):
     return subprocess.check_output([sys.executable, "-m", "dl4py", *arguments], text=True)
 
 
-def pixels(path):
-    """As a server without dl4py would: ResNet-18 takes the middle 224 of 235 pixels."""
-    image = Image.open(path).convert("RGB").resize((235, 235), Image.Resampling.BICUBIC)
-    return np.asarray(image.crop((6, 6, 230, 230)), "float32").transpose(2, 0, 1)
-
-
 def test_a_tuned_resnet_knows_new_scans_in_onnx_runtime(tmp_path):
     # The scans are sorted by writer, so each folder takes every ninth.
     seen = write_digit_folder(tmp_path / "seen", DIGITS, slice(0, 171, 9))
     unseen = write_digit_folder(tmp_path / "unseen", DIGITS, slice(4, 171, 9))
     tuned, deployed = tmp_path / "tuned.zip", tmp_path / "tuned.onnx"
     command("finetune", "zoo:resnet18", seen, "-o", tuned)
-    command("convert", tuned, deployed, "--preprocessing")
+    command("convert", tuned, deployed)
     rows = json.loads(command("predict", tuned, unseen, "--json"))
     stems = [dl4py.load(model).params()[:1000] for model in ("zoo:resnet18", tuned)]
     assert 0 < np.linalg.norm(stems[1] - stems[0]) < np.linalg.norm(stems[0]) / 2
 
     session = onnxruntime.InferenceSession(deployed)
     names = json.loads(session.get_modelmeta().custom_metadata_map["class_names"])
-    images = np.stack([pixels(row["input"]) for row in rows])
-    [found] = session.run(None, {session.get_inputs()[0].name: images})
+    images = np.stack([Image.open(row["input"]).convert("RGB") for row in rows])
+    [found] = session.run(None, {"raw_input": images})
 
     assert (len(rows), sorted(names)) == (57, sorted(DIGITS))
     right = [f"/{names[n]}/" in row["input"] for n, row in zip(found.argmax(1), rows, strict=True)]

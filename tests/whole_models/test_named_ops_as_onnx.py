@@ -81,7 +81,7 @@ def test_a_named_op_in_onnx_runtime(op, sample, open_batch):
         with pytest.raises(UnsupportedError, match=reason):
             Export(graph, {}, outputs).run()
         return
-    model, arrays, _ = Export(graph, {}, outputs).run()
+    model, arrays, *_ = Export(graph, {}, outputs).run()
     session = session_of(with_arrays(model, arrays).SerializeToString())
     found = session.run(None, {x.name: feeds[x.name] for x in session.get_inputs()})
     for ours, expected in zip(found, listed(execute(op, sample)), strict=True):

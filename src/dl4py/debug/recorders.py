@@ -26,7 +26,10 @@ def _installed(package: str) -> Any:
 def _onnx_runtime(path: Path, feeds: Arrays, names: Sequence[str]) -> Arrays:
     import onnx
 
+    from dl4py.formats.onnx.preprocessing import take_record
+
     runtime, model = _installed("onnxruntime"), onnx.load_model(path, "protobuf")
+    take_record(model)  # as `load` does, so that both run the same nodes
     made = {name for node in model.graph.node for name in node.output}
     wanted = [name for name in names if name in made]
     del model.graph.output[:]

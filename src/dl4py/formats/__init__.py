@@ -157,7 +157,8 @@ def _write_for_dl4j(
     if target.suffix.lower() == ".fb":
         graph = model.to_samediff() if isinstance(model, Network) else model
         # One that is code is refused by the writer, with or without `preprocessing`.
-        steps = Preprocessing.of(model, preprocessing if is_data(model.preprocessor) else False)
+        is_code = model.preprocessor is not None and not is_data(model.preprocessor)
+        steps = Preprocessing.of(model, False if is_code else preprocessing)
         write = partial(flatbuffers.write, graph, outputs=outputs, preprocessing=steps)
         if updater and model.training_state.updater and not graph.training_config:
             remarks.append(_DROPS_TRAINING)

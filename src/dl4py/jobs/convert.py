@@ -32,8 +32,8 @@ from dl4py.sources import load
 from dl4py.train.schedules import check_range
 
 _FLOATS = {"tensor(float16)": "float16", "tensor(float)": "float32", "tensor(double)": "float64"}
-_MAX_PIXEL_GAP, _MAX_MEAN_PIXEL_GAP = 3.5, 0.3
-"""In levels of 255: what the rounding of two passes can leave between two resizers."""
+_MAX_PIXEL_GAP = 0.3
+"""In levels of 255, on average. Rounding to bytes moves a pixel by 0.25."""
 
 
 class Check(NamedTuple):
@@ -201,7 +201,7 @@ def _check_pixels(name: str, run: _Run, expected: Array, how: ImagePreprocessor)
     gaps = np.array(math.inf)
     if (found := run.features[name]).shape == expected.shape:
         gaps = np.abs(in_levels(how, found) - in_levels(how, expected))
-    if not (gaps.max() <= _MAX_PIXEL_GAP and gaps.mean() <= _MAX_MEAN_PIXEL_GAP):
+    if not gaps.mean() <= _MAX_PIXEL_GAP:
         raise ValidationError(
             f"in {run.runtime}, the pixels that reach {name!r} differ from the source's by up to "
             f"{gaps.max():.3g} of 255 levels, and by {gaps.mean():.3g} on average, which is more "

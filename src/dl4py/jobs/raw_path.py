@@ -10,6 +10,7 @@ from dl4py.jobs.feeds import Feeds, read_feeds
 from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
 from dl4py.pipeline.graph import Preprocessing
+from dl4py.pipeline.scaling import in_label_units, scales_labels
 
 
 class RawPath:
@@ -17,11 +18,10 @@ class RawPath:
 
     def __init__(self, model: AnyModel, preprocessing: bool | None) -> None:
         self.model, self._steps = model, Preprocessing.of(model, preprocessing)
-        inputs, own = self._steps.inputs, model.preprocessor
+        inputs = self._steps.inputs
         self.images = {name: x for name, x in inputs.items() if isinstance(x, ImagePreprocessor)}
-        self._normalizer = (
-            own if isinstance(own, Normalizer) and preprocessing is not False else None
-        )
+        own = None if preprocessing is False else model.preprocessor
+        self._normalizer = own if isinstance(own, Normalizer) else None
 
     def feeds(self, given: Feeds | None) -> dict[str, Array]:
         """Seeded rows lie in the normaliser's range, and seeded images need resizing."""
@@ -37,7 +37,8 @@ class RawPath:
                 x = x.reshape(feeds[name].shape)
                 feeds[name] = x.reshape(len(x), -1) if type.dims and x.ndim > type.rank else x
             elif given is None:
-                shape = len(x), step.height * 4 // 3 + 3, step.width * 5 // 3 + 2, 3
+                more = max(step.height, step.width) // 3 + 3
+                shape = len(x), step.height + more, step.width + 2 * more, 3
                 feeds[name] = rng.integers(256, size=shape, dtype="uint8")
             elif x.dtype != "uint8":
                 feeds[name] = _images_of(step, x)
@@ -57,15 +58,15 @@ class RawPath:
         return features
 
     def label_scaler(self, output: str) -> Normalizer | None:
-        is_scaled = self._normalizer and self._normalizer.fit_label
-        return self._normalizer if is_scaled and not self.model._classifies(output) else None
+        is_scaled = scales_labels(self._normalizer) and not self.model._classifies(output)
+        return self._normalizer if is_scaled else None
 
     def answers(self, features: Mapping[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
         """In the labels' units."""
         answers = self.model.output(features, outputs)
         for name, y in answers.items():
             if scaler := self.label_scaler(name):
-                answers[name] = scaler.revert_labels({name: y.astype("float64")})[name]
+                answers[name] = in_label_units(y.astype("float64"), name, scaler)
         return answers
 
     def _folded(self, name: str, x: Array) -> Array:

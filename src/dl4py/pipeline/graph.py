@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,15 +47,15 @@ class Preprocessing:
     outputs: Mapping[str, Scaling]
     columns: int | None = None
     """Of the table that feeds the only input."""
+    masks: Mapping[str, str] = field(default_factory=dict)
+    """By input: the placeholder that a graph has declared as its mask."""
 
     @staticmethod
     def of(model: Structure, wanted: bool | None = None) -> Preprocessing:
-        """`wanted` is `save`'s `preprocessing`: None takes whatever the model has."""
-        preprocessor, names = model.preprocessor, model._feature_inputs()
+        """`wanted` is `save`'s `preprocessing`: None takes whatever the model has stored."""
+        preprocessor = model.preprocessor
         if wanted and preprocessor is None:
-            raise ConfigurationError(
-                f"{option('preprocessing', True)}, but the model's preprocessor is None"
-            )
+            preprocessor = _implied(model)
         if wanted is False or preprocessor is None:
             return Preprocessing({}, {})
         if not is_data(preprocessor):
@@ -64,6 +64,8 @@ class Preprocessing:
                 f"dl4py.data, or pass {option('preprocessing', False)} for a file that takes what "
                 "it returns"
             )
+        masks = _declared_masks(model)
+        names = [name for name in model._feature_inputs() if name not in masks.values()]
         if isinstance(preprocessor, ImagePreprocessor):
             images = [name for name in names if len(model._graph[name].type.dims or ()) == 4]
             return Preprocessing(dict.fromkeys(images or names, preprocessor), {})
@@ -73,6 +75,7 @@ class Preprocessing:
             _for_images(model) or _scalings(preprocessor, names, of_labels=False),
             _scalings(preprocessor, quantities if preprocessor.fit_label else [], of_labels=True),
             len(model.feature_names or ()) or None,
+            masks,
         )
 
     def raw_type(self, name: str, type: Type) -> Type:
@@ -91,7 +94,7 @@ class Preprocessing:
         step = self.inputs[name]
         with located(f"input {name!r}"):
             if isinstance(step, ImagePreprocessor):
-                return scaled_pixels(step, resized(step, raw), type)
+                return scaled_pixels(step, resized(step, raw, may_reorder=True), type)
             _check_takes_floats(type)
             x = raw if _is_for_rows(step, type) else _folded(raw, type)
             axis = step.axis(x.shape)
@@ -128,6 +131,22 @@ def scaled_pixels(preprocessor: ImagePreprocessor, pixels: Value, type: Type) ->
     if not type.admits(x.type.dims):
         raise ShapeError(f"the preprocessor gives {x.type}, but the model takes {type}")
     return ops.cast(x, type.dtype)
+
+
+def _implied(model: Structure) -> ImagePreprocessor:
+    """By a model that scales pixels in its own first layers."""
+    try:
+        return image_preprocessor(model)
+    except DataError:
+        raise ConfigurationError(
+            f"{option('preprocessing', True)}, but the model's preprocessor is None"
+        ) from None
+
+
+def _declared_masks(model: Structure) -> dict[str, str]:
+    config = getattr(model, "training_config", None)
+    pairs = zip(config.features, config.features_masks, strict=False) if config else ()
+    return {name: mask for name, mask in pairs if mask}
 
 
 def _for_images(model: Structure) -> dict[str, ImagePreprocessor]:

@@ -34,9 +34,17 @@ class _Side(NamedTuple):
     kept: int
 
 
-def resized(how: ImagePreprocessor, images: Value) -> Value:
-    """From uint8 NHWC in RGB order to float32 NCHW in 0…255, with the size and colours of `how`."""
-    x = (_filtered if how.antialias else _sampled)(how, images, *_sides(how, images))
+def resized(how: ImagePreprocessor, images: Value, *, may_reorder: bool = False) -> Value:
+    """From uint8 NHWC in RGB order to float32 NCHW in 0…255, with the size and colours of `how`.
+
+    Pillow's passes each end in bytes, so their order shows in the rounding. `may_reorder` follows
+    it for each image, which suits a runtime whose Resize is cheap along an axis that stays.
+    """
+    rows, columns = _sides(how, images)
+    if how.antialias:
+        x = _cropped(how, _filtered(how, images, rows, columns, may_reorder), rows, columns)
+    else:
+        x = _sampled(how, images, rows, columns)
     x = ops.flip(x, 1) if how.color == "BGR" else x
     return ops.ensure_shape(x, (images.shape[0], len(how.color), how.height, how.width))
 
@@ -61,21 +69,34 @@ def _planes(how: ImagePreprocessor, images: Value) -> Value:
     return _rounded(ops.reduce("sum", x * _LUMA, [1], keep_dims=True)) if how.color == "L" else x
 
 
-def _filtered(how: ImagePreprocessor, images: Value, rows: _Side, columns: _Side) -> Value:
-    """Pillow's resize. Each pass ends in whole numbers, so their order matters."""
+def _filtered(
+    how: ImagePreprocessor, images: Value, rows: _Side, columns: _Side, may_reorder: bool
+) -> Value:
+    """Pillow's resize."""
+    if how.interpolation == "nearest":
+        return _planes(how, ops.gather(ops.gather(images, _nearest(rows), 1), _nearest(columns), 2))
+    first, second = {_WIDTH: columns.new}, {_HEIGHT: rows.new}
+    if may_reorder:  # by the rule of Pillow 13
+        is_tall = ops.greater(rows.old - rows.new, ops.maximum(2 * (columns.old - columns.new), 0))
+        first = {
+            _HEIGHT: ops.where(is_tall, rows.new, rows.old),
+            _WIDTH: ops.where(is_tall, columns.old, columns.new),
+        }
+        second[_WIDTH] = columns.new
     x = _planes(how, images)
-    for axis, side in (_WIDTH, columns), (_HEIGHT, rows):
-        if how.interpolation == "nearest":
-            x = ops.gather(x, _nearest(side), axis)
-        else:
-            x = Resize((axis,), _PILLOW[how.interpolation])(x, side.new)
-        if how.crop_fraction is not None:
-            start = side.start
-            if how.crop_fraction > 1:  # what the image leaves free is black
-                x = ops.pad(x, [(side.kept, side.kept), *[(0, 0)] * (_WIDTH - axis)])
-                start = start + side.kept
-            x = Slice((axis,))(x, start, start + side.kept, [1])
+    for sizes in first, second:
+        x = Resize((*sizes,), _PILLOW[how.interpolation])(x, ops.concat([*sizes.values()], 0))
         x = ops.clip(_rounded(x), 0, 255)
+    return x
+
+
+def _cropped(how: ImagePreprocessor, x: Value, rows: _Side, columns: _Side) -> Value:
+    if how.crop_fraction is None:
+        return x
+    for axis, (_, _, start, kept) in (_HEIGHT, rows), (_WIDTH, columns):
+        if how.crop_fraction > 1:  # what the image leaves free is black
+            x, start = ops.pad(x, [(kept, kept), *[(0, 0)] * (_WIDTH - axis)]), start + kept
+        x = Slice((axis,))(x, start, start + kept, [1])
     return x
 
 

@@ -17,12 +17,15 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
+from dl4py.data.images import LOADERS
 from dl4py.data.normalizers import FittedNormalizer
-from dl4py.errors import PortabilityWarning
+from dl4py.errors import ConfigurationError, DataError, PortabilityWarning
 from dl4py.formats.onnx import structure
 from dl4py.formats.onnx.element_types import CODES
 from dl4py.graph import Type
-from dl4py.pipeline.graph import PREPROCESSORS, raw_name
+from dl4py.pipeline.graph import PREPROCESSORS, is_data, raw_name
+from dl4py.pipeline.images import ImageType, image_preprocessor, image_type
+from dl4py.pipeline.structure import Structure
 
 NODE_PREFIX = "dl4py.preprocessing/"
 _KEY = "dl4py.preprocessing"
@@ -38,32 +41,49 @@ def scaled_name(output: str) -> str:
 
 
 def add_record(
-    model: ModelProto, preprocessor: object, inputs: Mapping[str, Type], outputs: Sequence[str]
+    proto: ModelProto, model: Structure, inputs: Mapping[str, Type], outputs: Sequence[str]
 ) -> None:
     """`inputs` are the model's own that nodes now compute, and `outputs` those that nodes scale."""
+    preprocessor = model.preprocessor or (image_preprocessor(model) if inputs else None)
+    images = None
+    with suppress(DataError, ConfigurationError):
+        images = image_type(model)
+    if not preprocessor and not (images and model._image_loader in ("keras", "dl4j")):
+        return
+    is_flat = images and model._graph[model._feature_inputs()[0]].type.rank != 4
     record = {
         "preprocessor": _encoded(preprocessor),
+        "image_loader": model._image_loader,
+        "image_type": images if is_flat else None,
         "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
         "outputs": outputs,
     }
-    record["digest"] = _digest(record, model.graph)
-    model.metadata_props.add(key=_KEY, value=json.dumps(record))
+    record["digest"] = _digest(record, proto.graph)
+    proto.metadata_props.add(key=_KEY, value=json.dumps(record))
 
 
-def take_preprocessor(model: ModelProto) -> Any:
-    """Takes the record out and, if that still holds, the nodes too. None leaves the graph whole."""
-    for entry in [x for x in model.metadata_props if x.key == _KEY]:
-        model.metadata_props.remove(entry)
+def take_record(proto: ModelProto) -> dict[str, Any]:
+    """Takes the record out and, if it holds, the nodes too. Returns the model's attributes."""
+    for entry in [x for x in proto.metadata_props if x.key == _KEY]:
+        proto.metadata_props.remove(entry)
         with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
             record = json.loads(entry.value)
-            if record.pop("digest") == _digest(record, model.graph):
-                preprocessor = _decoded(record["preprocessor"])
-                if _strip(model.graph, record["inputs"], record["outputs"]):
-                    return preprocessor
-        # A graph that starts from raw input is right as it is.
-        if not any(x.name.startswith(raw_name("")) for x in model.graph.input):
-            warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
-    return None
+            if record.pop("digest") == _digest(record, proto.graph):
+                attributes = _attributes(record)
+                if _strip(proto.graph, record["inputs"], record["outputs"]):
+                    return attributes
+            if record["inputs"] or not record["preprocessor"]:
+                continue  # the graph is right as it is
+        warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
+    return {"_image_loader": "keras"} if proto.producer_name in ("tf2onnx", "keras2onnx") else {}
+
+
+def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
+    preprocessor, loader = _decoded(record["preprocessor"]), record["image_loader"]
+    if not (preprocessor is None or is_data(preprocessor)) or loader not in (None, *LOADERS):
+        raise ValueError
+    type = record["image_type"] and ImageType(*record["image_type"])
+    return {"preprocessor": preprocessor, "_image_loader": loader, "_image_type": type}
 
 
 def front_of(path: Path, inputs: Sequence[str]) -> bytes:
@@ -124,11 +144,9 @@ def _encoded(x: Any) -> Any:
         return {"class": type(x).__name__, "settings": settings, "layouts": layouts}
     if isinstance(x, Mapping):
         return {"items": {name: _encoded(part) for name, part in x.items()}}
-    if isinstance(x, np.ndarray | np.generic | list | tuple):
-        array = np.asarray(x)
-        is_numpy = not isinstance(x, list | tuple) and array.ndim
-        return {"values": array.tolist(), "dtype": array.dtype.name} if is_numpy else array.tolist()
-    return x
+    array = np.asarray(x)
+    is_plain = isinstance(x, list | tuple) or not array.ndim
+    return array.tolist() if is_plain else {"values": array.tolist(), "dtype": array.dtype.name}
 
 
 def _decoded(x: Any) -> Any:

@@ -63,7 +63,7 @@ class _Reader:
     def __init__(self, importer: Importer, path: Path) -> None:
         self._importer, self._tensors = importer, Tensors(path)
         self._model = onnx.ModelProto.FromString(path.read_bytes())
-        self._preprocessor = preprocessing.take_preprocessor(self._model)
+        self._described = preprocessing.take_record(self._model)
         self._functions = structure.functions_of(self._model)
         self._training_mode = TrainingMode(importer, self._model.producer_name)
         self._paths = ModulePaths(self._model)
@@ -92,7 +92,7 @@ class _Reader:
                     raise UnsupportedError("of the type sequence")
         self._importer.store_statistics()
         outputs, names = [output.name for output in graph.output], metadata.take_names(self._model)
-        attributes = {"preprocessor": self._preprocessor, **names}
+        attributes = self._described | names
         attributes["_onnx_metadata"] = metadata.strip_to_metadata(self._model)
         return outputs, attributes, self._paths.merging
 

@@ -48,9 +48,10 @@ def _front(graph: GraphProto, steps: Preprocessing, taken: set[str]) -> GraphPro
             raise UnsupportedError(f"the raw input needs the name {key!r}, which is taken")
         [inputs[key]] = lowering.apply(Placeholder(steps.raw_type(name, types[name])))
         scaled = partial(steps.features, name, inputs[key], types[name])
-        if mask_name(name) not in types or inputs[key].rank != 3:
+        its_mask = steps.masks.get(name, mask_name(name))
+        if its_mask not in types or inputs[key].rank != 3:
             return scaled()
-        [mask] = [inputs[mask_name(name)]] = lowering.apply(Placeholder(types[mask_name(name)]))
+        mask = inputs.setdefault(its_mask, lowering.apply(Placeholder(types[its_mask]))[0])
         is_given = ops.greater(length_of(mask), 0)
         return branch(is_given, lambda: [scaled(mask)], lambda: [scaled()])[0]
 
@@ -74,10 +75,9 @@ def _encoded(
     """Its statistics are Constant nodes, so the nodes alone say what it does."""
     encoder = Encoder(taken)
     part = encoder.main(lowering, inputs, outputs)
-    for name, array in encoder.arrays.items():
-        part.node.insert(
-            0, helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
-        )
+    for position, (name, array) in enumerate(encoder.arrays.items()):
+        constant = helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array))
+        part.node.insert(position, constant)
     for node in part.node:
         node.name = NODE_PREFIX + node.output[0]
     return part

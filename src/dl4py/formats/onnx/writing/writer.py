@@ -18,17 +18,19 @@ from dl4py.formats.onnx.metadata import add_metadata
 from dl4py.formats.onnx.preprocessing import add_record, scaled_name
 from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
-from dl4py.formats.onnx.writing.lowering import Lowering
+from dl4py.formats.onnx.writing.lowering import Lowering, Stored
 from dl4py.formats.onnx.writing.masks import MAX_MASKS, maskable_inputs, masked_graph
 from dl4py.formats.onnx.writing.native import Native
 from dl4py.formats.onnx.writing.preprocessing import surround
 from dl4py.formats.onnx.writing.rules.control import branch, length_of
 from dl4py.formats.onnx.writing.storing import store
 from dl4py.formats.onnx.writing.whole_numbers import as_declared, remarks_on_ids
-from dl4py.graph import Graph, Placeholder, Type, Value
+from dl4py.graph import Constant, Default, Graph, Placeholder, Type, Value
 from dl4py.nn.assembly import mask_name
 from dl4py.nn.network import Network
+from dl4py.ops.normalization import MovingAverage
 from dl4py.pipeline.graph import Preprocessing, is_data
+from dl4py.pipeline.scaling import scales_labels
 from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
@@ -61,10 +63,20 @@ def write(
             raise UnsupportedError(f"{'; '.join(remarks)}. Save without strict to accept that")
         inputs, scaled = surround(proto.graph, steps, names)
         add_metadata(proto, model._onnx_metadata if isinstance(model, SameDiff) else b"", model)
-        if is_data(model.preprocessor):
-            add_record(proto, model.preprocessor, inputs, scaled)
+        if _reopens_alike(model, proto, steps):
+            add_record(proto, model, inputs, scaled)
     store(proto, arrays, path)
     return remarks
+
+
+def _reopens_alike(model: Network | SameDiff, proto: ModelProto, steps: Preprocessing) -> bool:
+    """A reopened graph cannot tell a declared mask from features, or hidden values from labels."""
+    if not is_data(model.preprocessor):
+        return model.preprocessor is None
+    if steps.masks:
+        return False
+    outputs = {x.name for x in proto.graph.output}
+    return not scales_labels(model.preprocessor) or outputs <= {*model._prediction_outputs()}
 
 
 def _of_graph(sd: SameDiff, keys: Sequence[Any], steps: Preprocessing) -> Exported:
@@ -112,9 +124,10 @@ class Export:
     ) -> Exported:
         """`masked` gives the graph in which some of the `maskable` inputs have masks."""
         main = Lowering(self.variables)
-        needed = (self.graph[name] for name in self._needed_inputs(self.graph))
-        types = {x.name: Type(self.input_dtype or x.dtype, x.type.dims) for x in needed}
-        masks = {
+        needed = self._needed_inputs(self.graph)
+        types = {name: Type(self.input_dtype or x.dtype, x.dims) for name, x in needed.items()}
+        masks = {x: types[x] for x in types if isinstance(self.graph[x].producer.op, Default)}
+        masks |= {
             mask_name(x): Type(masked([x])[mask_name(x)].dtype, (None, None))
             for x in maskable
             if masked
@@ -136,7 +149,7 @@ class Export:
 
         exact = dict(zip(self.outputs, results([], maskable), strict=True))
         found = {name: ops.cast(x, _at_border(x.type).dtype) for name, x in exact.items()}
-        _keep_momenta(self.graph, main)
+        _describe_batch_norms(self.graph, main)
         names: set[str] = set()
         encoder = Encoder(names)
         model = helper.make_model(
@@ -156,11 +169,16 @@ class Export:
         ]
         return Exported(model, encoder.arrays | defaults, [*encoder.remarks(), *remarks], names)
 
-    def _needed_inputs(self, graph: Graph) -> list[str]:
-        return placeholders_of(graph, [*self.outputs.values()])
+    def _needed_inputs(self, graph: Graph) -> dict[str, Type]:
+        """With the masks that a graph has from the network whose file it was read from."""
+        types = {x: graph[x].type for x in placeholders_of(graph, [*self.outputs.values()])}
+        for mask in [graph[x] for x in map(mask_name, types) if x in graph.values]:
+            if isinstance(op := mask.producer.op, Default) and op.array.shape == (0, 0):
+                types[mask.name] = op.declared
+        return types
 
     def _results(self, main: Lowering, graph: Graph, inputs: Mapping[str, Value]) -> list[Value]:
-        types = {name: graph[name].type for name in self._needed_inputs(graph)}
+        types = self._needed_inputs(graph)
         function = plan(graph, types, [*self.outputs.values()], training=False, keep_sources=True)
         feeds = {
             name: as_declared(name, inputs[name], type.dtype)
@@ -176,11 +194,22 @@ def _at_border(type: Type) -> Type:
     return Type("float32", type.dims) if type.dtype == "bfloat16" else type
 
 
-def _keep_momenta(source: Graph, main: Lowering) -> None:
-    """The core batch norm has no momentum, but `update_batch_norm` needs it of the written file."""
-    having = (x for x in source.nodes if x.origin and "momentum" in x.op.arguments)
-    momenta = {x.origin: x.op.arguments["momentum"] for x in having}
+def _describe_batch_norms(source: Graph, main: Lowering) -> None:
+    """The core op has no momentum, which `update_batch_norm` needs, and no names for constants."""
+    momenta, names = {}, {}
+    for node in (x for x in source.nodes if x.origin):
+        if isinstance(node.op, MovingAverage):
+            momenta[node.origin] = node.op.decay
+        elif "momentum" in node.op.arguments:
+            momenta[node.origin] = node.op.arguments["momentum"]
+        for x in filter(None, node.inputs):
+            if isinstance(x.producer.op, Constant):
+                names[id(x.producer.op.array)] = x.name
     for node in main.nodes:
-        op, momentum = node.op, momenta.get(node.origin)
-        if momentum is not None and isinstance(op, Native) and op.op_type == "BatchNormalization":
+        if not isinstance(op := node.op, Native) or op.op_type != "BatchNormalization":
+            continue
+        if (momentum := momenta.get(node.origin)) is not None:
             node.op = replace(op, attributes={**op.attributes, "momentum": float(momentum)})
+        for read in (x.producer for x in node.inputs if x):
+            if isinstance(read.op, Constant) and (name := names.get(id(read.op.array))):
+                read.op = Stored(read.op.array, name)
