@@ -164,7 +164,7 @@ def test_an_added_head_is_resized_later_with_its_labels_and_trains(tmp_path):
 def test_a_networks_graph_is_resized_as_the_network_is():
     layers = [
         nn.ConvolutionLayer(name="conv", n_out=4, kernel_size=3),  # 4 × 4 × 4
-        nn.BatchNormalization(),
+        nn.BatchNormalization(unbiased_variance=True),
         nn.DenseLayer(n_out=5),
         nn.OutputLayer(name="out", n_out=1, activation="identity", loss="mse"),
     ]

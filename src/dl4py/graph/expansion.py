@@ -1,6 +1,6 @@
 """What a node is, whichever framework it came from: the traits and usage of its core ops."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -48,6 +48,11 @@ def has_kernel(node: Node) -> bool:
     return any(
         Trait.MATMUL in op.traits or "weight" in op.usage.roles.values() for op in _float_ops(node)
     )
+
+
+def is_weighted(node: Node, fed: Container[Value | None]) -> bool:
+    """Whether it is a convolution or a matmul of the data with stored floats."""
+    return any(x and x not in fed and x.type.is_float for x in node.inputs) and has_kernel(node)
 
 
 def form_of(node: Node) -> Form | None:

@@ -1,12 +1,17 @@
 """A network for inputs of other sizes, with the same parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dl4py.errors import ShapeError, unknown_name
 from dl4py.nn.assembly import Assembly
-from dl4py.nn.network import Network
 from dl4py.samediff.builder import checked_shape
+
+if TYPE_CHECKING:
+    from dl4py.nn.network import Network
 
 
 def with_input_shapes(network: Network, shapes: Mapping[str, Sequence[int | None]]) -> Network:

@@ -23,8 +23,9 @@ from dl4py.samediff.targets import targets_of
 from dl4py.train.config import TrainingConfig
 
 
-def placeholders_of(graph: Graph, names: Sequence[str]) -> list[str]:
-    return [x.name for x in placeholders(needed_nodes(graph, [graph[name] for name in names]))]
+def placeholders_of(graph: Graph, names: Sequence[str], *, training: bool = False) -> list[str]:
+    nodes = needed_nodes(graph, [graph[name] for name in names], training=training)
+    return [x.name for x in placeholders(nodes)]
 
 
 def checked_layouts(graph: Graph, feeds: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """Gives a graph's inputs other shapes, and frees a batch size that an export pinned."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from copy import copy
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,12 +16,14 @@ from dl4py.runtime.feeds import trial_array
 from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.builder import checked_shape
 from dl4py.samediff.free_batch import with_free_batch
-from dl4py.samediff.model import SameDiff
+
+if TYPE_CHECKING:
+    from dl4py.samediff.trainable import TrainableGraph
 
 _LAST_NODES = 16  # enough to see behind an argmax or a saturated softmax
 
 
-def set_input_shapes(sd: SameDiff, given: Mapping[str, Sequence[int | None]]) -> None:
+def set_input_shapes(sd: TrainableGraph, given: Mapping[str, Sequence[int | None]]) -> None:
     shapes, pinned = {}, {}
     for key, shape in given.items():
         if key not in sd or sd[key].kind != "placeholder":
@@ -49,7 +54,7 @@ def _retype(graph: Graph, shapes: Mapping[str, tuple[int | None, ...]]) -> None:
         graph.infer_again()
 
 
-def _check_examples_stay_apart(sd: SameDiff, original: Graph, freed: Sequence[str]) -> None:
+def _check_examples_stay_apart(sd: TrainableGraph, original: Graph, freed: Sequence[str]) -> None:
     """A batch of two must give what its halves give alone, or some pinned size was missed."""
     rng, graph = np.random.default_rng(0), sd._graph
     first = {name: trial_array(original[name].type, rng) for name in sd.inputs}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
@@ -18,7 +18,9 @@ from dl4py.runtime import Executor, Gradients, OpListener, Part, Variables, obse
 from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import Feeder
 from dl4py.samediff.builder import Builder
+from dl4py.samediff.input_shapes import set_input_shapes
 from dl4py.samediff.loss_reductions import reductions_of
+from dl4py.samediff.modes import Suspended
 from dl4py.samediff.variable import SDVariable
 from dl4py.train.class_weights import CLASS_WEIGHTS
 from dl4py.train.config import TrainingConfig, at_rate
@@ -58,7 +60,8 @@ class TrainableGraph(Builder, Model):
             return list(self._outputs)
         taken = {value for node in self._graph.nodes for value in node.inputs}
         taken.update(self._graph.updates.values())
-        results = (value for node in self._graph.nodes if node.inputs for value in node.outputs)
+        nodes = (x for x in self._graph.nodes if x.inputs and not isinstance(x.op, Suspended))
+        results = (value for node in nodes for value in node.outputs)
         return [value.name for value in results if value not in taken]
 
     def set_outputs(self, *variables: Key) -> None:
@@ -120,6 +123,14 @@ class TrainableGraph(Builder, Model):
         }
         return {name: to_numpy((found.gradients | zeros)[name]) for name in names}
 
+    def param_table(self) -> dict[str, Array]:
+        """Copies of the stored variables by name, those that are frozen included."""
+        with self.training_state.lock.whole_step():
+            return {name: to_numpy(tensor) for name, tensor in self._variables.items()}
+
+    def set_param(self, name: str, value: ArrayLike) -> None:
+        self[name].set_array(value)
+
     def get_learning_rate(self, layer: str) -> float | None:
         """The rate of a variable, or of the first in a name scope; None if it has none."""
         name = self._trainable_under(layer)[0]
@@ -161,6 +172,11 @@ class TrainableGraph(Builder, Model):
             self._set_rules(rules)
             self._cached_feeder = Feeder(graph, config, losses, self.outputs)
         return self._cached_feeder
+
+    def _with_input_shapes(self, shapes: Mapping[str, Sequence[int | None]]) -> Self:
+        """The graph itself, changed."""
+        set_input_shapes(self, shapes)
+        return self
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         if y is None and is_arrays(x) and not self._required_config().labels:

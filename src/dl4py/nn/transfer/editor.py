@@ -114,10 +114,6 @@ class Editor(ABC, Generic[Model]):
     def names(self, layer: str | int) -> list[str]:
         """Of a layer or a tensor, or of those in a scope."""
 
-    @property
-    def _names(self) -> Callable[[str], list[str]]:
-        return self.names
-
     @abstractmethod
     def remove(self, name: str) -> None: ...
 

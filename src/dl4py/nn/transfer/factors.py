@@ -6,10 +6,11 @@ go by their value, from the resized tensors up to the next weights.
 
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import partial
 
 from dl4py.errors import ShapeError
 from dl4py.graph import Constant, Node, Value
-from dl4py.graph.expansion import form_of, has_kernel
+from dl4py.graph.expansion import form_of, has_kernel, is_weighted
 from dl4py.graph.walks import stored_inputs
 
 _FORMULAS: dict[str, Callable[[int], float]] = {
@@ -17,10 +18,10 @@ _FORMULAS: dict[str, Callable[[int], float]] = {
     "({} − 1)": lambda n: n - 1,
     "√{}": math.sqrt,
     "√√{}": lambda n: n**0.25,  # queries and keys may each take half of the scale
-    "log {}": math.log,
 }
 _COMMON = 2, 3, 6, math.sqrt(2)
 """With their inverses, in GELU and hard swish. They count only next to a sum over the width."""
+_is_close = partial(math.isclose, rel_tol=1e-3)  # a file may hold float16
 
 
 def refit_factors(
@@ -29,7 +30,7 @@ def refit_factors(
     resized: Mapping[Value | None, Mapping[int, int]],
     given: Container[str],
 ) -> dict[str, int]:
-    """The new divisors of the layers' losses. Any other such number is refused, unless `given`.
+    """The new divisors of means in layers and their losses. Other such numbers must be `given`.
 
     `resized` has, for tensors and arrays, the new size for each old one.
     """
@@ -38,20 +39,19 @@ def refit_factors(
     for node in nodes:
         if met := {old: new for x in node.inputs for old, new in widths.get(x, {}).items()}:
             reached[node] = met
-            if not _is_weighted(node, fed):
+            if not is_weighted(node, fed):
                 widths |= {x: met | widths.get(x, {}) for x in node.outputs}
     numbers = [(node, *x) for node in reached for x in _numbers(node, fed) if x[0] not in given]
     confidences = {x for *_, x in numbers if 0.5 < x < 1}
     before_sums, divisors = _before_matmuls([*reached], fed), {}
     for node, name, number in numbers:
-        is_divisor = form_of(node) == "divide" and node.origin.kind == "loss"
         for old, new in reached[node].items():
-            is_summed = node.outputs[0] in fed and not any(
-                old in resized.get(x, ()) for x in node.inputs
-            )
+            has_axis = any(old in resized.get(x, ()) for x in node.inputs)
+            is_summed = node.outputs[0] in fed and not has_axis
             if _is_any(number, _COMMON) and not is_summed and node not in before_sums:
                 continue
-            if is_divisor and number == old:
+            is_own_mean = node.origin.kind == "loss" or (node.origin.kind == "layer" and is_summed)
+            if is_own_mean and form_of(node) == "divide" and number == old:
                 divisors[name] = new
             elif formula := _formula(node, number, old, confidences):
                 raise ShapeError(
@@ -64,7 +64,7 @@ def refit_factors(
 
 def _formula(node: Node, number: float, old: int, confidences: set[float]) -> str | None:
     for share in (1 - x for x in confidences):
-        if any(math.isclose(number * n, share, rel_tol=1e-3) for n in (old, old - 1)):
+        if any(_is_close(number * n, share) for n in (old, old - 1)):
             return f"label smoothing's share of {share:.2g}"
     if form_of(node) in ("add", "subtract") or node.origin.kind == "loss" or abs(number) == 1:
         return None
@@ -74,19 +74,12 @@ def _formula(node: Node, number: float, old: int, confidences: set[float]) -> st
 
 def _is_any(number: float, factors: Sequence[float]) -> bool:
     """Or the inverse of one."""
-    pairs = ((abs(number), x) for x in factors)
-    return any(
-        math.isclose(a, b, rel_tol=1e-3) or math.isclose(a * b, 1, rel_tol=1e-3) for a, b in pairs
-    )
-
-
-def _is_weighted(node: Node, fed: Container[Value | None]) -> bool:
-    return has_kernel(node) and any(x and x not in fed and x.type.is_float for x in node.inputs)
+    return any(_is_close(abs(number), x) or _is_close(abs(number) * x, 1) for x in factors)
 
 
 def _before_matmuls(nodes: Sequence[Node], fed: Container[Value | None]) -> set[Node]:
     """The matmuls of data with data, and the nodes that scale and rearrange their operands."""
-    found = {x for x in nodes if has_kernel(x) and not _is_weighted(x, fed)}
+    found = {x for x in nodes if has_kernel(x) and not is_weighted(x, fed)}
     for node in reversed(nodes):
         sources = (x.producer for x in node.inputs if x and node in found)
         found |= {x for x in sources if form_of(x) in ("rearrange", "multiply", "divide")}

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from dl4py.errors import ConfigurationError, Note, UnsupportedError, unknown_name
 from dl4py.graph import Graph, Node, Value, Variable
 from dl4py.graph.copying import Rebuild, add_copy, copied, copy_updates, same
-from dl4py.graph.expansion import has_kernel
+from dl4py.graph.expansion import is_weighted
 from dl4py.graph.scopes import is_within
 from dl4py.graph.walks import ancestry, descendants, fed_values, stored_history, stored_inputs
 from dl4py.nn.as_graph import fix_statistics
@@ -26,7 +26,6 @@ from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer.editor import Editor, Result, Width
-from dl4py.nn.transfer.modes import resumed, suspend
 from dl4py.nn.transfer.resizing import Resize, Resizer
 from dl4py.nn.transfer.training import GraphTraining
 from dl4py.ops.control import ByMode
@@ -35,6 +34,7 @@ from dl4py.runtime import to_numpy
 from dl4py.runtime.feeds import converted
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batch_norm import batch_norms, track_statistics
+from dl4py.samediff.modes import resumed, suspend
 
 
 class GraphEditor(Editor[SameDiff]):
@@ -65,9 +65,8 @@ class GraphEditor(Editor[SameDiff]):
         fed, found = fed_values(graph), []
         unused = {graph[x.name] for x in self.source._parameters() if x.is_in(scope)}
         for node in (x for x in graph.nodes if x.inputs and x.outputs[0] in fed):
-            if (used := unused.intersection(stored_inputs(node.inputs, fed))) or is_within(
-                node.origin.scope, scope
-            ):
+            used = unused.intersection(stored_inputs(node.inputs, fed))
+            if used or is_within(node.origin.scope, scope):
                 found.append(node)
                 unused -= used
         return _with_siblings(graph, found)
@@ -106,18 +105,12 @@ class GraphEditor(Editor[SameDiff]):
         ends = [graph[name].producer for name in self.names(layer)]
         if ends[0].outputs[0] not in fed:
             ends = self._nodes_in(ends[0].outputs[0].name)
-
-        def is_weighted(node: Node) -> bool:
-            return has_kernel(node) and any(
-                x.type.is_float for x in stored_inputs(node.inputs, fed)
-            )
-
-        found = {*filter(is_weighted, ends)}
+        found = {x for x in ends if is_weighted(x, fed)}
         node = ends[-1] if ends else None
         while node and not found:  # back from a bias, a norm or an activation
             floats = {x.producer for x in node.inputs if x and x in fed and x.type.is_float}
             node = floats.pop() if len(floats) == 1 else None
-            found = {node} if node and is_weighted(node) else set()
+            found = {node} if node and is_weighted(node, fed) else set()
         if not found:
             raise ConfigurationError(
                 f"{layer!r} does not come from one convolution or matmul with weights. Name such "
@@ -231,9 +224,8 @@ class GraphEditor(Editor[SameDiff]):
 
     def _track_batch_norms(self, sd: SameDiff, fixed: Collection[str]) -> set[str]:
         """Gives the results and statistics of the frozen ones, which wait until they are thawed."""
-        self._check_batch_norms(
-            norms := [x for x in batch_norms(sd._graph) if self._is_kept(x.node)]
-        )
+        norms = [x for x in batch_norms(sd._graph) if self._is_kept(x.node)]
+        self._check_batch_norms(norms)
         frozen = {x.node for x in norms if _is_frozen(x.node, sd, fixed)}
         tracked = track_statistics(sd, norms).items()
         return {x for node, own in tracked if node in frozen for x in (*own, node.outputs[0].name)}

@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.graph.walks import ancestry, placeholders
 from dl4py.nn.assembly import labels_name
 from dl4py.nn.configuration import Vertex
 from dl4py.nn.grafting import Graft
 from dl4py.nn.labels import classifies
 from dl4py.nn.layer import setting
 from dl4py.samediff import SameDiff
+from dl4py.samediff.batches import placeholders_of
 from dl4py.train.config import TrainingConfig
 from dl4py.train.controls import BIAS_PENALTIES, BY_SCOPE, PENALTIES, Controls, Override
 from dl4py.train.regularization import decays, listed
@@ -74,10 +74,8 @@ def _with_inputs(
     labels = kept(config.labels, config.labels_masks) | dict.fromkeys(map(labels_name, heads))
     features = kept(config.features, config.features_masks)
     taken = {*labels, *labels.values(), *features.values()}
-    inputs = placeholders(
-        ancestry(sd._graph, (sd._graph[x] for x in sd.outputs + sd.loss_variables))
-    )
-    features = dict.fromkeys(x.name for x in inputs if x.name not in taken) | features
+    inputs = placeholders_of(sd._graph, sd.outputs + sd.loss_variables, training=True)
+    features = dict.fromkeys(x for x in inputs if x not in taken) | features
     predictions = config.predictions if config.predictions in sd and not heads else None
     if len(labels) == len(heads) == 1 and classifies(graft.objectives[heads[0]]):
         predictions = heads[0]
