@@ -54,7 +54,7 @@ def test_the_readmes_commands(photos):
 
 def test_the_readmes_python(photos):
     run_page(README)
-    saved = dl4py.load("tuned.zip")
+    saved = dl4py.load("tuned.onnx")
     assert saved.class_names == ["four", "zero"]
     assert saved.evaluate(dl4py.data.ImageFolder(photos, saved.preprocessor)).accuracy >= 0.9
 
