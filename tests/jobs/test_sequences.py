@@ -121,11 +121,13 @@ def test_what_does_not_fit_is_named():
         finetune(recurrent(), ROWS[["run", "tilt", "load", "time", "kind"]])
     with pytest.raises(DataError, match="sequence= is for a model of sequences"):
         finetune(nn.MultiLayerNetwork([nn.OutputLayer(n_in=2, n_out=2)]))
-    with pytest.raises(ConfigurationError, match="label changes within a sequence"):
+    with pytest.raises(DataError, match=r"row \d+ of the frame: the label changes within"):
         finetune(
             finetune(recurrent(), out="m.zip"),
             ROWS[["run", "tilt", "load", "state"]],
             label="state",
         )
+    with pytest.raises(ConfigurationError, match="'head_pool' has no features for each step"):
+        finetune("m.zip", ROWS[["run", "tilt", "load", "state"]], label="state", cut="head_pool")
     refusal = command("evaluate", "m.zip", "t.csv", *flags("heat"), "--regression", status=1)
     assert "t.csv, row 32, column 8 ('heat'): the label changes" in refusal

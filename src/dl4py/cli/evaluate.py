@@ -14,9 +14,9 @@ from dl4py.evaluation import EvaluationReport, RegressionEvaluation
 from dl4py.files import as_path, writable
 from dl4py.jobs.datasets import for_evaluation
 from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.models import AnyModel, free_batch_size
 from dl4py.jobs.preprocessing import refuse_image_options
 from dl4py.jobs.targets import quantities_named
-from dl4py.jobs.models import free_batch_size
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import image_preprocessor
@@ -72,7 +72,7 @@ def run(
         print(f"Wrote {printable(target)}")
 
 
-def _batch_size(model: Any) -> int:
+def _batch_size(model: AnyModel) -> int:
     """A batch size that an export pinned is freed, unless the model runs as it is."""
     pinned = model._pinned_batch_size()
     if pinned and (pinned == 1 or len(model._feature_inputs()) > 1):

@@ -19,6 +19,7 @@ from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.models import AnyModel, takes_images
+from dl4py.nn.grafting import shape_of
 from dl4py.pipeline.features import (
     LABEL_KEYS,
     TABLE_SUFFIXES,
@@ -44,13 +45,23 @@ _UNDECIDED = ImagePreprocessor(height=1, width=1)
 
 
 def for_finetuning(
-    model: AnyModel, given: UserData, reading: Reading, *, regression: bool = False
+    model: AnyModel,
+    given: UserData,
+    reading: Reading,
+    *,
+    regression: bool = False,
+    is_cut: bool = False,
 ) -> Labelled:
-    """With the data's own classes. Sequences have a label for each step if theirs change."""
+    """With the data's own classes.
+
+    Labels that change within a sequence are one for each step, if the model answers at each step
+    or `is_cut` by the caller. Otherwise they are a mistake.
+    """
+    per_step = None if is_cut or reading.sequence is None or _answers_each_step(model) else False
     if isinstance(given, str | os.PathLike):
-        labelled = _read(model, as_path(given), reading, None, regression, per_step=None)
+        labelled = _read(model, as_path(given), reading, None, regression, per_step)
     else:
-        labelled = _from_memory(model, given, reading)
+        labelled = _from_memory(model, given, reading, per_step)
     if isinstance(data := labelled.data, DataSet) and not labelled.are_images:
         with located(labelled.origin):
             named = by_name(data.features, inputs := model._feature_inputs(), "input")
@@ -66,9 +77,9 @@ def for_evaluation(
     model: AnyModel, path: Path, reading: Reading, *, regression: bool = False
 ) -> Labelled:
     """With classes and label columns in the model's order. `regression` reads quantities."""
-    per_step = model._graph[model._prediction_outputs()[0]].type.rank == 3
+    per_step = reading.sequence is not None and _answers_each_step(model)
     names = None if regression else model.class_names
-    labelled = _read(model, path, reading, names, regression, per_step=per_step)
+    labelled = _read(model, path, reading, names, regression, per_step)
     own, found = model.class_names or [], labelled.label_names
     if not found[1:] or {*map(plain, own)}.isdisjoint(map(plain, found)):
         return labelled
@@ -77,6 +88,10 @@ def for_evaluation(
     return replace(
         labelled.with_labels(np.take(labelled.labels, order, axis), None), label_names=own
     )
+
+
+def _answers_each_step(model: AnyModel) -> bool:
+    return len(shape_of(model._graph[model._prediction_outputs()[0]]) or ()) == 3
 
 
 def _read(
@@ -106,9 +121,11 @@ def _read(
     return _sequences(model, read_table_steps(model, path, reading, **options), path, per_step)
 
 
-def _from_memory(model: AnyModel, given: Any, reading: Reading) -> Labelled:
+def _from_memory(
+    model: AnyModel, given: Any, reading: Reading, per_step: bool | None = None
+) -> Labelled:
     if is_a(given, "pandas", "DataFrame"):
-        return _frame(model, given, reading)
+        return _frame(model, given, reading, per_step)
     _refuse_sequence(reading, _IN_MEMORY)
     if isinstance(given, ImageFolder):
         return _labelled(given, _IN_MEMORY)
@@ -162,7 +179,7 @@ def _refuse_sequence(reading: Reading, origin: Path | str) -> None:
         raise DataError(f"{option('sequence')} names a column of a table, and {origin} is none")
 
 
-def _frame(model: AnyModel, frame: Any, reading: Reading) -> Labelled:
+def _frame(model: AnyModel, frame: Any, reading: Reading, per_step: bool | None) -> Labelled:
     if not reading.label:
         raise DataError(f"name the frame's column that holds the labels with {option('label')}")
     labels, ignored, sequence = (
@@ -176,7 +193,7 @@ def _frame(model: AnyModel, frame: Any, reading: Reading) -> Labelled:
     rows = _as_table(DataSet(frame_in_order(features, model.feature_names), numbers), **names)
     with located(_IN_MEMORY):
         check_each(np.asarray(rows.features), np.isfinite, "features must be finite numbers")
-    return _sequences(model, steps_of(rows, frame.iloc[:, sequence[0]]), _IN_MEMORY, None)
+    return _sequences(model, steps_of(rows, frame.iloc[:, sequence[0]]), _IN_MEMORY, per_step)
 
 
 def _numbered(labels: Any) -> tuple[Any, dict[str, Any]]:

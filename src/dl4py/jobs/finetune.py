@@ -118,7 +118,9 @@ def finetune(
     source = _with_free_batch(model, device)
     if path and path.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
-    labelled = for_finetuning(source, data, reading, regression=bool(regression))
+    labelled = for_finetuning(
+        source, data, reading, regression=bool(regression), is_cut=cut is not None
+    )
     choices = choices_for(source, labelled, reading, isinstance(data, ImageFolder))
     target, labelled = find_target(labelled, regression)
     given, held = labelled.split(held_out, seed)

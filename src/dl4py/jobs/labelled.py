@@ -10,7 +10,7 @@ import numpy as np
 from dl4py.data import DataSet, ImageFolder, Table
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import Batches
-from dl4py.data.images import ImageSource
+from dl4py.data.decoding import ImageSource
 from dl4py.data.splits import split_rows
 from dl4py.jobs.models import AnyModel
 from dl4py.pipeline.features import Reading, normalized

@@ -1,11 +1,12 @@
 """The preprocessor of a fine-tuned model: how its input is scaled, and how its labels are."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dl4py.data import ImageFolder, NormalizerMinMaxScaler, NormalizerStandardize
+from dl4py.data import ImageFolder, ImagePreprocessor, NormalizerMinMaxScaler, NormalizerStandardize
 from dl4py.data.multi_normalizers import MultiNormalizer
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
@@ -20,8 +21,9 @@ from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import candidates, image_type
 from dl4py.pipeline.sequences import feature_axis
 
-_TRIAL_EXAMPLES = {True: 128, False: 1024}
-"""By whether they are images."""
+_IMAGES, _ROWS = 128, 1024
+_HEAD_START = 0.75
+"""For the likeliest scaling. On unusual images a wrong one often beats the right one narrowly."""
 _USUAL_SIZES = 0.01, 5
 """Of columns that have been scaled, by their root mean square."""
 
@@ -94,27 +96,39 @@ def _without_labels(preprocessor: Any) -> Any:
 def choose(
     model: AnyModel, choices: dict[str, Any], data: Labelled, target: Target, size: int, tell: Tell
 ) -> Any:
-    """The one whose features let the head alone predict a sample best."""
+    """The one whose features let the head alone predict a sample best. The first is likeliest."""
     if len(choices) == 1:
         return next(iter(choices.values()))
-    sample, source = data.sample(_TRIAL_EXAMPLES[data.are_images], 0), find_cut(model)
-    errors, failures = {}, []
+    sample = data.sample(_IMAGES if data.are_images else _ROWS, 0)
+    source, errors, failures = find_cut(model), dict[str, float](), []
+
+    def best() -> str:
+        return min(errors, key=errors.__getitem__)
+
     for name, preprocessor in choices.items():
+        if errors and data.are_images and _differ_twice(preprocessor, choices[best()]):
+            continue
         model.preprocessor = preprocessor
         try:
-            errors[name] = probe_error(
-                model, source, for_training(model, sample, target), target, size
-            )
-        except Dl4pyError as error:  # standardised ids, or features that saturate
-            failures.append(error)
+            error = probe_error(model, source, for_training(model, sample, target), target, size)
+        except Dl4pyError as failure:  # standardised ids, or features that saturate
+            failures.append(failure)
+        else:
+            errors[name] = error * (_HEAD_START if data.are_images and not errors else 1)
     if not errors:
         raise failures[0]
-    best = agreed(model, min(errors, key=errors.__getitem__))
+    chosen = agreed(model, best())
     tell(
-        f"The model does not say how its {'pixels' if data.are_images else 'columns'} are scaled. "
-        f"With the head alone, the best of {len(choices)} ways is: {best}"
+        f"The model does not say how it takes {'images' if data.are_images else 'columns'}. "
+        f"A trial with the head alone chose {chosen}"
     )
-    return choices[best]
+    return choices[chosen]
+
+
+def _differ_twice(one: ImagePreprocessor, other: ImagePreprocessor) -> bool:
+    """In size and in scaling. Further sizes are tried only with the best scaling."""
+    resized = replace(one, height=other.height, width=other.width)
+    return one != resized != other
 
 
 def for_training(model: AnyModel, data: Labelled, target: Target) -> Labelled:
