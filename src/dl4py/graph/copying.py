@@ -1,9 +1,11 @@
 """Copies of graphs, in which ops may be swapped for others."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import TypeAlias
 
-from dl4py.graph.core import Graph, Node, RandomState, Value
+from dl4py.graph.core import Graph, Node, Placeholder, RandomState, Value
+from dl4py.graph.types import Type
 
 Rebuild: TypeAlias = Callable[[Graph, Node, Sequence[Value | None]], Sequence[Value]]
 """Adds to a graph what stands for a node, given what stands for its inputs."""
@@ -19,8 +21,8 @@ def add_copy(graph: Graph, node: Node, rebuild: Rebuild = same) -> None:
         inputs = [x and graph[x.name] for x in node.inputs]
         is_state = isinstance(node.op, RandomState)
         outputs = [graph.random_state()] if is_state else rebuild(graph, node, inputs)
-    for original, copy in zip(node.outputs, outputs, strict=True):
-        graph.rename(copy, original.name)
+    for original, value in zip(node.outputs, outputs, strict=True):
+        graph.rename(value, original.name)
 
 
 def copy_updates(graph: Graph, source: Graph) -> None:
@@ -35,4 +37,13 @@ def copied(source: Graph, rebuild: Rebuild = same, nodes: Sequence[Node] | None 
     for node in source.nodes if nodes is None else nodes:
         add_copy(graph, node, rebuild)
     copy_updates(graph, source)
+    return graph
+
+
+def with_input_types(source: Graph, types: Mapping[str, Type]) -> Graph:
+    """A copy in which these placeholders have other types."""
+    graph = copy(source)
+    for name, type in types.items():
+        graph[name].producer.op = Placeholder(type)
+    graph.infer_again()
     return graph

@@ -20,6 +20,7 @@ from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name, layers_named
+from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.input_type import InputType, features_by_name
 from dl4py.nn.labels import class_axis, classifies, reading
 from dl4py.nn.layer import Layer, setting, with_settings
@@ -401,6 +402,9 @@ class Network(Model, Predictor):
         network._file_entries = dict(self._file_entries)
         network._describe_as(self)
         return network
+
+    def _with_input_shapes(self, shapes: Mapping[str, Sequence[int | None]]) -> Network:
+        return with_input_shapes(self, shapes)
 
     def _refresh_rules(self) -> None:
         self._set_rules(self._assembly.rules)

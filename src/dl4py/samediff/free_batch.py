@@ -1,7 +1,7 @@
 """Makes the reshapes and constants that hold a pinned batch size follow the input."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -10,14 +10,12 @@ from dl4py import ops
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Graph, Node, Placeholder, Shape, Type, Value
 from dl4py.graph.copying import copied
-from dl4py.graph.expansion import is_reshape
+from dl4py.graph.expansion import form_of, is_reshape
 from dl4py.graph.walks import ancestry, placeholders
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.ranges import arange
 from dl4py.ops.shape import pack
 from dl4py.runtime.planner import plan
-
-_FIRST_STATES = (5, 6)  # among the inputs of ONNX's recurrent ops
 
 
 def with_free_batch(source: Graph, inputs: Sequence[str]) -> Graph:
@@ -43,10 +41,8 @@ class _Doubling:
         elif len(operands) == 2 and is_reshape(node):
             shape, merged = _free_shape(node, [*filter(None, operands)], merged)
             operands = operands[0], shape
-        elif op.label.lower() in ("concat", "concatv2"):
-            operands = _with_repeats(node, operands, range(len(operands)))
-        elif op.label in ("RNN", "GRU", "LSTM"):
-            operands = _with_repeats(node, operands, _FIRST_STATES)
+        elif op.usage.roles or (len(operands) > 1 and form_of(node) == "rearrange"):
+            operands = _with_repeats(node, operands)
         outputs = graph.apply(op, *operands)
         if merged > 1:
             self._merged |= {x: merged for x in outputs if x.type.is_float}
@@ -81,12 +77,15 @@ def _free_shape(node: Node, operands: Sequence[Value], merged: int) -> tuple[Val
     return shape, outside // max(starts[axis], 1)
 
 
-def _with_repeats(
-    node: Node, operands: Sequence[Value | None], positions: Container[int]
-) -> list[Value | None]:
+def _with_repeats(node: Node, operands: Sequence[Value | None]) -> Sequence[Value | None]:
     """Repeats for each example what was exported for the pinned ones: a class token, a state."""
-    pairs = enumerate(zip(node.inputs, operands, strict=True))
+    parameters = {*node.op.usage.roles, *node.op.usage.statistics}
+    pairs = (
+        x for x in enumerate(zip(node.inputs, operands, strict=True)) if x[0] not in parameters
+    )
     floats = {i: (old, x) for i, (old, x) in pairs if old and x and x.type.is_float}
+    if len(floats) < 2:
+        return operands
     grown = {i: _grown(*pair) for i, pair in floats.items()}
     repeated = list(operands)
     if (leader := next((i for i in grown if grown[i] is not None), None)) is None:
@@ -94,7 +93,7 @@ def _with_repeats(
     axis, (old_leader, data) = grown[leader] or 0, floats[leader]
     before: Any = _dims(old_leader)[axis]
     for i, (old, x) in floats.items():
-        if i in positions and _dims(x) == _dims(old) and _dims(x)[axis : axis + 1] == (before,):
+        if _dims(x) == _dims(old) and _dims(x)[axis : axis + 1] == (before,):
             rows = arange(ops.gather(ops.shape_of(data), axis, axis=0), data)
             repeated[i] = ops.gather(x, floor_mod(rows, before), axis=axis)
     return repeated

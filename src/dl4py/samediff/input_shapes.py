@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError, located, unknown_name
-from dl4py.graph import Graph, Placeholder, Type
+from dl4py.graph import Graph, Type
+from dl4py.graph.copying import with_input_types
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, to_numpy
 from dl4py.runtime.feeds import trial_array
@@ -37,21 +38,20 @@ def set_input_shapes(sd: TrainableGraph, given: Mapping[str, Sequence[int | None
     if pinned:
         try:
             original, sd._graph = sd._graph, with_free_batch(sd._graph, list(pinned))
-            _retype(sd._graph, pinned)
+            _retype(sd, pinned)
             _check_examples_stay_apart(sd, original, list(pinned))
         except Dl4pyError as error:
             raise UnsupportedError(
                 f"the batch size cannot be freed: {error}. Export the model with a free one"
             ) from None
-    _retype(sd._graph, shapes)
+    _retype(sd, shapes)
     sd._edited()
 
 
-def _retype(graph: Graph, shapes: Mapping[str, tuple[int | None, ...]]) -> None:
-    for name, shape in shapes.items():
-        graph[name].producer.op = Placeholder(Type(graph[name].dtype, shape))
+def _retype(sd: TrainableGraph, shapes: Mapping[str, tuple[int | None, ...]]) -> None:
+    types = {name: Type(sd._graph[name].dtype, shape) for name, shape in shapes.items()}
     with located("with these input_shapes"):
-        graph.infer_again()
+        sd._graph = with_input_types(sd._graph, types)
 
 
 def _check_examples_stay_apart(sd: TrainableGraph, original: Graph, freed: Sequence[str]) -> None:

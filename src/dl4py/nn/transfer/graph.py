@@ -33,8 +33,9 @@ from dl4py.ops.record import Array
 from dl4py.runtime import to_numpy
 from dl4py.runtime.feeds import converted
 from dl4py.samediff import SameDiff
-from dl4py.samediff.batch_norm import batch_norms, track_statistics
+from dl4py.samediff.batch_norm import track_statistics
 from dl4py.samediff.modes import resumed, suspend
+from dl4py.samediff.stored_norms import batch_norms
 
 
 class GraphEditor(Editor[SameDiff]):

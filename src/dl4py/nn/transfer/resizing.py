@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError
 from dl4py.graph import Constant, Graph, Node, Placeholder, Shape, Trait, Type, Value, Variable
-from dl4py.graph.copying import copied
+from dl4py.graph.copying import copied, with_input_types
 from dl4py.graph.expansion import has_kernel, has_trait, is_reshape
 from dl4py.graph.types import clash
 from dl4py.graph.walks import ancestry, descendants, past_identities, placeholders, stored_inputs
@@ -30,8 +30,8 @@ from dl4py.ops.elementwise import floor_div
 from dl4py.ops.passthrough import EnsureShape
 from dl4py.ops.record import Array
 from dl4py.samediff import SameDiff
-from dl4py.samediff.batch_norm import batch_norms
 from dl4py.samediff.free_batch import refine_types
+from dl4py.samediff.stored_norms import batch_norms
 
 _TRIAL_SIDES = 96, 160, 224, 256, 512
 _FILLS = {"bias": 0.0, "norm_shift": 0.0, "statistic": 0.0, "norm_scale": 1.0}
@@ -68,9 +68,8 @@ class Resizer:
         self.guesses: list[str] = []
         labels = source.training_config.labels if source.training_config else ()
         self.trial = trial = _with_made_up_sizes(graph, labels)
-        self._fed = descendants(
-            trial.nodes, (x for x in placeholders(trial.nodes) if x.name not in labels)
-        )
+        features = (x for x in placeholders(trial.nodes) if x.name not in labels)
+        self._fed = descendants(trial.nodes, features)
         self._types = {trial[name]: Type.of(array) for name, array in given.items()}
         """Of the arrays and labels that change."""
         self._widths: dict[Value | None, Mapping[Any, int]] = {}
@@ -308,17 +307,11 @@ class Resizer:
 
 def _with_made_up_sizes(source: Graph, labels: Container[str]) -> Graph:
     """A copy for the first sizes that fit it. If none do, its free sizes stay unknown."""
-
-    def rebuild(graph: Graph, node: Node, inputs: Inputs, side: int) -> Sequence[Value]:
-        if not isinstance(op := node.op, Placeholder):
-            return graph.apply(op, *inputs)
-        return graph.apply(
-            Placeholder(filled(op.type, 2, None if node.outputs[0].name in labels else side))
-        )
-
+    inputs = placeholders(source.nodes)
     for side in _TRIAL_SIDES:
+        types = {x.name: filled(x.type, 2, None if x.name in labels else side) for x in inputs}
         with suppress(Dl4pyError):
-            graph = copied(source, partial(rebuild, side=side))
+            graph = with_input_types(source, types)
             refine_types([*graph.values.values()])
             return graph
     return copied(source)
