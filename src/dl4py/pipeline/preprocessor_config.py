@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import Dl4pyError, UnsupportedError
-from dl4py.pipeline.images import ImageType, image_type_of, scales_raw_pixels
+from dl4py.pipeline.images import ImageType, image_type, scales_raw_pixels
 from dl4py.pipeline.structure import Structure
 
 FILE_NAME = "preprocessor_config.json"
@@ -46,21 +46,17 @@ def follow(model: Structure, find: Callable[[], Path | None]) -> None:
 
     A fault is kept until images are asked for, since the model may only be given arrays.
     """
-    if model.preprocessor or not (type := _image_type(model)):
+    try:
+        type = image_type(model)
+    except Dl4pyError:  # it takes no images, or has no outputs yet
         return
     try:
-        if (path := find()) and not scales_raw_pixels(model):
+        if not model.preprocessor and (path := find()) and not scales_raw_pixels(model):
             model.preprocessor = _preprocessor(json.loads(path.read_bytes()), type)
     except (Dl4pyError, OSError, ValueError) as error:
         model._image_fault = f"cannot follow the model's {FILE_NAME}: {error}"
     except (KeyError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         model._image_fault = f"the model's {FILE_NAME} lacks a setting or has a bad one ({error})"
-
-
-def _image_type(model: Structure) -> ImageType | None:
-    inputs = model._feature_inputs()
-    type = image_type_of(model, inputs[0]) if len(inputs) == 1 else None
-    return type if type and type.channels in (1, 3) else None
 
 
 def _preprocessor(stored: dict[str, Any], type: ImageType) -> ImagePreprocessor:
