@@ -16,12 +16,10 @@ from dl4py.formats import tensorflow
 from dl4py.formats.keras.files import shard_names
 from dl4py.formats.parsing import MissingCompanion, reading
 from dl4py.limits import Limits, enforcing
-from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.network import Network
 from dl4py.pipeline import preprocessor_config
 from dl4py.runtime.tensors import checked_precision, find_device
 from dl4py.samediff import SameDiff
-from dl4py.samediff.input_shapes import set_input_shapes
 from dl4py.zoo.hub import HubFile
 
 _ZOO = {name.lower(): getattr(zoo, name) for name in zoo.__all__}
@@ -79,10 +77,8 @@ def load(
         model = _read(source, path, read, limits)
         is_keras = isinstance(model, Network) or tensorflow.recognizes(path)
         model._image_loader = model._image_loader or ("keras" if is_keras else None)
-    if input_shapes and isinstance(model, Network):
-        model = with_input_shapes(model, input_shapes)
-    elif input_shapes and isinstance(model, SameDiff):
-        set_input_shapes(model, input_shapes)
+    if input_shapes:
+        model = model._with_input_shapes(input_shapes)
     if path:
         preprocessor_config.follow(model, partial(_config_beside, source, path))
     model.precision = precision
