@@ -88,7 +88,7 @@ def test_without_a_header_no_row_is_lost(text, saved):
         ("a\n1,5\n2,25\n", None, "decimal comma"),
         ("0,1,2\n4,5,6\n", None, "header as pandas writes"),
         ("a,b\n1,0\n2,?\n3,1\n", "b", r"row 3, column 2.*class number, found '\?'"),
-        ("a,b\n1,0.5\n2,1\n", "b", "Set regression"),
+        ("a,b\n1,0.5\n2,1\n", "b", "pass regression=True"),
         ("a,b\n1,250000\n2,1\n", "b", "too large for a class number"),
         (CLEAN, "species", r"no column 'species', only \['length'"),
         (CLEAN.replace("length", "KIND"), "Kind", "2 columns named"),

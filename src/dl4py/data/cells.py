@@ -10,7 +10,7 @@ import numpy as np
 from dl4py.data.arrays import Array
 from dl4py.data.columns import composed
 from dl4py.data.sheets import Sheet, looks_numeric
-from dl4py.errors import DataError
+from dl4py.errors import DataError, in_command, option
 
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = r"[\s'\u2019]"
@@ -57,7 +57,7 @@ def parsed(sample: Sheet, columns: list[int], texts: list[int], decimal: str | N
     mark, doubts = mark_shown(sheet, columns)
     if doubts and not mark:
         position, cell = doubts[0]
-        advice = "Give the decimal mark, '.' or ',', with the option decimal"
+        advice = f"Give the decimal mark, '.' or ',', with {option('decimal')}"
         problem = f"{cell!r} has decimals or thousands, and no other cell shows which. {advice}"
         raise distinct(sheet, position).error(cell, problem)
     return replace(sheet, mark=mark or ".")
@@ -131,9 +131,18 @@ def _labels(column: Distinct, *, is_listed: bool) -> Distinct:
     if is_listed or is_number[column.codes].mean() <= 0.5:
         return column._replace(cells=[*map(composed, column.cells)])
     cell = column.cells[at := is_class.argmin()]
-    advice = "Set regression, if it is a quantity" if is_number[at] else "Correct the cell"
-    problem = f"expected a class number, found {cell!r}. {advice}, or give class_names"
+    advice = _for_a_quantity() if is_number[at] else "Correct the cell"
+    problem = f"expected a class number, found {cell!r}. {_or_listed(advice)}"
     raise column.error(cell, problem)
+
+
+def _for_a_quantity() -> str:
+    return f"For a quantity, pass {option('regression', True)}"
+
+
+def _or_listed(advice: str) -> str:
+    """The commands have no such option."""
+    return advice if in_command.get() else f"{advice}, or give class_names"
 
 
 def _class_names(labels: list[Distinct]) -> list[str]:
@@ -144,13 +153,13 @@ def _class_names(labels: list[Distinct]) -> list[str]:
         for text, column in found.items():  # Oak beside oak is likely a slip, but A beside a is not
             key = " ".join(unicodedata.normalize("NFKC", text).casefold().rstrip(".\0").split())
             if len(key) > 1 and (first := spellings.setdefault(key, text)) != text:
-                advice = "Spell them alike, or list both in class_names"
+                advice = _or_listed("Spell them alike")
                 raise column.error(text, f"{text!r} and {first!r} seem to be one class. {advice}")
         return sorted(found)
     names = sorted(found, key=int)
     if int(names[0]) < 0:
         return names
     if int(last := names[-1]) >= max(_MOST_NUMBERED_CLASSES, sum(len(x.codes) for x in labels)):
-        advice = "Set regression, if it is a quantity, or give class_names"
+        advice = _or_listed(_for_a_quantity())
         raise found[last].error(last, f"{last} is too large for a class number. {advice}")
     return [str(number) for number in range(int(last) + 1)]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dl4py.data.columns import plain, positions
-from dl4py.errors import ConfigurationError, DataError
+from dl4py.errors import ConfigurationError, DataError, option
 
 Column: TypeAlias = str | int  # a name in the header, or a position from 0; the last is −1
 
@@ -229,7 +229,7 @@ def _layout(
     counting = [cell for cell in cells if looks_numeric(cell)]
     if len(counting) > 1 and counting == [str(number) for number in range(len(counting))]:
         problem = "0, 1, … may be data, or a header as pandas writes it"
-        raise DataError(f"{path}, row {rows[top].number}: {problem}. Set the option header")
+        raise DataError(f"{path}, row {rows[top].number}: {problem}. Set {option('header')}")
     return None, start
 
 

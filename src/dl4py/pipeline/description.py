@@ -73,6 +73,7 @@ class Description:
         if isinstance(preprocessor, Normalizer):
             preprocessor._serve(self._features())
             preprocessor._feature_names = preprocessor._feature_names or self._feature_names
+            self._image_loader = self._image_loader or "dl4j"  # its files go to Java's loader
         self._preprocessor = preprocessor
 
     @property
