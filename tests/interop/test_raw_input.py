@@ -13,7 +13,7 @@ from support.jvm import JavaError
 import dl4py
 from dl4py import data, nn, zoo
 from dl4py.formats.dl4j.images import adopt_java_loader
-from dl4py.train import Adam
+from dl4py.train import Adam, TrainingConfig
 
 pytestmark = pytest.mark.filterwarnings("error:.*NativeImageLoader")
 
@@ -85,6 +85,15 @@ def test_a_zip_holds_the_arithmetic(jvm, tmp_path, images, settings, java_class)
     restored = f'ModelSerializer.restoreNormalizerFromFile(new File("{path}"))'
     assert jvm.evaluate(f"((Object) {restored}).getClass().getSimpleName()") == java_class
     assert dl4py.load(path).preprocessor == network.preprocessor
+
+
+def test_a_normalizer_of_dl4j_stands_for_its_loader_too(jvm, tmp_path, images):
+    network, path = passing_on(), tmp_path / "model.zip"
+    network.preprocessor = data.ImagePreProcessingScaler()
+    dl4py.save(network, path, strict=True)
+    found = np.concatenate(from_zip(jvm, path, "photo.jpg", images, sizes=(HEIGHT, WIDTH, 3)))
+    for model in network, dl4py.load(path):
+        np.testing.assert_allclose(found, model.predict(images).values, atol=1e-6)
 
 
 def test_the_java_in_the_warning_reads_rgb(jvm, tmp_path, images):
@@ -170,6 +179,19 @@ def test_csv_files_give_the_labels_units(jvm, tmp_path, kind, format, suffix):
             jvm, path, name, files, "raw_input", "output", channels_last=format == "NWC"
         )
     np.testing.assert_allclose(np.concatenate(found), expected, rtol=1e-5)
+
+
+def test_a_graph_zeroes_masked_steps_and_leaves_the_mask_alone(jvm, tmp_path):
+    sd = dl4py.SameDiff()
+    x, mask = sd.placeholder("x:0", (None, 2, 4)), sd.placeholder("mask", (None, 4))
+    (x + sd.expand_dims(mask, axis=1)).rename("y:0")
+    sd.training_config = TrainingConfig(updater=Adam(), features=["x:0"], features_masks=["mask"])
+    raw, real = np.arange(16, dtype="float32").reshape(2, 2, 4), np.tri(2, 4, 1, "float32")
+    sd.preprocessor = scaler = data.NormalizerStandardize(fit_label=True).fit(raw, raw * 7)
+    dl4py.save(sd, path := tmp_path / "model.fb")
+    found = jvm.run_graph(path, {"raw_x:0": raw, "mask": real}, ["y:0"])["y:0"]
+    expected = scaler.revert_labels(scaler(raw, real) + real[:, None])
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_program_for_scaled_input_fails_until_the_graph_is_saved_without(jvm, tmp_path):

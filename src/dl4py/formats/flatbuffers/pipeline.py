@@ -32,22 +32,21 @@ class Stages(NamedTuple):
 
 
 def stages(sd: SameDiff, preprocessing: Preprocessing) -> Stages:
-    graph, config = _StageGraph(reserved=sd._graph.values), sd.training_config
-    masks = dict(zip(config.features, config.features_masks, strict=False)) if config else {}
+    graph, masks = _StageGraph(reserved=sd._graph.values), preprocessing.masks
 
     def of_model(name: str) -> Value:
         return graph.values.get(name) or graph.placeholder(name, sd._graph[name].type)
 
     inputs = {}
-    for name in (x for x in preprocessing.inputs if x not in masks.values()):
+    for name, step in preprocessing.inputs.items():
         if raw_name(name) in sd._graph.values:
             raise UnsupportedError(f"the name {raw_name(name)!r} is taken")
         type = sd._graph[name].type
-        if isinstance(step := preprocessing.inputs[name], ImagePreprocessor):
+        if isinstance(step, ImagePreprocessor):
             inputs[name] = _from_loader(graph, step, name, type)
         else:
             raw = graph.placeholder(raw_name(name), preprocessing.raw_type(name, type))
-            mask = of_model(its_mask) if (its_mask := masks.get(name)) else None
+            mask = of_model(masks[name]) if name in masks else None
             inputs[name] = preprocessing.features(name, raw, type, mask)
     outputs = {name: preprocessing.labels(name, of_model(name)) for name in preprocessing.outputs}
     return Stages(graph, inputs, outputs)
