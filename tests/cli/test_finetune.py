@@ -74,6 +74,19 @@ def test_ctrl_c_and_resume_give_the_same_model(suffix, options, iteration, inter
     assert not list(tmp_path.glob("*.checkpoints"))
 
 
+@pytest.mark.parametrize("shape", [(7, 5, 2), (2,)], ids=["in the head", "in a normaliser"])
+def test_a_resumed_regression_has_the_same_scaling(shape, interrupted):
+    dense = [nn.DenseLayer(n_in=2, n_out=9, activation="tanh"), nn.OutputLayer(n_out=5)]
+    dl4py.save(cnn() if shape[1:] else nn.MultiLayerNetwork(dense, seed=1), "source.zip")
+    x = np.random.default_rng(0).normal(size=(40, *shape)) * 30
+    np.savez("data.npz", x=x, y=x.reshape(40, -1).mean(1) * 50 + 900)
+    start = "finetune", "source.zip", "data.npz", "--regression", "--epochs", 3, "-o"
+    command(*start, "whole.zip")
+    interrupted(3, *start, "out.zip")
+    command(*start, "out.zip", "--resume")
+    np.testing.assert_equal(*(dl4py.load(f"{n}.zip").predict(x).values for n in ("out", "whole")))
+
+
 def test_a_forgotten_resume_loses_nothing(interrupted, tmp_path):
     start = "finetune", *arrays()[:2], "--epochs", 1, "-o", "out.zip"
     assert "holds no checkpoint" in interrupted(1, *start, "--resume")

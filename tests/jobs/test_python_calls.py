@@ -14,7 +14,6 @@ from dl4py import ConfigurationError, DataError, nn
 from dl4py.cli.app import app
 from dl4py.data import DataSet, ImageFolder, NormalizerStandardize
 from dl4py.jobs.head import find_cut
-from dl4py.jobs.models import get_param
 
 KINDS = np.array(["oak", "fir"] * 20)
 X = np.random.default_rng(0).uniform(5, 10, (40, 2)) * np.where(KINDS == "oak", 1, -1)[:, None]
@@ -206,7 +205,7 @@ def test_the_sources_frozen_layers_train_and_its_layer_decay_ends(net):
     for source in frozen, frozen.to_samediff():
         for freeze in None, "0":
             tuned = finetune(source, (X, KINDS), held_out=0, freeze=freeze)
-            is_same = np.array_equal(get_param(tuned, "0_W"), get_param(net, "0_W"))
+            is_same = np.array_equal(*(x.param_table()["0_W"] for x in (tuned, net)))
             assert is_same == bool(freeze)
     decayed = dl4py.TransferLearning(net).fine_tune_configuration(layer_decay=0.1).build()
     results = [finetune(x, (X, KINDS), held_out=0).params() for x in (net, decayed)]

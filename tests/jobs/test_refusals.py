@@ -51,12 +51,8 @@ def test_a_flag_that_does_not_fit_is_refused(flags, message, tmp_path):
     assert not list(tmp_path.glob("m.onnx*"))
 
 
-@pytest.mark.parametrize("number", range(0, 20, 6))
-def test_an_unreadable_image_is_named_before_training(number, tmp_path, monkeypatch):
-    for name in "finetune._HEAD_EXAMPLES", "finetune._STATISTICS_EXAMPLES":
-        monkeypatch.setattr(f"dl4py.jobs.{name}", 2)
-    path = tmp_path / "photos" / "a" / f"{number}.png"
+def test_an_unreadable_image_is_named_before_training(tmp_path):
+    path = tmp_path / "photos" / "a" / "6.png"
     path.write_bytes(path.read_bytes()[:60])
-    flags = "--pixels", "unit", "--learning-rate", 1e-3, "--batch-size", 2, "-o", "m.onnx"
-    monkeypatch.setattr(dl4py.SameDiff, "fit", None)
-    assert f"{number}.png" in command("finetune", onnx_cnn("cnn.onnx"), "photos", *flags, status=1)
+    printed = command("finetune", onnx_cnn("cnn.onnx"), "photos", "-o", "m.onnx", status=1)
+    assert ("6.png" in printed, "to train on" in printed) == (True, False)

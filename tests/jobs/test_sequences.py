@@ -1,6 +1,7 @@
 """Sequences of unequal lengths in a CSV file. Each must get the answer that it gets alone."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -60,7 +61,7 @@ def _with_the_table(tmp_path, monkeypatch):
     ("source", "is_last", "out"),
     [
         (recurrent, False, "m.zip"),
-        (lambda: recurrent(format="NWC"), True, "m.onnx"),
+        pytest.param(lambda: recurrent(format="NWC"), True, "m.onnx", marks=pytest.mark.sweep),
         (graph, True, "m.fb"),
     ],
     ids=["NCW", "NWC", "graph"],
@@ -107,11 +108,36 @@ def test_a_frame_and_a_table_give_the_files_model():
         np.testing.assert_allclose(tuned.params(), expected, atol=1e-5)
 
 
-def test_a_fixed_number_of_steps_is_padded_to_but_never_cut_to():
-    finetune(recurrent(7), out="m.zip")
-    assert figure("Accuracy", command("evaluate", "m.zip", "t.csv", *flags("kind"))) > 90
+def test_a_fixed_number_of_steps_is_freed():
+    source = recurrent(4)
+    tuned = finetune(source, out="m.onnx", learning_rate=0)
+    np.testing.assert_array_equal(tuned.param_table()["0_W"], source.param_table()["0_W"])
+    assert figure("Accuracy", command("evaluate", "m.onnx", "t.csv", *flags("kind"))) > 90
+
+
+def test_rare_lengths_leave_batch_norm_frozen():
+    layers = [nn.Convolution1DLayer(n_out=5, kernel_size=2), nn.GlobalPoolingLayer()]
+    layers += [nn.BatchNormalization(name="norm"), nn.OutputLayer(n_out=3)]
+    source = nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(2), seed=1)
+    with patch("dl4py.jobs.finetune.heeds_masks", return_value=False):
+        tuned = finetune(source, held_out=0, batch_size=32)
+    np.testing.assert_array_equal(*(x.param_table()["norm_mean"] for x in (source, tuned)))
+    assert list(tuned.predict("t.csv", sequence="run").labels) == ["a", "b"] * 15
+
+
+def test_steps_that_are_flattened_are_neither_padded_nor_cut():
+    def flattening(steps):
+        builder = nn.GraphBuilder().add_input("x", nn.InputType.recurrent(2, steps))
+        builder.add_vertex("rows", nn.ReshapeVertex(new_shape=(-1, 2 * steps)), "x")
+        return builder.add_layer("out", nn.OutputLayer(n_out=3), "rows").set_outputs("out").build()
+
+    first = ROWS[ROWS["time"] < 3][["run", "tilt", "load", "kind"]]
+    answers = finetune(flattening(3), first).predict(first, sequence="run")
+    assert list(answers.labels) == ["a", "b"] * 15
     with pytest.raises(DataError, match="up to 4 steps, and the sequence 'r2' has 5"):
-        finetune(recurrent(4))
+        finetune(flattening(4))
+    with pytest.raises(DataError, match=r"takes 7 steps, and the data\[r0\] has 3"):
+        finetune(flattening(7))
 
 
 def test_what_does_not_fit_is_named():

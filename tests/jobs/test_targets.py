@@ -73,6 +73,13 @@ def test_labels_too_small_for_a_normaliser_keep_their_units():
     assert metrics.r2_score(Z[:, 0] * 1e-9, tuned.predict(Z).values) > 0.95
 
 
+def test_a_table_that_the_caller_has_scaled_keeps_its_units():
+    table = dl4py.data.read_csv("t.csv", "price", regression=True, ignore=OTHERS)
+    net = source(NormalizerStandardize(fit_label=True).fit(table))
+    tuned = finetune(net, net.preprocessor(table), regression=True)
+    assert metrics.r2_score(TABLE["price"], tuned.predict(X).values) > 0.95
+
+
 def test_a_sources_label_scaling_does_not_touch_classes():
     net = source(NormalizerStandardize(fit_label=True).fit(X, Z))
     tuned = finetune(net, (X, TABLE["large"]))

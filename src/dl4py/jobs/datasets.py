@@ -14,6 +14,7 @@ from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
 from dl4py.data.columns import frame_in_order, plain, positions
 from dl4py.data.dataset import by_name, in_order, names_of
+from dl4py.data.normalizers import Normalizer
 from dl4py.data.sequences import Steps, steps_of
 from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
@@ -33,7 +34,7 @@ from dl4py.pipeline.features import (
     read_table,
     read_table_steps,
 )
-from dl4py.pipeline.sequences import as_sequences
+from dl4py.pipeline.sequences import as_sequences, has_fixed_steps
 
 UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
 """The last stands for a pandas frame."""
@@ -64,6 +65,7 @@ def for_finetuning(
         labelled = _from_memory(model, given, reading, per_step)
     if isinstance(data := labelled.data, DataSet) and not labelled.are_images:
         with located(labelled.origin):
+            _check_lengths(model, labelled)
             named = by_name(data.features, inputs := model._feature_inputs(), "input")
             if missing := [name for name in inputs if name not in named]:
                 raise DataError(f"the features for the inputs {missing} are missing")
@@ -88,6 +90,17 @@ def for_evaluation(
     return replace(
         labelled.with_labels(np.take(labelled.labels, order, axis), None), label_names=own
     )
+
+
+def _check_lengths(model: AnyModel, data: Labelled) -> None:
+    """Layers that fix the number of steps would learn from the padding."""
+    if data.are_sequences and has_fixed_steps(model, data.data):
+        lengths, steps = data.features_mask.sum(1), data.features_mask.shape[1]
+        if lengths[at := lengths.argmin()] < steps:
+            raise DataError(
+                f"the model takes {steps} steps, and {data.names[at]} has {lengths[at]:.0f}. Give "
+                f"each sequence {steps} rows"
+            )
 
 
 def _answers_each_step(model: AnyModel) -> bool:
@@ -141,6 +154,10 @@ def _from_memory(
             "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
             f"found {type(given).__name__}"
         )
+    if given._is("scaled by caller"):  # the job starts from raw data
+        scaler = model.preprocessor
+        given = scaler.revert(given) if isinstance(scaler, Normalizer) else given
+        given = replace(given, _provenance=None)
     labelled = _labelled(data := in_order(given, model.feature_names), _IN_MEMORY)
     if names_of(data) and np.ndim(data.features) == 2:
         return replace(labelled, data=folded(model, _as_table(data), _IN_MEMORY))

@@ -2,7 +2,6 @@
 
 import os
 import zlib
-from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -24,7 +23,7 @@ from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, find_cuts, with_new_head
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell, note, say
-from dl4py.jobs.models import AnyModel, Source, agreed, free_batch_size, opened
+from dl4py.jobs.models import AnyModel, Source, agreed, free_batch_size, opened, with_free_steps
 from dl4py.jobs.padding import heeds_masks
 from dl4py.jobs.preprocessing import (
     choices_for,
@@ -42,7 +41,6 @@ from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading, listed
-from dl4py.pipeline.sequences import has_fixed_steps
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
@@ -116,6 +114,7 @@ def finetune(
     if resume and not path:
         raise ConfigurationError("resume finds its checkpoints beside `out`. Pass that too")
     source = _with_free_batch(model, device)
+    source = source if sequence is None else with_free_steps(source)
     if path and path.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
     labelled = for_finetuning(
@@ -130,21 +129,21 @@ def finetune(
     resumed = folder.resume(source.device) if folder and resume else None
     tuned = resumed or _rebuilt(source, labelled, target, recipe, tell)
     tuned.precision = precision or source.precision
-    if not resumed:
+    if resumed:
+        parts = with_cached_base(tuned, _fed(tuned, given, held, target), batch_size, tell)
+    else:
         tuned.preprocessor = choose(tuned, choices, given, target, batch_size, tell)
         store_label_scaling(tuned, given, target)
         if path and labelled.are_images and not isinstance(data, ImageFolder):
             adopt_java_loader(tuned, path.suffix)
-    if folder and not resumed:
-        folder.try_format(tuned)
-    parts = _fed(tuned, [given, held] if held else [given], target)
-    if not resumed and tuned._graph.updates and _has_rare_lengths(parts[0], batch_size):
-        tuned = TransferLearning[Any](tuned).fine_tune_configuration(freeze_batch_norm=True).build()
-    parts = with_cached_base(tuned, parts, batch_size, tell)
-    if not resumed:
+        if folder:
+            folder.try_format(tuned)
+        parts = _fed(tuned, given, held, target)
+        tuned = _fit_for_small_batches(tuned, parts[0], batch_size)
+        parts = with_cached_base(tuned, parts, batch_size, tell)
         _warm_start(tuned, parts[0], target, recipe, tell)
-    if folder and not resumed:
-        folder.begin(tuned)
+        if folder:
+            folder.begin(tuned)
     training = parts[0].batches(batch_size, seed)
     validation = parts[1].batches(batch_size) if held else None
     with folder.kept_until_done() if folder else nullcontext():
@@ -216,10 +215,8 @@ def _rebuilt(
     model: AnyModel, data: Labelled, target: Target, recipe: Recipe, tell: Tell
 ) -> AnyModel:
     cuts = find_cuts(model) if recipe.cut is None else [recipe.cut]
-    # Sequences from a table go without their padding, unless the model fixes their length.
-    is_padded = data.features_mask is not None and not np.all(data.features_mask)
-    is_padded &= not data.are_sequences or has_fixed_steps(model, data.data)
-    transfer = with_new_head(model, cuts, target, is_padded=is_padded)
+    mask = None if data.are_sequences else data.features_mask  # those can go without padding
+    transfer = with_new_head(model, cuts, target, is_padded=mask is not None and not np.all(mask))
     updaters: Any = {"updater": Adam(), "bias_updater": None}
     transfer.fine_tune_configuration(**updaters, seed=recipe.seed, layer_decay=1)
     frozen = [x.name for x in model._parameters() if x.role in _MATRICES and not x.trainable]
@@ -243,17 +240,19 @@ def _rebuilt(
     return tuned
 
 
-def _fed(model: AnyModel, raw: list[Labelled], target: Target) -> list[Labelled]:
+def _fed(model: AnyModel, given: Labelled, held: Labelled | None, target: Target) -> list[Labelled]:
     """As `fit` takes them. Sequences of any lengths share a batch if the model heeds masks."""
-    parts = [for_training(model, part, target) for part in raw]
+    parts = [for_training(model, part, target) for part in (given, held) if part]
     if parts[0].are_sequences and agreed(model, heeds_masks(model, parts[0])):
         return [replace(part, unpadded_for=None) for part in parts]
     return parts
 
 
-def _has_rare_lengths(data: Labelled, size: int) -> bool:
-    """Whether some batches of equally long sequences are too small for batch norm."""
-    return bool(data.unpadded_for) and min(map(len, data.batches(size))) < size // 2
+def _fit_for_small_batches(model: AnyModel, data: Labelled, size: int) -> AnyModel:
+    """Batch norm is frozen if some lengths are too rare to fill half a batch."""
+    if model._graph.updates and data.unpadded_for and min(map(len, data.batches(size))) < size // 2:
+        model = TransferLearning[Any](model).fine_tune_configuration(freeze_batch_norm=True).build()
+    return model
 
 
 def _warm_start(
@@ -261,8 +260,6 @@ def _warm_start(
 ) -> None:
     """Fit the head alone, and schedule the learning rate."""
     batches, features = data.batches(recipe.batch_size, recipe.seed), find_cut(model)
-    if isinstance(data.data, ImageFolder) and len(data) > _HEAD_EXAMPLES:
-        deque(batches, maxlen=0)  # an unreadable image is named now, and not within an epoch
     _FreshStatistics(batches, recipe).refresh(model)
     solve_head(model, features, data.sample(_HEAD_EXAMPLES, recipe.seed), target, recipe.batch_size)
     if (rate := recipe.learning_rate) is None:

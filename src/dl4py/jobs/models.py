@@ -1,12 +1,13 @@
 """Gets a job's model, and finds out what it does not declare: its batch size and its layouts."""
 
 import os
+from dataclasses import replace
 from typing import TypeAlias, TypeVar, cast
 
+import numpy as np
 import torch
 
-from dl4py.data.arrays import Array
-from dl4py.errors import ConfigurationError, option
+from dl4py.errors import ConfigurationError, Dl4pyError, option
 from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
@@ -15,7 +16,6 @@ from dl4py.pipeline.images import image_type_of
 from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
-from dl4py.samediff.input_shapes import set_input_shapes
 from dl4py.sources import load
 from dl4py.train.distributed.group import ProcessGroup, is_distributed
 from dl4py.train.model import Model
@@ -46,23 +46,27 @@ def opened(source: Source, device: str | None) -> AnyModel:
 def free_batch_size(model: AnyModel) -> None:
     if pinned := model._pinned_inputs():
         shapes = {name: (None, *shape[1:]) for name, shape in pinned.items()}
-        set_input_shapes(cast(SameDiff, model), shapes)  # no network pins it
+        model._with_input_shapes(shapes)  # in place, since no network pins it
+
+
+def with_free_steps(model: AnyModel) -> AnyModel:
+    """A copy of a network that takes sequences of any length, if none of its layers minds."""
+    name, *others = model._feature_inputs()
+    type = model._layer_types().get(name)
+    if others or not type or type.rank != 3 or not (type.size and type.space[0]):
+        return model
+    free, longer = (replace(type, space=(steps,)).shape for steps in (None, type.space[0] + 1))
+    try:
+        freed = model._with_input_shapes({name: (None, *free)})
+        freed.output(np.zeros((1, *longer)))
+    except Dl4pyError:  # as where the steps are flattened
+        return model
+    return freed
 
 
 def takes_images(model: AnyModel) -> bool:
     first, *others = model._feature_inputs()
     return not others and bool(image_type_of(model, first))
-
-
-def get_param(model: AnyModel, name: str) -> Array:
-    return model.param_table()[name] if isinstance(model, Network) else model[name].eval()
-
-
-def set_param(model: AnyModel, name: str, value: Array) -> None:
-    if isinstance(model, Network):
-        model.set_param(name, value)
-    else:
-        model[name].set_array(value)
 
 
 def agreed(model: AnyModel, choice: T) -> T:

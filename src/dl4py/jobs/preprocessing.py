@@ -14,7 +14,7 @@ from dl4py.errors import DataError, Dl4pyError, option
 from dl4py.jobs.head import find_cut
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell
-from dl4py.jobs.models import AnyModel, agreed, get_param, set_param
+from dl4py.jobs.models import AnyModel, agreed
 from dl4py.jobs.probe import probe_error
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.features import Reading
@@ -158,6 +158,6 @@ def end_in_label_units(model: AnyModel, target: Target) -> None:
     """The head's weights take on a scaling that no normaliser holds, as for images."""
     if target.task == "regression" and not getattr(model.preprocessor, "fit_label", False):
         [head] = model.outputs
-        weights, bias = (get_param(model, f"{head}_{key}") for key in "Wb")
-        set_param(model, f"{head}_W", weights * target.std)
-        set_param(model, f"{head}_b", bias * target.std + target.mean)
+        weights, bias = (model.param_table()[f"{head}_{key}"] for key in "Wb")
+        model.set_param(f"{head}_W", weights * target.std)
+        model.set_param(f"{head}_b", bias * target.std + target.mean)

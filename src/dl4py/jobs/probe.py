@@ -11,7 +11,7 @@ from dl4py.data.arrays import Array
 from dl4py.errors import DataError, Dl4pyError, option
 from dl4py.graph.walks import ancestry
 from dl4py.jobs.labelled import Labelled
-from dl4py.jobs.models import AnyModel, set_param
+from dl4py.jobs.models import AnyModel
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.sequences import answers_channels_last
 
@@ -36,8 +36,8 @@ def solve_head(model: AnyModel, source: str, data: Labelled, target: Target, siz
     else:
         each = [_logistic(features, column.astype(int), 2) for column in labels.T]
         weights, bias = (np.hstack([np.diff(x) for x in part]) for part in zip(*each, strict=True))
-    set_param(model, f"{head}_W", weights / spread)
-    set_param(model, f"{head}_b", bias - centre @ weights / spread)
+    model.set_param(f"{head}_W", weights / spread)
+    model.set_param(f"{head}_b", bias - centre @ weights / spread)
 
 
 def probe_error(model: AnyModel, source: str, data: Labelled, target: Target, size: int) -> float:
