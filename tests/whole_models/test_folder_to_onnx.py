@@ -29,7 +29,8 @@ def test_a_tuned_resnet_knows_new_scans_in_onnx_runtime(tmp_path):
     command("finetune", "zoo:resnet18", seen, "-o", tuned)
     command("convert", tuned, deployed)
     rows = json.loads(command("predict", tuned, unseen, "--json"))
-    stems = [dl4py.load(model).params()[:1000] for model in ("zoo:resnet18", tuned)]
+    stems = [dl4py.load(model).param_table()["conv1_W"] for model in ("zoo:resnet18", tuned)]
+    stems[1] = stems[1][:, ::-1]  # a .zip takes BGR, as Java's loader gives it
     assert 0 < np.linalg.norm(stems[1] - stems[0]) < np.linalg.norm(stems[0]) / 2
 
     session = onnxruntime.InferenceSession(deployed)
