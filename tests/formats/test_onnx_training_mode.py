@@ -9,6 +9,8 @@ from support.onnx_text import floats, loaded, parsed, runtime_outputs, saved
 
 import dl4py
 from dl4py import TransferLearning, UnsupportedError
+from dl4py.data import DataSet
+from dl4py.nn.statistics import refresh_statistics
 from dl4py.train import Sgd, TrainingConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.PortabilityWarning")
@@ -205,3 +207,12 @@ def test_statistics_that_a_branch_would_have_to_update_are_refused(tmp_path):
     }"""
     with pytest.raises(UnsupportedError, match="in training mode inside a loop or a branch"):
         loaded(text, tmp_path)
+
+
+def test_its_statistics_are_measured_anew_as_pytorch_does(module, tmp_path):
+    del module[3]  # PyTorch would average the two calls of one norm
+    sd, batches = dl4py.load(exported(module, tmp_path / "m.onnx")), [X, X[:4] * 3]
+    refresh_statistics(sd, [DataSet(x, None) for x in batches])
+    torch.optim.swa_utils.update_bn(map(torch.from_numpy, batches), module)
+    expected = module.eval()(torch.from_numpy(X)).detach()
+    np.testing.assert_allclose(sd.output(X), expected, atol=1e-4)

@@ -12,6 +12,7 @@ from dl4py.errors import UnsupportedError
 from dl4py.formats.importing.importer import Importer, Refused
 from dl4py.formats.onnx.scope import AlreadyRefused, Item, Unusable
 from dl4py.graph import Constant, Value
+from dl4py.ops.normalization import MovingAverage
 from dl4py.ops.record import Array
 from dl4py.samediff.batch_norm import Statistic
 from dl4py.train.roles import Edge
@@ -64,13 +65,18 @@ class TrainingMode:
             raise UnsupportedError(
                 "in training mode inside a loop or a branch; export the model in inference mode"
             )
-        in_training = settings | {"training_mode": 1, "unbiased": 1}
-        training = self._add(site, attributes=in_training, output_count=3)
+        # At momentum 0 the node gives the batch's moments, which can then be measured alone.
+        by_batch = settings | {"training_mode": 1, "unbiased": 1, "momentum": 0.0}
+        inputs = [*site.inputs[:3], *(self._importer.graph.constant(x * 0) for x in stored)]
+        result, *moments = self._add(site, inputs=inputs, attributes=by_batch, output_count=3)
         [inference] = self._add(site, attributes=settings, output_count=1)
-        for position, initial, updated in zip(_STATISTICS, stored, training[1:], strict=True):
-            reads = Edge(inference.producer, position), Edge(updated.producer, position)
-            self._importer.statistics.append(Statistic(initial, *reads, updated))
-        return [ops.by_mode(training[0], inference), *training[1:]]
+        average, running = MovingAverage(settings.get("momentum", 0.9)), []
+        with self._importer.graph.scope(site.name, inference.producer.origin):
+            for position, initial, moment in zip(_STATISTICS, stored, moments, strict=True):
+                running.append(updated := average(site.inputs[position], moment))
+                reads = Edge(inference.producer, position), Edge(updated.producer, 0)
+                self._importer.statistics.append(Statistic(initial, *reads, updated))
+        return [ops.by_mode(result, inference), *running]
 
     def _dropout(self, site: Site) -> Sequence[Value]:
         training = self._add(site, opset=max(site.opset, _HAS_TRAINING_MODE["Dropout"]))
