@@ -344,3 +344,20 @@ def test_a_model_that_scales_pixels_itself_takes_raw_images_on_request(path):
     dl4py.convert(sd, path, preprocessing=True)
     assert_close(*run_file(path, {"raw_x": images}), sd.output(images.transpose(0, 3, 1, 2)))
     assert dl4py.load(path).preprocessor == image_preprocessor(sd)
+
+
+def test_a_classifier_of_masked_sequences_reopens_as_one(path):
+    layers = [nn.LSTM(n_out=5, name="steps"), nn.GlobalPoolingLayer(), nn.OutputLayer(n_out=4)]
+    net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(3))
+    x, mask = RNG.normal(9, 2, (8, 3, 6)).astype("float32"), np.tri(8, 6, dtype="float32")
+    net.preprocessor = NormalizerStandardize().fit(x)
+    dl4py.save(net, path)
+    assert_close(dl4py.load(path).predict(x).probabilities, net.predict(x).probabilities)
+    tuned = dl4py.finetune(
+        path, (x, np.arange(8) % 2), out=path, held_out=0, epochs=1, progress=False
+    )
+    assert_close(*run_file(path, {"raw_input": x}), tuned.predict(x).probabilities)
+    dl4py.save(net, path, outputs=["steps", *net.outputs], preprocessing=False)
+    expected = net.output({"input": x}, ["steps", *net.outputs], features_mask=mask)
+    for found, name in zip(run_file(path, {"input": x, "input/mask": mask}), expected, strict=True):
+        assert_close(found, expected[name])

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 
 from dl4py.data.archives import read_arrays
-from dl4py.errors import DataError, located
+from dl4py.errors import DataError, Dl4pyError, located
 from dl4py.files import as_path
 from dl4py.graph import Type
 from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
 from dl4py.pipeline.graph import raw_name
+from dl4py.pipeline.images import candidates
 from dl4py.runtime.feeds import checked, trial_array
 
 Feeds: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
@@ -27,7 +29,7 @@ def read_feeds(
     """
     graph, rng = model._graph, np.random.default_rng(0)
     if source is None:
-        return {name: trial_array(graph[name].type, rng) for name in inputs}
+        return {name: trial_array(_trial_type(model, name), rng) for name in inputs}
     if isinstance(source, str | os.PathLike):
         place, source = str(source), read_arrays(as_path(source))
     else:
@@ -42,6 +44,18 @@ def read_feeds(
     taken = {name: given[name] for name, type in raw.items() if _is_of(type, given[name])}
     with located(place):
         return taken | checked(graph, {name: given[name] for name in inputs if name not in taken})
+
+
+def _trial_type(model: AnyModel, name: str) -> Type:
+    """An image input may leave its size open, though its layers fit only some."""
+    type = model._graph[name].type
+    if type.dims and type.rank == 4 and not all(isinstance(n, int) for n in type.shape[1:]):
+        with suppress(Dl4pyError):
+            how = next(iter(candidates(model, pixels="raw").values()))
+            image = [how.height, how.width]
+            image.insert(0 if how.format == "NCHW" else 2, len(how.color))
+            return type.with_shape(type.shape[0], *image)
+    return type
 
 
 def _is_of(type: Type, x: Array) -> bool:

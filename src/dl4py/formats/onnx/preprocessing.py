@@ -18,7 +18,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from dl4py.data.images import LOADERS
-from dl4py.data.normalizers import FittedNormalizer
+from dl4py.data.normalizers import FittedNormalizer, Normalizer
 from dl4py.errors import ConfigurationError, DataError, PortabilityWarning
 from dl4py.formats.onnx import structure
 from dl4py.formats.onnx.element_types import CODES
@@ -50,11 +50,16 @@ def add_record(
         images = image_type(model)
     if not preprocessor and not (images and model._image_loader in ("keras", "dl4j")):
         return
-    is_flat = images and model._graph[model._feature_inputs()[0]].type.rank != 4
+    if images and isinstance(preprocessor, Normalizer):  # a graph does not show what layers fit
+        with suppress(DataError):
+            how = image_preprocessor(model)
+            images = images._replace(height=how.height, width=how.width)
+    elif images and model._graph[model._feature_inputs()[0]].type.rank == 4:
+        images = None  # the graph shows it
     record = {
         "preprocessor": _encoded(preprocessor),
         "image_loader": model._image_loader,
-        "image_type": images if is_flat else None,
+        "image_type": images,
         "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
         "outputs": outputs,
     }

@@ -2,15 +2,18 @@
 
 Such an input has an empty default, and an If picks the network's graph for the masks that are
 given. So the results are the network's own either way, and a run without masks pays nothing.
+The If ends where the masks do, which leaves a classifier's head in plain sight.
 """
 
 from collections.abc import Collection, Sequence
 
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Graph
+from dl4py.graph.walks import placeholders
 from dl4py.nn.assembly import Assembly, mask_name
 from dl4py.nn.layer import unwrapped
 from dl4py.nn.network import Network
+from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import placeholders_of
 
 MAX_MASKS = 3  # each doubles the number of branches
@@ -23,6 +26,26 @@ def masked_graph(network: Network, inputs: Collection[str]) -> Graph:
 def maskable_inputs(network: Network, outputs: Sequence[str]) -> list[str]:
     """The sequences whose masks can change these outputs."""
     return [x for x in network.inputs if _is_sequence(network, x) and _reaches(network, x, outputs)]
+
+
+def last_masked(network: Network, inputs: Collection[str], outputs: Sequence[str]) -> list[str]:
+    """Values from which the outputs follow without masks: pooled sequences, or else outputs."""
+    graph = masked_graph(network, inputs)
+    masks = {graph[mask_name(x)] for x in inputs}
+    pooled = [
+        graph[name]
+        for name, vertex in network._configuration.vertices.items()
+        if graph[name].rank == 2 and any(graph[x].rank > 2 for x in vertex.inputs)
+    ]
+    last: dict[str, None] = {}
+    for output in outputs:
+        nodes = needed_nodes(graph, [graph[output]], pooled)
+        if masks.isdisjoint(placeholders(nodes)):
+            read = {graph[output], *(x for node in nodes for x in node.inputs)}
+            last |= dict.fromkeys(x.name for x in pooled if x in read)
+        else:
+            last[output] = None
+    return [*last]
 
 
 def _is_sequence(network: Network, name: str) -> bool:

@@ -19,7 +19,7 @@ from dl4py.formats.onnx.preprocessing import add_record, scaled_name
 from dl4py.formats.onnx.writing.encoding import Encoder
 from dl4py.formats.onnx.writing.kernels import IR_VERSION, OPSET
 from dl4py.formats.onnx.writing.lowering import Lowering, Stored
-from dl4py.formats.onnx.writing.masks import MAX_MASKS, maskable_inputs, masked_graph
+from dl4py.formats.onnx.writing.masks import MAX_MASKS, last_masked, maskable_inputs, masked_graph
 from dl4py.formats.onnx.writing.native import Native
 from dl4py.formats.onnx.writing.preprocessing import surround
 from dl4py.formats.onnx.writing.rules.control import branch, length_of
@@ -97,12 +97,14 @@ def _before_labels(outputs: Mapping[str, str], steps: Preprocessing) -> dict[str
 
 
 def _with_masks(network: Network, export: "Export") -> Exported:
-    if not (maskable := maskable_inputs(network, [*export.outputs.values()])):
+    outputs = [*export.outputs.values()]
+    if not (maskable := maskable_inputs(network, outputs)):
         return export.run()
     try:
         if len(maskable) > MAX_MASKS:
             raise UnsupportedError(f"more than {MAX_MASKS} inputs could have one")
-        return export.run(maskable, partial(masked_graph, network))
+        branched = last_masked(network, maskable, outputs)
+        return export.run(maskable, partial(masked_graph, network), branched)
     except Dl4pyError as error:
         exported = export.run()
         return exported._replace(remarks=[*exported.remarks, f"it takes no masks, as {error}"])
@@ -121,8 +123,12 @@ class Export:
         self,
         maskable: Sequence[str] = (),
         masked: Callable[[Collection[str]], Graph] | None = None,
+        branched: Sequence[str] = (),
     ) -> Exported:
-        """`masked` gives the graph in which some of the `maskable` inputs have masks."""
+        """`masked` gives the graph in which some of the `maskable` inputs have masks.
+
+        Only the `branched` values come from such graphs, and the outputs go on from those.
+        """
         main = Lowering(self.variables)
         needed = self._needed_inputs(self.graph)
         types = {name: Type(self.input_dtype or x.dtype, x.dims) for name, x in needed.items()}
@@ -138,16 +144,17 @@ class Export:
 
         def results(given: Sequence[str], open: Sequence[str]) -> Sequence[Value]:
             if not open:
-                return self._results(
-                    main, masked(given) if masked and given else self.graph, inputs
-                )
+                graph = masked(given) if masked and given else self.graph
+                return self._results(main, graph, branched, inputs, {})
             first, *rest = open
             is_given = ops.greater(length_of(inputs[mask_name(first)]), 0)
             return branch(
                 is_given, lambda: results([*given, first], rest), lambda: results(given, rest)
             )
 
-        exact = dict(zip(self.outputs, results([], maskable), strict=True))
+        joined = dict(zip(branched, results([], maskable), strict=True)) if branched else {}
+        values = self._results(main, self.graph, [*self.outputs.values()], inputs, joined)
+        exact = dict(zip(self.outputs, values, strict=True))
         found = {name: ops.cast(x, _at_border(x.type).dtype) for name, x in exact.items()}
         _describe_batch_norms(self.graph, main)
         names: set[str] = set()
@@ -177,16 +184,24 @@ class Export:
                 types[mask.name] = op.declared
         return types
 
-    def _results(self, main: Lowering, graph: Graph, inputs: Mapping[str, Value]) -> list[Value]:
+    def _results(
+        self,
+        main: Lowering,
+        graph: Graph,
+        names: Sequence[str],
+        inputs: Mapping[str, Value],
+        known: Mapping[str, Value],
+    ) -> list[Value]:
         types = self._needed_inputs(graph)
-        function = plan(graph, types, [*self.outputs.values()], training=False, keep_sources=True)
+        fed = types | {name: graph[name].type for name in known}
+        function = plan(graph, fed, names, training=False, keep_sources=True)
         feeds = {
             name: as_declared(name, inputs[name], type.dtype)
             if self.input_dtype and not type.is_float
             else ops.cast(inputs[name], type.dtype)
             for name, type in types.items()
         }
-        return main.active.inline(function, [*feeds.values()])
+        return main.active.inline(function, [*feeds.values(), *known.values()])
 
 
 def _at_border(type: Type) -> Type:
