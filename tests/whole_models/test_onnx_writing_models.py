@@ -37,7 +37,7 @@ def test_efficientnet_is_transposed_once_and_its_swishes_fuse(tmp_path):
         if name.endswith("bn_beta"):  # so that the signal lives: untrained, it fades to nothing
             network.set_param(name, rng.normal(1, 1, array.shape))
     x, names = rng.uniform(0, 255, (3, 224, 224, 3)).astype("float32"), ["avg_pool", "probs"]
-    dl4py.save(network, path, outputs=names)
+    dl4py.save(network, path, outputs=names, preprocessing=False)
     expected = network.output(x, names)
     for found, name in zip(run_file(path, {"input": x}), names, strict=True):
         np.testing.assert_allclose(found, expected[name], rtol=1e-3, atol=1e-4)
@@ -51,7 +51,7 @@ def test_efficientnet_is_transposed_once_and_its_swishes_fuse(tmp_path):
 def test_resnet50(tmp_path):
     network, path = dl4py.load("zoo:resnet50"), tmp_path / "resnet.onnx"
     x = np.random.default_rng(0).normal(size=(3, 3, 224, 224)).astype("float32")
-    dl4py.save(network, path)
+    dl4py.save(network, path, preprocessing=False)
     np.testing.assert_allclose(
         run_file(path, {"input": x})[0], network.output(x), rtol=1e-3, atol=1e-8
     )
