@@ -17,7 +17,7 @@ from dl4py.formats.onnx.writing.writer import Export
 from dl4py.graph import Graph, Op, Type
 from dl4py.ops.bitcast import Bitcast
 from dl4py.ops.control import ByMode, ControlFlow
-from dl4py.ops.elementwise import Binary, Unary
+from dl4py.ops.elementwise import Binary, Elementwise, Unary
 from dl4py.ops.indexing import Slice
 from dl4py.ops.randomness import Random
 from dl4py.ops.record import Composite, Primitive, Sample
@@ -32,7 +32,7 @@ CORE = [
     op
     for op in Op.registry.values()
     if op.__module__.startswith("dl4py.ops")
-    and op not in (Primitive, Composite, ControlFlow, ByMode)
+    and op not in (Primitive, Composite, ControlFlow, Elementwise, ByMode)
 ]
 SAMPLES = {
     (sample.op.label, number): sample

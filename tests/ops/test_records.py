@@ -16,6 +16,7 @@ import dl4py.ops
 from dl4py.errors import ShapeError
 from dl4py.graph import Graph, Op, Type
 from dl4py.ops.control import ControlFlow
+from dl4py.ops.elementwise import Elementwise
 from dl4py.ops.normalization import BatchNormTraining
 from dl4py.ops.passthrough import LoosenShape
 from dl4py.ops.randomness import Random
@@ -29,7 +30,7 @@ RECORDS = [
     op
     for op in Op.registry.values()
     if issubclass(op, Primitive)
-    and op not in (Primitive, Composite, ControlFlow)
+    and op not in (Primitive, Composite, ControlFlow, Elementwise)
     and op.__module__.startswith("dl4py")
 ]
 SAMPLES = [sample for record in RECORDS for sample in record.samples()]

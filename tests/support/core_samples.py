@@ -15,7 +15,7 @@ CORE_OPS = [
     op
     for op in Op.registry.values()
     if op.__module__.startswith("dl4py.ops.")
-    and op.__name__ not in ("Primitive", "Composite", "ControlFlow")
+    and op.__name__ not in ("Primitive", "Composite", "ControlFlow", "Elementwise")
 ]
 RECORDS = [op for op in CORE_OPS if issubclass(op, Primitive)]
 

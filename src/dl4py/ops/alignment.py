@@ -1,7 +1,6 @@
 """Connectionist temporal classification."""
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,7 +13,6 @@ from dl4py.graph.types import unify
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class CTCLoss(Primitive):
     """For each example, −ln Σ exp(score) over the paths that spell its labels.
 

@@ -1,7 +1,6 @@
 """Scaled dot-product attention."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ from dl4py.ops.reduction import softmax
 from dl4py.ops.shape import move_axis, reshape, sizes, unsqueeze
 
 
-@dataclass(frozen=True)
 class Attention(Composite):
     """softmax(scale·q·kᵀ + bias)·v, for q, k and v as [batch, heads, steps, features].
 

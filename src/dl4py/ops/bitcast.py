@@ -1,7 +1,5 @@
 """The same bytes as another element type."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,7 +14,6 @@ def _width(dtype: str) -> int:
     return int(vars(torch)[dtype].itemsize)  # getattr would import a submodule that a file names
 
 
-@dataclass(frozen=True)
 class Bitcast(Primitive):
     """A narrower type adds a last axis, and a wider one uses the last axis up."""
 

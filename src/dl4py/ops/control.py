@@ -27,14 +27,11 @@ class ByMode(Op):
     """Its first input in training and its second in inference. The planner drops the other."""
 
     def infer(self, training: Type, inference: Type) -> Type:
-        return (
-            inference.without_values()
-            if inference.admits(training.dims)
-            else inference.widened(training)
-        )
+        if inference.admits(training.dims):
+            return inference.without_values()
+        return inference.widened(training)
 
 
-@dataclass(frozen=True)
 class ControlFlow(Primitive):
     """An op with subgraphs. Its `run` takes them, ready to call, ahead of its inputs."""
 
@@ -58,7 +55,6 @@ class ControlFlow(Primitive):
         return [_no_steps(type, device) for type in self.bodies[-1].result_types[states:]]
 
 
-@dataclass(frozen=True)
 class If(ControlFlow):
     """(condition, *captures) → the results of one of two bodies."""
 
@@ -77,15 +73,13 @@ class If(ControlFlow):
 
     @classmethod
     def samples(cls) -> Samples:
+        def build(condition: Value, x: Value) -> Sequence[Value]:
+            return if_else(condition, lambda: [tanh(x)], lambda: [x * x])
+
         for condition in True, False:
-            yield _sample(
-                lambda c, x: if_else(c, lambda: [tanh(x)], lambda: [x * x]),
-                condition,
-                distinct(2, 3),
-            )
+            yield _sample(build, condition, distinct(2, 3))
 
 
-@dataclass(frozen=True)
 class While(ControlFlow):
     """(*state, *captures) → state. The bodies are the condition and the step."""
 
@@ -117,7 +111,6 @@ class While(ControlFlow):
             yield _sample(build, start, distinct(2, 3), distinct(3))
 
 
-@dataclass(frozen=True)
 class Unfold(ControlFlow):
     """A While whose step gives outputs after the state: → (*state, *stacked outputs)."""
 
@@ -154,7 +147,6 @@ class Unfold(ControlFlow):
             yield _sample(build, start, distinct(4, 3))
 
 
-@dataclass(frozen=True)
 class Scan(ControlFlow):
     """(*state, *sequences, *captures) → (*state, *stacked outputs), along the first axis."""
 
@@ -195,15 +187,12 @@ class Scan(ControlFlow):
         yield _sample(build, distinct(2, 3), distinct(5, 2, 3), distinct(3))
 
 
-@dataclass(frozen=True)
 class Backward(ControlFlow):
     """(*output gradients, *inputs, *captures) → the gradients of the body's `count` inputs."""
 
     count: int
 
-    @property
-    def has_true_gradient(self) -> bool:
-        return False  # a second derivative is right only if every kernel in the body has one
+    has_true_gradient = False  # a second derivative needs one of every kernel in the body
 
     def infer(self, *operands: Type) -> tuple[Type, ...]:
         results = self.bodies[0].result_types

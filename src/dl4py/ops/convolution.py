@@ -1,7 +1,6 @@
 """Cross-correlation over [batch, channel, *space] tensors with one to three spatial axes."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ def _overruns_workspace(window: Window, w: Tensor, groups: int) -> bool:
     return is_strided_cell and w.is_cpu and (groups > 1 or w.shape[1] % 16 > 0)
 
 
-@dataclass(frozen=True)
 class Conv(Primitive):
     """Weights are [out, in / groups, *window]."""
 
@@ -82,7 +80,6 @@ class Conv(Primitive):
         yield Sample(cls(Window((1, 1))), image, distinct(6, 3, 1, 1), None, rejected="4 and 3")
 
 
-@dataclass(frozen=True)
 class DepthwiseConv(Composite):
     """Weights are [*window, in, multiplier]; input channel i feeds outputs i·multiplier + m."""
 

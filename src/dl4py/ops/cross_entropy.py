@@ -1,7 +1,6 @@
 """A classifier's loss, as one op with its gradient written out."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from dl4py.ops.reduction import log_softmax, reduce
 from dl4py.ops.shape import size
 
 
-@dataclass(frozen=True)
 class SoftmaxCrossEntropy(Composite):
     """−y·log a for each class, where a is the softmax of the logits along axis 1."""
 

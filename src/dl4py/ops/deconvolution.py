@@ -1,6 +1,5 @@
 """Transposed convolution over [batch, channel, *space] tensors with one to three spatial axes."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 from dl4py.ops.window import Pads, Window, channels_last
 
 
-@dataclass(frozen=True)
 class ConvTranspose(Primitive):
     """Each input cell adds a window to the output. Weights are [in, out / groups, *window].
 

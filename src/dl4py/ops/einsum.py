@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,6 @@ _REST = "..."
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 
-@dataclass(frozen=True)
 class Einsum(Primitive):
     """NumPy's `einsum`. Axes under "..." that the output leaves out are summed."""
 

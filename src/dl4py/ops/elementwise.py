@@ -2,9 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import scipy
@@ -85,39 +84,45 @@ def _held_by(dtype: str, values: Shape | None) -> Shape | None:
     return values if all(limits.min <= number <= limits.max for number in numbers) else None
 
 
-@dataclass(frozen=True)
-class Unary(Primitive):
+class Elementwise(Primitive):
+    """The function of this name in its class's table."""
+
     name: str
+
+    table: ClassVar[dict[str, Row]]
 
     @property
     def label(self) -> str:
         return self.name
 
     @property
-    def is_piecewise_constant(self) -> bool:
-        return self.name in ("sign", "floor", "ceil", "round_to_even", "trunc")
-
-    @property
     def usage(self) -> Usage:
         return Usage(_FORMS.get(self.name))
 
-    def infer(self, x: Type) -> Type:
-        return Type(_UNARY[self.name].result or x.dtype, x.dims)
-
     @property
     def traits(self) -> Trait:
-        return (
-            Trait.POINTWISE | Trait.BFLOAT16_SAFE
-            if self.name in _BFLOAT16_SAFE
-            else Trait.POINTWISE
-        )
+        is_safe = self.name in _BFLOAT16_SAFE
+        return Trait.POINTWISE | Trait.BFLOAT16_SAFE if is_safe else Trait.POINTWISE
 
-    def run(self, x: Tensor) -> Tensor:
-        row = _UNARY[self.name]
-        return _on_unsigned(row, x) if x.dtype in WITHOUT_KERNELS else row.kernel(x)
+    def run(self, *operands: Tensor) -> Tensor:
+        row = self.table[self.name]
+        if operands[0].dtype in WITHOUT_KERNELS:
+            return _on_unsigned(row, *operands)
+        return row.kernel(*operands)
 
-    def reference(self, x: Array) -> Any:
-        return _UNARY[self.name].reference(x)
+    def reference(self, *operands: Array) -> Any:
+        return self.table[self.name].reference(*operands)
+
+
+class Unary(Elementwise):
+    table = _UNARY
+
+    @property
+    def is_piecewise_constant(self) -> bool:
+        return self.name in ("sign", "floor", "ceil", "round_to_even", "trunc")
+
+    def infer(self, x: Type) -> Type:
+        return Type(_UNARY[self.name].result or x.dtype, x.dims)
 
     @classmethod
     def samples(cls) -> Samples:
@@ -125,19 +130,10 @@ class Unary(Primitive):
             yield Sample(cls(name), row.sample(2, 3, 5))
 
 
-@dataclass(frozen=True)
-class Binary(Primitive):
+class Binary(Elementwise):
     """A function of two tensors of one element type, with NumPy's broadcasting."""
 
-    name: str
-
-    @property
-    def label(self) -> str:
-        return self.name
-
-    @property
-    def usage(self) -> Usage:
-        return Usage(_FORMS.get(self.name))
+    table = _BINARY
 
     def infer(self, a: Type, b: Type) -> Type:
         dtype = same_dtype(a, b)
@@ -155,21 +151,6 @@ class Binary(Primitive):
             _ON_SIZES[self.name](x, y) if isinstance(x, int) and isinstance(y, int) else None
             for x, y in zip(a * (count // len(a)), b * (count // len(b)), strict=True)
         )
-
-    @property
-    def traits(self) -> Trait:
-        return (
-            Trait.POINTWISE | Trait.BFLOAT16_SAFE
-            if self.name in _BFLOAT16_SAFE
-            else Trait.POINTWISE
-        )
-
-    def run(self, a: Tensor, b: Tensor) -> Tensor:
-        row = _BINARY[self.name]
-        return _on_unsigned(row, a, b) if a.dtype in WITHOUT_KERNELS else row.kernel(a, b)
-
-    def reference(self, a: Array, b: Array) -> Any:
-        return _BINARY[self.name].reference(a, b)
 
     @classmethod
     def samples(cls) -> Samples:
@@ -301,19 +282,16 @@ greater = _comparison("greater", torch.gt, np.greater)
 greater_equal = _comparison("greater_equal", torch.ge, np.greater_equal)
 
 
-@dataclass(frozen=True)
 class Where(Primitive):
     """`a` where the condition holds and `b` elsewhere."""
 
     traits = Trait.POINTWISE | Trait.CAPTURABLE_ON_INTEGERS
+    gives = (1,)
 
     def infer(self, condition: Type, a: Type, b: Type) -> Type:
         if condition.dtype != "bool":
             raise ShapeError(f"the condition must be bool, found {condition.dtype}")
         return Type(same_dtype(a, b), broadcast(condition.shape, a.shape, b.shape))
-
-    def infer_unranked(self, *types: Type) -> Type:
-        return Type(types[1].dtype, None)
 
     def run(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return torch.where(condition, a, b)
@@ -327,7 +305,6 @@ class Where(Primitive):
         yield Sample(cls(), distinct(2), distinct(2), distinct(2), rejected="must be bool")
 
 
-@dataclass(frozen=True)
 class Clip(Primitive):
     low: float | None = None
     high: float | None = None
@@ -352,7 +329,6 @@ class Clip(Primitive):
         yield Sample(cls(high=0.25), distinct(7))
 
 
-@dataclass(frozen=True)
 class Cast(Primitive):
     dtype: str
     usage = Usage("rearrange")

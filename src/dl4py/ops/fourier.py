@@ -1,6 +1,5 @@
 """The discrete Fourier transform. The last axis holds a real part, and maybe an imaginary one."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from dl4py.graph import Dim, Type
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class Fourier(Primitive):
     """Along one axis of a signal of the length in its second input; `x` is cut or padded to fit."""
 

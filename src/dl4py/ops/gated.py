@@ -1,7 +1,6 @@
 """The gated recurrent unit, run over whole [batch, time, features] sequences."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
 from dl4py.ops.recurrent import recur
 
 
-@dataclass(frozen=True)
 class GRU(Composite):
     """(x, W [in, 3·out], R [out, 3·out], b, Rb, h, mask, noise) → (all h, last h).
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -24,7 +23,7 @@ from dl4py.ops.elementwise import (
     where,
 )
 from dl4py.ops.indexing import gather
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
 from dl4py.ops.shape import move_axis, reshape, size, unsqueeze
 
@@ -34,7 +33,6 @@ Outside: TypeAlias = Literal["zeros", "border", "reflection"]
 _CUBIC = -0.75
 
 
-@dataclass(frozen=True)
 class GridSample(Composite):
     """The grid is [batch, *new space, axes]: positions from -1 to 1, the last axis first."""
 

@@ -1,7 +1,6 @@
 """Values that Python computes from a few integers while a graph runs, as for a schedule."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from dl4py.graph import Type
 from dl4py.ops.record import Array, Primitive, Sample, Samples
 
 
-@dataclass(frozen=True)
 class HostCall(Primitive):
     """A pure function of the elements of an integer vector. It has no gradient."""
 
@@ -20,9 +18,6 @@ class HostCall(Primitive):
     result: Type
 
     def infer(self, integers: Type) -> Type:
-        return self.result
-
-    def infer_unranked(self, *types: Type) -> Type:
         return self.result
 
     def run(self, integers: Tensor) -> Tensor:

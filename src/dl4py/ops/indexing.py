@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -23,7 +22,6 @@ END = 2**62
 """A slice bound past the end of any axis; -END is before the start of any."""
 
 
-@dataclass(frozen=True)
 class Concat(Primitive):
     axis: int
     usage = Usage("rearrange")
@@ -63,7 +61,6 @@ def _common(sizes: Sequence[Dim], axis: int) -> Dim:
     return reduce(lambda a, b: unify(a, b, f"the sizes of axis {axis}"), sizes)
 
 
-@dataclass(frozen=True)
 class Split(Primitive):
     """Cuts an axis into `parts` equal pieces."""
 
@@ -99,7 +96,6 @@ class Split(Primitive):
         yield Sample(cls(0, 3), distinct(4, 6), rejected="size 4 does not divide into 3")
 
 
-@dataclass(frozen=True)
 class Slice(Primitive):
     """Python's slicing along each of `axes`, with bounds and steps as inputs."""
 
@@ -170,7 +166,6 @@ def checked_indices(indices: Tensor, size: int) -> Tensor:
     return indices.remainder(size)
 
 
-@dataclass(frozen=True)
 class Gather(Primitive):
     """NumPy's `take`. A negative index counts from the end."""
 
@@ -212,7 +207,6 @@ class Gather(Primitive):
         yield Sample(cls(0), distinct(2, 5), [2], rejected="index 2 is outside")
 
 
-@dataclass(frozen=True)
 class Pad(Primitive):
     """Surrounds a tensor with a constant. `pads` holds (before, after) for every axis."""
 

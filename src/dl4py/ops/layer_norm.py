@@ -1,6 +1,5 @@
 """Normalisation of each example by its own mean and variance."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
 from dl4py.ops.reduction import reduce
 
 
-@dataclass(frozen=True)
 class LayerNorm(Composite):
     """gamma·(x − mean)/√(variance + eps) + beta, over the axes from `axis` to the last.
 

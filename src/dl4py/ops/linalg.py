@@ -1,6 +1,5 @@
 """Matrix products."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,7 +13,6 @@ from dl4py.graph.usage import BILINEAR, LINEAR, Usage
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class MatMul(Primitive):
     """NumPy's `matmul`."""
 
@@ -44,7 +42,6 @@ class MatMul(Primitive):
         yield Sample(cls(), distinct(3, 4), distinct(3, 4), rejected="inner sizes differ: 4 and 3")
 
 
-@dataclass(frozen=True)
 class Linear(Composite):
     """x·W + b over the last axis, for W [in, out]."""
 

@@ -1,17 +1,16 @@
 """Indices that arrive as a network's input, and so as floats."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from dl4py.errors import DataError
-from dl4py.graph import Trait, Type
-from dl4py.ops.record import Array, Primitive, Sample, Samples
+from dl4py.graph import Trait, Type, Value
+from dl4py.ops.elementwise import cast, equal, logical_and
+from dl4py.ops.record import Array, Composite, Sample, Samples
+from dl4py.ops.requiring import is_below, require
 
 
-@dataclass(frozen=True)
-class AsIndices(Primitive):
+class AsIndices(Composite):
     """Its input as int64, refusing all but whole numbers from 0 to `count` - 1."""
 
     count: int
@@ -20,9 +19,6 @@ class AsIndices(Primitive):
 
     def infer(self, x: Type) -> Type:
         return Type("int64", x.dims)
-
-    def infer_unranked(self, *types: Type) -> tuple[Type, ...]:
-        return (self.infer(*types),)
 
     def run(self, x: Tensor) -> Tensor:
         indices = x.long()
@@ -34,6 +30,11 @@ class AsIndices(Primitive):
                 "an index of their own"
             )
         return indices
+
+    def decompose(self, x: Value) -> Value:
+        indices = cast(x, "int64")
+        fits = logical_and(equal(cast(indices, x.dtype), x), is_below(indices, self.count))
+        return require(indices, fits, f"expected whole indices from 0 to {self.count - 1}")
 
     def reference(self, x: Array) -> Array:
         return x.astype("int64")

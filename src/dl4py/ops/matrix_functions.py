@@ -1,7 +1,6 @@
 """Decompositions, determinants and solvers, over the last two axes. A new one is one row here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -219,7 +218,6 @@ _ROWS = {
 }
 
 
-@dataclass(frozen=True)
 class MatrixFunction(Primitive):
     """A function of each matrix in a stack. All inputs have the same leading axes."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,6 @@ def _checked(x: Type, *vectors: Type) -> Type:
     return x.with_shape(x.shape[0], channels, *x.shape[2:])
 
 
-@dataclass(frozen=True)
 class BatchNorm(Composite):
     """gamma·(x − mean)/√(variance + eps) + beta, for given statistics."""
 
@@ -106,7 +104,6 @@ def _by_batch(x: Tensor, gamma: Tensor, beta: Tensor, eps: float) -> tuple[Tenso
     return y, mean, unbiased * (1 - 1 / count) if count > 1 else torch.zeros_like(mean)
 
 
-@dataclass(frozen=True)
 class BatchNormTraining(Composite):
     """Normalises by the batch's own mean and biased variance, and gives those too, detached."""
 
@@ -141,7 +138,6 @@ class BatchNormTraining(Composite):
             yield Sample(cls(1e-3), distinct(*shape) + 5, distinct(3), distinct(3) + 1)
 
 
-@dataclass(frozen=True)
 class MovingAverage(Composite):
     """decay·running + (1 − decay)·latest"""
 

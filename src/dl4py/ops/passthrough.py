@@ -1,6 +1,5 @@
 """Ops that pass a value on unchanged: to name it, to check it, or to steer its gradient."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from dl4py.graph.usage import Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class Identity(Primitive):
     usage = Usage("rearrange")
     traits = Trait.LAYOUT
@@ -32,17 +30,13 @@ class Identity(Primitive):
         yield Sample(cls(), distinct(2, 3))
 
 
-@dataclass(frozen=True)
 class StopGradient(Identity):
-    @property
-    def has_true_gradient(self) -> bool:
-        return False
+    has_true_gradient = False
 
     def run(self, x: Tensor) -> Tensor:
         return x.detach()
 
 
-@dataclass(frozen=True)
 class Watch(Identity):
     """Marks a value that a gradient is wanted for. The planner inserts it."""
 
@@ -53,7 +47,6 @@ class Watch(Identity):
         return x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
 
 
-@dataclass(frozen=True)
 class EnsureShape(Primitive):
     """States sizes that inference cannot know. They are checked once they are known."""
 
@@ -80,7 +73,6 @@ class EnsureShape(Primitive):
         yield Sample(cls((None, 2)), distinct(2, 3), rejected="expected the shape [?, 2]")
 
 
-@dataclass(frozen=True)
 class LoosenShape(Identity):
     """Forgets all but `shape`, so that whatever has that shape can be fed in its place."""
 
@@ -106,15 +98,11 @@ class _Substitute(torch.autograd.Function):
         return None, gradients[0]
 
 
-@dataclass(frozen=True)
 class WithGradientOf(Primitive):
     """The elements of `value` with the gradient of `surrogate`."""
 
     traits = Trait.POINTWISE
-
-    @property
-    def has_true_gradient(self) -> bool:
-        return False
+    has_true_gradient = False
 
     def infer(self, value: Type, surrogate: Type) -> Type:
         if not value.admits(surrogate.dims):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,6 @@ def _max_pool(window: Window, x: Tensor, pads: list[int], return_indices: bool =
     return pool(x, window.size, window.stride, pads, window.dilation, False, return_indices)
 
 
-@dataclass(frozen=True)
 class MaxPool(Primitive):
     """The largest value in each window. Padding never wins."""
 
@@ -59,18 +58,16 @@ class MaxPool(Primitive):
         yield Sample(cls(Window((2,))), distinct(2, 3, 7) > 0, rejected="cannot pool bool")
 
 
-@dataclass(frozen=True)
 class MaxPoolWithArgmax(Primitive):
     """Max pooling, and where each maximum first lies in its channel's flattened space."""
 
     window: Window
 
+    gives = 0, "int64"
+
     def infer(self, x: Type) -> tuple[Type, Type]:
         values = MaxPool(self.window).infer(x)
         return values, Type("int64", values.shape)
-
-    def infer_unranked(self, *types: Type) -> tuple[Type, Type]:
-        return Type(types[0].dtype, None), Type("int64", None)
 
     def run(self, x: Tensor) -> tuple[Tensor, Tensor]:
         window, space = self.window, x.shape[2:]
@@ -99,7 +96,6 @@ class MaxPoolWithArgmax(Primitive):
         yield Sample(cls(Window((3, 2), padding="same")), np.zeros((1, 2, 4, 3), "uint8"))
 
 
-@dataclass(frozen=True)
 class AvgPool(Primitive):
     """The mean of each window, over its real cells or, with `count_padding`, over all."""
 
@@ -143,7 +139,6 @@ class AvgPool(Primitive):
         yield Sample(cls(Window((2, 1, 3), (1, 2, 2), padding="same")), distinct(1, 2, 3, 4, 5))
 
 
-@dataclass(frozen=True)
 class PoolMask(Primitive):
     """Max pooling of a mask. An axis of size 1 stands for all positions, and so stays as it is."""
 

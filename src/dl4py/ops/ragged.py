@@ -72,10 +72,8 @@ class CutIntoList(Op):
         if x.dims is None:
             return list_type(x.dtype, None, None)
         axis, count = x.axis(self.axis), None
-        whole, length = (
-            x.shape[axis],
-            lengths.values[0] if lengths.dims == () and lengths.values else None,
-        )
+        whole = x.shape[axis]
+        length = lengths.values[0] if lengths.dims == () and lengths.values else None
         if isinstance(whole, int) and isinstance(length, int) and length > 0 and not whole % length:
             count = whole // length
         middle = () if self.drops_axis else (length if count or length == 1 else None,)

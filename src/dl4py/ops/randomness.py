@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import scipy
@@ -90,7 +89,6 @@ _DISTRIBUTIONS: dict[Distribution, _Row] = {
 }
 
 
-@dataclass(frozen=True)
 class Random(Primitive):
     """Draws from a distribution in its standard form, such as U[0, 1) or N(0, 1).
 

@@ -1,6 +1,4 @@
-"""Evenly spaced integers, between bounds that may be known only when data arrives."""
-
-from dataclasses import dataclass
+"""Evenly spaced integers, between bounds or along an axis that may come with the data."""
 
 import numpy as np
 import torch
@@ -9,10 +7,10 @@ from torch import Tensor
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.types import same_dtype
-from dl4py.ops.record import Array, Primitive, Sample, Samples
+from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
+from dl4py.ops.shape import size, unsqueeze
 
 
-@dataclass(frozen=True)
 class Range(Primitive):
     """Python's `range`, of three integer scalars."""
 
@@ -47,6 +45,38 @@ class Range(Primitive):
         yield Sample(cls(), 4, 1, 1)
         yield Sample(cls(), 0, 3, 0, rejected="cannot be 0")
         yield Sample(cls(), 0.0, 3.0, 1.0, rejected="integer scalars")
+
+
+class Positions(Composite):
+    """0, 1, 2, … along one axis of its input, shaped to broadcast against that input."""
+
+    axis: int
+
+    gives = ("int64",)
+
+    def infer(self, x: Type) -> Type:
+        axis = x.axis(self.axis)
+        return Type("int64", (x.shape[axis], *[1] * (x.rank - axis - 1)))
+
+    def run(self, x: Tensor) -> Tensor:
+        later = x.ndim - self.axis % x.ndim - 1
+        return torch.arange(x.shape[self.axis], device=x.device).reshape(-1, *[1] * later)
+
+    def decompose(self, x: Value) -> Value:
+        return unsqueeze(arange(size(x, self.axis), x), *range(1, x.rank - x.type.axis(self.axis)))
+
+    def reference(self, x: Array) -> Array:
+        length, *later = x.shape[self.axis :]
+        return np.arange(length, dtype="int64").reshape(-1, *[1] * len(later))
+
+    @classmethod
+    def samples(cls) -> Samples:
+        yield Sample(cls(1), distinct(2, 3, 5))
+        yield Sample(cls(-1), distinct(2, 3, 5))
+
+
+def positions(x: Value, axis: int) -> Value:
+    return Positions(axis)(x)
 
 
 def arange(count: int | Value, beside: Value) -> Value:

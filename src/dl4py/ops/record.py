@@ -5,7 +5,8 @@ compares inferred with actual types, and checks gradients and decompositions.
 """
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, TypeAlias
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,16 +33,26 @@ class Sample:
 Samples: TypeAlias = Iterator[Sample]
 
 
+@dataclass_transform(frozen_default=True)
 class Primitive(Op):
-    """An op with a kernel of its own."""
+    """An op with a kernel of its own. A subclass is a frozen dataclass of its attributes."""
 
     data_decides_sizes: ClassVar[bool] = False
     """The sizes of its outputs cannot be inferred from those of its inputs."""
+    gives: ClassVar[tuple[str | int, ...]] = (0,)
+    """Each output's dtype where a rank is unknown: a name, or the position of an input with it."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(frozen=True)(cls)
 
     @property
     def has_true_gradient(self) -> bool:
         """False where the gradient is, on purpose, not the derivative of the output."""
         return True
+
+    def infer_unranked(self, *types: Any) -> Type | tuple[Type, ...]:
+        return tuple(Type(x if isinstance(x, str) else types[x].dtype, None) for x in self.gives)
 
     def reference(self, *args: Any, **kwargs: Any) -> Any:
         """The outputs for these NumPy arrays, computed without torch."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,14 @@ from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Type, Value
 from dl4py.graph.types import product, same_dtype, unify
 from dl4py.ops.control import if_else, scan
-from dl4py.ops.elementwise import absolute, clip, equal, not_equal, sigmoid, tanh, where
+from dl4py.ops.elementwise import absolute, cast, clip, equal, less, not_equal, sigmoid, tanh, where
 from dl4py.ops.indexing import concat, slice_axis, split
 from dl4py.ops.linalg import linear
+from dl4py.ops.ranges import arange
 from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 from dl4py.ops.reduction import reduce
-from dl4py.ops.shape import move_axis, unsqueeze
+from dl4py.ops.requiring import is_below, require
+from dl4py.ops.shape import move_axis, size, unsqueeze
 
 
 def recur(
@@ -58,7 +59,6 @@ def clip_magnitude(x: Value, limit: float) -> Value:
     return clip(x, -limit, limit) if limit else x
 
 
-@dataclass(frozen=True)
 class LSTM(Composite):
     """(x, W [in, 4·out], R [out, 4·out], b, h, c, mask, peepholes) → (all h, last h, last c).
 
@@ -205,7 +205,6 @@ def _pads_only_the_end(mask: Value) -> Value:
     return equal(reduce("max", absolute(mask * (1 - before))), 0)
 
 
-@dataclass(frozen=True)
 class LastUnmasked(Primitive):
     """(x [batch, features, time], mask [batch, time]) → each example's last unmasked step."""
 
@@ -235,7 +234,6 @@ class LastUnmasked(Primitive):
         yield Sample(cls(), distinct(2, 3, 5), np.ones((2, 3)), rejected="5 and 3")
 
 
-@dataclass(frozen=True)
 class ReverseUnmasked(Primitive):
     """(x [batch, features, time], mask) → the unmasked steps reversed, and zeros at the others."""
 
@@ -265,8 +263,7 @@ class ReverseUnmasked(Primitive):
         yield Sample(cls(), distinct(2, 3, 5), np.ones((2, 3)), rejected="5 and 3")
 
 
-@dataclass(frozen=True)
-class StepsWithin(Primitive):
+class StepsWithin(Composite):
     """(x [batch, time, …], lengths [batch]) → [batch, time], true before each example's length."""
 
     batch_inputs = (0, 1)
@@ -285,6 +282,11 @@ class StepsWithin(Primitive):
         if len(wrong := lengths[(lengths < 0) | (lengths > steps)]):
             raise DataError(f"expected lengths from 0 to {steps}, found {int(wrong[0])}")
         return torch.arange(steps, device=x.device) < lengths[:, None]
+
+    def decompose(self, x: Value, lengths: Value) -> Value:
+        ends, time = unsqueeze(cast(lengths, "int64"), 1), size(x, 1)
+        ends = require(ends, is_below(ends, time + 1), "a length is outside the sequence")
+        return less(arange(time, x), ends)
 
     def reference(self, x: Array, lengths: Array) -> Array:
         return np.array([[t < length for t in range(x.shape[1])] for length in lengths])

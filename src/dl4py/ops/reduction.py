@@ -1,7 +1,6 @@
 """Ops that combine the elements along some axes."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -63,7 +62,6 @@ _REDUCTIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Any]]] = {
 }
 
 
-@dataclass(frozen=True)
 class Reduce(Primitive):
     kind: str
     axes: tuple[int, ...] | None = None
@@ -87,11 +85,8 @@ class Reduce(Primitive):
     def traits(self) -> Trait:
         if self.kind == "prod":  # its gradient looks for zeros
             return Trait.ROWWISE
-        return (
-            Trait.CAPTURABLE
-            | Trait.ROWWISE
-            | (Trait.BFLOAT16_SAFE if self.kind == "mean" else Trait.NONE)
-        )
+        traits = Trait.CAPTURABLE | Trait.ROWWISE
+        return traits | Trait.BFLOAT16_SAFE if self.kind == "mean" else traits
 
     def run(self, x: Tensor) -> Tensor:
         axes = tuple(range(x.ndim)) if self.axes is None else self.axes
@@ -119,7 +114,6 @@ class Reduce(Primitive):
         yield Sample(cls("max"), distinct(2, 0), rejected="an empty axis has no max")
 
 
-@dataclass(frozen=True)
 class ArgMax(Primitive):
     """The first position along an axis of its largest element, or of its smallest."""
 
@@ -127,15 +121,13 @@ class ArgMax(Primitive):
     smallest: bool = False
 
     traits = Trait.ROWWISE
+    gives = ("int64",)
 
     def infer(self, x: Type) -> Type:
         axis = x.axis(self.axis)
         if x.shape[axis] == 0:
             raise ShapeError("the axis is empty")
         return Type("int64", x.shape[:axis] + x.shape[axis + 1 :])
-
-    def infer_unranked(self, *types: Type) -> Type:
-        return Type("int64", None)
 
     def run(self, x: Tensor) -> Tensor:
         x = comparable(x)
@@ -151,7 +143,6 @@ class ArgMax(Primitive):
         yield Sample(cls(0), np.array([5, 2**63 + 1, 7], "uint64"))
 
 
-@dataclass(frozen=True)
 class Cumulative(Primitive):
     """Running sums along an axis, or running products. Each includes its own element."""
 
@@ -180,7 +171,6 @@ class Cumulative(Primitive):
         yield Sample(cls(0), np.array([3, 1, 4], "uint32"))
 
 
-@dataclass(frozen=True)
 class CumulativeLogSumExp(Primitive):
     """The logarithms of the running sums of exponentials, which never overflow."""
 
@@ -203,7 +193,6 @@ class CumulativeLogSumExp(Primitive):
         yield Sample(cls(1), distinct(2, 3, 5))
 
 
-@dataclass(frozen=True)
 class Softmax(Primitive):
     axis: int
     log: bool = False

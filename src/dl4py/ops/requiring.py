@@ -1,15 +1,13 @@
 """Ops that refuse data for which a rule has no answer."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
 from dl4py.errors import DataError
 from dl4py.graph import Trait, Type, Value
+from dl4py.ops.elementwise import greater_equal, less, logical_and
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class Require(Primitive):
     """Passes `x` on if the condition holds everywhere, and raises a DataError if not."""
 
@@ -33,7 +31,6 @@ class Require(Primitive):
         yield Sample(cls("expected no large element"), distinct(2, 3), distinct(2, 3) < 9)
 
 
-@dataclass(frozen=True)
 class After(Primitive):
     """Passes `x` on once its other inputs are computed, and so the checks that lead to them."""
 
@@ -55,3 +52,8 @@ class After(Primitive):
 
 def require(x: Value, condition: Value, message: str) -> Value:
     return Require(message)(x, condition)
+
+
+def is_below(indices: Value, count: int | Value) -> Value:
+    """Where they are from 0 to `count` - 1."""
+    return logical_and(greater_equal(indices, 0), less(indices, count))

@@ -1,7 +1,7 @@
 """Resizing along any axes, as ONNX defines it, with TensorFlow's further filters."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 from typing import Any, get_args
 
@@ -11,9 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dl4py.errors import ShapeError
-from dl4py.graph import Dim, Trait, Type
+from dl4py.graph import Dim, Trait, Type, Value, known, known_size
 from dl4py.graph.types import format_shape
-from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
+from dl4py.ops.elementwise import cast, where
+from dl4py.ops.indexing import gather
+from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
+from dl4py.ops.reduction import reduce
 from dl4py.ops.resampling import Axis, Coordinates, Mode, Resampling, Taps
 
 _TORCH_MODES = {
@@ -32,8 +35,7 @@ def _taps(resampling: Resampling, axis: Axis) -> Taps | None:
     return None if is_copy and not taps.outside.any() else taps
 
 
-@dataclass(frozen=True)
-class Resize(Primitive):
+class Resize(Composite):
     """Gives `axes` the sizes in its second input. Only the mode "nearest" takes integers."""
 
     axes: tuple[int, ...]
@@ -77,6 +79,26 @@ class Resize(Primitive):
                 masks.append(_along(axis, taps.outside, x))
         for mask in masks:
             x = x.masked_fill(mask, self.extrapolation_value)
+        return x
+
+    def decompose(self, x: Value, sizes: Value) -> Value:
+        """Weighted sums of rows, for sizes that are fixed."""
+        axes, dtype = [*map(x.type.axis, self.axes)], x.dtype
+        old = [known_size(x, axis) if axis in axes else 1 for axis in range(x.rank)]
+        masks = []
+        for axis, taps in self.changes(old, known(sizes).tolist()):
+            later = [1] * (x.rank - axis - 1)
+            if taps.outside.any():
+                masks.append(taps.outside.reshape(-1, *later))
+            if taps.indices.shape[1] == 1:
+                x = gather(x, taps.indices.ravel(), axis)
+            else:
+                wide = cast(x, "float64" if dtype == "float64" else "float32")
+                weights = taps.weights.reshape(*taps.weights.shape, *later).astype(wide.dtype)
+                terms = gather(wide, np.ascontiguousarray(taps.indices), axis) * weights
+                x = cast(reduce("sum", terms, [axis + 1]), dtype)
+        for mask in masks:
+            x = where(mask, np.array(self.extrapolation_value).astype(dtype), x)
         return x
 
     def changes(self, shape: Sequence[int], sizes: Sequence[int]) -> Iterator[tuple[int, Taps]]:

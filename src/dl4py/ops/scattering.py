@@ -4,7 +4,6 @@ A negative index counts from the end, and one outside its axis is a DataError.
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -14,18 +13,18 @@ from torch import Tensor
 from dl4py.errors import DataError, ShapeError
 from dl4py.graph import Shape, Trait, Type, Value
 from dl4py.graph.types import UnknownRank, clash, format_shape, same_dtype, unify
-from dl4py.ops.elementwise import WITHOUT_KERNELS
+from dl4py.ops.elementwise import WITHOUT_KERNELS, cast
 from dl4py.ops.indexing import checked_indices, index_outside
-from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
+from dl4py.ops.record import Array, Composite, Primitive, Sample, Samples, distinct
 from dl4py.ops.reduction import comparable, from_comparable
-from dl4py.ops.shape import pack, unsqueeze
+from dl4py.ops.requiring import is_below, require
+from dl4py.ops.shape import pack, unpack, unsqueeze
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
 """How an update meets what is there. With "none" it replaces it, and the last update wins."""
 
 
-@dataclass(frozen=True)
-class WithinRange(Primitive):
+class WithinRange(Composite):
     """Integers as int64, refusing all but those from 0 to `count` - 1. `what` names them."""
 
     what: str = "indices"
@@ -47,6 +46,10 @@ class WithinRange(Primitive):
             raise DataError(self._complaint(count[0], bad))
         return x
 
+    def decompose(self, x: Value, count: Value) -> Value:
+        indices = cast(x, "int64")
+        return require(indices, is_below(indices, *unpack(count)), f"{self.what} are out of range")
+
     def _complaint(self, count: int, found: int) -> str:
         return f"expected {self.what} from 0 to {count - 1}, found {found}"
 
@@ -59,7 +62,6 @@ class WithinRange(Primitive):
         yield Sample(cls("labels"), [0, -1], [5], rejected="labels from 0 to 4, found -1")
 
 
-@dataclass(frozen=True)
 class GatherElements(Primitive):
     """NumPy's `take_along_axis`, without broadcasting: the result has the shape of the indices."""
 
@@ -83,7 +85,6 @@ class GatherElements(Primitive):
         yield Sample(cls(0), distinct(4, 2), [[3, 0, 1]], rejected="reach beyond axis 1")
 
 
-@dataclass(frozen=True)
 class ScatterElements(Primitive):
     """A copy of `x` with updates at the places that GatherElements reads."""
 
@@ -111,7 +112,6 @@ class ScatterElements(Primitive):
         yield Sample(cls(0), distinct(3), [0, 1], distinct(3), rejected="updates of the shape [2]")
 
 
-@dataclass(frozen=True)
 class GatherND(Primitive):
     """The last axis of the indices holds coordinates in the first axes of `x`.
 
@@ -151,7 +151,6 @@ class GatherND(Primitive):
         yield Sample(cls(), distinct(3), [[0, 1]], rejected="at most 1 coordinates, found 2")
 
 
-@dataclass(frozen=True)
 class ScatterND(Primitive):
     """A copy of `x` with updates at the places that GatherND reads."""
 

@@ -1,7 +1,6 @@
 """Ops that find elements by their values: the largest, those that are not zero, the distinct."""
 
 import heapq
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from dl4py.ops.reduction import comparable
 from dl4py.ops.shape import pack, size
 
 
-@dataclass(frozen=True)
 class TopK(Primitive):
     """The `k` largest elements along an axis, or the smallest, in order, and their positions.
 
@@ -28,6 +26,7 @@ class TopK(Primitive):
     smallest: bool = False
     integer_inputs = (1,)
     traits = Trait.ALONG_AXIS
+    gives = 0, "int64"
 
     def infer(self, x: Type, k: Type) -> tuple[Type, Type]:
         dims, [count] = list(x.shape), k.values or [None]
@@ -36,9 +35,6 @@ class TopK(Primitive):
             raise ShapeError(f"cannot take {count} elements from an axis of size {length}")
         dims[self.axis] = count
         return x.with_shape(*dims), Type("int64", tuple(dims))
-
-    def infer_unranked(self, x: Type, k: Type) -> tuple[Type, Type]:
-        return Type(x.dtype, None), Type("int64", None)
 
     def run(self, x: Tensor, k: list[int]) -> tuple[Tensor, Tensor]:
         [count], length = k, x.shape[self.axis]
@@ -70,7 +66,6 @@ class TopK(Primitive):
         yield Sample(cls(0), distinct(3), [4], rejected="cannot take 4 elements")
 
 
-@dataclass(frozen=True)
 class UnsortedTopK(Primitive):
     """The positions of the `k` largest elements of each row, as TensorFlow's CPU kernel lists them.
 
@@ -78,12 +73,10 @@ class UnsortedTopK(Primitive):
     """
 
     integer_inputs = (1,)
+    gives = ("int64",)
 
     def infer(self, x: Type, k: Type) -> Type:
         return TopK(-1).infer(x, k)[1]
-
-    def infer_unranked(self, *types: Type) -> Type:
-        return Type("int64", None)
 
     def run(self, x: Tensor, k: list[int]) -> Tensor:
         [count] = k
@@ -111,7 +104,6 @@ class UnsortedTopK(Primitive):
         yield Sample(cls(), np.arange(42).reshape(2, 3, 7) * 5 % 11, [4])
 
 
-@dataclass(frozen=True)
 class NonZero(Primitive):
     """NumPy's `argwhere`: a row of coordinates for each element that is not zero."""
 
@@ -132,7 +124,6 @@ class NonZero(Primitive):
         yield Sample(cls(), [0, 0])
 
 
-@dataclass(frozen=True)
 class Unique(Primitive):
     """The distinct slices along an axis, where each first is, which each slice is, and how often.
 
@@ -173,7 +164,6 @@ class Unique(Primitive):
         yield Sample(cls(1, is_sorted=True), [[3, 1, 3, 1], [0, 2, 0, 1]])
 
 
-@dataclass(frozen=True)
 class SearchSorted(Primitive):
     """Where each element of `x` would go in an ordered vector, or in its row of ordered ones."""
 

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from dl4py.errors import ShapeError
 from dl4py.graph import Dim, Shape, Trait, Type, Value
 from dl4py.graph.types import MAX_TRACKED_VALUES, broadcast, clash, format_shape, product
 from dl4py.graph.usage import Usage
+from dl4py.ops.elementwise import cast
 from dl4py.ops.indexing import concat, gather
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
@@ -21,7 +21,6 @@ def check_sizes(dims: Sequence[Dim], least: int = 0) -> None:
         raise ShapeError(f"sizes must be at least {least}, found {format_shape(dims)}")
 
 
-@dataclass(frozen=True)
 class ShapeOf(Primitive):
     def infer(self, x: Type) -> Type:
         return Type("int64", (None,)) if x.dims is None else Type("int64", (x.rank,), x.dims)
@@ -38,7 +37,6 @@ class ShapeOf(Primitive):
         yield Sample(cls(), 1.5)
 
 
-@dataclass(frozen=True)
 class Reshape(Primitive):
     """Row-major. One size may be -1."""
 
@@ -89,7 +87,6 @@ def _quotient(dividend: Shape, divisor: Sequence[Dim]) -> Dim:
     return product([*symbols, top // bottom])
 
 
-@dataclass(frozen=True)
 class Unsqueeze(Primitive):
     """Inserts axes of size 1 at these positions of the result."""
 
@@ -119,7 +116,6 @@ class Unsqueeze(Primitive):
         yield Sample(cls((3,)), distinct(2, 3), rejected="no axis 3")
 
 
-@dataclass(frozen=True)
 class Transpose(Primitive):
     permutation: tuple[int, ...]
     usage = Usage("rearrange")
@@ -143,7 +139,6 @@ class Transpose(Primitive):
         yield Sample(cls((1, 0)), distinct(2, 3, 5), rejected="not an order of 3 axes")
 
 
-@dataclass(frozen=True)
 class Expand(Primitive):
     """Broadcasts a tensor against a shape."""
 
@@ -196,6 +191,12 @@ def pack(dims: Sizes, beside: Value) -> Value:
         unsqueeze(d, 0) if isinstance(d, Value) else graph.constant([d], "int64") for d in dims
     ]
     return concat(parts, axis=0)
+
+
+def unpack(vector: Value) -> list[int | Value]:
+    """The inverse of `pack`: a number for each element that is known, and otherwise a value."""
+    elements = enumerate(vector.type.elements)
+    return [n if isinstance(n, int) else gather(cast(vector, "int64"), i, 0) for i, n in elements]
 
 
 def reshape(x: Value, shape: Sizes) -> Value:

@@ -1,7 +1,6 @@
 """The gamma function and its relatives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import scipy
@@ -73,7 +72,6 @@ _ROWS = {
 }
 
 
-@dataclass(frozen=True)
 class Special(Primitive):
     """A function of parameters and then x, which broadcast. Only x has a derivative."""
 

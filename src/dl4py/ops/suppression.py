@@ -1,7 +1,6 @@
 """Choosing among boxes that overlap."""
 
 import heapq
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,7 +12,6 @@ from dl4py.graph.types import format_shape, same_dtype
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 
 
-@dataclass(frozen=True)
 class NonMaxSuppression(Primitive):
     """The indices of up to `limit` boxes, best first, for one image and one class.
 
@@ -83,7 +81,6 @@ class NonMaxSuppression(Primitive):
         yield Sample(cls(), boxes, distinct(5), 3, 0.5, 0.0, rejected="found [20, 4] and [5]")
 
 
-@dataclass(frozen=True)
 class SoftNonMaxSuppression(Primitive):
     """The same, but each kept box multiplies the others' scores by exp(-overlap² / 2·sigma).
 

@@ -13,7 +13,7 @@ from dl4py.library import Legacy, distinct, named, sample, sd_method
 from dl4py.library.arguments import DType
 from dl4py.library.conditions import matches
 from dl4py.library.reducing import Over, magnitude
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.reduction import ArgMax
 
 _X = distinct(2, 3, 5)

@@ -9,7 +9,7 @@ from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError
 from dl4py.graph import Value, known
 from dl4py.library import distinct, named, sample, sd_method
 from dl4py.library.indices import checked_coordinates, checked_rows, flat, single, whole
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import GatherND, gather_elements, scatter_rows, within_range
 

@@ -10,7 +10,7 @@ from dl4py.library.gradients import derive_loss_gradient
 from dl4py.library.rules.losses import matched
 from dl4py.ops.alignment import CTCLoss
 from dl4py.ops.control import backward
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.scattering import gather_elements, within_range
 
 _LOGITS, _LABELS = distinct(2, 3, 5), distinct(5, 3, 2, low=0.1, high=0.9).T

@@ -12,7 +12,7 @@ from dl4py.library.conditions import matches
 from dl4py.library.indices import check_leading, checked_rows, flat, number, whole
 from dl4py.library.table import DTypes
 from dl4py.ops import searching
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import ScatterND, gather_elements, within_range
 from dl4py.ops.searching import Unique, nonzero

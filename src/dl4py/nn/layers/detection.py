@@ -19,7 +19,7 @@ from dl4py.nn.layer import Layer
 from dl4py.nn.losses import Loss, LossLike, loss_function, over_outputs
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 
 _BOXES = 2  # the axis of the boxes in [batch, fields, boxes, height, width]
 

@@ -174,8 +174,5 @@ def _softmax(op: reduction.Softmax, x: Value) -> Value:
 
 @lowers(Random)
 def _random(op: Random, state: Value, sizes: Value, *parameters: Value) -> Value:
-    require(
-        op.distribution == "uniform" and not (op.seed or op.source),
-        "other numbers",
-    )
+    require(op.distribution == "uniform" and not (op.seed or op.source), "other numbers")
     return call("randomuniform", sizes, dtype=op.dtype)

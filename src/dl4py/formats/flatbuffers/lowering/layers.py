@@ -4,16 +4,13 @@ import math
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import numpy as np
-
 from dl4py import ops
 from dl4py.formats.flatbuffers.lowering.table import call, lowers, require
 from dl4py.graph import Value
-from dl4py.graph.macro import known, known_size
+from dl4py.graph.macro import known_size
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.pooling import AvgPool, MaxPool, PoolMask
-from dl4py.ops.resize import Resize
 from dl4py.ops.shape import squeeze
 from dl4py.ops.window import CentredWindow, Pads, Window, centred
 
@@ -125,22 +122,3 @@ def _avg_pool(op: AvgPool, x: Value) -> Value:
         return means
     ones = ops.full([1, 1, *ops.sizes(x)[2:]], 1, like=x)
     return means / _slide(name, unpadded, _padded(ones, pads))
-
-
-@lowers(Resize)
-def _resize(op: Resize, x: Value, sizes: Value) -> Value:
-    """As weighted sums of rows, since ND4J's own ops have few of the ways to place pixels."""
-    axes = [x.type.axis(axis) for axis in op.axes]
-    old = [known_size(x, axis) if axis in axes else 1 for axis in range(x.rank)]
-    masks = []
-    for axis, taps in op.changes(old, known(sizes).tolist()):
-        along = -1, *[1] * (x.rank - x.type.axis(axis) - 1)
-        terms = [ops.gather(x, np.ascontiguousarray(picks), axis) for picks in taps.indices.T]
-        if (taps.weights != 1).any():
-            weights = (each.reshape(along).astype(x.dtype) for each in taps.weights.T)
-            terms = [term * each for term, each in zip(terms, weights, strict=True)]
-        x = sum(terms[1:], terms[0])
-        masks += [taps.outside.reshape(along)] if taps.outside.any() else []
-    for mask in masks:
-        x = ops.where(mask, op.extrapolation_value, x)
-    return x

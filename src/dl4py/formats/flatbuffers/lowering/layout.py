@@ -14,10 +14,8 @@ from dl4py.graph.macro import known, known_size
 from dl4py.ops import indexing, passthrough, requiring, scattering, shape
 from dl4py.ops.control import ByMode
 from dl4py.ops.elementwise import Where
-from dl4py.ops.lookup import AsIndices
-from dl4py.ops.positions import Positions
-from dl4py.ops.ranges import Range
-from dl4py.ops.shape import Sizes, pack
+from dl4py.ops.ranges import Positions, Range
+from dl4py.ops.shape import Sizes, pack, unpack
 
 _END = 2**31 - 1  # ND4J's bounds have 32 bits
 
@@ -55,20 +53,8 @@ def _require(op: Op, x: Value, condition: Value) -> Value:
     return checked(x, condition)
 
 
-@lowers(scattering.WithinRange)
-def _within_range(op: Op, x: Value, count: Value) -> Value:
-    return _within(ops.cast(x, "int64"), _entries(count)[0])
-
-
-@lowers(AsIndices)
-def _as_indices(op: AsIndices, x: Value) -> Value:
-    indices = ops.cast(x, "int64")
-    return _within(checked(indices, ops.equal(ops.cast(indices, x.dtype), x)), op.count)
-
-
 def _within(indices: Value, count: int | Value) -> Value:
-    is_within = ops.logical_and(ops.greater_equal(indices, 0), ops.less(indices, count))
-    return checked(indices, is_within)
+    return checked(indices, requiring.is_below(indices, count))
 
 
 def checked(x: Value, condition: Value) -> Value:
@@ -137,15 +123,9 @@ def alike(*operands: Value) -> Sequence[Value]:
     return [stretched(x, sizes) for x in operands]
 
 
-def _entries(vector: Value) -> list[int | Value]:
-    elements = enumerate(vector.type.elements)
-    vector = ops.cast(vector, "int64")
-    return [n if isinstance(n, int) else ops.gather(vector, i, axis=0) for i, n in elements]
-
-
 @lowers(shape.Expand)
 def _expand(op: Op, x: Value, sizes: Value) -> Value:
-    return stretched(x, common_shape(ops.sizes(x), _entries(sizes)))
+    return stretched(x, common_shape(ops.sizes(x), unpack(sizes)))
 
 
 @lowers(Where)
@@ -169,7 +149,7 @@ def _split(op: indexing.Split, x: Value) -> Sequence[Value]:
 
 @lowers(indexing.Slice)
 def _slice(op: indexing.Slice, x: Value, starts: Value, stops: Value, steps: Value) -> Value:
-    bounds = zip(op.axes, _entries(starts), _entries(stops), known(steps).tolist(), strict=True)
+    bounds = zip(op.axes, unpack(starts), unpack(stops), known(steps).tolist(), strict=True)
     for axis, start, stop, step in bounds:
         axis = x.type.axis(axis)
         if step < 0:  # which ND4J gets wrong
@@ -268,14 +248,9 @@ def _pad(op: indexing.Pad, x: Value) -> Value:
 @lowers(Range)
 def _range(op: Op, start: Value, stop: Value, step: Value) -> Value:
     """ND4J's is short by one where it runs towards 0, so this one only counts the steps."""
+    match start.type.values, stop.type.values, step.type.values:
+        case (0,), (int(length),), (1,) if length > 0:
+            return start.graph.constant(np.arange(length), start.dtype)
     count = -ops.elementwise.floor_div(start - stop, step)
     zero, one = (start.graph.constant(n, start.dtype) for n in (0, 1))
     return call("range", zero, ops.maximum(count, 0), one) * step + start
-
-
-@lowers(Positions)
-def _positions(op: Positions, x: Value) -> Value:
-    size, later = ops.size(x, op.axis), x.rank - x.type.axis(op.axis) - 1
-    if isinstance(size, int):
-        return x.graph.constant(np.arange(size).reshape(-1, *[1] * later))
-    return ops.unsqueeze(Range()(0, size, 1), *range(1, later + 1))

@@ -10,7 +10,7 @@ from dl4py.graph.macro import known_size
 from dl4py.nn.activations import ActivationReLU
 from dl4py.ops import elementwise, formulas, recurrent
 from dl4py.ops.control import Scan
-from dl4py.ops.positions import Positions
+from dl4py.ops.ranges import Positions
 from dl4py.ops.shape import squeeze
 
 _LSTM_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
@@ -86,14 +86,6 @@ def _scan(op: Scan, *operands: Value) -> Sequence[Value]:
     state, outputs = step(state, (ops.gather(x, 0, 0) for x in sequences))
     start = [sequences[0].graph.constant(1, "int64"), *state, *outputs]
     return ops.while_loop(lambda index, *_: ops.less(index, length), append, start)[1:]
-
-
-@lowers(recurrent.StepsWithin)
-def _steps_within(op: Op, x: Value, lengths: Value) -> Value:
-    lengths = ops.cast(lengths, "int64")
-    fits = ops.logical_and(ops.greater_equal(lengths, 0), ops.less_equal(lengths, ops.size(x, 1)))
-    steps = ops.reshape(Positions(1)(x), [-1])
-    return ops.less(steps, ops.unsqueeze(checked(lengths, fits), 1))
 
 
 @lowers(recurrent.LastUnmasked)

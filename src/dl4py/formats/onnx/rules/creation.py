@@ -12,8 +12,7 @@ from dl4py.formats.onnx.operands import scalar
 from dl4py.graph import Value
 from dl4py.library.integers import as_shape
 from dl4py.ops.elementwise import ceil, is_finite
-from dl4py.ops.positions import positions
-from dl4py.ops.ranges import Range, arange
+from dl4py.ops.ranges import Range, arange, positions
 from dl4py.ops.record import Array
 from dl4py.ops.requiring import require
 from dl4py.ops.shape import Expand

@@ -13,7 +13,7 @@ from dl4py.graph.usage import TABLE
 from dl4py.library.rules import indexing
 from dl4py.ops import scattering, searching
 from dl4py.ops.elementwise import floor_div, floor_mod
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.scattering import Reduction
 
 _Reduction: TypeAlias = Literal[Reduction, "mean"]

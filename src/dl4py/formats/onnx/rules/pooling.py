@@ -9,7 +9,7 @@ from dl4py.formats.onnx.rules.windows import Flag, Ints, Pooling, Sliding
 from dl4py.graph import Value, known
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.pooling import MaxPoolWithArgmax, root, sum_pool
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.scattering import scatter_rows, within_range
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dl4py import ops
 from dl4py.formats.onnx import rule
 from dl4py.graph import Value
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.reduction import ArgMax
 
 

@@ -12,7 +12,7 @@ from dl4py.library.indices import number
 from dl4py.library.integers import integers, only
 from dl4py.library.rules import search as named
 from dl4py.ops.elementwise import is_finite
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.scattering import gather_elements
 from dl4py.ops.searching import SearchSorted, Unique, UnsortedTopK, nonzero, top_k
 from dl4py.ops.shape import pack

@@ -15,7 +15,7 @@ from dl4py.library.integers import checked_sizes, integer, integers
 from dl4py.library.rules import indexing, manipulation, slicing
 from dl4py.library.rules.scatter import SCATTERS
 from dl4py.library.rules.slicing import Masks
-from dl4py.ops.positions import positions
+from dl4py.ops.ranges import positions
 from dl4py.ops.shape import Reshape, squeeze, stack
 
 

@@ -9,25 +9,17 @@ from dl4py.formats.onnx.writing.native import NODE_NAME, native
 from dl4py.formats.onnx.writing.table import exports, refuse
 from dl4py.graph import Op, Value
 from dl4py.graph.types import format_shape
+from dl4py.ops import passthrough
 from dl4py.ops.host import HostCall
-from dl4py.ops.lookup import AsIndices
-from dl4py.ops.passthrough import (
-    EnsureShape,
-    Identity,
-    LoosenShape,
-    StopGradient,
-    Watch,
-    WithGradientOf,
-)
 from dl4py.ops.requiring import After, Require, require
-from dl4py.ops.scattering import WithinRange
 from dl4py.ops.special import Special
 
 refuse(HostCall, because="it calls Python")
 refuse(Special, because="ONNX has no such function")
 
 
-@exports(Identity, StopGradient, Watch, LoosenShape, WithGradientOf)
+@exports(passthrough.Identity, passthrough.StopGradient, passthrough.WithGradientOf)
+@exports(passthrough.Watch, passthrough.LoosenShape)
 def _identity(op: Op, x: Value, *_: Value) -> Value:
     return x
 
@@ -53,29 +45,11 @@ def _after(x: Value, zero: Value) -> Value:
     return native("Reshape", x, native("Add", ops.shape_of(x), zero), allowzero=1)
 
 
-@exports(EnsureShape)
-def _ensure_shape(op: EnsureShape, x: Value) -> Value:
+@exports(passthrough.EnsureShape)
+def _ensure_shape(op: passthrough.EnsureShape, x: Value) -> Value:
     dims = x.type.dims or (None,) * len(op.shape)
     axes = [i for i, size in enumerate(op.shape) if isinstance(size, int) and size != dims[i]]
     if not axes:
         return x
     found, wanted = ops.gather(ops.shape_of(x), axes, 0), np.array([op.shape[i] for i in axes])
     return require(x, ops.equal(found, wanted), f"expected the shape {format_shape(op.shape)}")
-
-
-@exports(WithinRange)
-def _within_range(op: WithinRange, x: Value, count: Value) -> Value:
-    indices = ops.cast(x, "int64")
-    fits = _is_below(indices, ops.reshape(ops.cast(count, "int64"), []))
-    return require(indices, fits, f"{op.what} are out of range")
-
-
-@exports(AsIndices)
-def _as_indices(op: AsIndices, x: Value) -> Value:
-    indices = ops.cast(x, "int64")
-    fits = ops.logical_and(ops.equal(ops.cast(indices, x.dtype), x), _is_below(indices, op.count))
-    return require(indices, fits, f"expected whole indices from 0 to {op.count - 1}")
-
-
-def _is_below(indices: Value, count: Value | int) -> Value:
-    return ops.logical_and(ops.greater_equal(indices, 0), ops.less(indices, count))

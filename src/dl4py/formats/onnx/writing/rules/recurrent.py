@@ -9,9 +9,8 @@ from dl4py.formats.onnx.writing.table import exports, refuse
 from dl4py.graph import Type, Value, known_size
 from dl4py.ops.alignment import CTCLoss
 from dl4py.ops.gated import GRU
-from dl4py.ops.positions import positions
-from dl4py.ops.ranges import arange
-from dl4py.ops.recurrent import LSTM, LastUnmasked, ReverseUnmasked, StepsWithin
+from dl4py.ops.ranges import positions
+from dl4py.ops.recurrent import LSTM, LastUnmasked, ReverseUnmasked
 from dl4py.ops.reduction import cumsum
 from dl4py.ops.requiring import require
 from dl4py.ops.scattering import gather_elements, scatter_elements
@@ -163,10 +162,3 @@ def _reverse_unmasked(op: ReverseUnmasked, x: Value, mask: Value) -> Value:
     by_number = scatter_elements(ops.full([batch, time + 1], 0, times), numbers * present, times, 1)
     mirrored = _steps_at(x, gather_elements(by_number, (count + 1 - numbers) * present, 1))
     return ops.where(ops.unsqueeze(ops.not_equal(mask, 0), 1), mirrored, 0)
-
-
-@exports(StepsWithin)
-def _steps_within(op: StepsWithin, x: Value, lengths: Value) -> Value:
-    ends, time = ops.unsqueeze(ops.cast(lengths, "int64"), 1), ops.size(x, 1)
-    fits = ops.logical_and(ops.greater_equal(ends, 0), ops.less_equal(ends, time))
-    return ops.less(arange(time, x), require(ends, fits, "a length is outside the sequence"))

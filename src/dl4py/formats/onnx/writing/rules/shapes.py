@@ -8,8 +8,7 @@ from dl4py.formats.onnx.writing.table import exports
 from dl4py.formats.onnx.writing.transposes import before_transpose, reshaped_instead
 from dl4py.graph import Constant, Node, Type, Value
 from dl4py.ops.indexing import END, Concat, Gather, Pad, Slice, Split
-from dl4py.ops.positions import Positions
-from dl4py.ops.ranges import Range, arange
+from dl4py.ops.ranges import Range
 from dl4py.ops.shape import Expand, Reshape, ShapeOf, Transpose, Unsqueeze
 
 
@@ -116,8 +115,3 @@ def _pad(op: Pad, x: Value) -> Value:
 @exports(Range)
 def _range(op: Range, *bounds: Value) -> Value:
     return native("Range", *bounds)
-
-
-@exports(Positions)
-def _positions(op: Positions, x: Value) -> Value:
-    return ops.unsqueeze(arange(ops.size(x, op.axis), x), *range(1, x.rank - x.type.axis(op.axis)))

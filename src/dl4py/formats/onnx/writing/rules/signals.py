@@ -13,11 +13,10 @@ from dl4py.ops.elementwise import ceil, floor, floor_div
 from dl4py.ops.fourier import Fourier
 from dl4py.ops.grid_sampling import GridSample
 from dl4py.ops.indexing import Slice
-from dl4py.ops.positions import positions
-from dl4py.ops.ranges import arange
-from dl4py.ops.resampling import Resampling, Taps
+from dl4py.ops.ranges import arange, positions
+from dl4py.ops.resampling import Resampling
 from dl4py.ops.resize import Resize
-from dl4py.ops.shape import pack
+from dl4py.ops.shape import pack, unpack
 from dl4py.ops.suppression import NonMaxSuppression, SoftNonMaxSuppression
 
 refuse(SoftNonMaxSuppression, because="ONNX has only the hard kind")
@@ -32,22 +31,18 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 
 
 @exports(Resize)
-def _resize(op: Resize, x: Value, sizes: Value) -> Value:
+def _resize(op: Resize, x: Value, sizes: Value) -> Value | None:
     """ONNX's Resize where ONNX Runtime computes the same, and otherwise our own weights."""
     how, axes = op.resampling, [x.type.axis(axis) for axis in op.axes]
-    wanted = enumerate(sizes.type.elements)
-    new = [
-        n if isinstance(n, int) else ops.gather(ops.cast(sizes, "int64"), i, 0) for i, n in wanted
-    ]
-    changes = dict(zip(axes, new, strict=True))
+    changes = dict(zip(axes, unpack(sizes), strict=True))
     is_native = not op.scales and _has_node(how)
     is_image = x.rank == 4 and (
         set(axes) <= {2, 3} or (set(axes) <= {1, 2} and how.mode != "cubic")
     )
     if is_native and is_image and x.dtype == "float32":
         return _node(how, x, changes)
-    if all(isinstance(n, int) for n in (*new, *(x.shape[axis] for axis in axes))):
-        return _by_taps(op, x, [*op.changes(x.shape, new)])  # type: ignore[arg-type]
+    if all(isinstance(n, int) for n in (*changes.values(), *(x.shape[axis] for axis in axes))):
+        return None
     for i, (axis, size) in enumerate(changes.items()):
         if how.mode == "nearest":
             scale = op.scales[i] if op.scales else None
@@ -88,23 +83,6 @@ def _node(how: Resampling, x: Value, changes: dict[int, int | Value]) -> Value:
     )
 
 
-def _by_taps(op: Resize, x: Value, changes: list[tuple[int, Taps]]) -> Value:
-    dtype = x.dtype
-    for axis, taps in changes:
-        if taps.indices.shape[1] == 1:
-            x = ops.gather(x, taps.indices[:, 0], axis)
-            continue
-        x = ops.cast(x, "float64" if dtype == "float64" else "float32")
-        weights = taps.weights.reshape(*taps.weights.shape, *[1] * (x.rank - axis - 1))
-        terms = ops.gather(x, taps.indices, axis) * weights.astype(x.dtype)
-        x = ops.cast(ops.reduce("sum", terms, [axis + 1]), dtype)
-    for axis, taps in changes:
-        if taps.outside.any():
-            outside = taps.outside.reshape(-1, *[1] * (x.rank - axis - 1))
-            x = ops.where(outside, np.array(op.extrapolation_value).astype(dtype), x)
-    return x
-
-
 def _nearest(how: Resampling, x: Value, axis: int, size: int | Value, scale: float | None) -> Value:
     """The indices of `Resampling.taps`, with its rounding, for sizes that come with the data."""
     if how.coordinates not in (*_PLAIN_COORDINATES, "tf_half_pixel_for_nn"):
@@ -135,11 +113,8 @@ def _nearest(how: Resampling, x: Value, axis: int, size: int | Value, scale: flo
 def _grid_sample(op: GridSample, x: Value, grid: Value) -> Value | None:
     # ONNX Runtime has its own ways at a tie after a reflection, and with cubics at the border.
     agrees = op.mode == "linear" or op.outside == "zeros"
-    if (
-        not agrees
-        or x.dtype != grid.dtype
-        or x.rank not in ((4,) if op.mode == "cubic" else (4, 5))
-    ):
+    ranks = (4,) if op.mode == "cubic" else (4, 5)
+    if not agrees or x.dtype != grid.dtype or x.rank not in ranks:
         return None
     corners = int(op.align_corners)
     return native(
