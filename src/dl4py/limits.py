@@ -67,10 +67,6 @@ def enforcing(limits: Limits | None) -> Iterator[None]:
         _load.reset(token)
 
 
-def is_loading() -> bool:
-    return _load.get() is not None
-
-
 def in_force() -> Limits:
     load = _load.get()
     return load.limits if load else Limits()

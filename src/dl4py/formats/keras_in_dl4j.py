@@ -15,18 +15,8 @@ from dl4py.nn.keras.wrappers import WithLoss
 from dl4py.nn.layers.scaling import LayerScale
 from dl4py.nn.losses import LossL2, LossLike, WeightedLoss, loss_function
 from dl4py.train import keras_updaters as like_keras
+from dl4py.train import updaters
 from dl4py.train.schedules import FixedSchedule
-from dl4py.train.updaters import (
-    AdaDelta,
-    AdaGrad,
-    Adam,
-    AdaMax,
-    AMSGrad,
-    Nadam,
-    Nesterovs,
-    RmsProp,
-    Updater,
-)
 
 _SAME_IN_DL4J = {
     "categorical_crossentropy": "mcxent",
@@ -78,19 +68,20 @@ def _loss_keys(loss: KerasLoss) -> Json:
     return {}
 
 
-def _nearest_rms_prop(rms: like_keras.KerasRmsProp) -> Updater:
+def _nearest_rms_prop(rms: like_keras.KerasRmsProp) -> updaters.Updater:
     """With as much state, or DL4J could not open the file."""
     if (count := len(rms._initial_state)) == 1:
-        return RmsProp(rms.learning_rate, rms.rho, rms.epsilon)
-    return (Adam if count == 2 else AMSGrad)(rms.learning_rate, rms.momentum, rms.rho, rms.epsilon)
+        return updaters.RmsProp(rms.learning_rate, rms.rho, rms.epsilon)
+    kind = updaters.Adam if count == 2 else updaters.AMSGrad
+    return kind(rms.learning_rate, rms.momentum, rms.rho, rms.epsilon)
 
 
 _NEAREST: dict[type, Callable[[Any], Any]] = {
-    like_keras.Momentum: lambda x: Nesterovs(x.learning_rate, x.momentum),
-    like_keras.KerasAdadelta: lambda x: AdaDelta(x.rho, x.epsilon),
-    like_keras.KerasAdagrad: lambda x: AdaGrad(x.learning_rate, x.epsilon),
-    like_keras.KerasAdamax: lambda x: AdaMax(x.learning_rate, x.beta1, x.beta2, x.epsilon),
-    like_keras.KerasNadam: lambda x: Nadam(x.learning_rate, x.beta1, x.beta2, x.epsilon),
+    like_keras.Momentum: lambda x: updaters.Nesterovs(x.learning_rate, x.momentum),
+    like_keras.KerasAdadelta: lambda x: updaters.AdaDelta(x.rho, x.epsilon),
+    like_keras.KerasAdagrad: lambda x: updaters.AdaGrad(x.learning_rate, x.epsilon),
+    like_keras.KerasAdamax: lambda x: updaters.AdaMax(x.learning_rate, x.beta1, x.beta2, x.epsilon),
+    like_keras.KerasNadam: lambda x: updaters.Nadam(x.learning_rate, x.beta1, x.beta2, x.epsilon),
     like_keras.KerasRmsProp: _nearest_rms_prop,
     like_keras.KerasCosineDecay: lambda x: FixedSchedule(x.warmup_target or x.value_at(0, 0)),
     like_keras.KerasPolynomialDecay: lambda x: FixedSchedule(x.initial_learning_rate),

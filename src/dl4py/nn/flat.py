@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dl4py.errors import ShapeError
 from dl4py.nn.configuration import Configuration
-from dl4py.nn.layer import unwrapped
+from dl4py.nn.layer import setting
 from dl4py.nn.scope import Parameter
 from dl4py.train.updaters import Updater
 
@@ -104,8 +104,7 @@ def _block_key(parameter: Parameter) -> tuple[Updater, str | None]:
 
 def _walk(configuration: Configuration, parameters: Sequence[Parameter]) -> Iterator[Parameter]:
     for vertex, members in groupby(parameters, lambda parameter: parameter.vertex):
-        layer = unwrapped(configuration.vertices[vertex].layer)
-        if getattr(layer, "bias_updated_last", False):
+        if setting(configuration.vertices[vertex].layer, "bias_updated_last"):
             yield from sorted(members, key=lambda parameter: parameter.role == "bias")
         else:
             yield from members
@@ -119,8 +118,6 @@ def _exchanges(
     for vertex, members in groupby(parameters, lambda parameter: parameter.vertex):
         first, *others = members
         start, end = end, end + first.size + sum(p.size for p in others)
-        shifted = getattr(
-            unwrapped(configuration.vertices[vertex].layer), "bias_updated_last", False
-        )
+        shifted = setting(configuration.vertices[vertex].layer, "bias_updated_last")
         if shifted and first.role == "bias" and first.rule.updater != others[0].rule.updater:
             yield slice(start, start + first.size), slice(end - first.size, end)

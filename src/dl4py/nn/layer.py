@@ -75,6 +75,8 @@ class Layer:
 
     infers_n_in: ClassVar[bool] = True
     """False where `n_in` is not the size of the input, as for an embedding's vocabulary."""
+    _counts: ClassVar[tuple[str, ...]] = ()
+    """The fields that, like `n_in` and `n_out`, take a positive whole number."""
 
     def takes(self) -> InputType | None:
         """All that it knows of its input, where that is more than `n_in` and the rank."""
@@ -102,7 +104,7 @@ class Layer:
             for value in listed(given) if name == "constraints" else [given]:
                 if not isinstance(value, kind | None):
                     raise ConfigurationError(f"expected {example}, found {name}={value!r}")
-        for name in "n_in", "n_out":
+        for name in "n_in", "n_out", *self._counts:
             if (size := getattr(self, name, None)) is not None and (size < 1 or size % 1):
                 raise ConfigurationError(f"{name} must be a positive whole number, found {size}")
 

@@ -43,9 +43,7 @@ def plot(assembly: Assembly, outputs: Sequence[str]) -> "Figure":
 
     configuration = assembly.configuration
     roles = {parameter.vertex: "frozen" for parameter in assembly.parameters}
-    roles |= {
-        parameter.vertex: "trainable" for parameter in assembly.parameters if parameter.trainable
-    }
+    roles |= {x.vertex: "trainable" for x in assembly.parameters if x.trainable}
     boxes = [Box(name, _shape(assembly, name), (), "input") for name in configuration.inputs]
     for name, vertex in configuration.vertices.items():
         kind = type(unwrapped(vertex.layer)).__name__.removesuffix("Layer")

@@ -8,14 +8,9 @@ import numpy as np
 from dl4py import ops
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Type, Value
+from dl4py.nn import initializers
 from dl4py.nn.dropout import bernoulli, chance_to_keep, scheduled
-from dl4py.nn.initializers import (
-    Distribution,
-    Fans,
-    Floats,
-    NormalDistribution,
-    UniformDistribution,
-)
+from dl4py.nn.initializers import Distribution, Fans, Floats
 from dl4py.ops.host import HostCall
 from dl4py.train.schedules import Rate
 
@@ -80,9 +75,9 @@ class WeightNoise(ParameterNoise):
 def _drawn(distribution: Distribution, like: Value) -> Value:
     """The two usual kinds are drawn on the device; the rest by NumPy, from a seed drawn there."""
     shape = ops.sizes(like)
-    if type(distribution) is NormalDistribution:
+    if type(distribution) is initializers.NormalDistribution:
         return ops.random("normal", shape, like) * distribution.std + distribution.mean
-    if type(distribution) is UniformDistribution:
+    if type(distribution) is initializers.UniformDistribution:
         width = distribution.upper - distribution.lower
         return ops.random("uniform", shape, like) * width + distribution.lower
     seed = ops.random("uniform", [2], like=like.graph.constant(0, "float32")) * 2**24

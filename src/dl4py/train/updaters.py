@@ -192,10 +192,8 @@ class Adam(MomentUpdater):
     @staticmethod
     def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
-        mean, square = (
-            toward(mean, gradient, pace),
-            toward(square, gradient * gradient, size_pace),
-        )
+        mean = toward(mean, gradient, pace)
+        square = toward(square, gradient * gradient, size_pace)
         return mean / (square.sqrt() + eps) * rate, mean, square
 
 
@@ -210,10 +208,8 @@ class AMSGrad(MomentUpdater):
         gradient: Tensor, mean: Tensor, square: Tensor, peak: Tensor, *numbers: float
     ) -> Tensors:
         rate, eps, pace, size_pace = numbers
-        mean, square = (
-            toward(mean, gradient, pace),
-            toward(square, gradient * gradient, size_pace),
-        )
+        mean = toward(mean, gradient, pace)
+        square = toward(square, gradient * gradient, size_pace)
         peak = peak.maximum(square)
         return mean / (peak.sqrt() + eps) * rate, mean, square, peak
 
@@ -255,10 +251,8 @@ class Nadam(MomentUpdater):
     @staticmethod
     def _formula(gradient: Tensor, mean: Tensor, square: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
-        mean, square = (
-            toward(mean, gradient, pace),
-            toward(square, gradient * gradient, size_pace),
-        )
+        mean = toward(mean, gradient, pace)
+        square = toward(square, gradient * gradient, size_pace)
         return toward(mean, gradient, pace) / (square.sqrt() + eps) * rate, mean, square
 
 

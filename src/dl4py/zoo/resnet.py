@@ -16,6 +16,9 @@ from dl4py.zoo.parts import (
 )
 from dl4py.zoo.trained import with_timm_weights
 
+_ANY_IMAGE = nn.InputType.convolutional(None, None, 3)
+_DEFAULTS = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
+
 
 def ResNet18(
     *,
@@ -31,7 +34,8 @@ def ResNet18(
     `pretrained` downloads timm/resnet18.a1_in1k. With other than 1000 classes, "fc" is untrained.
     """
     repository = "timm/resnet18.a1_in1k" if pretrained else None
-    return _resnet((2, 2, 2, 2), False, repository, num_classes, seed, device, precision, defaults)
+    parts = _Parts(_ANY_IMAGE, seed, device, precision, _DEFAULTS | defaults)
+    return _resnet(parts, (2, 2, 2, 2), False, repository, num_classes)
 
 
 def ResNet50(
@@ -45,24 +49,14 @@ def ResNet50(
 ) -> nn.ComputationGraph:
     """As ResNet18, with the weights of timm/resnet50.a1_in1k."""
     repository = "timm/resnet50.a1_in1k" if pretrained else None
-    return _resnet((3, 4, 6, 3), True, repository, num_classes, seed, device, precision, defaults)
+    parts = _Parts(_ANY_IMAGE, seed, device, precision, _DEFAULTS | defaults)
+    return _resnet(parts, (3, 4, 6, 3), True, repository, num_classes)
 
 
 def _resnet(
-    depths: Sequence[int],
-    bottleneck: bool,
-    repository: str | None,
-    num_classes: int,
-    seed: int,
-    device: str,
-    precision: str,
-    defaults: LayerDefaults,
+    parts: "_Parts", depths: Sequence[int], bottleneck: bool, repository: str | None, classes: int
 ) -> nn.ComputationGraph:
-    check_classes(num_classes)
-    own = LayerDefaults(updater=Adam(1e-3), weight_init="relu")
-    parts = _Parts(
-        nn.InputType.convolutional(None, None, 3), seed, device, precision, own | defaults
-    )
+    check_classes(classes)
     x = parts.activate("act1", parts.conv_norm("conv1", "bn1", INPUT, 64, 7, 2), "relu")
     x = parts.max_pool("maxpool", x, 3, padding=1)
     for stage, depth in enumerate(depths):
@@ -73,7 +67,7 @@ def _resnet(
             convolutions = narrow if bottleneck else [(width, 3, stride), (width, 3, 1)]
             project = not index and (bottleneck or stage > 0)
             x = parts.block(f"layer{stage + 1}.{index}", x, convolutions, stride, project)
-    x = parts.classify("fc", parts.average("global_pool", x), num_classes)
+    x = parts.classify("fc", parts.average("global_pool", x), classes)
     network = with_timm_weights(parts, x, repository, str) if repository else parts.build(x)
     network.preprocessor = ImagePreprocessor(
         height=224,

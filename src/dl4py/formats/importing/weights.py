@@ -48,9 +48,9 @@ def _could_train(value: Value, evidence: Evidence) -> bool:
 def _fix_inner_norms(uses: Sequence[Use]) -> None:
     """A group norm is exported as an instance norm by ones and zeros, then its scale and shift."""
     norms = [(x, x.consumer.op.usage) for x in uses if x.role in ("norm_scale", "norm_shift")]
-    scaled = {x.consumer.origin.scope for x, usage in norms if usage and usage.form} - {""}
+    scaled = {x.consumer.origin.scope for x, usage in norms if usage.form} - {""}
     for use, usage in norms:
-        is_inner = usage and not usage.form and use.consumer.origin.scope in scaled
+        is_inner = not usage.form and use.consumer.origin.scope in scaled
         value = use.edge.value
         if is_inner and is_generated(value.name) and is_uniform(array_of(value)):
             use.role = "statistic"

@@ -8,21 +8,13 @@ from typing import Any
 import dl4py.formats.keras.rules  # noqa: F401 (fills RULES)
 from dl4py import nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras import custom, functions
+from dl4py.formats.keras import custom, functions, rule
 from dl4py.formats.keras.calls import Call
 from dl4py.formats.keras.nodes import Tensor, flat, tensors
 from dl4py.formats.keras.operation import Operation, as_data
-from dl4py.formats.keras.rule import (
-    GENERAL_SETTINGS,
-    RULES,
-    Array,
-    Imported,
-    Site,
-    apply_rule,
-    check_rule,
-)
+from dl4py.formats.keras.rule import GENERAL_SETTINGS, RULES, Array, Imported, Site
 from dl4py.formats.keras.rules.recurrent import passing_mask_on
-from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves
+from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves, wrapped_layers
 from dl4py.formats.keras.versions import RENAMED, upgraded
 from dl4py.nn.keras.wiring import AsInInference, WithState
 from dl4py.nn.keras.wrappers import TrainedAsInKeras
@@ -99,7 +91,7 @@ def check_settings(call: Call, origin: Origin) -> None:
     if all(x.shape for x in tensors([call.args, call.kwargs])):
         _by_rule(call, as_stored, layer, weights)
     else:
-        check_rule(layer["class_name"], _settings(layer["config"]))
+        rule.check_rule(layer["class_name"], _settings(layer["config"]))
 
 
 def _users(call: Call, key: str, given: Any) -> tuple[Layer, list[Tensor]]:
@@ -143,7 +135,7 @@ def _by_rule(
     arguments |= {key: site.shapes[inputs.index(x)] for key, x in named.items()}
     ignores_mask = call.misses_mask and site.is_masked
     seen = replace(site, is_masked=site.is_masked and not ignores_mask, is_given_state=bool(states))
-    result = apply_rule(kind, seen, _settings(config) | arguments)
+    result = rule.apply_rule(kind, seen, _settings(config) | arguments)
     recurrent = config.get("layer", layer)["config"]
     if states or recurrent.get("return_state"):
         result = replace(result, layer=WithState(result.layer, ignores_mask))
@@ -164,12 +156,9 @@ def _settings(config: Json) -> Json:
 
 def _trained(layer: Json) -> set[bool]:
     """Whether it is, for each direction and cell."""
-    config = layer["config"]
-    if not config.get("trainable", True):
+    if not layer["config"].get("trainable", True):
         return {False}
-    cells = config["cells"] if layer["class_name"] == "StackedRNNCells" else []
-    inner = [x for x in (*map(config.get, (*_WRAPPED, "cell")), *cells) if isinstance(x, dict)]
-    return {flag for part in inner if "config" in part for flag in _trained(part)} or {True}
+    return {flag for part in wrapped_layers(layer) for flag in _trained(part)} or {True}
 
 
 def _in_its_mode(call: Call, layer: Layer, has_weights: bool) -> Layer:

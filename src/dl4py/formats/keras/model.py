@@ -161,7 +161,7 @@ class _Converter:
 
     def _place(self, call: Call, key: str | None) -> str:
         """The name of the vertex that gives the call's first output."""
-        if call.layer["class_name"] == MASKING:
+        if (kind := call.layer["class_name"]) == MASKING:
             x, mask = call.args
             maker = self._mask_makers.get(self._signal(x).mask)
             if maker and is_implicit(mask, maker, self._calls):
@@ -169,12 +169,9 @@ class _Converter:
             if not isinstance(mask, Tensor):
                 raise UnsupportedError("with a constant mask")
             return self._add(call.name, MaskVertex(), [self._name(x), self._name(mask)])
-        if call.layer["class_name"] == "Softmax" and self._is_given_a_mask(call):
+        if kind == "Softmax" and self._is_given_a_mask(call):
             raise UnsupportedError("on a masked input")
-        if (
-            call.layer["class_name"] == "Embedding"
-            and self._signal(tensors(call.args)[0]).rank == 1
-        ):
+        if kind == "Embedding" and self._signal(tensors(call.args)[0]).rank == 1:
             column = Tensor(f"{call.name}/column")
             self._built[column] = self._reshaped(column.source, "ExpandDims", *tensors(call.args))
             self._built[Tensor(call.name)] = self._place(call._replace(args=[column]), key)
@@ -307,13 +304,12 @@ class _Converter:
 
     def _misread(self, layer: Layer, inputs: list[str]) -> list[int]:
         """Which inputs have another layout than the layer, or else than its first input."""
+        if unwrapped(layer).any_layouts:
+            return []
         signals = enumerate(map(self._sketch.signal, inputs))
         layouts = {i: x.channels_last for i, x in signals if x.rank > 2}
         layouts = {place: layout for place, layout in layouts.items() if layout is not None}
         format = getattr(receiver(layer), "data_format", None)
-        wanted = (
-            is_channels_last(format, len(format)) if format else next(iter(layouts.values()), 0)
-        )
-        return (
-            [] if unwrapped(layer).any_layouts else [i for i, x in layouts.items() if x != wanted]
-        )
+        first = next(iter(layouts.values()), False)
+        wanted = is_channels_last(format, len(format)) if format else first
+        return [place for place, layout in layouts.items() if layout != wanted]

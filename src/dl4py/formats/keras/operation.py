@@ -1,7 +1,7 @@
 """Vertices that compute on arrays as Keras lays them out: `keras.ops` and TensorFlow's ops."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,11 +64,6 @@ def as_data(args: list[Any], kwargs: Json) -> tuple[str, list[Tensor]]:
 
 
 def with_inputs(arguments: str, inputs: Sequence[Value]) -> tuple[list[Any], Json]:
-    args, kwargs = json.loads(arguments, object_hook=_decoder(inputs))
-    return args, kwargs
-
-
-def _decoder(inputs: Sequence[Value]) -> Callable[[Json], Any]:
     def decoded(stored: Json) -> Any:
         match stored:
             case {"__input__": index}:
@@ -83,4 +78,5 @@ def _decoder(inputs: Sequence[Value]) -> Callable[[Json], Any]:
                 return slice(start, stop, step)
         return stored
 
-    return decoded
+    args, kwargs = json.loads(arguments, object_hook=decoded)
+    return args, kwargs

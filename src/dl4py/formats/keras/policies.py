@@ -1,12 +1,10 @@
 """Dtype policies: the element types in which Keras's layers compute."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.stored import Json, Origin, is_model, is_operation, parts
+from dl4py.formats.keras.stored import Json, Origin, is_model, is_operation, parts, wrapped_layers
 
-_WRAPPED = ("layer", "backward_layer", "cell")
 _NEVER_CAST = ("CategoryEncoding", "Discretization", "IntegerLookup")
 
 
@@ -32,16 +30,11 @@ def check_uncast(layer: Json, dtypes: Iterable[str], origin: Origin) -> None:
 
 def _computing(layer: Json) -> Iterator[Json]:
     """A wrapper and what it wraps each have a policy."""
-    config = layer["config"]
-    if is_model(layer) or layer["class_name"] == "Merge":
-        inner: list[Any] = parts(layer)
-    else:
-        cells = config.get("cells") if layer["class_name"] == "StackedRNNCells" else []
-        inner = [*map(config.get, _WRAPPED), *cells]
-        yield from [layer] * (layer["class_name"] != "InputLayer")
-    for part in inner:
-        if isinstance(part, dict) and "config" in part:
-            yield from _computing(part)
+    holds_layers = is_model(layer) or layer["class_name"] == "Merge"
+    if not holds_layers and layer["class_name"] != "InputLayer":
+        yield layer
+    for part in parts(layer) if holds_layers else wrapped_layers(layer):
+        yield from _computing(part)
 
 
 def _policy(layer: Json) -> str:

@@ -105,6 +105,14 @@ def parts(layer: Json) -> list[Json]:
     return []
 
 
+def wrapped_layers(layer: Json) -> list[Json]:
+    """A wrapper's layers, or a recurrent layer's cells."""
+    config = layer["config"]
+    cells = config["cells"] if layer["class_name"] == "StackedRNNCells" else []
+    inner = *map(config.get, ("layer", "backward_layer", "cell")), *cells
+    return [x for x in inner if isinstance(x, dict) and "config" in x]
+
+
 def leaves(layer: Json) -> Iterator[Json]:
     """The layers that may have weights, in Keras's order."""
     for part in (inner := parts(layer)):

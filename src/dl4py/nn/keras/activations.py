@@ -1,6 +1,5 @@
 """Keras's activations that DL4J lacks, or computes by another formula."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from dl4py.errors import unknown_name
 from dl4py.graph import Value
 from dl4py.nn.activations import Activation
 from dl4py.ops import elementwise
+from dl4py.ops.formulas import SPELLED_OUT
 from dl4py.ops.ranges import arange
 from dl4py.ops.reduction import cumsum
 from dl4py.ops.searching import sort
@@ -37,7 +37,7 @@ def _sparsemax(x: Value, axis: int) -> Value:
 
 ELEMENT_WISE: dict[str, Callable[[Value], Value]] = {
     "exponential": ops.exp,
-    "gelu": lambda x: 0.5 * x * (1 + elementwise.erf(x * math.sqrt(0.5))),
+    "gelu": SPELLED_OUT["erf_gelu"],
     "hard_shrink": lambda x: ops.where(ops.greater(ops.absolute(x), 0.5), x, 0),
     "hard_sigmoid": _hard_sigmoid,
     "hard_silu": lambda x: x * _hard_sigmoid(x),

@@ -90,10 +90,8 @@ class MelSpectrogram(Layer):
         constant, dtype = scope.graph.constant, x.value.dtype
         half = self.fft_length // 2
         limits.spend_on_table("its filters", half + 1, 2 * self.fft_length + self.num_mel_bins)
-        before, after = (
-            ops.slice_axis(x.value, 1, 1, half + 1),
-            ops.slice_axis(x.value, 1, -half - 1, -1),
-        )
+        before = ops.slice_axis(x.value, 1, 1, half + 1)
+        after = ops.slice_axis(x.value, 1, -half - 1, -1)
         tracks = ops.unsqueeze(ops.concat([ops.flip(before, 1), x.value, ops.flip(after, 1)], 1), 1)
         frames = Window((self.fft_length,), (self.sequence_stride,))
         parts = ops.conv(tracks, constant(self._waves()[:, None], dtype), None, frames)
@@ -118,9 +116,7 @@ class MelSpectrogram(Layer):
     def _bands(self) -> NDArray[np.float64]:
         """[mel bins, frequencies]: triangles that are evenly spaced in mels."""
         hertz = np.linspace(0, self.sampling_rate / 2, self.fft_length // 2 + 1)
-        pitches, ends = (
-            np.log1p(hertz / 700),
-            np.log1p(np.array([self.min_freq, self.max_freq]) / 700),
-        )
+        pitches = np.log1p(hertz / 700)
+        ends = np.log1p(np.array([self.min_freq, self.max_freq]) / 700)
         edges, width = np.linspace(ends[0], ends[1], self.num_mel_bins + 2, retstep=True)
         return np.asarray(np.maximum(1 - abs(pitches - edges[1:-1, None]) / width, 0) * (hertz > 0))

@@ -32,10 +32,10 @@ class AttendingLayer(SameDiffDefinedLayer):
     data_format: str | None = None
 
     activation: ClassVar[None] = None  # type: ignore[misc]
+    _counts = "n_heads", "head_size", "n_queries", "n_in_queries", "n_in_keys", "n_in_values"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_counts("n_heads", "head_size")
         if not self.project_input:
             if self.n_heads != 1:
                 raise ConfigurationError(f"{self.n_heads} heads need project_input=True")
@@ -103,10 +103,6 @@ class LearnedSelfAttentionLayer(AttendingLayer):
 
     input_rank = 3
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_counts("n_queries")
-
     def build(self, scope: Scope, x: Signal) -> Signal:
         q = scope.weight("Q", (1, x.size, self.n_queries), Fans(x.size, self.n_queries))
         queries = ops.expand(ops.move_axis(q, 1, 2), [ops.size(x.value, 0), 1, 1])
@@ -152,10 +148,6 @@ class AttentionVertex(AttendingLayer, GraphVertex):
     n_in: ClassVar[None] = None  # type: ignore[misc]
     constraints: ClassVar[None] = None  # type: ignore[misc]
     infers_n_in = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_counts("n_in_queries", "n_in_keys", "n_in_values")
 
     def takes(self) -> InputType:
         sizes = {self.n_in_queries, self.n_in_keys, self.n_in_values}

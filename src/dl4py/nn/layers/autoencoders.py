@@ -110,14 +110,14 @@ class VariationalAutoencoder(PretrainedLayer):
     num_samples: int = 1
     """Draws of z for each example."""
 
+    _counts = ("num_samples",)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in "encoder_layer_sizes", "decoder_layer_sizes":
             sizes = getattr(self, name)
             if not isinstance(sizes, Sequence) or min(sizes, default=0) < 1:
                 raise ConfigurationError(f"{name} must list positive sizes, found {sizes}")
-        if self.num_samples < 1:
-            raise ConfigurationError(f"num_samples must be at least 1, found {self.num_samples}")
         if not isinstance(self.reconstruction_distribution, ReconstructionDistribution):
             raise ConfigurationError(
                 "expected a distribution such as nn.BernoulliReconstructionDistribution(), "

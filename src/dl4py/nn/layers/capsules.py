@@ -46,10 +46,10 @@ class PrimaryCapsules(SlidingLayer, SameDiffDefinedLayer):
 
     activation: ClassVar[None] = None  # type: ignore[misc]
     input_rank = 4
+    _counts = "capsule_dimensions", "channels", "capsules"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._check_counts("capsule_dimensions", "channels", "capsules")
         if self.leak and not self.use_relu:
             raise ConfigurationError(f"leak={self.leak} needs use_relu=True")
 
@@ -92,10 +92,7 @@ class CapsuleLayer(SameDiffDefinedLayer):
 
     activation: ClassVar[None] = None  # type: ignore[misc]
     input_rank = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check_counts("capsules", "capsule_dimensions", "routings", "input_capsule_dimensions")
+    _counts = "capsules", "capsule_dimensions", "routings", "input_capsule_dimensions"
 
     def takes(self) -> InputType:
         format = self.data_format or "NCW"

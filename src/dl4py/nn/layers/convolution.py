@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from dl4py import ops
 from dl4py.errors import unknown_name
 from dl4py.graph import Value
-from dl4py.nn.activations import activate
 from dl4py.nn.initializers import Fans
 from dl4py.nn.layer import WeightedLayer
+from dl4py.nn.layers.samediff_defined import activated
 from dl4py.nn.layers.sliding import SlidingLayer, per_axis
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
@@ -26,9 +26,7 @@ class _Filtering(SlidingLayer, WeightedLayer):
     has_bias: bool = True
 
     def _activated(self, x: Signal, z: Value) -> Signal:
-        if self.activation == "softmax" and not x.channels_last:
-            return self.slid(x, ops.softmax(z, axis=-1))  # DL4J takes the last axis as it lies
-        return self.slid(x, activate(self.activation, z))
+        return self.slid(x, activated(self.activation, x.like(z)).value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +65,8 @@ class Convolution1DLayer(_Convolution):
         sizes = {"O": self.n_out, "I": x.size, "K": window.size[0]}
         stored = self._weight(scope, x, (*sizes.values(), 1))
         w = ops.reshape(stored, [sizes[axis] for axis in self.weight_order])
-        return ops.conv(
-            x.value, ops.transpose(w, [*map(self.weight_order.index, sizes)]), b, window
-        )
+        order = [*map(self.weight_order.index, sizes)]
+        return ops.conv(x.value, ops.transpose(w, order), b, window)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,9 +138,8 @@ class DepthwiseConvolution2D(_ByChannel):
     def build(self, scope: Scope, x: Signal) -> Signal:
         window, multiplier = self.window(x), self.depth_multiplier
         b = scope.bias("b", x.size * multiplier) if self.has_bias else None
-        w = scope.weight(
-            "W", (*window.size, x.size, multiplier), window_fans(window, x.size, multiplier)
-        )
+        fans = window_fans(window, x.size, multiplier)
+        w = scope.weight("W", (*window.size, x.size, multiplier), fans)
         return self._activated(x, ops.depthwise_conv(x.value, w, b, window))
 
 
@@ -154,9 +150,8 @@ class SeparableConvolution2D(_ByChannel, _Convolution):
 
     def _convolve(self, scope: Scope, x: Signal, b: Value | None, window: Window) -> Value:
         multiplier, middle = self.depth_multiplier, x.size * self.depth_multiplier
-        w = scope.weight(
-            "W", (multiplier, x.size, *window.size), window_fans(window, x.size, multiplier)
-        )
+        fans = window_fans(window, x.size, multiplier)
+        w = scope.weight("W", (multiplier, x.size, *window.size), fans)
         pointwise = scope.weight("pW", (self.n_out, middle, 1, 1), Fans(middle, middle))
         filtered = ops.depthwise_conv(x.value, ops.transpose(w, (2, 3, 1, 0)), None, window)
         return ops.conv(filtered, pointwise, b, Window((1, 1)))

@@ -83,11 +83,10 @@ class OCNNOutputLayer(TrainedLayer):
     dropout: InputNoise | None = None
 
     input_rank = 2
+    _counts = ("hidden_size",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.hidden_size < 1:
-            raise ConfigurationError(f"hidden_size must be positive, found {self.hidden_size}")
         if not 0 < self.nu <= 1:
             raise ConfigurationError(f"nu must be in (0, 1], found {self.nu}")
 

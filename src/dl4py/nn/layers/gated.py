@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-import numpy as np
-
 from dl4py import ops
 from dl4py.errors import ShapeError, unknown_name
 from dl4py.graph import Value
@@ -91,11 +89,8 @@ class ConvLSTM(AbstractLSTM):
             raise ShapeError(f"it takes time, channels and 1 to 3 axes of space, found {x.shape}")
         if self.convolution_mode not in (None, "truncate", "same"):
             raise unknown_name("convolution_mode", self.convolution_mode, ("truncate", "same"))
-        return replace(
-            self,
-            channels_last=x.channels_last if self.channels_last is None else self.channels_last,
-            data_format=None,
-        )
+        channels_last = x.channels_last if self.channels_last is None else self.channels_last
+        return replace(self, channels_last=channels_last, data_format=None)
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         frames = ops.move_axis(x.to_array(), -1 if self.channels_last else 2, 2)
@@ -115,8 +110,7 @@ class ConvLSTM(AbstractLSTM):
         recurrent = replace(self, weight_init=self.weight_init_recurrent or self.weight_init)
         fans = Fans(n * math.prod(size), n * math.prod(size))
         r = replace(scope, layer=recurrent).weight("RW", (*size, n, 4 * n), fans)
-        biases = lambda _: np.repeat([0, self.forget_gate_bias_init, 0, 0], n)  # noqa: E731
-        b = scope.parameter("b", (4 * n,), biases, "bias") if self.has_bias else None
+        b = scope.parameter("b", (4 * n,), self.initial_biases, "bias") if self.has_bias else None
         w, r = (ops.transpose(k, (k.rank - 1, k.rank - 2, *range(k.rank - 2))) for k in (w, r))
 
         frames = ops.flip(frames, 1) if self.go_backwards else frames

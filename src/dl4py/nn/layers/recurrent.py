@@ -48,6 +48,9 @@ class AbstractLSTM(RecurrentLayer):
     gate_activation: ActivationLike = "sigmoid"
     forget_gate_bias_init: float = 1.0
 
+    def initial_biases(self, _: np.random.Generator) -> np.ndarray:
+        return np.repeat([0, self.forget_gate_bias_init, 0, 0], self.n_out)
+
     def step(self, z: Value, c: Value) -> tuple[Value, Value]:
         """The next h and c. The blocks of z are input gate, forget gate, candidate, output gate."""
         cell, gate = map(activation_function, (self.activation, self.gate_activation))
@@ -59,8 +62,7 @@ class AbstractLSTM(RecurrentLayer):
         n, fans = self.n_out, Fans(self.n_out, x.size + self.n_out)
         w = scope.weight(f"W{suffix}", (x.size, 4 * n), fans, order="F")
         r = self.recurrent_weight(scope, f"RW{suffix}", 4 * n + 3 * peepholes, fans)
-        biases = lambda _: np.repeat([0, self.forget_gate_bias_init, 0, 0], n)  # noqa: E731
-        b = scope.parameter(f"b{suffix}", (4 * n,), biases, "bias")
+        b = scope.parameter(f"b{suffix}", (4 * n,), self.initial_biases, "bias")
         peeps = None
         if peepholes:
             peeps = ops.gather(ops.transpose(r, (1, 0)), [4 * n + 2, 4 * n, 4 * n + 1], axis=0)

@@ -41,11 +41,6 @@ class SameDiffDefinedLayer(WeightedLayer):
                 f"{self.activation!r}. Use 'identity', and put an ActivationLayer after it"
             )
 
-    def _check_counts(self, *names: str) -> None:
-        for name in names:
-            if (count := getattr(self, name)) is not None and (count < 1 or count % 1):
-                raise ConfigurationError(f"{name} must be a positive whole number, found {count}")
-
 
 def output_space(window: Window, space: Sequence[int]) -> tuple[int, ...]:
     sizes = window.output_space(Type("", (None, None, *space)))
@@ -57,8 +52,8 @@ def known_space(x: InputType) -> tuple[int, ...] | None:
     return known if known == x.space else None
 
 
-def activated(activation: ActivationLike, x: Signal) -> Signal:
-    """SameDiff's softmax runs over the last axis as users see it, whatever that axis holds."""
+def activated(activation: ActivationLike | None, x: Signal) -> Signal:
+    """Here and in DL4J's convolutions, a softmax runs over the last axis as users see it."""
     if activation == "softmax" and not x.channels_last:
         return x.like(ops.softmax(x.value, axis=-1))
     return x.like(activate(activation, x.value))

@@ -5,7 +5,8 @@ from typing import Self
 
 from dl4py import ops
 from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError, unknown_name
-from dl4py.graph import Placeholder, Value
+from dl4py.graph import Value
+from dl4py.graph.walks import placeholders
 from dl4py.nn.dropout import InputNoise
 from dl4py.nn.input_type import InputType, is_channels_last
 from dl4py.nn.layer import GraphVertex, Layer, Wrapper, unwrapped, with_settings
@@ -125,7 +126,7 @@ def _require_ncw(x: Signal) -> None:
 def _network_input(scope: Scope, name: str) -> tuple[Value, Value | None]:
     """The array as it is fed, and its mask."""
     values = scope.graph.values
-    inputs = [key for key, value in values.items() if isinstance(value.producer.op, Placeholder)]
+    inputs = [x.name for x in placeholders(scope.graph.nodes)]
     if name not in inputs:
         raise unknown_name("network input", name, inputs)
     return values[name], values.get(f"{name}/mask")
