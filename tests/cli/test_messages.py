@@ -92,6 +92,7 @@ def test_commands_print_names_as_text(command, run):
 )
 def test_a_mistake_is_one_line(command, expected_status, message, run):
     Path("t.csv").write_text("1,2\n")
+    Path("book.xlsx").touch()
     status, _, err = run(command)
     [line] = err.splitlines()
     assert (status, line[:7], message in line) == (expected_status, "error: ", True), line
