@@ -63,6 +63,11 @@ def test_a_zip_says_when_java_would_differ(tmp_path, preprocessor, cause):
     assert not entry(path, "normalizer.bin")
 
 
+def test_preprocessing_that_is_asked_for_is_never_left_out(tmp_path):
+    with pytest.raises(dl4py.ConfigurationError, match="no preprocessor"):
+        dl4py.save(cnn(preprocessor=None), tmp_path / "model.zip", preprocessing=True)
+
+
 def test_a_normalizer_that_java_put_in_since_counts(tmp_path):
     ours, other = tmp_path / "ours.zip", tmp_path / "other.zip"
     dl4py.save(cnn(preprocessor=AS_JAVA), ours)

@@ -170,6 +170,8 @@ def _write_for_dl4j(
         raise UnsupportedError(
             "a .zip keeps the network's own outputs. Set others with TransferLearning"
         )
+    elif preprocessing and model.preprocessor is None:
+        raise ConfigurationError("the model has no preprocessor for the .zip to hold")
     else:
         write = partial(dl4j.write, model, preprocessing=preprocessing is not False)
     if strict and remarks:
