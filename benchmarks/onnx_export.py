@@ -47,7 +47,7 @@ def opened(path):
 def compare(name, build, folder):
     model, module, layout = build()
     paths = folder / "ours.onnx", folder / "theirs.onnx"
-    dl4py.save(model, paths[0])
+    dl4py.save(model, paths[0], preprocessing=False)
     pytorch.export(module, SIDE, paths[1])
     sessions, counts = zip(*map(opened, paths), strict=True)
     print(f"{name}: {counts[0]} nodes after optimisation, PyTorch's export {counts[1]}")

@@ -10,6 +10,7 @@ CPU_ONLY = {
     "test_a_killed_run_resumes_to_the_same_bits": "its other process runs on the CPU",
     "test_an_ops_own_seed_gives_dropout_and_its_backward_pass_one_mask": "exec_op has no device",
     "test_a_step_reads_no_number_from_the_device": "it compares with the CPU's loop",
+    "test_sequence_networks": "CUDA's kernels round by the memory order, which a file may change",
     "test_bytes_are_preprocessed_however_they_lie": _SAME_BITS,
     "test_copies_train_on_as_the_original_does[subsampling_3d_max]": _SAME_BITS,
 }

@@ -25,7 +25,7 @@ BATCHES = [DATA[at : at + 4] for at in (0, 4, 8)]
 
 
 def variables(model):
-    return [model._variables[name].numpy().tobytes() for name in ("0_W", "0_b", "1_W", "1_b")]
+    return [x.numpy(force=True).tobytes() for _, x in sorted(model._variables.items())]
 
 
 def state(model):

@@ -9,9 +9,11 @@ space: how far it moves the features that the head reads.
 import math
 import statistics
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dl4py.data.arrays import Array
@@ -22,7 +24,9 @@ from dl4py.train import CosineSchedule, RampSchedule, Schedule
 from dl4py.train.schedules import Clock, current
 from dl4py.train.updaters import RateUpdater
 
-_PEAK_OVER_CRITICAL = 4
+_ALONG_GRADIENT, _AT_RANDOM = 0.5, 0.05
+"""How far a critical step moves the features: as a share of their norm, and of their spread."""
+_PEAK_OVER_CRITICAL = 2.25
 """After its warm-up Adam steps by a fraction of the rate, since its gradients disagree."""
 _FULL_WARM_UP = 6
 """Steps. With fewer, the peak is lower in proportion, so that the first step stays as small."""
@@ -36,13 +40,15 @@ _FIRST_PROBE, _PROBE_EXAMPLES = 1e-6, 16
 
 
 def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, seed: int) -> float:
-    """Adam's peak rate, from one backward pass and about five forward passes.
+    """Adam's peak rate, from one backward pass and about ten forward passes.
 
-    Adam's first step moves each parameter by the rate, against its gradient's sign. The critical
-    rate is that at which this step moves the `features` of other examples as far as they lie
-    from their mean. The model is left as it was.
+    Adam moves each parameter by about the rate: at first against its gradient's sign, and later,
+    as the batches disagree, more and more at random. Each kind of step has a critical rate, by how
+    far it moves the `features` of other examples, and the peak follows their geometric mean. The
+    model is left as it was.
     """
-    shuffled = (data for data, _ in batches.epoch(np.random.default_rng(seed)) if data)
+    rng = np.random.default_rng(seed)
+    shuffled = (data for data, _ in batches.epoch(rng) if data)
     first = next(shuffled)
     others = [*islice(shuffled, math.ceil(_PROBE_EXAMPLES / len(first)))] or [first]
 
@@ -51,32 +57,40 @@ def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, 
         return np.concatenate(found, dtype=float)
 
     start = measure()
-    spread = np.linalg.norm(start - start.mean(axis=0))
+    norm, spread = np.linalg.norm(start), np.linalg.norm(start - start.mean(axis=0))
     gradients = next(model._backpropagate(first, None, WHOLE)).gradients
-    signs = {name: x.sign() for name, x in gradients.items() if name not in _head(model)}
-    if not signs or not spread:  # only the head trains, or the data tells nothing
+    downhill = {name: x.sign() for name, x in gradients.items() if name not in _head(model)}
+    if not downhill or not spread:  # only the head trains, or the data tells nothing
         return _head_rate(model)
-    stored = {name: model._variables[name].clone() for name in signs}
+    stored = {name: model._variables[name].clone() for name in downhill}
+    random = {name: _random_signs(x, rng) for name, x in stored.items()}
 
-    def step(rate: float) -> None:
+    def movement(signs: dict[str, Tensor], unit: float, rate: float) -> float:
         for name, sign in signs.items():
-            model._variables[name].copy_(stored[name].sub(sign, alpha=rate))
+            torch.sub(stored[name], sign, alpha=rate, out=model._variables[name])
+        return float(np.linalg.norm(measure() - start) / unit)
 
-    def movement(rate: float) -> float:
-        step(rate)
-        return float(np.linalg.norm(measure() - start) / spread)
-
-    weights = [x.name for x in model._parameters() if x.role == "weight" and x.name in signs]
+    weights = [x.name for x in model._parameters() if x.role == "weight" and x.name in stored]
     sizes = [size for name in weights if (size := _rms(stored[name]))] or [math.inf]
     highest = min(_HIGHEST_SHARE * statistics.median(sizes), _HIGHEST_PEAK)
     factor = _PEAK_OVER_CRITICAL * min(_warm_up(epochs * (batches.count or 1)) / _FULL_WARM_UP, 1)
     try:
-        critical = critical_rate(movement, highest / factor)
+        critical = statistics.geometric_mean(
+            critical_rate(partial(movement, *step), _HIGHEST_PEAK / factor)
+            for step in ((downhill, _ALONG_GRADIENT * norm), (random, _AT_RANDOM * spread))
+        )
     finally:
-        step(0)
+        for name, x in stored.items():
+            model._variables[name].copy_(x)
     is_normalized = len(model._graph.updates) >= len(weights) > 0  # two statistics for each norm
     floor = min(_LOWEST_SHARE * statistics.median(sizes), _HIGHEST_FLOOR) if is_normalized else 0
-    return float(f"{max(factor * critical, floor):.2g}")  # the printed rate repeats the run
+    peak = min(max(factor * critical, floor), highest)
+    return float(f"{peak:.2g}")  # the printed rate repeats the run
+
+
+def _random_signs(like: Tensor, rng: np.random.Generator) -> Tensor:
+    signs = rng.integers(2, size=like.shape, dtype="int8") * 2 - 1
+    return torch.empty_like(like, dtype=torch.int8).copy_(torch.as_tensor(signs))
 
 
 def critical_rate(movement: Callable[[float], float], highest: float) -> float:

@@ -44,8 +44,8 @@ class Attention(Composite):
         if bias is not None and any(x.requires_grad for x in (q, k, v, bias)):
             # The fused backward pass loses a row's sum where a large penalty masks all of that row.
             return torch._scaled_dot_product_attention_math(q, k, v, bias, scale=self.scale)[0]
-        if bias is not None and bias.is_cuda and bias.stride()[-1:] != (1,):
-            bias = bias.clone(memory_format=torch.contiguous_format)  # as CUDA's kernels demand
+        if bias is not None and bias.is_cuda:  # whose kernels cannot broadcast it over the keys
+            bias = bias.expand(*bias.shape[:-1], k.shape[2]).contiguous()
         return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)
 
     def decompose(self, q: Value, k: Value, v: Value, bias: Value | None) -> Value:
