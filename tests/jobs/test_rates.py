@@ -50,16 +50,18 @@ def test_dropout_does_not_pass_for_movement(capsys):
     assert min(rates) > 1e-3
 
 
-def test_the_rate_follows_what_a_step_does_and_not_the_size_of_most_weights(capsys):
+def touchy(scale):
     """Scaling the input up and the first layer down gives the same function, but a touchier one."""
-    rates = []
-    for scale in 100, 1000:
-        layers = [*(nn.DenseLayer(n_out=30) for _ in range(4)), nn.OutputLayer(n_out=2)]
-        net = nn.MultiLayerNetwork(
-            layers, input_type=nn.InputType.feed_forward(70), activation="relu", seed=1
-        )
-        net.set_param("0_W", net.param_table()["0_W"] / scale)
-        rates.append(tuned_with_rate(net, X.reshape(60, -1) * scale, capsys)[1])
+    layers = [*(nn.DenseLayer(n_out=30) for _ in range(4)), nn.OutputLayer(n_out=2)]
+    net = nn.MultiLayerNetwork(
+        layers, input_type=nn.InputType.feed_forward(70), activation="relu", seed=1
+    )
+    net.set_param("0_W", net.param_table()["0_W"] / scale)
+    return net, X.reshape(60, -1) * scale
+
+
+def test_the_rate_follows_what_a_step_does_and_not_the_size_of_most_weights(capsys):
+    rates = [tuned_with_rate(*touchy(scale), capsys)[1] for scale in (100, 1000)]
     assert rates[0] / rates[1] == pytest.approx(10, rel=0.2)
 
 
@@ -77,8 +79,5 @@ def test_batch_norm_does_not_hide_that_a_step_erases_small_weights(capsys):
 
 
 def test_a_short_warm_up_lowers_the_peak(capsys):
-    net = nn.MultiLayerNetwork([nn.DenseLayer(n_in=70, n_out=9), nn.OutputLayer(n_out=2)], seed=1)
-    net.set_param("0_W", net.param_table()["0_W"] / 100)
-    x = X.reshape(60, -1) + 30
-    short, long, longer = (tuned_with_rate(net, x, capsys, epochs=n)[1] for n in (5, 15, 20))
+    short, long, longer = (tuned_with_rate(*touchy(100), capsys, epochs=n)[1] for n in (5, 15, 20))
     assert (long / short, longer) == (pytest.approx(3, rel=0.1), long)
