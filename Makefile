@@ -75,6 +75,7 @@ bench: .venv/installed-dev $(INTEROP)/target/classpath.txt
 	$(BIN)/python benchmarks/onnx_export.py
 	$(BIN)/python benchmarks/image_folder.py
 	$(BIN)/python benchmarks/predict.py
+	$(BIN)/python benchmarks/predict.py
 
 snapshots: .venv/installed
 	$(BIN)/python tests/support/promises.py

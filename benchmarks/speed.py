@@ -91,8 +91,8 @@ def difference(ours, theirs):
     return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
 
 
-def tolerance(row, options):
-    if row.precision != "float32" or options.device != "cpu":  # cuDNN rounds to 10 bits
+def tolerance(row):
+    if row.precision != "float32":
         return 0.2
     # Adam's first steps are as large for a gradient that is only rounding as for any other.
     return 3e-3 if row.training else 1e-3
@@ -163,7 +163,7 @@ def compare(rows, options):
         print_line(cells(row, ours := turns.pop(OURS), turns, flops_at_peak))
         for peer, theirs in turns.items():
             found = difference(ours[0].numbers, theirs[0].numbers)
-            if not found <= tolerance(row, options):
+            if not found <= tolerance(row):
                 differing.append(f"{row.name} and {peer}, by {found:.0e}")
     return differing
 

@@ -10,6 +10,7 @@ IGNORED = -100  # cross_entropy's label for padding
 
 def _placed(model, setup):
     torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # as in dl4py
     model.to(setup.device, memory_format=torch.channels_last)
     return torch.compile(model) if setup.compiled else model
 
