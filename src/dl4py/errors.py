@@ -1,7 +1,7 @@
 """What dl4py raises and warns of. A message says where, what was expected and what came."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextvars import ContextVar
 
 
@@ -63,6 +63,11 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> Configuration
     else:
         hint = f"Choose from {', '.join(choices[:24])}{', ...' if len(choices) > 24 else '.'}"
     return ConfigurationError(f"there is no {kind} {name!r}. {hint}")
+
+
+def check_name(kind: str, name: object, known: Collection[str]) -> None:
+    if name not in known:
+        raise unknown_name(kind, name, known)
 
 
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)

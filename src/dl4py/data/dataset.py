@@ -22,7 +22,7 @@ from dl4py.data.columns import (
 )
 from dl4py.data.examples import Examples, Pick, TorchExamples, copy_of, is_torch, torch_batches
 from dl4py.data.provenance import Provenance, has_frame
-from dl4py.errors import DataError, located, unknown_name
+from dl4py.errors import DataError, check_name, located
 
 PARTS = "features", "labels", "features_mask", "labels_mask"
 
@@ -138,8 +138,7 @@ def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[st
             raise DataError(f"the model has the {kind}s {list(names)}. Pass a dict by those names")
         arrays = dict.fromkeys(names, arrays)
     for name in arrays:
-        if name not in names:
-            raise unknown_name(kind, name, names)
+        check_name(kind, name, names)
     return {name: as_array(f"values for {name!r}", array) for name, array in arrays.items()}
 
 

@@ -103,12 +103,8 @@ class MultiNormalizerHybrid(MultiNormalizer):
     all_outputs: Part | None = None
 
     def __post_init__(self) -> None:
-        for part in (
-            *self.inputs.values(),
-            *self.outputs.values(),
-            self.all_inputs,
-            self.all_outputs,
-        ):
+        named = *self.inputs.values(), *self.outputs.values()
+        for part in *named, self.all_inputs, self.all_outputs:
             if not isinstance(part, Part | None):
                 raise ConfigurationError(
                     f"expected a NormalizerStandardize or NormalizerMinMaxScaler, found {part!r}"

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from dl4py.data.arrays import Array
 from dl4py.errors import DataError
-
-Array: TypeAlias = NDArray[Any]
 
 SMALLEST_SPREAD = 1e-5
 """What the statistics give as the deviation or range of a constant feature."""

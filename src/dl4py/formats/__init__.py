@@ -19,8 +19,9 @@ from dl4py.errors import (
     located,
 )
 from dl4py.files import as_path, fingerprint, replacing, writable
-from dl4py.formats import dl4j, flatbuffers, keras, keras_in_dl4j, tensorflow, zips
+from dl4py.formats import dl4j, flatbuffers, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
+from dl4py.formats.keras import files as keras
 from dl4py.nn.network import Network
 from dl4py.pipeline.graph import Preprocessing, is_data
 from dl4py.samediff.model import SameDiff

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, TypeAlias
@@ -136,6 +136,20 @@ class RandomState(Op):
         return RANDOM_STATE
 
 
+_Operator: TypeAlias = Callable[["Value", Operand], "Value"]
+
+
+def _operators(name: str) -> tuple[_Operator, _Operator]:
+    """A binary operator and its reflected form. Their op is defined above this package."""
+
+    def apply(left: Operand, right: Operand) -> Value:
+        binary: Any = Op.registry["Binary"]
+        op: Op = binary(name)
+        return op(left, right)
+
+    return lambda self, other: apply(self, other), lambda self, other: apply(other, self)
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A tensor that a graph can compute."""
@@ -159,38 +173,11 @@ class Value:
     def rank(self) -> int:
         return self.type.rank
 
-    def _binary(self, name: str, left: Operand, right: Operand) -> Value:
-        # Ops are defined above this package, so operators find theirs by name.
-        binary: Any = Op.registry["Binary"]
-        op: Op = binary(name)
-        return op(left, right)
-
-    def __add__(self, other: Operand) -> Value:
-        return self._binary("add", self, other)
-
-    def __radd__(self, other: Operand) -> Value:
-        return self._binary("add", other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return self._binary("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return self._binary("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return self._binary("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Value:
-        return self._binary("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return self._binary("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return self._binary("div", other, self)
-
-    def __pow__(self, other: Operand) -> Value:
-        return self._binary("pow", self, other)
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("div")
+    __pow__ = _operators("pow")[0]
 
     def __neg__(self) -> Value:
         return self * -1

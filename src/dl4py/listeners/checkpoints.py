@@ -110,10 +110,8 @@ class CheckpointListener(TrainingListener):
         if self._seconds and time.monotonic() - self._saved_at >= self._seconds:
             self._is_due = True
         # Within a batch, each of several processes has a recurrent state of its own.
-        if self._is_due and (
-            model.training_state.position.processes == 1
-            or not model.training_state.position.carried
-        ):
+        position = model.training_state.position
+        if self._is_due and (position.processes == 1 or not position.carried):
             self._save(model)
 
     def on_epoch_end(self, model: Any, history: History) -> None:

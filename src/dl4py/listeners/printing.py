@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, TextIO
 
 from dl4py.data.dataset import Arrays, Data
-from dl4py.errors import DataError, unknown_name
+from dl4py.errors import DataError, check_name
 from dl4py.listeners.frequency import checked_count
 from dl4py.train import History, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
@@ -76,8 +76,7 @@ class EvaluativeListener(_Printer):
     ) -> None:
         """`options` are those of `evaluate`."""
         super().__init__(frequency, file)
-        if unit not in (units := ("epoch", "iteration")):
-            raise unknown_name("unit", unit, units)
+        check_name("unit", unit, ("epoch", "iteration"))
         if isinstance(x, Iterator):
             raise DataError(
                 "an iterator lasts for one evaluation. Pass a list, or another iterable"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from dl4py.errors import ConfigurationError, located, unknown_name
+from dl4py.errors import ConfigurationError, check_name, located
 from dl4py.graph.scopes import is_within
 from dl4py.nn.input_type import InputType, is_channels_last
 from dl4py.nn.layer import GraphVertex, Layer, LayerDefaults, receiver, setting, unwrapped
@@ -49,16 +49,13 @@ class Configuration:
     def __post_init__(self) -> None:
         if self.tbptt_length is not None and self.tbptt_length < 1:
             raise ConfigurationError(f"tbptt_length must be at least 1, found {self.tbptt_length}")
-        if self.dtype not in DTYPES:
-            raise unknown_name("dtype", self.dtype, DTYPES)
+        check_name("dtype", self.dtype, DTYPES)
         for name in self.defaults:
-            if name not in LayerDefaults.__annotations__:
-                raise unknown_name("setting", name, LayerDefaults.__annotations__)
+            check_name("setting", name, LayerDefaults.__annotations__)
         if not self.inputs or not self.outputs:
             raise ConfigurationError("a network needs an input, a layer and an output")
         for name in self.outputs:
-            if name not in self.vertices:
-                raise unknown_name("layer to output named", name, self.vertices)
+            check_name("layer to output named", name, self.vertices)
 
     @property
     def is_chain(self) -> bool:
@@ -90,8 +87,7 @@ def layer_name(layer: str | int, known: Iterable[str]) -> str:
     names = list(known)
     if isinstance(layer, int) and -len(names) <= layer < len(names):
         return names[layer]
-    if layer not in names:
-        raise unknown_name("layer", layer, names)
+    check_name("layer", layer, names)
     return str(layer)
 
 
@@ -116,8 +112,7 @@ def in_dl4j_order(inputs: Sequence[str], vertices: Mapping[str, Vertex]) -> dict
             if not vertex.inputs:
                 raise ConfigurationError("it has no input. Name the layer that feeds it")
             for source in dict.fromkeys(vertex.inputs):
-                if source not in numbers:
-                    raise unknown_name("input or layer named", source, numbers)
+                check_name("input or layer named", source, numbers)
                 consumers[source].append(name)
                 waiting[name] += 1
     ordered, ready = {}, deque(inputs)

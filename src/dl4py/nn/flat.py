@@ -5,15 +5,13 @@ from itertools import groupby, product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dl4py.errors import ShapeError
 from dl4py.nn.configuration import Configuration
 from dl4py.nn.layer import setting
 from dl4py.nn.scope import Parameter
+from dl4py.ops.record import Array
 from dl4py.train.updaters import Updater
-
-Array = NDArray[Any]
 
 
 def views(parameters: Sequence[Parameter], flat: Array) -> dict[str, Array]:

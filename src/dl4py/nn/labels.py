@@ -1,18 +1,13 @@
 """From labels as users give them to what an output layer's loss takes."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from dl4py.data.arrays import check_class_numbers, check_each, check_numeric
+from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric
 from dl4py.errors import ShapeError
 from dl4py.evaluation.outcomes import Reading
 from dl4py.graph.types import clash, format_shape
 from dl4py.nn.input_type import InputType
 from dl4py.nn.scope import Objective
-
-Array = NDArray[Any]
 
 
 def classifies(objective: Objective) -> bool:

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, ShapeError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, check_name
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
 from dl4py.nn.input_type import InputType
@@ -286,6 +286,5 @@ LossLike: TypeAlias = str | Loss
 def loss_function(loss: LossLike) -> Loss:
     if isinstance(loss, Loss):
         return loss
-    if loss not in NAMED_LOSSES:
-        raise unknown_name("loss", loss, NAMED_LOSSES)
+    check_name("loss", loss, NAMED_LOSSES)
     return NAMED_LOSSES[loss]

@@ -13,7 +13,13 @@ from numpy.typing import ArrayLike
 from dl4py.data.dataset import Arrays, Data, DataSet
 from dl4py.data.inference import in_batches
 from dl4py.data.normalizers import Features
-from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
+from dl4py.errors import (
+    ConfigurationError,
+    DataError,
+    ShapeError,
+    UnsupportedError,
+    check_name,
+)
 from dl4py.evaluation.outcomes import Outcome, Reading
 from dl4py.graph import Graph
 from dl4py.nn import flat, recurrence
@@ -25,9 +31,10 @@ from dl4py.nn.input_type import InputType, features_by_name
 from dl4py.nn.labels import class_axis, classifies, reading
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
-from dl4py.nn.runner import Array, Call, Runner
+from dl4py.nn.runner import Call, Runner
 from dl4py.nn.scope import Parameter
 from dl4py.nn.summary import plot, summary
+from dl4py.ops.record import Array
 from dl4py.pipeline.prediction import Predictor
 from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
@@ -235,8 +242,7 @@ class Network(Model, Predictor):
 
     def set_param(self, name: str, value: ArrayLike) -> None:
         parameters = {parameter.name: parameter for parameter in self._assembly.parameters}
-        if name not in parameters:
-            raise unknown_name("parameter", name, parameters)
+        check_name("parameter", name, parameters)
         self._assign(parameters[name], value, self._configuration.dtype)
 
     def params(self) -> Array:

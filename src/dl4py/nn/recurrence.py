@@ -16,8 +16,9 @@ from dl4py.nn.layers.bidirectional import (
     KerasBidirectional,
     Stepping,
 )
-from dl4py.nn.runner import Array, Call, Runner
+from dl4py.nn.runner import Call, Runner
 from dl4py.nn.scope import CARRIED_IN, CARRIED_OUT
+from dl4py.ops.record import Array
 from dl4py.runtime import Gradients, Part, to_numpy
 from dl4py.runtime.tensors import to_tensor
 

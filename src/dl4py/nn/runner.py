@@ -5,31 +5,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import ConfigurationError, DataError, located
-from dl4py.nn.assembly import (
-    BATCH_SIZE,
-    Assembly,
-    count_name,
-    counted_name,
-    labels_name,
-    mask_name,
-)
+from dl4py.nn.assembly import BATCH_SIZE, Assembly, count_name, counted_name, labels_name, mask_name
 from dl4py.nn.dropout import CLOCK
 from dl4py.nn.input_type import InputType
 from dl4py.nn.labels import check_finite, check_labels, classifies, encode_labels
+from dl4py.ops.record import Array
 from dl4py.runtime import WHOLE, Executor, Gradients, Part, to_numpy
 from dl4py.runtime.feeds import check_shapes
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.train.class_weights import CLASS_WEIGHTS, by_class
 from dl4py.train.parts import Reduction
 from dl4py.train.trainer import Trainer
-
-Array = NDArray[Any]
 
 
 class Call(NamedTuple):

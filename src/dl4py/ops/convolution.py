@@ -123,6 +123,11 @@ def conv(x: Value, w: Value, b: Value | None, window: Window, groups: int = 1) -
     return Conv(window, groups)(x, w, b)
 
 
+def outputs_first(w: Value) -> Value:
+    """From TensorFlow's and Keras's [*window, in, out] to [out, in, *window]."""
+    return transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
+
+
 def depthwise_conv(x: Value, w: Value, b: Value | None, window: Window) -> Value:
     """A convolution of each channel alone, with weights [*window, in, multiplier]."""
     return DepthwiseConv(window)(x, w, b)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dl4py.data.dataset import Batches, DataSet
-from dl4py.errors import ConfigurationError, DataError, located, unknown_name
+from dl4py.errors import ConfigurationError, DataError, check_name, located
 from dl4py.evaluation import Evaluation, EvaluationReport
 from dl4py.evaluation.accumulator import Accumulator, Task
 from dl4py.evaluation.outcomes import EVALUATIONS, Outcome
@@ -97,8 +97,7 @@ def _assigned(given: Any, outputs: list[str]) -> list[tuple[str, _One | None]]:
         for one in (some if isinstance(some, Sequence) else [some])
     ]
     for name, _ in pairs:
-        if name not in outputs:
-            raise unknown_name("output", name, outputs)
+        check_name("output", name, outputs)
     if not pairs or not all(isinstance(one, Accumulator | EvaluationReport) for _, one in pairs):
         found = [one for _, one in pairs]
         raise ConfigurationError(f"expected evaluations such as ROC(), found {found}")

@@ -49,10 +49,8 @@ class Model(Description, ABC):
         with self.training_state.lock.whole_step():
             make, arguments, state, *_ = cast(Any, super().__reduce_ex__(protocol))
             trainer = copy.copy(self._trainer)
-            trainer.variables, trainer.state = (
-                copy.copy(trainer.variables),
-                copy.copy(trainer.state),
-            )
+            trainer.variables = copy.copy(trainer.variables)
+            trainer.state = copy.copy(trainer.state)
             return make, arguments, state | {"_trainer": trainer, "_variables": trainer.variables}
 
     @property
@@ -252,13 +250,9 @@ class Model(Description, ABC):
         return BatchResult(score, outcomes)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
-        if (
-            y is None
-            and isinstance(x, tuple)
-            and len(x) == 2
-            and not isinstance(x[0], DataSet | tuple)
-        ):
-            x, y = x
+        is_pair = isinstance(x, tuple) and len(x) == 2 and not isinstance(x[0], DataSet | tuple)
+        if y is None and is_pair:
+            x, y = cast("tuple[Any, Any]", x)
         batches = Batches(
             x,
             y,

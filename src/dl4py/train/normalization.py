@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dl4py.errors import unknown_name
+from dl4py.errors import check_name
 from dl4py.train.schedules import check_range
 
 MODES = (
@@ -26,8 +26,7 @@ class GradientNormalization:
     threshold: float = 1.0
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise unknown_name("gradient_normalization", self.mode, MODES)
+        check_name("gradient_normalization", self.mode, MODES)
         check_range("gradient_normalization_threshold", self.threshold)
 
     @classmethod

@@ -45,9 +45,7 @@ def loss_weights(reductions: Sequence[Sequence[Reduction]]) -> list[tuple[float,
     return [*zip(*by_loss, strict=True)]
 
 
-def accumulated(
-    parts: Iterable[Callable[[Mapping[str, Tensor]], Gradients]],
-) -> Gradients:
+def accumulated(parts: Iterable[Callable[[Mapping[str, Tensor]], Gradients]]) -> Gradients:
     """The parts' sum. Each is given the running statistics that the one before it left."""
     total = Gradients(torch.zeros(()), {}, {}, {})
     for differentiate in parts:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Literal, NamedTuple, TypeAlias
 
-from dl4py.errors import ConfigurationError, unknown_name
+from dl4py.errors import ConfigurationError, check_name
 
 
 class Clock(NamedTuple):
@@ -91,8 +91,7 @@ class CountingSchedule(Schedule):
     schedule_type: Literal["iteration", "epoch"] = "iteration"
 
     def __post_init__(self) -> None:
-        if self.schedule_type not in Clock._fields:
-            raise unknown_name("schedule_type", self.schedule_type, Clock._fields)
+        check_name("schedule_type", self.schedule_type, Clock._fields)
 
     def value_at(self, iteration: int, epoch: int) -> float:
         return self._value(iteration if self.schedule_type == "iteration" else epoch)

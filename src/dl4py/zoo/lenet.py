@@ -5,12 +5,7 @@ from typing import Unpack
 from dl4py import nn
 from dl4py.nn.layer import LayerDefaults
 from dl4py.train import AdaDelta
-from dl4py.zoo.parts import (
-    InputShape,
-    check_untrained,
-    image_type,
-    preprocessor_for,
-)
+from dl4py.zoo.parts import InputShape, check_untrained, image_type, preprocessor_for
 
 
 def LeNet(

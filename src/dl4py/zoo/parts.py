@@ -23,12 +23,7 @@ class Parts:
     """A graph with one input. Each method adds layers and returns the name of the last."""
 
     def __init__(
-        self,
-        images: nn.InputType,
-        seed: int,
-        device: str,
-        precision: str,
-        defaults: LayerDefaults,
+        self, images: nn.InputType, seed: int, device: str, precision: str, defaults: LayerDefaults
     ) -> None:
         self._device, self._precision = device, precision
         self._graph = nn.GraphBuilder(seed=seed, **defaults)

@@ -8,12 +8,7 @@ from dl4py.data import ImagePreprocessor
 from dl4py.nn.layer import LayerDefaults
 from dl4py.pipeline.images import IMAGENET_MEAN, IMAGENET_STD
 from dl4py.train import Adam
-from dl4py.zoo.parts import (
-    IMAGENET_CLASSES,
-    INPUT,
-    Parts,
-    check_classes,
-)
+from dl4py.zoo.parts import IMAGENET_CLASSES, INPUT, Parts, check_classes
 from dl4py.zoo.trained import with_timm_weights
 
 _ANY_IMAGE = nn.InputType.convolutional(None, None, 3)

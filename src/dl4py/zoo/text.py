@@ -5,9 +5,7 @@ from typing import Unpack
 from dl4py import nn
 from dl4py.nn.layer import LayerDefaults
 from dl4py.train import RmsProp
-from dl4py.zoo.parts import (
-    check_untrained,
-)
+from dl4py.zoo.parts import check_untrained
 
 
 def TextGenerationLSTM(

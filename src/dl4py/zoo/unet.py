@@ -6,14 +6,7 @@ from dl4py import nn
 from dl4py.errors import ConfigurationError
 from dl4py.nn.layer import LayerDefaults
 from dl4py.train import AdaDelta
-from dl4py.zoo.parts import (
-    INPUT,
-    InputShape,
-    Parts,
-    check_untrained,
-    image_type,
-    preprocessor_for,
-)
+from dl4py.zoo.parts import INPUT, InputShape, Parts, check_untrained, image_type, preprocessor_for
 
 _WIDTHS = (64, 128, 256, 512, 1024)
 _LEVELS_WITH_DROPOUT = (4, 5)

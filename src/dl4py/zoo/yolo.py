@@ -7,14 +7,7 @@ from dl4py import nn
 from dl4py.nn.detected_objects import BOX_FIELDS
 from dl4py.nn.layer import LayerDefaults
 from dl4py.train import Adam
-from dl4py.zoo.parts import (
-    INPUT,
-    InputShape,
-    Parts,
-    check_untrained,
-    image_type,
-    preprocessor_for,
-)
+from dl4py.zoo.parts import INPUT, InputShape, Parts, check_untrained, image_type, preprocessor_for
 
 _PASCAL_VOC_BOXES = ((1.08, 1.19), (3.42, 4.41), (6.63, 11.38), (9.42, 5.11), (16.62, 10.52))
 _WIDTHS = (16, 32, 64, 128, 256, 512, 1024, 1024)

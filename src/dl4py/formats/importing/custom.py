@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from dl4py.errors import unknown_name
+from dl4py.errors import check_name
 from dl4py.formats.importing.rules import FRAMEWORKS, Rule, rules_of
 from dl4py.library.samples import F
 
@@ -18,8 +18,7 @@ def register_import_rule(
     `register_op`. An ONNX op outside the default domain goes by "domain.Name". The rule replaces
     any earlier one, and must be registered again before a `.fb` file that holds the op is loaded.
     """
-    if framework not in FRAMEWORKS:
-        raise unknown_name("framework", framework, FRAMEWORKS)
+    check_name("framework", framework, FRAMEWORKS)
 
     def register(function: F) -> F:
         rules_of(framework).by_type[op_type] = Rule(function, is_custom=True)

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeAlias
 from dl4py import limits
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5_process import Process, borrowed
-from dl4py.formats.keras.rule import Array
+from dl4py.ops.record import Array
 
 _ENTRIES_PER_LAYER = 10  # its groups, its weights, and the optimiser's arrays for those
 

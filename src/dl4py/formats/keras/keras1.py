@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import Json
+from dl4py.ops.record import Array
 
 _CLASSES = {
     "Deconvolution2D": "Conv2DTranspose",
@@ -45,10 +45,7 @@ _SETTINGS = {
     "W_constraint": "kernel_constraint",
     "b_constraint": "bias_constraint",
 }
-_OF_EMBEDDING = {
-    "W_regularizer": "embeddings_regularizer",
-    "W_constraint": "embeddings_constraint",
-}
+_OF_EMBEDDING = {"W_regularizer": "embeddings_regularizer", "W_constraint": "embeddings_constraint"}
 _IDLE = ("input_dim", "input_dtype", "consume_less", "dim_ordering")
 _KERNEL_SIZES = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
 _GATE_ORDERS = {9: (0, 1, 2), 12: (0, 2, 1, 3)}  # by the number of arrays; an LSTM's are i, c, f, o

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import Json, Origin
+from dl4py.ops.record import Array
 
 OLD_HARD_SIGMOID = "keras2_hard_sigmoid"
 """Its slope is 0.2, where that of Keras 3's "hard_sigmoid" is 1/6."""

@@ -12,13 +12,14 @@ from dl4py.formats.keras import custom, functions, rule
 from dl4py.formats.keras.calls import Call
 from dl4py.formats.keras.nodes import Tensor, flat, tensors
 from dl4py.formats.keras.operation import Operation, as_data
-from dl4py.formats.keras.rule import GENERAL_SETTINGS, RULES, Array, Imported, Site
+from dl4py.formats.keras.rule import GENERAL_SETTINGS, RULES, Imported, Site
 from dl4py.formats.keras.rules.recurrent import passing_mask_on
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, is_operation, leaves, wrapped_layers
 from dl4py.formats.keras.versions import RENAMED, upgraded
 from dl4py.nn.keras.wiring import AsInInference, WithState
 from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layer import Layer
+from dl4py.ops.record import Array
 
 _TENSORFLOW_OPS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 _WRAPPED = ("layer", "backward_layer")

@@ -14,7 +14,7 @@ from dl4py.formats.keras.nodes import Tensor, paths, tensors
 from dl4py.formats.keras.operation import Operation, as_data
 from dl4py.formats.keras.optimizer_state import state_of
 from dl4py.formats.keras.optimizers import optimizer_of
-from dl4py.formats.keras.rule import Array, Imported, Site
+from dl4py.formats.keras.rule import Imported, Site
 from dl4py.formats.keras.stored import WEIGHTS, Json, Origin, leaves
 from dl4py.graph import Value
 from dl4py.nn.assembly import Assembly
@@ -28,6 +28,7 @@ from dl4py.nn.layers.masking import Unmasked
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.signal import Signal
+from dl4py.ops.record import Array
 from dl4py.train.schedules import Clock
 
 _SAME_FOR_INTEGERS = r"(?i)^$|\.(cast|NotEqual|TrueDivide|truediv)$"

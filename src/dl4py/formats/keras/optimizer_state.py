@@ -9,9 +9,9 @@ import numpy as np
 
 from dl4py.formats.keras.calls import Call
 from dl4py.formats.keras.optimizers import Optimizer
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import OPTIMIZER_ARRAYS, WEIGHTS, Json, Origin, leaves
 from dl4py.formats.keras.weights_by_name import weight_counts
+from dl4py.ops.record import Array
 from dl4py.train.keras_updaters import KerasRmsProp
 
 _SLOTS_IN_PAIRS = ("Adam", "AdamW", "Adamax", "Nadam", "Adadelta")

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
 from dl4py.errors import FormatError, UnsupportedError
 from dl4py.formats.keras.settings import (
     FOR_TRAINING,
@@ -21,9 +19,8 @@ from dl4py.nn.layer import Layer
 from dl4py.nn.layers.masking import Unmasked
 from dl4py.nn.layers.pooling import space_axes
 from dl4py.nn.preprocessors import InputPreProcessor
+from dl4py.ops.record import Array
 from dl4py.runtime.feeds import CHANNELS_FIRST, CHANNELS_LAST
-
-Array: TypeAlias = NDArray[Any]
 
 
 @dataclass(frozen=True)

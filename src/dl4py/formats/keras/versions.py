@@ -3,8 +3,8 @@
 import re
 
 from dl4py.formats.keras import keras1, keras2
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import Json, Origin
+from dl4py.ops.record import Array
 
 RENAMED = re.compile(
     r"(Atrous|Separable)?Convolution[123]D|Deconvolution2D|TimeDistributedDense|Merge"

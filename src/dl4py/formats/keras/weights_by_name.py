@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import (
     WEIGHTS,
     Json,
@@ -17,6 +16,7 @@ from dl4py.formats.keras.stored import (
     name_of,
     parts,
 )
+from dl4py.ops.record import Array
 
 _MATRICES = {
     1: r"(TimeDistributed)?Dense|((Atrous|Depthwise|De)?[Cc]onv(olution)?|LocallyConnected)\dD\w*",

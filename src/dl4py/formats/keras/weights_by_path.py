@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 
 from dl4py.errors import FormatError
 from dl4py.formats.keras.hdf5 import Group
-from dl4py.formats.keras.rule import Array
 from dl4py.formats.keras.stored import (
     OPTIMIZER_ARRAYS,
     WEIGHTS,
@@ -17,6 +16,7 @@ from dl4py.formats.keras.stored import (
     leaves,
     parts,
 )
+from dl4py.ops.record import Array
 
 _Tree: TypeAlias = dict[str, Any]
 

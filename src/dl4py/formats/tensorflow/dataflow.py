@@ -126,11 +126,8 @@ def _bypass_loops(body: Body) -> None:
         if sources.keys() == {"Enter", "NextIteration"}:
             step = sources["NextIteration"]
             switch = nodes[(passed := origin(step.inputs[0])).node]
-            if (
-                passed.position == 1
-                and switch.op == "Switch"
-                and Tensor(merge.name) in switch.inputs
-            ):
+            is_unchanged = passed.position == 1 and Tensor(merge.name) in switch.inputs
+            if switch.op == "Switch" and is_unchanged:
                 step.inputs[0], starts[Tensor(switch.name)] = passed, sources["Enter"].inputs[0]
     exits = [x for x in nodes.values() if x.op == "Exit" and len(x.inputs) == 1]
 

@@ -114,10 +114,8 @@ def clip_by_value(
     if low > high:
         raise ConfigurationError(f"expected low ≤ high, found {low} and {high}")
     if "int" in x.dtype:  # a bound beyond the type's range would wrap around
-        low, high = (
-            max(low, np.iinfo(x.dtype).min),
-            min(high, np.nextafter(np.iinfo(x.dtype).max + 1.0, 0)),
-        )
+        low = max(low, np.iinfo(x.dtype).min)
+        high = min(high, np.nextafter(np.iinfo(x.dtype).max + 1.0, 0))
     return computed(_clipped, x, scalar_like(x, low), scalar_like(x, high))
 
 

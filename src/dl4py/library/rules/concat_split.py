@@ -39,8 +39,7 @@ def concat(*inputs: Value, axis: int | None = None, axis_is_input: bool = False)
 
 
 @named(
-    "concat_bp",
-    gives=lambda *inputs, axis, axis_is_input: range(len(inputs) - 1 - axis_is_input),
+    "concat_bp", gives=lambda *inputs, axis, axis_is_input: range(len(inputs) - 1 - axis_is_input)
 )
 @sample(distinct(2, 3), distinct(2, 4), distinct(2, 7), axis=1)
 def concat_bp(

@@ -10,7 +10,7 @@ from dl4py.library import Sample, derive_backward, distinct, named, sample, sd_m
 from dl4py.library.attributes import Attributes
 from dl4py.library.recurrence import expect, flagged, matrix_size, relayout, small, state_or_zeros
 from dl4py.ops.elementwise import elu, softsign
-from dl4py.ops.formulas import hard_sigmoid
+from dl4py.ops.formulas import hard_sigmoid, leaky, thresholded
 from dl4py.ops.recurrent import StepsWithin
 from dl4py.ops.shape import squeeze, stack
 
@@ -36,8 +36,8 @@ _ACTIVATIONS: dict[Activation, tuple[int, Callable[..., Value]]] = {
     "relu": (0, ops.relu),
     "sigmoid": (0, ops.sigmoid),
     "affine": (2, lambda x, alpha, beta: alpha * x + beta),
-    "leaky_relu": (1, lambda x, alpha: ops.where(ops.less(x, 0), alpha * x, x)),
-    "thresholded_relu": (1, lambda x, alpha: ops.where(ops.greater(x, alpha), x, 0)),
+    "leaky_relu": (1, leaky),
+    "thresholded_relu": (1, thresholded),
     "scaled_tanh": (2, lambda x, alpha, beta: alpha * ops.tanh(beta * x)),
     "hard_sigmoid": (0, hard_sigmoid),
     "elu": (1, lambda x, alpha: ops.where(ops.less(x, 0), alpha * elu(x), x)),
@@ -227,10 +227,8 @@ def lstm_layer(
         steps, *last = backwards(parts, present)
     else:
         first, second = ([part and ops.gather(part, i, 0) for part in parts] for i in (0, 1))
-        there, back = (
-            _run(core, x, first, present),
-            backwards(second, present and ops.flip(present, 1)),
-        )
+        there = _run(core, x, first, present)
+        back = backwards(second, present and ops.flip(present, 1))
         both, *states = zip(there, back, strict=True)
         steps = both[0] + both[1] if direction == "sum" else ops.concat(both, 2)
         last = [stack(pair, 0) for pair in states]

@@ -100,12 +100,7 @@ def _rows_of_five(x: Array) -> Array:
     "TensorFlow gives our values.",
 )
 def extract_image_patches(
-    x: Value,
-    *,
-    kernel: Pair,
-    stride: Pair = (1, 1),
-    dilation: Pair = (1, 1),
-    mode: Mode = "valid",
+    x: Value, *, kernel: Pair, stride: Pair = (1, 1), dilation: Pair = (1, 1), mode: Mode = "valid"
 ) -> Value:
     """The windows of NHWC images, each flattened into the channels of one pixel."""
     sliding = Sliding(kernel=kernel, stride=stride, dilation=dilation, mode=mode)

@@ -161,10 +161,8 @@ def strided_slice(
         else:
             step = _known(stride)
             first, last = (0, END) if step > 0 else (END, -END)
-            start, stop = (
-                first if masks.begin_mask & bit else start,
-                last if masks.end_mask & bit else stop,
-            )
+            start = first if masks.begin_mask & bit else start
+            stop = last if masks.end_mask & bit else stop
             x, axis = _cut(x, axis, start, stop, step), axis + 1
     return x
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from dl4py import ops
-from dl4py.errors import unknown_name
+from dl4py.errors import check_name
 from dl4py.graph import Value
 from dl4py.nn.activations import Activation
 from dl4py.ops import elementwise
@@ -63,8 +63,7 @@ class KerasActivation(Activation):
     """For those that run along one: 1 is the features, and -1 time or width."""
 
     def __post_init__(self) -> None:
-        if self.function not in (known := ELEMENT_WISE | ALONG_AN_AXIS):
-            raise unknown_name("activation", self.function, known)
+        check_name("activation", self.function, ELEMENT_WISE | ALONG_AN_AXIS)
 
     def __call__(self, x: Value) -> Value:
         if self.function in ALONG_AN_AXIS:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from dl4py import ops
-from dl4py.errors import unknown_name
+from dl4py.errors import check_name
 from dl4py.graph import Value
 from dl4py.nn.activations import ActivationLike, activate
 from dl4py.nn.input_type import InputType
@@ -99,8 +99,7 @@ class KerasLoss(Loss):
     _averages_positions = True
 
     def __post_init__(self) -> None:
-        if self.function not in FUNCTIONS:
-            raise unknown_name("loss of Keras's", self.function, FUNCTIONS)
+        check_name("loss of Keras's", self.function, FUNCTIONS)
 
     @property
     def _cross_entropy(self) -> str | None:

@@ -21,6 +21,7 @@ from dl4py.nn.layers.samediff_defined import output_space
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
 from dl4py.ops import Window
+from dl4py.ops.convolution import outputs_first
 from dl4py.ops.deconvolution import conv_transpose
 from dl4py.ops.indexing import END
 from dl4py.ops.shape import pack
@@ -70,10 +71,6 @@ class _Filtering(_Windowed, WeightedLayer):
         return x.like(activate(self.activation, z)).without_mask()
 
 
-def _channels_first(kernel: Value) -> Value:
-    return ops.transpose(kernel, (kernel.rank - 1, kernel.rank - 2, *range(kernel.rank - 2)))
-
-
 @dataclass(frozen=True, kw_only=True)
 class GroupedConvolution(_Filtering):
     """W is [*kernel, n_in / groups, n_out]."""
@@ -83,7 +80,7 @@ class GroupedConvolution(_Filtering):
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         w = self._kernel(scope, "W", self.window, x.size // self.groups, self.n_out)
-        z = ops.conv(x.value, _channels_first(w), None, self.window, self.groups)
+        z = ops.conv(x.value, outputs_first(w), None, self.window, self.groups)
         return self._finished(scope, x, z)
 
 
@@ -94,7 +91,7 @@ class TransposedConvolution(_Filtering):
     n_out: int
 
     def build(self, scope: Scope, x: Signal) -> Signal:
-        w = _channels_first(self._kernel(scope, "W", self.window, self.n_out, x.size))
+        w = outputs_first(self._kernel(scope, "W", self.window, self.n_out, x.size))
         return self._finished(scope, x, conv_transpose(x.value, w, None, self.window))
 
 
@@ -111,7 +108,7 @@ class DepthwiseConvolution(_Filtering):
         if self.n_out:
             point = Window((1,) * len(self.kernel_size))
             pointwise = self._kernel(scope, "pW", point, x.size * self.depth_multiplier, self.n_out)
-            z = ops.conv(z, _channels_first(pointwise), None, point)
+            z = ops.conv(z, outputs_first(pointwise), None, point)
         return self._finished(scope, x, z)
 
 

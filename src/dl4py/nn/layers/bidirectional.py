@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, unknown_name
+from dl4py.errors import ConfigurationError, check_name
 from dl4py.graph import Value
 from dl4py.nn.layer import Layer, Wrapper, trained_like
 from dl4py.nn.layers.recurrent import AbstractLSTM, RecurrentLayer
@@ -33,8 +33,7 @@ class Bidirectional(Wrapper):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.mode not in _MODES:
-            raise unknown_name("mode", self.mode, _MODES)
+        check_name("mode", self.mode, _MODES)
         if not isinstance(self.layer, RecurrentLayer | Wrapper):
             raise ConfigurationError(
                 f"Bidirectional wraps a recurrent layer, found {type(self.layer).__name__}"

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from dl4py import ops
-from dl4py.errors import unknown_name
+from dl4py.errors import check_name
 from dl4py.graph import Value
 from dl4py.nn.initializers import Fans
 from dl4py.nn.layer import WeightedLayer
@@ -58,8 +58,7 @@ class Convolution1DLayer(_Convolution):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.weight_order not in ("KIO", "OIK"):
-            raise unknown_name("weight_order", self.weight_order, ("KIO", "OIK"))
+        check_name("weight_order", self.weight_order, ("KIO", "OIK"))
 
     def _convolve(self, scope: Scope, x: Signal, b: Value | None, window: Window) -> Value:
         sizes = {"O": self.n_out, "I": x.size, "K": window.size[0]}

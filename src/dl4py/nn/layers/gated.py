@@ -18,6 +18,7 @@ from dl4py.nn.layers.sliding import PerAxis, per_axis
 from dl4py.nn.scope import Scope
 from dl4py.nn.signal import Signal
 from dl4py.ops import Window, gated
+from dl4py.ops.convolution import outputs_first
 from dl4py.ops.recurrent import recur
 
 
@@ -111,7 +112,7 @@ class ConvLSTM(AbstractLSTM):
         fans = Fans(n * math.prod(size), n * math.prod(size))
         r = replace(scope, layer=recurrent).weight("RW", (*size, n, 4 * n), fans)
         b = scope.parameter("b", (4 * n,), self.initial_biases, "bias") if self.has_bias else None
-        w, r = (ops.transpose(k, (k.rank - 1, k.rank - 2, *range(k.rank - 2))) for k in (w, r))
+        w, r = outputs_first(w), outputs_first(r)
 
         frames = ops.flip(frames, 1) if self.go_backwards else frames
         filtered = ops.conv(ops.reshape(frames, [-1, *frame]), w, b, window)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dl4py import limits, ops
-from dl4py.errors import ShapeError, unknown_name
+from dl4py.errors import ShapeError, check_name
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.input_type import InputType, is_channels_last
 from dl4py.nn.layers.convolution import window_fans
@@ -44,8 +44,7 @@ class LocallyConnectedLayer(SlidingLayer, SameDiffDefinedLayer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.convolution_mode not in _MODES:
-            raise unknown_name("convolution_mode", self.convolution_mode, _MODES)
+        check_name("convolution_mode", self.convolution_mode, _MODES)
         if self.input_size is not None:
             space = per_axis("input_size", self.input_size, np.size(self.kernel_size), 1)
             object.__setattr__(self, "input_size", space)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dl4py import ops
-from dl4py.errors import ShapeError, unknown_name
+from dl4py.errors import ShapeError, check_name
 from dl4py.graph import Value
 from dl4py.nn.layer import TrainedLayer
 from dl4py.nn.scope import Scope
@@ -46,8 +46,7 @@ class LayerNormalization(_Normalization):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.statistics not in _STATISTICS:
-            raise unknown_name("statistics", self.statistics, _STATISTICS)
+        check_name("statistics", self.statistics, _STATISTICS)
 
     def build(self, scope: Scope, x: Signal) -> Signal:
         measured = x.value if self.statistics == "rms" else _centred(x.value, 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError, check_name
 from dl4py.graph import Value
 from dl4py.graph.types import clash
 from dl4py.nn.dropout import InputNoise
@@ -27,8 +27,7 @@ class _Pooling(Layer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.pooling_type not in self.pooling_types:
-            raise unknown_name("pooling_type", self.pooling_type, self.pooling_types)
+        check_name("pooling_type", self.pooling_type, self.pooling_types)
 
 
 @dataclass(frozen=True, kw_only=True)

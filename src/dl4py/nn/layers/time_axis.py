@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, UnsupportedError, check_name
 from dl4py.graph import Value
 from dl4py.graph.walks import placeholders
 from dl4py.nn.dropout import InputNoise
@@ -127,6 +127,5 @@ def _network_input(scope: Scope, name: str) -> tuple[Value, Value | None]:
     """The array as it is fed, and its mask."""
     values = scope.graph.values
     inputs = [x.name for x in placeholders(scope.graph.nodes)]
-    if name not in inputs:
-        raise unknown_name("network input", name, inputs)
+    check_name("network input", name, inputs)
     return values[name], values.get(f"{name}/mask")

@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Self
 
 from dl4py import ops
-from dl4py.errors import ConfigurationError, ShapeError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, check_name
 from dl4py.graph import Value
 from dl4py.library.rules.shapes import reversed_axes
 from dl4py.nn.input_type import InputType
@@ -80,8 +80,7 @@ class ElementWiseVertex(AnyLayoutVertex):
     keeps_size = True
 
     def __post_init__(self) -> None:
-        if self.op not in COMBINE:
-            raise unknown_name("element-wise op", self.op, COMBINE)
+        check_name("element-wise op", self.op, COMBINE)
 
     def build(self, scope: Scope, *inputs: Signal) -> Signal:
         if self.op == "subtract" and len(inputs) != 2:
@@ -105,8 +104,7 @@ class ReshapeVertex(GraphVertex):
     def __post_init__(self) -> None:
         object.__setattr__(self, "new_shape", tuple(self.new_shape))
         object.__setattr__(self, "mask_shape", tuple(self.mask_shape) if self.mask_shape else None)
-        if self.reshape_order not in ("c", "f"):
-            raise unknown_name("reshape order", self.reshape_order, "cf")
+        check_name("reshape order", self.reshape_order, ("c", "f"))
         if len(self.new_shape) < 2:
             raise ConfigurationError(
                 f"new_shape needs the batch and at least one more size, found {self.new_shape}"

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dl4py.errors import ConfigurationError, ShapeError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, check_name
 from dl4py.graph.types import format_shape
 from dl4py.library.conditions import Condition, mode_of
 from dl4py.library.dtypes import DATA_TYPES, dtype_name
@@ -40,8 +40,7 @@ class SDBaseOps(GeneratedBase):
         name: str | None = None,
     ) -> SDVariable:
         """The elements of all inputs in one vector, each read by rows ("c") or columns ("f")."""
-        if order not in ("c", "f"):
-            raise unknown_name("order", order, "cf")
+        check_name("order", order, ("c", "f"))
         listed = [inputs] if isinstance(inputs, SDVariable) else inputs
         return self._op("flatten", *listed, order=ord(order), name=name)
 

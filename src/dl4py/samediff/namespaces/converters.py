@@ -6,7 +6,7 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dl4py.errors import ConfigurationError, ShapeError, unknown_name
+from dl4py.errors import ConfigurationError, ShapeError, check_name
 from dl4py.samediff.namespaces.namespace import Axes, Input, PerAxis
 from dl4py.samediff.variable import SDVariable
 
@@ -46,8 +46,7 @@ def per_nhwc_axis(numbers: PerAxis) -> list[int]:
 
 
 def is_channels_first(data_format: str, formats: Any) -> bool:
-    if data_format not in get_args(formats):
-        raise unknown_name("data_format", data_format, get_args(formats))
+    check_name("data_format", data_format, get_args(formats))
     return data_format[1] == "C"
 
 

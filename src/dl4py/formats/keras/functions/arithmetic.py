@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from dl4py import ops
 from dl4py.errors import UnsupportedError
 from dl4py.formats.keras.functions.table import alike, converted, function, listed, raw, value
@@ -133,9 +135,7 @@ function(tf="clip_by_value")(
 
 @function("NanToNum")
 def nan_to_num(x: Value, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
-    largest = {"float16": 65504.0, "float32": 3.4028234663852886e38}.get(
-        x.dtype, 1.7976931348623157e308
-    )
+    largest = float(np.finfo(x.dtype if x.dtype in ("float16", "float32") else "float64").max)
     for found, given, usual in (math.inf, posinf, largest), (-math.inf, neginf, -largest):
         x = where(ops.equal(x, found), usual if given is None else given, x)
     return where(raw("IsNan", x), nan, x)

@@ -208,15 +208,11 @@ def gather(params: Any, indices: Any, axis: int | None = None, batch_dims: int =
     return raw("GatherV2", x, indices, batch_dims if axis is None else axis, batch_dims=batch_dims)
 
 
-function(tf="gather_nd")(
-    lambda params, indices, batch_dims=0: _gather_nd(params, indices, batch_dims)
-)
-
-
-def _gather_nd(x: Value, indices: Any, batch_dims: int) -> Value:
+@function(tf="gather_nd")
+def gather_nd(params: Value, indices: Any, batch_dims: int = 0) -> Value:
     if batch_dims:
         raise UnsupportedError(f"with batch_dims={batch_dims}")
-    return raw("GatherNd", x, indices)
+    return raw("GatherNd", params, indices)
 
 
 def _from_the_start(indices: Any, x: Value, axis: int) -> Value:

@@ -8,10 +8,11 @@ import numpy as np
 
 from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.rule import Array, Imported, Site, rule
+from dl4py.formats.keras.rule import Imported, Site, rule
 from dl4py.formats.keras.settings import EPSILON, numbers
 from dl4py.nn.keras.wrappers import OverAxes, TrainedAsInKeras
 from dl4py.nn.layer import with_settings
+from dl4py.ops.record import Array
 
 _RENORM_STATE = ("moving_stddev", "renorm_mean", "renorm_stddev")
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from dl4py import nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.rule import Array, Imported, Site, require, rule, wrapped
+from dl4py.formats.keras.rule import Imported, Site, require, rule, wrapped
 from dl4py.formats.keras.settings import activation_for, dropout_at, is_built_in
 from dl4py.library.attributes import Attributes
 from dl4py.nn.keras.wrappers import TrainedAsInKeras
 from dl4py.nn.layers.bidirectional import KerasBidirectional, Stepping
 from dl4py.nn.layers.gated import StackedCells
+from dl4py.ops.record import Array
 
 _ENDS_MASKS = (3, 16)  # its recurrent layers do not pass a mask on, as those before did
 _MERGE_MODES = {"concat": "concat", "sum": "add", "mul": "mul", "ave": "average"}

@@ -7,11 +7,12 @@ import numpy as np
 
 from dl4py import limits, nn
 from dl4py.errors import UnsupportedError
-from dl4py.formats.keras.rule import Array, Imported, Site, rule
+from dl4py.formats.keras.rule import Imported, Site, rule
 from dl4py.formats.keras.settings import activation_for
 from dl4py.library.attributes import Attributes
 from dl4py.nn.keras import spatial as own
 from dl4py.ops import Window
+from dl4py.ops.record import Array
 
 _MODES = {"valid": "truncate", "same": "same", "causal": "causal"}
 _CONVOLUTIONS = {1: nn.Convolution1DLayer, 2: nn.ConvolutionLayer, 3: nn.Convolution3D}

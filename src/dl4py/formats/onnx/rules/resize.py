@@ -17,7 +17,7 @@ from dl4py.ops import blocks, grid_sampling
 from dl4py.ops.ranges import arange
 from dl4py.ops.resampling import Coordinates, NearestMode, Resampling
 from dl4py.ops.resize import Resize
-from dl4py.ops.shape import Sizes, pack
+from dl4py.ops.shape import Sizes, pack, unpack
 
 
 def _scaled(x: Value, axis: int, scale: float) -> int | Value:
@@ -135,8 +135,7 @@ def resize(
     elif scales or not sizes or known_size(sizes, 0) != count:
         raise ShapeError(f"expected either {count} scales or {count} sizes")
     elif keep_aspect_ratio_policy == "stretch":
-        wanted = enumerate(sizes.type.elements)
-        new = [n if isinstance(n, int) else ops.gather(sizes, i, 0) for i, n in wanted]
+        new = unpack(sizes)
     else:
         old = np.array([known_size(x, axis) for axis in axes])
         factor = (min if keep_aspect_ratio_policy == "not_larger" else max)(known(sizes) / old)

@@ -18,6 +18,7 @@ from dl4py.graph import Type, Value, known, known_shape, known_size
 from dl4py.graph.types import unify
 from dl4py.library.attributes import Attributes
 from dl4py.ops import Window
+from dl4py.ops.convolution import outputs_first
 from dl4py.ops.deconvolution import conv_transpose
 
 
@@ -34,10 +35,6 @@ class _Sliding(Attributes):
 def _format(w: Value, data_format: str | None) -> str:
     """The default depends on the op, which the filter's rank tells."""
     return data_format or f"N{'DHW'[5 - w.rank :]}C"
-
-
-def _by_output(w: Value) -> Value:
-    return ops.transpose(w, (w.rank - 1, w.rank - 2, *range(w.rank - 2)))
 
 
 def _groups(channels: int, w: Value) -> int:
@@ -57,7 +54,8 @@ def convolve(
 ) -> Value:
     axes = _format(w, data_format)
     window, x = sliding.window(w, axes), to_core(x, axes)
-    return from_core(ops.conv(x, _by_output(w), None, window, _groups(known_size(x, 1), w)), axes)
+    y = ops.conv(x, outputs_first(w), None, window, _groups(known_size(x, 1), w))
+    return from_core(y, axes)
 
 
 @rule("Conv", roles={1: "weight"})
@@ -101,7 +99,7 @@ def convolve_transposed(
     for count, found in zip(counts, y.shape[2:], strict=True):
         unify(count, found, "the input's size and that which the convolution would give")
     cut = Window(window.size, window.stride, window.dilation, window.margins(space, counts))
-    return from_core(conv_transpose(y, _by_output(w), None, cut, _groups(channels, w)), axes)
+    return from_core(conv_transpose(y, outputs_first(w), None, cut, _groups(channels, w)), axes)
 
 
 def _wanted(input_sizes: Value, w: Value, axes: str) -> list[int]:
