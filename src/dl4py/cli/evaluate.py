@@ -9,7 +9,7 @@ from dl4py.cli.messages import tell
 from dl4py.data import ImageFolder
 from dl4py.data.sheets import looks_numeric
 from dl4py.display.text import printable
-from dl4py.errors import ConfigurationError, DataError, located, unknown_name
+from dl4py.errors import ConfigurationError, DataError, check_name, located
 from dl4py.evaluation import EvaluationReport, RegressionEvaluation
 from dl4py.files import as_path, writable
 from dl4py.jobs.datasets import for_evaluation
@@ -40,8 +40,7 @@ def run(
     model = load(source, device=device, precision=precision)
     outputs = model._prediction_outputs()
     if output and [output] != outputs:
-        if output not in outputs:
-            raise unknown_name("output", output, outputs)
+        check_name("output", output, outputs)
         model, outputs = _with_only(model, output), [output]
     size = _batch_size(model)
     if target and len(outputs) > 1:

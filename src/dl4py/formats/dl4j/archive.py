@@ -19,12 +19,7 @@ from dl4py.formats.dl4j.configuration import (
     read_configuration,
     write_configuration,
 )
-from dl4py.formats.dl4j.extras import (
-    Extras,
-    read_extras,
-    read_policy,
-    write_extras,
-)
+from dl4py.formats.dl4j.extras import Extras, read_extras, read_policy, write_extras
 from dl4py.formats.dl4j.faults import faults_in
 from dl4py.formats.dl4j.images import as_normalizer, loader_difference
 from dl4py.formats.dl4j.legacy import upgraded
@@ -141,12 +136,7 @@ def _restore_normalizer(network: Network) -> list[str]:
 
 
 def write(
-    network: Network,
-    file: IO[bytes],
-    *,
-    updater: bool,
-    strict: bool,
-    preprocessing: bool,
+    network: Network, file: IO[bytes], *, updater: bool, strict: bool, preprocessing: bool
 ) -> list[str]:
     """Returns what a JVM will not understand of the file."""
     with collecting_remarks() as remarks:

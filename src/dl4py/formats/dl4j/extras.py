@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from dl4py import data
 from dl4py.data.images import LOADERS, ImagePreprocessor
-from dl4py.errors import FormatError, UnsupportedError, unknown_name
+from dl4py.errors import FormatError, UnsupportedError, check_name, unknown_name
 from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
 from dl4py.formats.dl4j.normalizer import Names, read_normalizer, scales_last_axis, write_normalizer
 from dl4py.library.dtypes import DATA_TYPES
@@ -133,8 +133,7 @@ def embedded_normalizer(preprocessor: Any, inputs: Names, outputs: Names) -> Jso
 
 def read_preprocessor(json: Json) -> Any:
     for kind, settings in (json.get("normalizer") or {}).items():
-        if kind not in _NORMALIZERS:
-            raise unknown_name("normaliser", kind, _NORMALIZERS)
+        check_name("normaliser", kind, _NORMALIZERS)
         return _NORMALIZERS[kind](**settings)
     if embedded := json.get("bytes"):
         return read_normalizer(io.BytesIO(base64.b64decode(embedded)), *json["names"])

@@ -14,10 +14,7 @@ import numpy as np
 
 from dl4py.errors import FormatError
 
-_INFINITIES = {
-    "Infinity": math.inf,
-    "-Infinity": -math.inf,
-}  # as Jackson writes them
+_INFINITIES = {"Infinity": math.inf, "-Infinity": -math.inf}  # as Jackson writes them
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number"}
 
 

@@ -26,7 +26,7 @@ from dl4py.data.normalizers import (
     NormalizerMinMaxScaler,
     NormalizerStandardize,
 )
-from dl4py.errors import ConfigurationError, FormatError, unknown_name
+from dl4py.errors import ConfigurationError, FormatError, check_name
 from dl4py.nd4j.binary import read_array, read_number, read_text, write_array, write_text
 
 _MAGIC, _VERSION = "NORMALIZER", 1
@@ -208,8 +208,7 @@ def _write_hybrid(
 
 def _numbered(parts: Mapping[str, Part], names: Names, kind: str) -> dict[int, Part]:
     for name in parts:
-        if name not in names:
-            raise unknown_name(f"{kind} of the network for the normaliser's", name, names)
+        check_name(f"{kind} of the network for the normaliser's", name, names)
     return {index: parts[name] for index, name in enumerate(names) if name in parts}
 
 

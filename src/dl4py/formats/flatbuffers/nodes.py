@@ -151,7 +151,4 @@ def _write_legacy(op: Named, types: Sequence[Type]) -> Table | None:
     elif "keep_dims" in arguments:
         node |= {"dimensions": integers, "extraBools": [fields["keepDims"], True]}
         numbers = [*numbers, 0.0, 0.0][: max(len(numbers), 2)] if family == "REDUCE_3" else numbers
-    return node | {
-        "extraParams": numbers or None,
-        "properties": properties.to_tables(fields),
-    }
+    return node | {"extraParams": numbers or None, "properties": properties.to_tables(fields)}

@@ -366,10 +366,7 @@ class _Writer:
         self, bodies: Sequence[Function], inputs: list[_Wire], outputs: list[_Wire], outer: _Gate
     ) -> None:
         frame, predicate = self._fresh("while"), _Wire(self._fresh("predicate"), "bool")
-        entry = {
-            "extraStrings": [frame],
-            "properties": properties.to_tables({"frameName": frame}),
-        }
+        entry = {"extraStrings": [frame], "properties": properties.to_tables({"frameName": frame})}
 
         def enter(start: _Wire) -> _LoopVariable:
             entered, merged, next = (self._like(start, x) for x in ("enter", "merge", "next"))

@@ -1,38 +1,8 @@
 """Where each of dl4py's classes lives in Java, and the keys that break the naming rule."""
 
-# `settings` first: it declares the fields that layers share.
-from dl4py.formats.dl4j.classes import settings  # isort: skip
-from dl4py.formats.dl4j.classes import (
-    attention,
-    basic,
-    capsules,
-    convolution,
-    detection,
-    functions,
-    keras_layers,
-    locally_connected,
-    loss_layers,
-    noise,
-    recurrent,
-    structure,
-    training,
-    unsupervised,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "attention",
-    "basic",
-    "capsules",
-    "convolution",
-    "detection",
-    "functions",
-    "keras_layers",
-    "locally_connected",
-    "loss_layers",
-    "noise",
-    "recurrent",
-    "settings",
-    "structure",
-    "training",
-    "unsupervised",
-]
+# `settings` first: it declares the fields that layers share.
+for _name in "settings", *(module.name for module in pkgutil.iter_modules(__path__)):
+    importlib.import_module(f"{__name__}.{_name}")

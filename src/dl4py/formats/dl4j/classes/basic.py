@@ -1,4 +1,4 @@
-"""Dense, output, normalisation and frozen layers."""
+"""Dense, output, loss, normalisation and frozen layers."""
 
 from typing import Any
 
@@ -91,6 +91,12 @@ java(
 java(LAYERS, dense.DropoutLayer, output.LossLayer, extra=without_weights)
 java(LAYERS, output.OutputLayer)
 java(LAYERS, output.RnnOutputLayer, data_format=format_key("rnnDataFormat", "NCW"))
+for _layer, _format in (
+    (output.RnnLossLayer, format_key("rnnDataFormat", "NCW")),
+    (output.CnnLossLayer, format_key("format", "NCHW")),
+    (output.Cnn3DLossLayer, format_key("dataFormat", "NCDHW")),
+):
+    java(LAYERS, _layer, data_format=_format, extra=without_weights)
 java(
     LAYERS,
     normalization.BatchNormalization,

@@ -100,17 +100,7 @@ java(
     sloped_at_zero=OwnKey("dl4pySlopedAtZero"),
 )
 java(OWN_PACKAGE, activations.ActivationPReLU)
-java(
-    _WEIGHTS,
-    initializers.WeightInitConstant,
-    initializers.WeightInitIdentity,
-    initializers.WeightInitVarScalingNormalFanIn,
-    initializers.WeightInitVarScalingNormalFanOut,
-    initializers.WeightInitVarScalingNormalFanAvg,
-    initializers.WeightInitVarScalingUniformFanIn,
-    initializers.WeightInitVarScalingUniformFanOut,
-    initializers.WeightInitVarScalingUniformFanAvg,
-)
+java(_WEIGHTS, *dict.fromkeys(map(type, DEFAULT_INITIALIZERS.values())))
 java(f"{_WEIGHTS}.embeddings", initializers.WeightInitEmbedding, vectors=Unstored())
 java(_DISTRIBUTIONS, initializers.NormalDistribution, aliases=("GaussianDistribution",))
 java(
@@ -124,22 +114,7 @@ java(
 )
 java(
     "org.nd4j.linalg.lossfunctions.impl",
-    losses.LossBinaryXENT,
-    losses.LossCosineProximity,
-    losses.LossHinge,
-    losses.LossKLD,
-    losses.LossL1,
-    losses.LossL2,
-    losses.LossMAE,
-    losses.LossMAPE,
-    losses.LossMCXENT,
-    losses.LossMSE,
-    losses.LossMSLE,
-    losses.LossNegativeLogLikelihood,
-    losses.LossPoisson,
-    losses.LossSparseMCXENT,
-    losses.LossSquaredHinge,
-    losses.LossWasserstein,
+    *dict.fromkeys(map(type, losses.NAMED_LOSSES.values())),
     joint_losses.LossFMeasure,
     joint_losses.LossMixtureDensity,
     joint_losses.LossMultiLabel,

@@ -4,13 +4,7 @@ from dl4py.formats.dl4j.classes.recurrent import RECURRENT_INIT
 from dl4py.formats.dl4j.classes.settings import activation_key
 from dl4py.formats.dl4j.codec import OWN_PACKAGE, InTraining, java
 from dl4py.nn.keras import activations, attention, core, merging, spatial, spectrograms, wrappers
-from dl4py.nn.layers import (
-    bidirectional,
-    gated,
-    masking,
-    per_example,
-    recurrent,
-)
+from dl4py.nn.layers import bidirectional, gated, masking, per_example, recurrent
 
 java(
     OWN_PACKAGE,
