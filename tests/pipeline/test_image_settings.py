@@ -12,7 +12,8 @@ from support.onnx_text import loaded
 import dl4py
 from dl4py import DataError, nn
 from dl4py.data import ImagePreProcessingScaler, ImagePreprocessor, NormalizerStandardize
-from dl4py.pipeline.images import UnknownPixels, candidates, fitting_type, image_preprocessor
+from dl4py.jobs.feeds import read_feeds
+from dl4py.pipeline.images import UnknownPixels, candidates, image_preprocessor
 
 L = keras.layers
 PHOTO = Image.fromarray(load_sample_image("china.jpg")).crop((100, 100, 231, 197))
@@ -76,7 +77,7 @@ def test_a_dl4j_zip_without_a_normaliser_asks_and_still_gets_bgr(tmp_path):
 def test_a_check_can_be_fed_a_size_that_fits(format, tmp_path):
     model = from_java(tmp_path, [conv(), POOL], (16, 24), format=format)
     expected = (3, 16, 24) if format == "NCHW" else (16, 24, 3)
-    assert fitting_type(model, "input").shape[1:] == expected
+    assert read_feeds(model, ["input"], None)["input"].shape[1:] == expected
 
 
 def test_a_size_that_the_layers_leave_open_is_asked_for(tmp_path):

@@ -183,10 +183,8 @@ class ImagePreprocessor:
         if self.crop_fraction is not None and self.keep_aspect_ratio:
             zoom = min(image.width / self.width, image.height / self.height) * share
             width, height = self.width * zoom, self.height * zoom
-        width, height = (
-            min(width * window.width, image.width),
-            min(height * window.height, image.height),
-        )
+        width = min(width * window.width, image.width)
+        height = min(height * window.height, image.height)
         left, top = window.x * (image.width - width), window.y * (image.height - height)
         return left, top, min(left + width, image.width), min(top + height, image.height)
 

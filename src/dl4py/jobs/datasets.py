@@ -224,9 +224,7 @@ def _numbered(labels: Any) -> tuple[Any, dict[str, Any]]:
     array, names = np.asarray(unwrapped(labels)), None
     if array.dtype.kind == "O" and all(isinstance(x, Integral | np.bool_) for x in array.flat):
         array = np.array(array.tolist())
-    if array.dtype.kind == "O" and (odd := [not isinstance(x, str) for x in array.flat]).count(
-        True
-    ):
+    if array.dtype.kind == "O" and any(odd := [not isinstance(x, str) for x in array.flat]):
         found = array.flat[at := odd.index(True)]
         raise DataError(f"expected a class's name in example {at}, found {found!r}")
     if array.dtype.kind in "OUS" or (array.dtype == bool and array[:1].size == 1):

@@ -10,7 +10,7 @@ from dl4py.data import ImagePreprocessor
 from dl4py.data.images import LOADERS
 from dl4py.data.normalizers import FittedNormalizer
 from dl4py.errors import ConfigurationError, DataError, located, option, unknown_name
-from dl4py.graph import Placeholder, Type
+from dl4py.graph import Placeholder
 from dl4py.pipeline import first_layers
 from dl4py.pipeline.first_layers import USUAL_SIDE, ImageInput
 from dl4py.pipeline.structure import Structure
@@ -143,22 +143,6 @@ def _inferred(
     unknowns, options = zip(*asked.values(), strict=True)
     why = model._image_fault or f"the model does not say {', nor '.join(unknowns)}"
     raise UnknownPixels(f"{why}. Pass {' and '.join(options)}", tuple(asked))
-
-
-def fitting_type(model: Structure, name: str) -> Type:
-    """An input's type, with a size that its layers fit if it is an image and they insist on one."""
-    type = model._graph[name].type
-    image = image_type_of(model, name) if len(type.dims or ()) == 4 else None
-    if not image or not image.channels or (image.height and image.width):
-        return type
-    is_last = image.format == "NHWC"
-    free = ImageInput(model, name, (None, None), image.channels, is_last)
-    if not (fitting := first_layers.fitting_sizes(free)):
-        return type
-    sides = [*map(_roundest, fitting)]
-    return type.with_shape(
-        type.shape[0], *([*sides, image.channels] if is_last else [image.channels, *sides])
-    )
 
 
 def scales_raw_pixels(model: Structure) -> bool:

@@ -82,11 +82,8 @@ class Loop:
 
     def _begin(self) -> None:
         cut = self._training.cut
-        position, self._state.stop_requested, self._state.is_replicated = (
-            self._state.position,
-            False,
-            False,
-        )
+        position = self._state.position
+        self._state.stop_requested = self._state.is_replicated = False
         with self._state.lock.mutex:
             if position.cut != cut:
                 position.rewind()
@@ -154,11 +151,8 @@ class Loop:
 
     def _end_epoch(self) -> None:
         model, history = self._model, self._history
-        interrupts, clock, ended = (
-            self._interrupts,
-            self._state.clock,
-            copy.copy(self._state.position),
-        )
+        interrupts, clock = self._interrupts, self._state.clock
+        ended = copy.copy(self._state.position)
         patience, interrupts.patience = interrupts.patience, math.inf
         with self._state.lock.mutex:
             self._state.clock = clock._replace(epoch=clock.epoch + 1)

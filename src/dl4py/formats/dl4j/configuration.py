@@ -134,11 +134,8 @@ def read_configuration(
         vertices = _read_chain(json, inputs[0])
         outputs, first_conf = list(vertices)[-1:], json["confs"][0]
     else:
-        inputs, outputs, first_conf = (
-            json["networkInputs"],
-            json["networkOutputs"],
-            json["defaultConfiguration"],
-        )
+        inputs, outputs = json["networkInputs"], json["networkOutputs"]
+        first_conf = json["defaultConfiguration"]
         vertices = _read_graph(json)
     return Configuration(
         inputs={name: input_types.get(name) or guess_input_type(name, vertices) for name in inputs},

@@ -94,11 +94,8 @@ class Extras:
     def record(self, sd: SameDiff, outputs: list[str] | None) -> None:
         """Take over the model's settings."""
         config = sd.training_config
-        self.outputs, self.seed, self.clock = (
-            outputs,
-            sd.training_state.seed,
-            sd.training_state.clock,
-        )
+        self.outputs = outputs
+        self.seed, self.clock = sd.training_state.seed, sd.training_state.clock
         self.bookmark, self.feature_names = sd.training_state.position.to_json(), sd.feature_names
         self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
         self.policy = write_policy(sd._policy)
