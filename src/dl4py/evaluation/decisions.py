@@ -1,5 +1,7 @@
 """The figures that follow from counting right and wrong decisions for each class."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Literal, Self, TypeAlias, get_args

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
@@ -39,33 +39,51 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-N = TypeVar("N")
-
-
-def _namespace(kind: Callable[[Builder], N]) -> N:
-    """A property that gives these ops, bound to the graph."""
-    return cast(N, property(kind))
-
-
 class SameDiff(TrainableGraph, Predictor, SDBaseOps):
     """A graph of named variables, of which any part can be run, differentiated and trained."""
 
     _onnx_metadata = b""
     """What the ONNX file that it came from says about it, for the files that it is saved to."""
 
-    math = _namespace(SDMath)
-    nn = _namespace(SDNN)
-    cnn = _namespace(SDCNN)
-    rnn = _namespace(SDRNN)
-    loss = _namespace(SDLoss)
-    linalg = _namespace(SDLinalg)
-    image = _namespace(SDImage)
-    random = _namespace(SDRandom)
-    bitwise = _namespace(SDBitwise)
-
     @property
     def _sd(self) -> Builder:  # type: ignore[override]
         return self
+
+    @property
+    def math(self) -> SDMath:
+        return SDMath(self)
+
+    @property
+    def nn(self) -> SDNN:
+        return SDNN(self)
+
+    @property
+    def cnn(self) -> SDCNN:
+        return SDCNN(self)
+
+    @property
+    def rnn(self) -> SDRNN:
+        return SDRNN(self)
+
+    @property
+    def loss(self) -> SDLoss:
+        return SDLoss(self)
+
+    @property
+    def linalg(self) -> SDLinalg:
+        return SDLinalg(self)
+
+    @property
+    def image(self) -> SDImage:
+        return SDImage(self)
+
+    @property
+    def random(self) -> SDRandom:
+        return SDRandom(self)
+
+    @property
+    def bitwise(self) -> SDBitwise:
+        return SDBitwise(self)
 
     def summary(self) -> str:
         """A table of the variables, with their shapes and the ops that make them."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from dl4py import limits
 from dl4py.errors import FormatError, located
-from dl4py.formats.dl4j import classes
+from dl4py.formats.dl4j.classes.structure import VERTICES  # its package fills the codec
 from dl4py.formats.dl4j.codec import Json, decode, encode
 from dl4py.formats.parsing import reading
 from dl4py.nn.assembly import Assembly
@@ -86,7 +86,7 @@ def _configuration_keys(assembly: Assembly, clock: Clock, as_chain: bool) -> Jso
         if isinstance(unwrapped(vertex.layer), GraphVertex):
             return encode(vertex.layer)
         return {
-            "@class": f"{classes.structure.VERTICES}.LayerVertex",
+            "@class": f"{VERTICES}.LayerVertex",
             "layerConf": conf(name, name),
             "preProcessor": encode(vertex.preprocessor),
             "outputVertex": name in configuration.outputs,
