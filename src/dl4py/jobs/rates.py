@@ -47,8 +47,7 @@ def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, 
     far it moves the `features` of other examples, and the peak follows their geometric mean. The
     model is left as it was.
     """
-    rng = np.random.default_rng(seed)
-    shuffled = (data for data, _ in batches.epoch(rng) if data)
+    shuffled = (data for data, _ in batches.epoch(np.random.default_rng(seed)) if data)
     first = next(shuffled)
     others = [*islice(shuffled, math.ceil(_PROBE_EXAMPLES / len(first)))] or [first]
 
@@ -63,6 +62,7 @@ def default_rate(model: AnyModel, features: str, batches: Batches, epochs: int, 
     if not downhill or not spread:  # only the head trains, or the data tells nothing
         return _head_rate(model)
     stored = {name: model._variables[name].clone() for name in downhill}
+    rng = np.random.default_rng(seed)
     random = {name: _random_signs(x, rng) for name, x in stored.items()}
 
     def movement(signs: dict[str, Tensor], unit: float, rate: float) -> float:
