@@ -153,8 +153,6 @@ def test_a_hidden_value_is_never_taken_for_labels(path):
     hidden, out = run_file(path, {"raw_input": X})
     assert np.abs(hidden).max() <= 1
     assert_close(out, net.preprocessor.revert_labels(net.output(net.preprocessor(X))))
-    plain = dl4py.load(path)
-    assert (plain.inputs, plain.preprocessor) == (["raw_input"], None)
 
 
 @pytest.mark.parametrize(

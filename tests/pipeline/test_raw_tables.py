@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ import dl4py
 from dl4py import DataError, DataSet, nn
 from dl4py.data import (
     ImageFolder,
-    ImagePreProcessingScaler,
     ImagePreprocessor,
     NormalizerStandardize,
     read_csv,
@@ -101,24 +101,12 @@ def test_pretraining_scales_it(table):
     assert_close(pretrained(table), pretrained(SCALED))
 
 
-def in_place(table, normalizer):
-    table.features[:] = normalizer(table.features)
-    return table
-
-
-def through_a_view(table, normalizer):
-    in_place(table[:], normalizer)
-    return table[np.arange(len(table))]
-
-
 @pytest.mark.parametrize(
     "scale",
     [
         lambda table, normalizer: normalizer(table),
-        lambda table, normalizer: replace(table, features=SCALED),
         lambda table, normalizer: DataSet(SCALED, table.labels),
-        in_place,
-        through_a_view,
+        lambda table, normalizer: normalizer(normalizer.revert(normalizer(table))),
     ],
 )
 def test_what_the_caller_scaled_is_not_scaled_again(table, scale):
@@ -126,18 +114,52 @@ def test_what_the_caller_scaled_is_not_scaled_again(table, scale):
     assert_close(net.output(scale(table, net.preprocessor)), net.output(SCALED))
 
 
-def test_rows_that_scaling_leaves_alone_do_not_look_raw(tmp_path):
-    (tmp_path / "t.csv").write_text("a,b,c\n0,0,0\n255,51,0\n")
-    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=3, n_out=2)])
-    net.preprocessor = ImagePreProcessingScaler()
-    table = in_place(read_csv(tmp_path / "t.csv"), net.preprocessor)
-    assert_close(net.output(table), net.output([[0, 0, 0], [1, 0.2, 0]]))
+def assigned(where, value):
+    def edit(table):
+        table[:].features[where] = value  # through a view
+        return table
+
+    return edit
 
 
-def test_a_table_that_is_partly_edited_is_refused(table, path):
-    table.features[3, 1] = 0
-    with pytest.raises(DataError, match=r"features in some rows were edited.*preprocessor\(table"):
-        classifier(table).evaluate(table)
+def finetuned(net, table):
+    return dl4py.finetune(net, table, epochs=1, held_out=0, learning_rate=0.01, progress=False)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        assigned(np.s_[3, 1], 0),
+        assigned(np.s_[:, 1], 0),
+        assigned(np.s_[:], SCALED),
+        lambda table: replace(table, features=X + 1e-3),
+        lambda table: replace(table, features=X[:20], labels=table.labels[:20]),
+    ],
+)
+def test_every_call_refuses_an_edited_table_and_its_remedy_holds(table, edit):
+    net, edited = classifier(table), edit(table)
+    for use in net.evaluate, net.output, net.predict, partial(finetuned, net):
+        with pytest.raises(DataError, match=r"features were edited.*preprocessor\(table"):
+            use(edited)
+    with pytest.raises(DataError, match="features were edited"):
+        net.predict([edited[:2], edited[2:]])
+    expected = net.output(StandardScaler().fit(X).transform(edited.features))
+    assert_close(net.predict(net.preprocessor(edited)).values, expected)
+    assert_close(net.output(net.preprocessor(edited)), expected)
+
+
+def test_the_calls_agree_on_what_a_normaliser_has_scaled_or_reverted(table, path):
+    net = classifier(table)
+    scaled, turned = net.preprocessor(table), read_csv(path, "kind", features=["c", "a", "b"])
+    expected = finetuned(net, table).predict(X).values
+    for given in scaled, net.preprocessor.revert(scaled), turned:
+        assert_close(net.output(given), net.output(SCALED))
+        assert_close(net.predict(given).values, net.output(SCALED))
+        np.testing.assert_allclose(finetuned(net, given).predict(X).values, expected, atol=1e-3)
+    assert_close(net.predict([table[:5], turned[5:]]).values, net.output(SCALED))
+
+
+def test_edited_labels_are_refused_if_they_would_be_scaled(path):
     prices = read_csv(path, "price", ignore="kind", regression=True)
     prices.labels[:] = np.log(prices.labels)
     with pytest.raises(DataError, match="labels were edited"):

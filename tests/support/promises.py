@@ -21,6 +21,7 @@ from dl4py.formats.flatbuffers import extras, op_json
 from dl4py.graph import Op
 from dl4py.library.table import OPS
 from dl4py.ops import elementwise, reduction, special
+from dl4py.pipeline import codec as pipeline_codec
 
 SNAPSHOTS = Path(__file__).parents[1] / "compatibility" / "snapshots"
 NAMESPACES = "math", "nn", "cnn", "rnn", "loss", "linalg", "image", "random", "bitwise"
@@ -83,6 +84,9 @@ def stored_names():
         f"class {op_json.stored_name(x)}": ["*", *_fields(x, op_json.stored_fields(x))]
         for x in classes
     }
+    for name, (_, settings) in pipeline_codec.STORED.items():
+        promises[f"preprocessor {name}"] = ["*", *(f"{x}=" for x in settings.split())]
+    promises["reading"] = ["*", *pipeline_codec.READING]
     for name, record in codec._BY_NAME.items():
         keys = {field: getattr(x, "key", field) for field, x in record.fields.items()}
         promises[f"java {name}"] = ["*", *_fields(record.cls, keys)]

@@ -97,7 +97,7 @@ def _prepared(model: Any, path: Path, reading: Reading, regression: bool) -> tup
         refuse_image_options(labelled, reading)
     if labelled.are_sequences:  # in the order of their batches, for the report
         labelled = labelled.take(np.argsort(labelled.features_mask.sum(1), kind="stable"))
-    is_scaled = getattr(model.preprocessor, "fit_label", False) and not model._classifies(output)
+    is_scaled = bool(model._label_scaler(output))
     with located(str(path)):
         return labelled.preprocessed(model), regression or (is_scaled and not others)
 

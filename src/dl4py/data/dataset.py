@@ -21,7 +21,7 @@ from dl4py.data.columns import (
     with_only_array,
 )
 from dl4py.data.examples import Examples, Pick, TorchExamples, copy_of, is_torch, torch_batches
-from dl4py.data.provenance import Provenance, has_frame
+from dl4py.data.provenance import Provenance, carried_over, has_frame
 from dl4py.errors import DataError, check_name, located
 
 PARTS = "features", "labels", "features_mask", "labels_mask"
@@ -72,7 +72,7 @@ class DataSet:
         if not any(counts.values()):
             raise DataError("the data holds no examples")
         if isinstance(self._provenance, np.ndarray) and len(self._provenance) != len(self):
-            object.__setattr__(self, "_provenance", None)
+            object.__setattr__(self, "_provenance", "edited")
 
     def _is(self, *provenances: Provenance) -> bool:
         return isinstance(self._provenance, str) and self._provenance in provenances
@@ -114,9 +114,13 @@ def in_order(data: Any, names: list[str] | None) -> Any:
         return frame_in_order(data, names)
     if not names or not (found := names_of(data)) or found == names:
         return data
-    picked = np.take(only_array(data.features), positions(names, found), data._named_axis)
-    features = with_only_array(data.features, picked)
-    return replace(data, features=features, feature_names=AxisNames(names, data._named_axis))
+    picked = np.take(given := only_array(data.features), positions(names, found), data._named_axis)
+    return replace(
+        data,
+        features=with_only_array(data.features, picked),
+        feature_names=AxisNames(names, data._named_axis),
+        _provenance=carried_over(data._provenance, given, picked),
+    )
 
 
 class MultiDataSet(DataSet):

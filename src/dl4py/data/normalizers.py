@@ -24,6 +24,7 @@ from dl4py.data.dataset import (
 )
 from dl4py.data.examples import copy_of
 from dl4py.data.layouts import AssumedChannelsFirst
+from dl4py.data.provenance import Provenance, fingerprints
 from dl4py.data.scaling import (
     SMALLEST_SPREAD,
     Moments,
@@ -125,7 +126,7 @@ class Normalizer:
             labels=labels,
             features_mask=copy_of(data.features_mask),
             labels_mask=copy_of(data.labels_mask),
-            _provenance=None if backwards else "scaled by caller",
+            _provenance=_as_raw(features, labels) if backwards else "scaled by caller",
         )
 
     def _scaled(
@@ -152,6 +153,10 @@ class Normalizer:
             is_marked = is_assumed and not backwards
             scaled[name] = result.view(AssumedChannelsFirst) if is_marked else result
         return scaled if isinstance(arrays, Mapping) else scaled[None]
+
+
+def _as_raw(features: Any, labels: Any) -> Provenance:
+    return fingerprints(features, labels) if isinstance(features, np.ndarray) else None
 
 
 def _is_nwc_table(data: Any) -> bool:

@@ -7,7 +7,9 @@ import numpy as np
 
 from dl4py.data.arrays import Array, blocks, is_a
 
-Provenance: TypeAlias = Literal["frame", "scaled by caller", "scaled by model"] | Array | None
+Provenance: TypeAlias = (
+    Literal["frame", "edited", "scaled by caller", "scaled by model"] | Array | None
+)
 """An array holds the `fingerprints` of a table as it was read. Its arrays are writable, so a flag
 could not tell whether it still is raw.
 """
@@ -20,6 +22,13 @@ def fingerprints(features: Any, labels: Any) -> Array:
         if isinstance(array, np.ndarray) and array.size and array.dtype.kind in "biuf":
             _hash_rows(array, found[:, column])
     return found
+
+
+def carried_over(provenance: Provenance, before: Any, after: Any) -> Provenance:
+    """For features whose columns were picked anew. Just the edited rows still differ from it."""
+    if not isinstance(provenance, np.ndarray):
+        return provenance
+    return np.asarray(provenance + fingerprints(after, None) - fingerprints(before, None))
 
 
 def _hash_rows(array: Array, out: Array) -> None:

@@ -59,7 +59,7 @@ def read_csv(
     One `label` column holds classes or, with `regression`, a quantity. A list of columns gives
     their numbers. Unless they are named, the `features` are all other columns but those to
     `ignore`. `class_names` numbers the classes as a model does. `header`, `delimiter` and `decimal`
-    are found in the file. A model applies its normaliser to the table, unless it has been edited.
+    are found in the file. A model applies its normaliser to the table, and refuses an edited one.
     """
     texts, form = _class_column(label, regression), (header, delimiter, encoding)
     part = _select(path, [label, features, ignore, texts], decimal, *form)

@@ -26,10 +26,28 @@ class Reading(NamedTuple):
     """The activation is still to be applied."""
     axis: int = -1
     has_cross_entropy: bool = False
+    is_hidden: bool = False
+    """An inner value that was saved as an output, and has no labels."""
 
     @property
     def gives_classes(self) -> bool:
         return self.activation in ("softmax", "sigmoid")
+
+    def probabilities(self, scores: Array, dtype: Any = None) -> Array:
+        """Of a classifier. Without an activation, scores that are no distributions are logits."""
+        from scipy.special import expit, softmax
+
+        if not (self.is_logits if self.activation else not sums_to_one(scores, self.axis)):
+            return scores
+        logits = np.asarray(scores, dtype)
+        is_sigmoid = self.activation == "sigmoid"
+        return np.asarray(expit(logits) if is_sigmoid else softmax(logits, self.axis))
+
+
+def sums_to_one(scores: Array, axis: int) -> bool:
+    """Apart from the examples that are NaN."""
+    rows = np.moveaxis(scores, axis, -1).reshape(-1, scores.shape[axis])
+    return are_distributions(rows[~np.isnan(rows).any(1)])
 
 
 class Outcome(NamedTuple):
@@ -64,7 +82,10 @@ class Outcome(NamedTuple):
         return activation and ("classification" if width == 1 else "multi_label")
 
     def add_to(self, evaluation: Any, task: Task | None) -> None:
-        predictions = self.predictions if task == "regression" else self._probabilities(task)
+        predictions, is_one_of_many = self.predictions, task == "classification" and self.width > 1
+        if task != "regression" and (self.reading.activation or is_one_of_many):
+            # In float32, confident scores would all round to 1.
+            predictions = self.reading._replace(axis=self._axis).probabilities(predictions, float)
         evaluation.eval(self.labels, predictions, self.mask, axis=self._axis)
 
     @property
@@ -74,15 +95,3 @@ class Outcome(NamedTuple):
     @property
     def width(self) -> int:
         return int(self.predictions.shape[self._axis]) if self.predictions.ndim > 1 else 1
-
-    def _probabilities(self, task: Task | None) -> Array:
-        from scipy.special import expit, softmax
-
-        activation, is_logits, *_ = self.reading
-        scores = self.predictions
-        if not activation and task == "classification" and self.width > 1:
-            is_logits = not are_distributions(np.moveaxis(scores, self._axis, 1))
-        if not is_logits:
-            return scores
-        wide = scores.astype(float)  # in float32, confident scores would all round to 1
-        return np.asarray(expit(wide) if activation == "sigmoid" else softmax(wide, self._axis))

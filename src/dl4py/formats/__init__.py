@@ -23,7 +23,8 @@ from dl4py.formats import dl4j, flatbuffers, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
 from dl4py.formats.keras import files as keras
 from dl4py.nn.network import Network
-from dl4py.pipeline.graph import Preprocessing, is_data
+from dl4py.pipeline.codec import is_data
+from dl4py.pipeline.graph import Preprocessing
 from dl4py.samediff.model import SameDiff
 from dl4py.train.distributed.group import is_rank_zero
 

@@ -34,6 +34,7 @@ from dl4py.pipeline.features import (
     read_table,
     read_table_steps,
 )
+from dl4py.pipeline.scaling import is_raw
 from dl4py.pipeline.sequences import as_sequences, has_fixed_steps
 
 UserData: TypeAlias = str | os.PathLike[str] | ImageFolder | DataSet | tuple[Any, Any] | Any
@@ -154,10 +155,9 @@ def _from_memory(
             "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
             f"found {type(given).__name__}"
         )
-    if given._is("scaled by caller"):  # the job starts from raw data
-        scaler = model.preprocessor
+    if not is_raw(given, scaler := model._scaler, by_contract=True):
         given = scaler.revert(given) if isinstance(scaler, Normalizer) else given
-        given = replace(given, _provenance=None)
+    given = replace(given, _provenance=None)  # the job starts from raw data
     labelled = _labelled(data := in_order(given, model.feature_names), _IN_MEMORY)
     if names_of(data) and np.ndim(data.features) == 2:
         return replace(labelled, data=folded(model, _as_table(data), _IN_MEMORY))

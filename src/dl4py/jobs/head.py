@@ -17,6 +17,7 @@ from dl4py.nn.grafting import shape_of
 from dl4py.nn.keras.wiring import MaskVertex
 from dl4py.nn.network import Network
 from dl4py.nn.transfer import TransferLearning
+from dl4py.ops.control import If, While
 from dl4py.samediff import SameDiff
 
 _QUANTISERS = "QuantizeLinear", "DynamicQuantizeLinear"
@@ -40,7 +41,7 @@ def find_cuts(model: AnyModel) -> list[str]:
         return [*dict.fromkeys(path.features_of(head).name for head in heads)]
     last = next(filter(path.is_weighted, reversed(path.nodes)), None)
     cut = path.features_of(last) if last else output
-    if last and not path.is_bypassed(last) and path.scores_classes(last):
+    if last and not path.is_bypassed(last) and path.is_head(last):
         if cut.type.is_float:
             return [cut.name]
         if path.quantised & {*last.inputs} and cut.dtype in ("int8", "uint8"):
@@ -88,15 +89,19 @@ class _Path:
         joined = {x for x in joined if x and scales.isdisjoint(x.producer.inputs)}
         return any(x and x.type.is_float and x.type.rank != 0 for x in (joined & self._fed) - later)
 
-    def scores_classes(self, node: Node) -> bool:
+    def is_head(self, node: Node) -> bool:
         """A map that is still to be pooled holds features, unless there is a sign of classes.
 
         SqueezeNet and MobileNet without its top both end in a 1×1 convolution and an average.
         One that makes features widens them, and not to ImageNet's number of classes.
         """
         model, output = self._model, self._output
+        if isinstance(node.op, If | While):  # it may hold the whole model
+            return False
         if _width(node.outputs[0]) or labels_name(output.name) in model._graph.values:
             return True
+        if output.name in model._readings:  # an output layer, from a file that dl4py wrote
+            return not model._readings[output.name].is_hidden
         if not (width := _width(output)):
             return False
         if _logits(output) or len(model.class_names or ()) == width:

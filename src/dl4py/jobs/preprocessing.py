@@ -19,6 +19,7 @@ from dl4py.jobs.probe import probe_error
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import candidates, image_type
+from dl4py.pipeline.scaling import scales_labels
 from dl4py.pipeline.sequences import feature_axis
 
 _IMAGES, _ROWS = 128, 1024
@@ -86,7 +87,7 @@ def _normalizer(rank: int, axis: int, **statistics: Any) -> NormalizerStandardiz
 def _without_labels(preprocessor: Any) -> Any:
     """A copy, since a normaliser learns the columns' names. The old head's labels are gone."""
     preprocessor = copy.copy(preprocessor)
-    if getattr(preprocessor, "fit_label", False):
+    if scales_labels(preprocessor):
         preprocessor.fit_label = False
         if isinstance(preprocessor, MultiNormalizer):
             preprocessor.outputs = {}
@@ -156,7 +157,7 @@ def store_label_scaling(model: AnyModel, data: Labelled, target: Target) -> None
 
 def end_in_label_units(model: AnyModel, target: Target) -> None:
     """The head's weights take on a scaling that no normaliser holds, as for images."""
-    if target.task == "regression" and not getattr(model.preprocessor, "fit_label", False):
+    if target.task == "regression" and not scales_labels(model.preprocessor):
         [head] = model.outputs
         weights, bias = (model.param_table()[f"{head}_{key}"] for key in "Wb")
         model.set_param(f"{head}_W", weights * target.std)

@@ -10,7 +10,7 @@ from dl4py.jobs.feeds import Feeds, read_feeds
 from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
 from dl4py.pipeline.graph import Preprocessing
-from dl4py.pipeline.scaling import in_label_units, scales_labels
+from dl4py.pipeline.scaling import in_label_units
 
 
 class RawPath:
@@ -58,8 +58,7 @@ class RawPath:
         return features
 
     def label_scaler(self, output: str) -> Normalizer | None:
-        is_scaled = scales_labels(self._normalizer) and not self.model._classifies(output)
-        return self._normalizer if is_scaled else None
+        return self._normalizer and self.model._label_scaler(output)
 
     def answers(self, features: Mapping[str, Array], outputs: Sequence[str]) -> dict[str, Array]:
         """In the labels' units."""

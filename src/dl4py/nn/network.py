@@ -420,8 +420,7 @@ class Network(Model, Predictor):
     def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         if not (objectives := self._assembly.objectives):
             outputs = self.output(batch.features, self.outputs, features_mask=batch.features_mask)
-            axes = {name: class_axis(self._assembly.signal(name).type) for name in outputs}
-            return BatchResult(math.nan, unscored(self._assembly.graph, outputs, batch, axes))
+            return BatchResult(math.nan, unscored(self, outputs, batch))
         call = self._runner.labelled(batch)
         results, masks = self._runner.run_with_masks(call, [SCORE, *objectives])
         outcomes = {

@@ -10,8 +10,7 @@ import numpy as np
 
 from dl4py.data.arrays import Array
 from dl4py.errors import DataError
-from dl4py.evaluation.outcomes import Reading
-from dl4py.evaluation.rows import are_distributions
+from dl4py.evaluation.outcomes import Reading, sums_to_one
 
 _THRESHOLD = 0.5
 
@@ -37,26 +36,20 @@ class Classes(NamedTuple):
     @classmethod
     def of(cls, values: Array, reading: Reading, names: list[str] | None) -> Classes | None:
         """Class names for each column of an output that has no activation show it to be logits."""
-        from scipy.special import expit, softmax
-
-        activation, is_logits, axis, _ = reading
         scores = values[:, None] if values.ndim == 1 else values
-        axis = 1 if scores.ndim == 2 else axis
+        activation, axis = reading.activation, 1 if scores.ndim == 2 else reading.axis
         if scores.dtype.kind != "f" or activation == "identity":
             return None
         width = scores.shape[axis]
-        if activation == "sigmoid":
-            scores = expit(scores) if is_logits else scores
-            if is_binary := width == 1 and len(names or ()) != 1:
-                scores = np.concatenate([1 - scores, scores], axis)
-            return cls(scores, axis, not is_binary, names)
-        if not activation:
-            if width == 1 or width != len(names or ()):
-                return None
-            is_logits = not _sums_to_one(scores, axis)
-        elif not is_logits and axis != 1 and not _sums_to_one(scores, axis):
-            axis = 1 if _sums_to_one(scores, 1) else axis  # transposed after the softmax
-        return cls(softmax(scores, axis) if is_logits else scores, axis, False, names)
+        if not activation and (width == 1 or width != len(names or ())):
+            return None
+        is_moved = activation == "softmax" and not reading.is_logits and axis != 1
+        if is_moved and not sums_to_one(scores, axis) and sums_to_one(scores, 1):
+            axis = 1  # transposed after the softmax
+        scores = reading._replace(axis=axis).probabilities(scores)
+        if activation == "sigmoid" and width == 1 and len(names or ()) != 1:
+            return cls(np.concatenate([1 - scores, scores], axis), axis, False, names)
+        return cls(scores, axis, activation == "sigmoid", names)
 
     @property
     def class_names(self) -> list[str]:
@@ -78,12 +71,6 @@ class Classes(NamedTuple):
         if mask is not None and mask.shape == labels.shape:
             labels[mask == 0] = None
         return labels
-
-
-def _sums_to_one(scores: Array, axis: int) -> bool:
-    """Apart from the examples that are NaN."""
-    rows = np.moveaxis(scores, axis, -1).reshape(-1, scores.shape[axis])
-    return are_distributions(rows[~np.isnan(rows).any(1)])
 
 
 class Answers:

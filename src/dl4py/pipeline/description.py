@@ -119,6 +119,10 @@ class Description:
         """Of the sequences and images that go in and come out, where the model knows its axes."""
         return {}
 
+    def _label_scaler(self, output: str) -> Normalizer | None:
+        """The normaliser, if this output gives labels that it scales."""
+        return None
+
     def _class_count(self) -> int | None:
         """The width of the only output, where that is known."""
         return None

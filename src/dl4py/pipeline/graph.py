@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dl4py import data, ops
+from dl4py import ops
 from dl4py.data.images import ImagePreprocessor
 from dl4py.data.normalizers import ImagePreProcessingScaler, Normalizer, VGG16ImagePreProcessor
 from dl4py.data.scaling import Scaling
@@ -23,15 +23,10 @@ from dl4py.errors import (
 )
 from dl4py.graph import Type, Value
 from dl4py.graph.types import product
+from dl4py.pipeline.codec import is_data
 from dl4py.pipeline.images import image_preprocessor
 from dl4py.pipeline.resizing import resized
 from dl4py.pipeline.structure import Structure
-
-PREPROCESSORS = {
-    name: kind
-    for name, kind in vars(data).items()
-    if isinstance(kind, type) and issubclass(kind, Normalizer | ImagePreprocessor)
-}
 
 
 def raw_name(name: str) -> str:
@@ -64,16 +59,16 @@ class Preprocessing:
                 f"dl4py.data, or pass {option('preprocessing', False)} for a file that takes what "
                 "it returns"
             )
-        masks = _declared_masks(model)
+        masks = declared_masks(model)
         names = [name for name in model._feature_inputs() if name not in masks.values()]
         if isinstance(preprocessor, ImagePreprocessor):
             images = [name for name in names if len(model._graph[name].type.dims or ()) == 4]
             return Preprocessing(dict.fromkeys(images or names, preprocessor), {})
         assert isinstance(preprocessor, Normalizer)
-        quantities = [x for x in model._prediction_outputs() if not model._classifies(x)]
+        quantities = [x for x in model._prediction_outputs() if model._label_scaler(x)]
         return Preprocessing(
             _for_images(model) or _scalings(preprocessor, names, of_labels=False),
-            _scalings(preprocessor, quantities if preprocessor.fit_label else [], of_labels=True),
+            _scalings(preprocessor, quantities, of_labels=True),
             len(model.feature_names or ()) or None,
             masks,
         )
@@ -115,11 +110,6 @@ class Preprocessing:
             return y * _along(axis, step.spread, y) + _along(axis, step.offset, y)
 
 
-def is_data(preprocessor: object) -> bool:
-    """Whether its fields say all that it does. A subclass may compute anything."""
-    return type(preprocessor) in PREPROCESSORS.values()
-
-
 def scaled_pixels(preprocessor: ImagePreprocessor, pixels: Value, type: Type) -> Value:
     """The model's input of this `type`, from NCHW floats in 0…255 of its size and channel order."""
     x = pixels
@@ -143,7 +133,7 @@ def _implied(model: Structure) -> ImagePreprocessor:
         ) from None
 
 
-def _declared_masks(model: Structure) -> dict[str, str]:
+def declared_masks(model: Structure) -> dict[str, str]:
     config = getattr(model, "training_config", None)
     pairs = zip(config.features, config.features_masks, strict=False) if config else ()
     return {name: mask for name, mask in pairs if mask}

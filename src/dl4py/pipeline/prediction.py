@@ -16,7 +16,7 @@ from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.pipeline.answers import Answers, Classes, Origin
 from dl4py.pipeline.features import Reading, listed
 from dl4py.pipeline.raw import RawReader
-from dl4py.pipeline.scaling import in_label_units, scales_labels
+from dl4py.pipeline.scaling import in_label_units
 from dl4py.pipeline.sequences import answers_channels_last, unpadded_batches
 from dl4py.pipeline.structure import Structure
 
@@ -92,8 +92,8 @@ def answers(model: Predictor, parts: Sequence[Result]) -> Answers:
     mask = _padded(masks, 0) if are_sequences else None
     classes = {}
     for name, array in values.items():
-        if scales_labels(model.preprocessor) and not model._classifies(name):
-            values[name] = in_label_units(array, name, model.preprocessor)
+        if scaler := model._label_scaler(name):
+            values[name] = in_label_units(array, name, scaler)
         elif found := Classes.of(array, model._reading(name), model._class_names_of(name)):
             classes[name] = found
     return Answers(values, classes, [part.origin for part in parts], mask)

@@ -27,7 +27,7 @@ from dl4py.pipeline import features
 from dl4py.pipeline.answers import Origin
 from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import image_preprocessor, image_type
-from dl4py.pipeline.scaling import scaled
+from dl4py.pipeline.scaling import is_raw, scaled
 from dl4py.pipeline.sequences import as_sequences
 from dl4py.pipeline.structure import Structure
 
@@ -150,6 +150,7 @@ class RawReader:
 
     def _in_memory(self, data: DataSet, start: int = 0) -> Iterator[Chunk]:
         data = in_order(replace(data, labels={}, labels_mask=None), self._model.feature_names)
+        is_raw(data, self._model._scaler, by_contract=True)  # refuses an edited table
         if isinstance(data, Table) and getattr(data.features, "ndim", 0) == 2:
             data = features.folded(self._model, data, "the table")
         return self._arrays(data, "", start)

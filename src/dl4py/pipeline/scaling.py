@@ -12,41 +12,50 @@ from dl4py.data.dataset import DataSet
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.provenance import fingerprints, has_frame
 from dl4py.errors import DataError
-from dl4py.evaluation.outcomes import Outcome, Reading
 
 Scaler: TypeAlias = Callable[[Any], Any]
 """A Normalizer, or a user's function of the features."""
 
 
-def is_raw(data: object, scaler: Scaler) -> bool:
-    """Whether this is a table as it was read. What may or may not be scaled is refused."""
+def is_raw(data: object, scaler: Scaler | None, *, by_contract: bool = False) -> bool:
+    """Whether the scaler is still to be applied. What may or may not be scaled is refused.
+
+    `by_contract` is for the calls that take raw data, so that arrays and frames count as that.
+    """
+    if scaler is None:
+        return False
     if has_frame(data) or (isinstance(data, DataSet) and data._is("frame")):
+        if by_contract:
+            return True
         raise DataError(
             "the model has a normaliser, and a frame does not show whether it is scaled. Pass "
             "model.preprocessor(frame) if it is raw, or frame.to_numpy() if it is scaled already. "
             "model.predict takes raw frames"
         )
-    if not isinstance(data, DataSet) or not isinstance(provenance := data._provenance, np.ndarray):
+    if not isinstance(data, DataSet) or data._provenance is None:
+        return by_contract
+    if data._is("scaled by caller", "scaled by model"):
         return False
-    if not isinstance(features := data.features, np.ndarray):
-        return False
-    as_read, labels_as_read = (fingerprints(features, data.labels) == provenance).T
-    if as_read.all():
-        has_labels = isinstance(data.labels, np.ndarray)
-        if has_labels and scales_labels(scaler) and not labels_as_read.all():
-            raise _partly_edited("labels")
-        return True
-    if as_read.any():  # scaling by hand leaves some rows as they are, such as those of zeros
-        rest = replace(data[as_read], labels={}, labels_mask=None)
-        if not np.allclose(np.asarray(scaled(rest, scaler).features), features[as_read]):
-            raise _partly_edited("features in some rows")
-    return False
+    if data._is("edited") or not isinstance(data.features, np.ndarray):
+        raise _edited("features", scaler)
+    features, labels = (fingerprints(data.features, data.labels) == data._provenance).all(0)
+    if not features:
+        raise _edited("features", scaler)
+    if not labels and scales_labels(scaler) and isinstance(data.labels, np.ndarray):
+        raise _edited("labels", scaler)
+    return True
 
 
-def _partly_edited(part: str) -> DataError:
+def _edited(part: str, scaler: Scaler) -> DataError:
+    advice = (
+        "Pass model.preprocessor(table) if they are raw. If you have scaled them, read the table "
+        "again and leave that to the model"
+        if isinstance(scaler, Normalizer)
+        else "Pass its arrays: raw to predict and finetune, and preprocessed to the other calls"
+    )
     return DataError(
-        f"the table's {part} were edited after it was read, so it may or may not be scaled. Pass "
-        "model.preprocessor(table) if it is raw, or a DataSet of its arrays if it is scaled already"
+        f"the table's {part} were edited after it was read, so they may or may not be scaled. "
+        + advice
     )
 
 
@@ -78,22 +87,5 @@ def scales_labels(scaler: object) -> bool:
     return isinstance(scaler, Normalizer) and scaler.fit_label
 
 
-def scores_classes(reading: Reading, scaler: object) -> bool:
-    """A sigmoid without a cross-entropy may also give a quantity that was scaled to 0…1."""
-    if reading.activation == "sigmoid" and not reading.has_cross_entropy:
-        return not scales_labels(scaler)
-    return reading.gives_classes
-
-
-def in_label_units(values: Array, output: str, scaler: Any) -> Array:
-    if not scales_labels(scaler):
-        return values
+def in_label_units(values: Array, output: str, scaler: Normalizer) -> Array:
     return scaler.revert_labels({output: values})[output]  # type: ignore[no-any-return]
-
-
-def outcome_in_label_units(outcome: Outcome, output: str, scaler: object) -> Outcome:
-    if not scales_labels(scaler) or scores_classes(outcome.reading, scaler):
-        return outcome
-    labels, predictions = (in_label_units(x, output, scaler) for x in outcome[:2])
-    reading = outcome.reading._replace(activation="identity")
-    return Outcome(labels, predictions, outcome.mask, reading)

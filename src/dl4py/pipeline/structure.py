@@ -6,10 +6,11 @@ from typing import Any, cast
 
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import DataSet
+from dl4py.data.normalizers import Normalizer
 from dl4py.evaluation.outcomes import Reading
 from dl4py.graph import Graph, Placeholder
 from dl4py.pipeline.description import Description
-from dl4py.pipeline.scaling import scores_classes
+from dl4py.pipeline.scaling import scales_labels
 from dl4py.runtime import Variables
 
 
@@ -18,6 +19,8 @@ class Structure(Description, ABC):
 
     _graph: Graph
     _variables: Variables
+    _readings: Mapping[str, Reading] = {}
+    """What a graph's source knew of its outputs, from the layers and losses that it lacks."""
 
     @abstractmethod
     def _prediction_outputs(self) -> list[str]:
@@ -35,9 +38,13 @@ class Structure(Description, ABC):
     def _training_value(self, batch: DataSet, name: str) -> Array:
         """As the next training step would compute it: each call draws the same dropout."""
 
-    def _classifies(self, output: str) -> bool:
-        """Whether this output scores classes, so that no scaling of labels applies to it."""
-        return scores_classes(self._reading(output), self.preprocessor)
+    def _label_scaler(self, output: str) -> Normalizer | None:
+        """Classes are never scaled. A sigmoid without a cross-entropy may give a quantity."""
+        if not scales_labels(self.preprocessor):
+            return None
+        reading = self._reading(output)
+        classifies = reading.activation == "softmax" or reading.has_cross_entropy
+        return None if classifies or reading.is_hidden else cast(Normalizer, self.preprocessor)
 
     def _class_names_of(self, output: str) -> list[str] | None:
         """Of several outputs, the names are for those that have as many classes."""

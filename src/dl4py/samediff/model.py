@@ -31,7 +31,14 @@ from dl4py.samediff.namespaces.classes import (
     SDRandom,
 )
 from dl4py.samediff.summary import plot, summary
-from dl4py.samediff.targets import class_axis_of, reading_of, targets_of, unscored
+from dl4py.samediff.targets import (
+    class_axis_of,
+    known_reading,
+    reading_of,
+    readings_to_keep,
+    targets_of,
+    unscored,
+)
 from dl4py.samediff.trainable import Key, TrainableGraph, listed
 from dl4py.train.evaluation import BatchResult
 
@@ -162,8 +169,10 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
 
     def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         if not self._is_scored:
-            outputs = self.output(batch.features, self.outputs)
-            return BatchResult(math.nan, unscored(self._graph, outputs, batch))
+            mask = batch.features_mask if self._config and self._config.features_masks else None
+            x = batch.features if mask is None else DataSet(batch.features, {}, mask)
+            outputs = self.output(x, self._prediction_outputs())
+            return BatchResult(math.nan, unscored(self, outputs, batch))
         feeder = self._feeder
         feeds, names = feeder.feeds(batch), [*self._losses, *feeder.predictions]
         results = self._executor.run(
@@ -174,23 +183,30 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
         return BatchResult(score, feeder.outcomes(feeds, predictions))
 
     def _prediction_outputs(self) -> list[str]:
-        return self._predicted({})
+        names, hidden = self._predicted({}), {k for k, x in self._readings.items() if x.is_hidden}
+        return [name for name in names if name not in hidden] or names
 
     def _feature_inputs(self) -> list[str]:
         return placeholders_of(self._graph, self._prediction_outputs())
 
     def _reading(self, output: str) -> Reading:
         value, config = self._graph[output], self._config
-        reading = reading_of(value)
+        recorded = known_reading(value, self._readings.get(output))
+        reading = recorded or reading_of(value)
         targets = targets_of(self._graph, config, self._losses, self.outputs) if config else {}
         for labels, target in targets.items():
             if target.value is value and labels == f"{output}/labels":  # an output layer
                 return target.reading._replace(activation=target.reading.activation or "identity")
             if target.value is value:
                 reading = target.reading
-        if reading.activation == "softmax":
+        if reading.activation == "softmax" or reading is recorded:
             return reading
         return reading._replace(axis=class_axis_of(value, len(self.class_names or ())))
+
+    def _describe_as(self, source: Any, *, inputs: bool = True, outputs: bool = True) -> None:
+        super()._describe_as(source, inputs=inputs, outputs=outputs)
+        if outputs and source.outputs:
+            self._readings = readings_to_keep(source, source.outputs)
 
     def _training_value(self, batch: DataSet, name: str) -> Array:
         feeds, step = self._feeder.feeds(batch), self.iteration_count

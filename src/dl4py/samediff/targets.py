@@ -1,7 +1,7 @@
 """Which of a graph's values its labels are held to, and how that value is to be read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dl4py.data.dataset import DataSet, by_name
@@ -11,6 +11,8 @@ from dl4py.graph.walks import descendants, past_identities
 from dl4py.ops import softplus
 from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 from dl4py.ops.record import Array
+from dl4py.pipeline.scaling import scales_labels
+from dl4py.pipeline.structure import Structure
 from dl4py.runtime.planner import needed_nodes
 from dl4py.train.config import TrainingConfig
 
@@ -46,6 +48,29 @@ def reading_of(value: Value) -> Reading:
     return Reading("sigmoid" if label == "sigmoid" else None)
 
 
+def known_reading(value: Value, recorded: Reading | None) -> Reading | None:
+    """Recorded logits are none any more if a tool has put an activation after them."""
+    shown = reading_of(value)
+    is_stale = recorded and recorded.is_logits and shown.activation and not shown.is_logits
+    return None if is_stale else recorded
+
+
+def readings_to_keep(model: Structure, outputs: Iterable[str]) -> dict[str, Reading]:
+    """What the model knows of these values, and their ops alone may not show."""
+    graph, own, kept = model._graph, model._prediction_outputs(), {}
+    for name in outputs:
+        if name not in own:
+            if scales_labels(model.preprocessor):
+                kept[name] = Reading(is_hidden=True)
+            continue
+        reading, shown = model._reading(name), reading_of(graph[name])
+        is_of_layer = model._layer_types() or f"{name}/labels" in graph.values
+        has_axis = is_of_layer and reading.activation and len(graph[name].type.dims or ()) > 2
+        if has_axis or name in model._readings or reading._replace(axis=shown.axis) != shown:
+            kept[name] = reading
+    return kept
+
+
 def class_axis_of(value: Value, classes: int) -> int:
     """Where no softmax says: the end that has that many, or one, or else a map's smaller end."""
     if len(dims := value.type.dims or ()) < 3:
@@ -59,16 +84,14 @@ def class_axis_of(value: Value, classes: int) -> int:
     return 1 if is_first else -1
 
 
-def unscored(
-    graph: Graph, results: Mapping[str, Array], batch: DataSet, axes: Mapping[str, int] = {}
-) -> dict[str, Outcome]:
+def unscored(model: Structure, results: Mapping[str, Array], batch: DataSet) -> dict[str, Outcome]:
     """For a model that has no loss: the outputs that the batch has labels for."""
     masks = by_name(batch.labels_mask, results, "output")
     outcomes = {}
     for name, labels in by_name(batch.labels, results, "output").items():
-        reading = reading_of(graph[name])
-        if name in axes or reading.activation != "softmax":
-            axis = axes.get(name) or _axis_for(labels, graph[name], results[name].shape)
+        reading = model._reading(name)
+        if not (model._layer_types() or name in model._readings or reading.activation == "softmax"):
+            axis = _axis_for(labels, model._graph[name], results[name].shape)
             reading = reading._replace(axis=axis)
         outcomes[name] = Outcome(labels, results[name], masks.get(name), reading)
     return outcomes

@@ -12,9 +12,10 @@ from typing import Any, SupportsIndex, TypeAlias, cast
 from dl4py.data.class_names import check_against_data
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError
+from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph
 from dl4py.pipeline.description import Description
-from dl4py.pipeline.scaling import outcome_in_label_units
+from dl4py.pipeline.scaling import in_label_units
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
 from dl4py.train.async_loop import AsyncLoop, may_run_async
@@ -246,8 +247,15 @@ class Model(Description, ABC):
         """In the units of the labels that the caller gave."""
         score, outcomes = self._evaluate_batch(batch)
         if batch._is("scaled by model"):
-            outcomes = {k: outcome_in_label_units(x, k, self._scaler) for k, x in outcomes.items()}
+            outcomes = {k: self._in_label_units(k, x) for k, x in outcomes.items()}
         return BatchResult(score, outcomes)
+
+    def _in_label_units(self, output: str, outcome: Outcome) -> Outcome:
+        if not (scaler := self._label_scaler(output)):
+            return outcome
+        labels, predictions = (in_label_units(x, output, scaler) for x in outcome[:2])
+        reading = outcome.reading._replace(activation="identity")
+        return Outcome(labels, predictions, outcome.mask, reading)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         is_pair = isinstance(x, tuple) and len(x) == 2 and not isinstance(x[0], DataSet | tuple)

@@ -1,33 +1,22 @@
 """dl4py.json: what dl4py keeps of a model and DL4J has no place for. DL4J passes over it."""
 
-import base64
-import io
 import reprlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from dl4py import data
 from dl4py.data.images import LOADERS, ImagePreprocessor
-from dl4py.errors import FormatError, UnsupportedError, check_name, unknown_name
+from dl4py.data.normalizers import FixedNormalizer, Normalizer
+from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
-from dl4py.formats.dl4j.normalizer import Names, read_normalizer, scales_last_axis, write_normalizer
+from dl4py.formats.dl4j.normalizer import scales_last_axis
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
+from dl4py.pipeline.codec import is_data, read_preprocessor, write_preprocessor
 from dl4py.train.controls import Controls, Policy
 
 FORMAT_VERSION = 2
 """A .zip has version 1 unless a reader of that version would misread it."""
-
-# normalizer.bin has no form for the last two, and no place for the first one's `fit_label`.
-_NORMALIZERS = {
-    cls.__name__: cls
-    for cls in (
-        data.ImagePreProcessingScaler,
-        data.ImageMultiPreProcessingScaler,
-        data.VGG16ImagePreProcessor,
-    )
-}
 
 
 class Extras(NamedTuple):
@@ -42,19 +31,13 @@ class Extras(NamedTuple):
 
 def write_extras(network: Network) -> Json:
     policy, preprocessor = write_policy(network._policy), network.preprocessor
-    channels_last = scales_last_axis(preprocessor)  # which normalizer.bin cannot say
-    is_new = policy or channels_last or isinstance(preprocessor, ImagePreprocessor)
+    is_new = policy or scales_last_axis(preprocessor) or isinstance(preprocessor, ImagePreprocessor)
     return {
         "version": FORMAT_VERSION if is_new else 1,
         "input_types": {name: asdict(type) for name, type in network._configuration.inputs.items()},
         "class_names": network.class_names,
         **({"feature_names": network.feature_names} if network.feature_names else {}),
-        **write_preprocessor(preprocessor),
-        **(
-            embedded_normalizer(preprocessor, network.inputs, network.outputs)
-            if channels_last
-            else {}
-        ),
+        **({} if _fits_normalizer_bin(preprocessor) else write_preprocessor(preprocessor)),
         "image_loader": network._image_loader,
         **(
             {"bookmark": bookmark}
@@ -63,6 +46,14 @@ def write_extras(network: Network) -> Json:
         ),
         **({"policy": policy} if policy else {}),
     }
+
+
+def _fits_normalizer_bin(preprocessor: object) -> bool:
+    """That holds statistics along axis 1, and only some settings of the fixed scalers."""
+    is_fitted = isinstance(preprocessor, Normalizer) and not isinstance(
+        preprocessor, FixedNormalizer
+    )
+    return is_fitted and is_data(preprocessor) and not scales_last_axis(preprocessor)
 
 
 def read_extras(json: Json) -> Extras:
@@ -107,38 +98,6 @@ def check_version(json: Json) -> None:
             f"the file has format version {json['version']}, and this dl4py reads up to "
             f"{FORMAT_VERSION}. Upgrade dl4py"
         )
-
-
-def write_preprocessor(preprocessor: Any) -> Json:
-    """What normalizer.bin cannot say of it."""
-    kind = type(preprocessor).__name__
-    if preprocessor is not None and type(preprocessor) is not getattr(data, kind, None):
-        raise UnsupportedError(
-            f"a file cannot hold the preprocessor {preprocessor!r}, which is code. "
-            "Use one from dl4py.data, or set model.preprocessor to None"
-        )
-    return {
-        "image_preprocessor": asdict(preprocessor) if kind == "ImagePreprocessor" else None,
-        "normalizer": {kind: asdict(preprocessor)} if kind in _NORMALIZERS else None,
-    }
-
-
-def embedded_normalizer(preprocessor: Any, inputs: Names, outputs: Names) -> Json:
-    """What normalizer.bin can say of it, for `read_preprocessor`."""
-    stored = write_normalizer(preprocessor, inputs, outputs)
-    return (
-        {"bytes": base64.b64encode(stored).decode(), "names": [inputs, outputs]} if stored else {}
-    )
-
-
-def read_preprocessor(json: Json) -> Any:
-    for kind, settings in (json.get("normalizer") or {}).items():
-        check_name("normaliser", kind, _NORMALIZERS)
-        return _NORMALIZERS[kind](**settings)
-    if embedded := json.get("bytes"):
-        return read_normalizer(io.BytesIO(base64.b64decode(embedded)), *json["names"])
-    stored = json.get("image_preprocessor")
-    return stored and ImagePreprocessor(**{"transparency": "white", **stored})
 
 
 def _input_type(json: Json) -> InputType:

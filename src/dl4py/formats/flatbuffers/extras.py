@@ -1,6 +1,7 @@
 """What dl4py keeps of a graph and Java has no field for: JSON, in a field that Java passes over."""
 
 import base64
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,18 +13,23 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.dl4j.extras import (
     FORMAT_VERSION,
     check_version,
-    embedded_normalizer,
     read_image_loader,
     read_names,
     read_policy,
-    read_preprocessor,
     write_policy,
-    write_preprocessor,
 )
+from dl4py.formats.dl4j.normalizer import read_normalizer
 from dl4py.formats.parsing import parse_json
 from dl4py.graph import Graph, Origin, Role, Variable
 from dl4py.graph.origin import Kind
+from dl4py.pipeline.codec import (
+    read_preprocessor,
+    read_readings,
+    write_preprocessor,
+    write_readings,
+)
 from dl4py.samediff.model import SameDiff
+from dl4py.samediff.targets import readings_to_keep
 from dl4py.train.position import Position
 
 RANDOM_STATE = ""
@@ -65,6 +71,8 @@ class Extras:
     stages: Json = field(default_factory=dict)
     """What preprocesses in Java: its "values", the shapes of the "inputs" that it replaces, and
     the file's names for the "outputs" whose own it has taken."""
+    readings: Json = field(default_factory=dict)
+    """By output, what its numbers mean."""
 
     @staticmethod
     def parse(text: str | None) -> "Extras":
@@ -98,6 +106,8 @@ class Extras:
         self.seed, self.clock = sd.training_state.seed, sd.training_state.clock
         self.bookmark, self.feature_names = sd.training_state.position.to_json(), sd.feature_names
         self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
+        if sd.outputs:
+            self.readings = write_readings(readings_to_keep(sd, outputs or sd.outputs))
         self.policy = write_policy(sd._policy)
         for op in (node.op for node in sd._graph.nodes if isinstance(node.op, Variable)):
             if traits := {key: getattr(op, key) for key in _TRAITS if getattr(op, key)}:
@@ -106,8 +116,6 @@ class Extras:
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
         self.preprocessor["image_loader"] = sd._image_loader
-        names = (config.features, config.labels) if config else (sd.inputs, sd.outputs)
-        self.preprocessor |= embedded_normalizer(sd.preprocessor, *map(list, names))
 
     def restore(self, sd: SameDiff) -> None:
         """Hand them back, once the graph and its training configuration are there."""
@@ -122,11 +130,19 @@ class Extras:
         for node in sd._graph.nodes:
             if isinstance(op := node.op, Variable):
                 node.op = _with_traits(op, self.parameters.get(op.name), sd._graph)
+        sd._readings = read_readings(self.readings)
         sd._set_policy(read_policy(self.policy))
         if not sd.training_config:
             sd.training_state.clock = read_clock(*self.clock)
-        sd.preprocessor = read_preprocessor(self.preprocessor)
+        sd.preprocessor = read_preprocessor(self.preprocessor) or _of_version_1(self.preprocessor)
         sd._image_loader = read_image_loader(self.preprocessor) if self.preprocessor else None
+
+
+def _of_version_1(stored: Json) -> Any:
+    """It holds a fitted normaliser as normalizer.bin."""
+    if embedded := stored.get("bytes"):
+        return read_normalizer(io.BytesIO(base64.b64decode(embedded)), *stored["names"])
+    return None
 
 
 def _with_traits(op: Variable, stored: Json | None, graph: Graph) -> Variable:

@@ -9,23 +9,29 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
 from dl4py.data.images import LOADERS
-from dl4py.data.normalizers import FittedNormalizer, Normalizer
+from dl4py.data.normalizers import Normalizer
 from dl4py.errors import ConfigurationError, DataError, PortabilityWarning
 from dl4py.formats.onnx import structure
 from dl4py.formats.onnx.element_types import CODES
 from dl4py.graph import Type
-from dl4py.pipeline.graph import PREPROCESSORS, is_data, raw_name
+from dl4py.pipeline.codec import (
+    read_preprocessor,
+    read_readings,
+    write_preprocessor,
+    write_readings,
+)
+from dl4py.pipeline.graph import declared_masks, raw_name
 from dl4py.pipeline.images import ImageType, image_preprocessor, image_type
 from dl4py.pipeline.structure import Structure
+from dl4py.samediff.targets import readings_to_keep
+from dl4py.train import Adam, TrainingConfig
 
 NODE_PREFIX = "dl4py.preprocessing/"
 _KEY = "dl4py.preprocessing"
@@ -45,10 +51,16 @@ def add_record(
 ) -> None:
     """`inputs` are the model's own that nodes now compute, and `outputs` those that nodes scale."""
     preprocessor = model.preprocessor or (image_preprocessor(model) if inputs else None)
+    readings = readings_to_keep(model, (x.name for x in proto.graph.output))
+    fed = {x.name for x in proto.graph.input} | {*inputs}
+    masks = {name: mask for name, mask in declared_masks(model).items() if {name, mask} <= fed}
+    features = fed.intersection(model._feature_inputs()) - {*masks.values()}
     images = None
     with suppress(DataError, ConfigurationError):
         images = image_type(model)
-    if not preprocessor and not (images and model._image_loader in ("keras", "dl4j")):
+    if not (preprocessor or readings or masks) and not (
+        images and model._image_loader in ("keras", "dl4j")
+    ):
         return
     if images and isinstance(preprocessor, Normalizer):  # a graph does not show what layers fit
         with suppress(DataError):
@@ -56,12 +68,14 @@ def add_record(
             images = images._replace(height=how.height, width=how.width)
     elif images and model._graph[model._feature_inputs()[0]].type.rank == 4:
         images = None  # the graph shows it
-    record = {
-        "preprocessor": _encoded(preprocessor),
+    record: dict[str, Any] = {
+        "preprocessor": write_preprocessor(preprocessor),
         "image_loader": model._image_loader,
         "image_type": images,
         "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
         "outputs": outputs,
+        "readings": write_readings(readings),
+        "masks": {x: masks.get(x) for x in sorted(features) if masks},
     }
     record["digest"] = _digest(record, proto.graph)
     proto.metadata_props.add(key=_KEY, value=json.dumps(record))
@@ -84,11 +98,16 @@ def take_record(proto: ModelProto) -> dict[str, Any]:
 
 
 def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
-    preprocessor, loader = _decoded(record["preprocessor"]), record["image_loader"]
-    if not (preprocessor is None or is_data(preprocessor)) or loader not in (None, *LOADERS):
+    preprocessor, loader = read_preprocessor(record["preprocessor"]), record["image_loader"]
+    if loader not in (None, *LOADERS):
         raise ValueError
     type = record["image_type"] and ImageType(*record["image_type"])
-    return {"preprocessor": preprocessor, "_image_loader": loader, "_image_type": type}
+    found = {"preprocessor": preprocessor, "_image_loader": loader, "_image_type": type}
+    if masks := record["masks"]:  # a graph declares them in its configuration
+        found["training_config"] = TrainingConfig(
+            updater=Adam(), features=[*masks], features_masks=[*masks.values()]
+        )
+    return found | {"_readings": read_readings(record["readings"])}
 
 
 def front_of(path: Path, inputs: Sequence[str]) -> bytes:
@@ -139,30 +158,3 @@ def _strip(graph: GraphProto, inputs: Mapping[str, Any], outputs: Sequence[str])
             value.CopyFrom(own[value.name])
     graph.node.extend(helper.make_node("Identity", [scaled_name(x)], [x]) for x in outputs)
     return True
-
-
-def _encoded(x: Any) -> Any:
-    """A preprocessor, or the value of one of its fields."""
-    if is_dataclass(x):
-        settings = {field.name: _encoded(getattr(x, field.name)) for field in fields(x)}
-        layouts = [*x._layouts.items()] if isinstance(x, FittedNormalizer) else []
-        return {"class": type(x).__name__, "settings": settings, "layouts": layouts}
-    if isinstance(x, Mapping):
-        return {"items": {name: _encoded(part) for name, part in x.items()}}
-    array = np.asarray(x)
-    is_plain = isinstance(x, list | tuple) or not array.ndim
-    return array.tolist() if is_plain else {"values": array.tolist(), "dtype": array.dtype.name}
-
-
-def _decoded(x: Any) -> Any:
-    match x:
-        case {"class": name, "settings": settings, "layouts": layouts}:
-            preprocessor = PREPROCESSORS[name](**{key: _decoded(y) for key, y in settings.items()})
-            if isinstance(preprocessor, FittedNormalizer):
-                preprocessor._layouts = dict(layouts)
-            return preprocessor
-        case {"items": items}:
-            return {name: _decoded(part) for name, part in items.items()}
-        case {"values": values, "dtype": dtype}:
-            return np.array(values, dtype)
-    return x

@@ -29,20 +29,26 @@ def maskable_inputs(network: Network, outputs: Sequence[str]) -> list[str]:
 
 
 def last_masked(network: Network, inputs: Collection[str], outputs: Sequence[str]) -> list[str]:
-    """Values from which the outputs follow without masks: pooled sequences, or else outputs."""
+    """Values from which the outputs follow without masks: pooled sequences, what a head for
+    each step takes, or else outputs.
+    """
     graph = masked_graph(network, inputs)
     masks = {graph[mask_name(x)] for x in inputs}
-    pooled = [
+    vertices = network._configuration.vertices
+    heads = (vertices[x] for x in outputs if x in vertices and graph[x].rank == 3)
+    before_heads = {x for head in heads for x in head.inputs}
+    ends = [
         graph[name]
-        for name, vertex in network._configuration.vertices.items()
-        if graph[name].rank == 2 and any(graph[x].rank > 2 for x in vertex.inputs)
+        for name, vertex in vertices.items()
+        if name in before_heads
+        or (graph[name].rank == 2 and any(graph[x].rank > 2 for x in vertex.inputs))
     ]
     last: dict[str, None] = {}
     for output in outputs:
-        nodes = needed_nodes(graph, [graph[output]], pooled)
+        nodes = needed_nodes(graph, [graph[output]], ends)
         if masks.isdisjoint(placeholders(nodes)):
             read = {graph[output], *(x for node in nodes for x in node.inputs)}
-            last |= dict.fromkeys(x.name for x in pooled if x in read)
+            last |= dict.fromkeys(x.name for x in ends if x in read)
         else:
             last[output] = None
     return [*last]

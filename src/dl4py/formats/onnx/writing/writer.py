@@ -29,8 +29,8 @@ from dl4py.graph import Constant, Default, Graph, Placeholder, Type, Value
 from dl4py.nn.assembly import mask_name
 from dl4py.nn.network import Network
 from dl4py.ops.normalization import MovingAverage
-from dl4py.pipeline.graph import Preprocessing, is_data
-from dl4py.pipeline.scaling import scales_labels
+from dl4py.pipeline.codec import is_data
+from dl4py.pipeline.graph import Preprocessing
 from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
@@ -63,20 +63,10 @@ def write(
             raise UnsupportedError(f"{'; '.join(remarks)}. Save without strict to accept that")
         inputs, scaled = surround(proto.graph, steps, names)
         add_metadata(proto, model._onnx_metadata if isinstance(model, SameDiff) else b"", model)
-        if _reopens_alike(model, proto, steps):
+        if model.preprocessor is None or is_data(model.preprocessor):
             add_record(proto, model, inputs, scaled)
     store(proto, arrays, path)
     return remarks
-
-
-def _reopens_alike(model: Network | SameDiff, proto: ModelProto, steps: Preprocessing) -> bool:
-    """A reopened graph cannot tell a declared mask from features, or hidden values from labels."""
-    if not is_data(model.preprocessor):
-        return model.preprocessor is None
-    if steps.masks:
-        return False
-    outputs = {x.name for x in proto.graph.output}
-    return not scales_labels(model.preprocessor) or outputs <= {*model._prediction_outputs()}
 
 
 def _of_graph(sd: SameDiff, keys: Sequence[Any], steps: Preprocessing) -> Exported:
