@@ -256,7 +256,7 @@ def test_a_graph_that_a_tool_has_edited_opens_as_it_is(path, edit):
     assert (plain.inputs, plain.preprocessor) == (["raw_input"], None)
     assert_close(plain.output(X), *run_file(path, {"raw_input": X}))
     dl4py.save(plain, path)
-    assert not onnx.load(path).metadata_props
+    assert dl4py.load(path).preprocessor is None
 
 
 @pytest.mark.parametrize("resizing", [{}, {"interpolation": "nearest"}, {"antialias": False}])

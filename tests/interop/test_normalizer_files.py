@@ -76,7 +76,7 @@ def assert_same(ours, theirs):
 def test_both_ways(jvm, tmp_path, kind, normalizer, java):
     dataset, ours, theirs = DATA[kind][0], tmp_path / "ours.zip", tmp_path / "theirs.zip"
     network = (
-        nn.GraphBuilder()
+        nn.GraphBuilder(dtype="float64")  # as the data
         .add_input("steps", nn.InputType.recurrent(4))
         .add_input("images", nn.InputType.convolutional(2, 7, 3))
         .add_layer("a", nn.GlobalPoolingLayer(), "steps")

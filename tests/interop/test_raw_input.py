@@ -13,7 +13,7 @@ from support.jvm import JavaError
 import dl4py
 from dl4py import data, nn, zoo
 from dl4py.formats.dl4j.images import adopt_java_loader
-from dl4py.train import Adam, TrainingConfig
+from dl4py.train import Adam, Sgd, TrainingConfig
 
 pytestmark = pytest.mark.filterwarnings("error:.*NativeImageLoader")
 
@@ -201,12 +201,46 @@ def test_a_program_for_scaled_input_fails_until_the_graph_is_saved_without(jvm, 
     dl4py.save(network, path)
     with pytest.raises(JavaError, match="raw_input"):
         jvm.run_graph(path, {"input": scaled}, ["output"])
-    with pytest.raises(JavaError, match="raw_input"):
+    with pytest.raises(JavaError, match="No training configuration"):
         jvm.fit_graph(path, tmp_path / "trained.fb", batch, 1)
     dl4py.save(network, path, preprocessing=False)
     found = jvm.run_graph(path, {"input": scaled}, ["output"])["output"]
     np.testing.assert_allclose(found, network.output(scaled), atol=1e-6)
     jvm.fit_graph(path, tmp_path / "trained.fb", batch, 1)
+
+
+@pytest.mark.parametrize("fit_label", [False, True])
+def test_java_trains_a_graph_on_raw_data(jvm, tmp_path, fit_label):
+    network, x, y = regression(data.NormalizerStandardize(fit_label=fit_label))
+    network = dl4py.TransferLearning(network).fine_tune_configuration(updater=Sgd(0.1)).build()
+    y = (y + 50).astype("float32")
+    dl4py.save(network, path := tmp_path / "model.fb", strict=True)
+    found = jvm.evaluate(
+        f"""var graph = SameDiff.load(new File("{path}"), true);
+        graph.setTrainingConfig(org.nd4j.autodiff.samediff.TrainingConfig.builder()
+            .updater(new Sgd(0.1)).dataSetFeatureMapping("raw_input")
+            .dataSetLabelMapping("{"raw_" * fit_label}output/labels").build());
+        graph.fit(new org.nd4j.linalg.dataset.DataSet(arrays[0], arrays[1]));
+        return graph.output(Map.of("raw_input", arrays[0]), "output").get("output");""",
+        x,
+        y,
+    )
+    before = network.predict(x).values
+    network.fit(network.preprocessor(dl4py.DataSet(x, y)), progress=False)
+    np.testing.assert_allclose(found, network.predict(x).values, rtol=1e-4, atol=1e-5)
+    assert not np.allclose(found, before, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [data.NormalizerStandardize, data.NormalizerMinMaxScaler])
+def test_java_reverts_labels_whose_statistics_are_doubles(jvm, tmp_path, kind):
+    network, x, y = regression(kind(fit_label=True))
+    network.preprocessor.fit(x.astype(float), y.astype(float) + 0.1)
+    np.savetxt(csv := tmp_path / "t.csv", x, delimiter=",", header="a,b,c", comments="")
+    dl4py.save(network, path := tmp_path / "model.zip")
+    expected = network.predict(x).values
+    np.testing.assert_allclose(from_zip(jvm, path, "rows.csv", [csv])[0], expected, rtol=1e-5)
+    labels = (model.preprocessor.transform_labels(y) for model in (dl4py.load(path), network))
+    np.testing.assert_array_equal(*labels)
 
 
 def test_a_graph_that_java_saved_again_takes_raw_input(jvm, tmp_path):

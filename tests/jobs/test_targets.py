@@ -1,5 +1,7 @@
 """Regression and multi-label tables, from the raw file to ONNX Runtime."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from support.small_models import onnx_cnn, run_onnx
 import dl4py
 from dl4py import DataError, nn
 from dl4py.data import NormalizerMinMaxScaler, NormalizerStandardize
+from dl4py.listeners import CheckpointListener
 
 Z = np.random.default_rng(0).normal(size=(90, 3))
 X = Z * [2000, 0.001, 1] + [50_000, 0.003, 0]
@@ -151,3 +154,47 @@ def test_an_archives_class_numbers_are_found_by_name():
     np.savez("t.npz", x=Z, y=np.where(TABLE["large"], 7, 3))
     finetune(source(), "t.npz", out="m.zip")
     assert figure("Accuracy", command("evaluate", "m.zip", "t.npz")) > 90
+
+
+def test_several_raw_inputs_are_standardised():
+    graph = nn.GraphBuilder(seed=1)
+    for name, size in ("a", 2), ("b", 1):
+        graph.add_input(name, nn.InputType.feed_forward(size))
+    graph.add_layer("hidden", nn.DenseLayer(n_out=16, activation="tanh"), "a", "b")
+    net = graph.add_layer("out", nn.OutputLayer(n_out=3), "hidden").set_outputs("out").build()
+    z = np.random.default_rng(0).normal(size=(80, 3))
+    x, y = {"a": z[:, :2] * [1, 40] + [0, 900], "b": z[:, 2:]}, np.where(z[:, 0] > 0, "up", "down")
+    tuned = finetune(net, (x, y), out="m.onnx", held_out=0)
+    assert [*tuned.preprocessor.inputs] == ["a"]
+    assert np.mean(dl4py.load("m.onnx").predict(x).labels == y) > 0.9
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_checkpoints_give_the_labels_units_and_resume_exactly(as_graph, monkeypatch):
+    layers = [nn.SimpleRnn(n_out=8), nn.RnnOutputLayer(n_out=2)]
+    net = nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(1), seed=1)
+    net = net.to_samediff() if as_graph else net
+    x = np.random.default_rng(0).normal(size=120) / 2
+    frame = pd.DataFrame({"id": np.arange(120) // 4, "x": x, "load": 500 + 40 * x})
+    options = {"label": "load", "sequence": "id", "regression": True, "epochs": 3, "out": "m.fb"}
+    options["learning_rate"] = 0.002
+    unbroken, save = finetune(net, frame, **options), CheckpointListener.on_epoch_end
+
+    def save_and_stop(self, model, history):
+        save(self, model, history)
+        if model.epoch_count == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(CheckpointListener, "on_epoch_end", save_and_stop)
+        with pytest.raises(KeyboardInterrupt):
+            finetune(net, frame, **options)
+    folder = Path("m.fb.checkpoints")
+    files = [*folder.glob("best.*"), *folder.glob("checkpoint_*")]
+    assert len(files) == 2
+    for file in files:
+        found = dl4py.load(file).predict(frame, sequence="id").values
+        assert np.abs(found.ravel() - frame.load).mean() < 8
+    resumed = finetune(net, frame, **options, resume=True)
+    np.testing.assert_equal(resumed.param_table(), unbroken.param_table())
+    assert not folder.exists()

@@ -221,3 +221,44 @@ def test_a_model_reads_images_as_the_folder_that_it_learnt_from(tmp_path):
     dl4py.save(net, tmp_path / "m.onnx")
     found = dl4py.load(tmp_path / "m.onnx").predict(folder.paths)
     assert_close(found.probabilities, net.output(folder))
+
+
+def test_finetuning_keeps_the_normaliser_that_the_caller_used(table):
+    net, normalizer = classifier(table), NormalizerStandardize().fit(table)
+    expected, net.preprocessor = finetuned(net, table).predict(X).values, None
+    scaled = normalizer(table)
+    np.testing.assert_allclose(finetuned(net, scaled).predict(X).values, expected, atol=1e-3)
+    assert net.preprocessor is None
+    with pytest.raises(DataError, match="scaled the data already"):
+        normalizer(scaled)
+    with pytest.raises(DataError, match="several normalisers"):
+        finetuned(net, NormalizerStandardize().fit(scaled)(scaled))
+
+
+def test_label_columns_in_another_order_are_refused(path):
+    table, turned = (read_csv(path, x, ignore="kind") for x in (["c", "price"], ["price", "c"]))
+    for activation, names in ("sigmoid", None), ("identity", ["c", "price"]):
+        layer = nn.OutputLayer(n_in=2, n_out=2, activation=activation, loss="mse")
+        net = nn.MultiLayerNetwork([layer], updater=Sgd(1e-6))
+        net.fit(table, progress=False)
+        assert net.class_names == names
+        assert net.predict(table).labels is None
+    for use in net.evaluate, net.fit:
+        with pytest.raises(DataError, match=r"gives \['c', 'price'\].*are \['price', 'c'\]"):
+            use(turned)
+    assert_close(net.output(turned), net.output(table))
+
+
+def test_the_scaling_of_labels_goes_with_the_head(path, table):
+    prices = read_csv(path, "price", ignore="kind", regression=True)
+    head = nn.OutputLayer(n_out=1, activation="identity", loss="mse")
+    net = nn.MultiLayerNetwork([nn.DenseLayer(n_in=3, n_out=4), head], updater=Sgd(0.1))
+    net.preprocessor = NormalizerStandardize(fit_label=True).fit(prices)
+    body = dl4py.TransferLearning(net).remove_output_layer().build()
+    assert_close(body.predict(X).values, net.feed_forward(SCALED)["0"])
+    tuned = dl4py.TransferLearning(net).remove_output_layer().add_layer(nn.OutputLayer(n_out=2))
+    tuned = tuned.build()
+    assert tuned.score(table) == pytest.approx(tuned.score(SCALED, table.labels))
+    again = dl4py.TransferLearning(net).remove_output_layer().add_layer(head).build()
+    assert net.preprocessor.fit_label
+    assert again.preprocessor.fit_label

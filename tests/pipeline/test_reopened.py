@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from scipy.special import expit
 
@@ -13,6 +14,7 @@ import dl4py
 from dl4py import DataSet, data, nn
 from dl4py.data.normalizers import Normalizer
 from dl4py.pipeline import codec
+from dl4py.pipeline.graph import Preprocessing
 from dl4py.train import Adam, TrainingConfig
 
 pytestmark = pytest.mark.filterwarnings("ignore::dl4py.PortabilityWarning")
@@ -114,6 +116,48 @@ def test_named_quantities_are_no_classes(tmp_path, suffix):
     assert_close(found.values, net.output(X))
 
 
+def test_an_optimiser_makes_no_classifier_of_a_regression(tmp_path):
+    net, options = regression(), onnxruntime.SessionOptions()
+    net.class_names = ["height", "weight"]
+    net.preprocessor = data.NormalizerStandardize(fit_label=True).fit(X, Y)
+    dl4py.save(net, tmp_path / "m.onnx")
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(tmp_path / "m.onnx", options)
+    found = dl4py.load(tmp_path / "optimised.onnx").predict(X)
+    assert found.labels is None
+    assert_close(found.values, net.predict(X).values)
+
+
+def test_a_float64_model_takes_float32_rows(tmp_path):
+    net = nn.MultiLayerNetwork([nn.OutputLayer(n_in=3, n_out=2)], dtype="float64")
+    net.preprocessor = data.NormalizerStandardize().fit(X)
+    dl4py.convert(net, tmp_path / "m.fb", strict=True)
+    dl4py.convert(net, tmp_path / "m.onnx", strict=True)
+    [found] = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"raw_input": X})
+    assert_close(found, net.predict(X).values)
+
+
+def test_a_column_that_float32_cannot_resolve_is_refused(tmp_path):
+    net, rows = regression(), X + np.array([0, 1.8e9, 0])
+    net.preprocessor = data.NormalizerStandardize().fit(rows)
+    with pytest.raises(dl4py.UnsupportedError, match=r"feature 1 varies by .* lie 128 apart"):
+        dl4py.save(net, tmp_path / "m.onnx")
+    with pytest.raises(dl4py.UnsupportedError, match="Java must preprocess by itself"):
+        dl4py.save(net, tmp_path / "m.fb", strict=True)
+    assert_close(reopened(net, tmp_path / "m.fb").predict(rows).values, net.predict(rows).values)
+
+
+@pytest.mark.parametrize("stage", ["features", "labels"])
+def test_convert_runs_the_nodes_that_java_runs(tmp_path, monkeypatch, stage):
+    net, right = regression(), getattr(Preprocessing, stage)
+    net.preprocessor = data.NormalizerStandardize(fit_label=True).fit(X, Y)
+    assert dl4py.convert(net, tmp_path / "m.fb").differences["out"] < 1e-4
+    monkeypatch.setattr(Preprocessing, stage, lambda *args, **named: right(*args, **named) + 1)
+    with pytest.raises(dl4py.ValidationError, match="'out' differs"):
+        dl4py.convert(net, tmp_path / "m.fb")
+
+
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_hidden_output_is_never_taken_for_labels(tmp_path, suffix):
     net, path = regression(), tmp_path / f"m{suffix}"
@@ -159,3 +203,64 @@ def test_a_head_for_each_step_is_found_again(tmp_path, suffix, format):
     assert {"0_RW", "1_W"} & tuned.param_table().keys() == {"0_RW"}
     found = tuned.predict(csv, **options).labels
     assert np.mean(found == np.where(STEPS[..., 0] > 5, "b", "a")) > 0.7
+
+
+def walks(path, lengths):
+    rows = [
+        f"{n},{','.join(map(str, step))},{'ab'[n % 2]}"
+        for n, length in enumerate(lengths)
+        for step in STEPS[n, :length]
+    ]
+    path.write_text("\n".join(["id,x,y,z,kind", *rows]))
+    return path
+
+
+def recurrent(format="NCW"):
+    layers = [nn.LastTimeStep(nn.LSTM(n_out=4)), nn.OutputLayer(n_out=2)]
+    return nn.MultiLayerNetwork(layers, input_type=nn.InputType.recurrent(3, format=format), seed=1)
+
+
+class Keeping(dl4py.evaluation.Evaluation):
+    def eval(self, labels, predictions, *args, **options):
+        self.seen = [*getattr(self, "seen", []), *predictions]
+        return super().eval(labels, predictions, *args, **options)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_graph_is_not_evaluated_on_the_padding(tmp_path, suffix):
+    csv, net = walks(tmp_path / "t.csv", [2, 5, 5, 1, 2, 4]), recurrent()
+    table = data.read_csv_sequences(csv, "kind", sequence="id")
+    net.preprocessor = data.NormalizerStandardize().fit(table)
+    again, expected = reopened(net, tmp_path / f"m{suffix}"), net.output(table)
+    assert_close(again.evaluate(table, evaluations=Keeping()).seen, expected)
+    if suffix == ".onnx":
+        assert_close(again.output(table), expected)
+    else:
+        with pytest.raises(dl4py.DataError, match="predict and evaluate run a table"):
+            again.output(table)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_graph_that_declares_a_mask_takes_a_file_of_sequences(tmp_path, suffix):
+    sd, lengths = dl4py.SameDiff(), [2, 5, 2]
+    x, mask = sd.placeholder("x", (None, 3, None)), sd.placeholder("mask", (None, None))
+    sd.sum(x * sd.expand_dims(mask, 1), 2).rename("y")
+    sd.training_config = TrainingConfig(updater=Adam(), features=["x"], features_masks=["mask"])
+    found = reopened(sd, tmp_path / f"m{suffix}").predict(
+        walks(tmp_path / "t.csv", lengths), sequence="id", label="kind"
+    )
+    assert_close(found.values, [STEPS[n, :length].sum(0) for n, length in enumerate(lengths)])
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+@pytest.mark.parametrize(("own", "other"), [("NWC", "NCW"), ("NCW", "NWC")])
+def test_the_other_layout_is_refused_where_it_has_the_same_shape(tmp_path, as_graph, own, other):
+    csv, net = walks(tmp_path / "t.csv", [3, 3]), recurrent(own)
+    model = net.to_samediff() if as_graph else net
+    wrong, right = (
+        data.read_csv_sequences(csv, "kind", sequence="id", format=x) for x in (other, own)
+    )
+    for use in model.evaluate, model.predict, model.output:
+        with pytest.raises(dl4py.DataError, match=f"Read it with format='{own}'"):
+            use(wrong)
+    assert_close(model.predict(right).values, net.output(right.features))

@@ -34,6 +34,15 @@ def check_against_data(found: Sequence[str] | None, known: Sequence[str] | None,
         raise DataError(f"{clash}. Read it with the class_names of the model or of {of}")
 
 
+def check_label_columns(found: Sequence[str], known: Sequence[str] | None) -> None:
+    """Several go to the model's outputs by position, so their names must agree."""
+    if found[1:] and known and _overlap(found, known) and not starts_with(found, known):
+        raise DataError(
+            f"the model gives {list(known)}, and the table's label columns are {list(found)}. Read "
+            "it with label=model.class_names. To train on others, first set class_names to None"
+        )
+
+
 def _overlap(found: Sequence[str], known: Sequence[str]) -> bool:
     return not {*map(composed, found)}.isdisjoint(map(composed, known))
 

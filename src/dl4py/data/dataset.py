@@ -42,6 +42,8 @@ class DataSet:
     feature_names: list[str] = field(default_factory=list)
     """The columns of a table or a frame, by which a model finds its features."""
     _provenance: Provenance = field(default=None, repr=False)
+    _scaled_by: Any = field(default=None, repr=False)
+    """The caller's normaliser, if that alone lies between the raw data and this."""
 
     def __post_init__(self) -> None:
         if has_frame(self.features):

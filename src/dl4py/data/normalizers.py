@@ -116,17 +116,22 @@ class Normalizer:
         data = in_order(data, self._feature_names)
         if not isinstance(data, DataSet):
             return self._scaled(data, mask, False, backwards)
-        is_nwc = _is_nwc_table(data)
+        if data._scaled_by is self and not backwards:
+            raise DataError("this normaliser has scaled the data already. Pass it as it is")
+        is_nwc, was_scaled = _is_nwc_table(data), data._is("scaled by caller")
+        is_raw = backwards and data._scaled_by is self and isinstance(data.features, np.ndarray)
         features = self._scaled(data.features, data.features_mask, False, backwards, is_nwc)
         labels = self._scaled(data.labels, data.labels_mask, True, backwards)
         labels = labels if self.fit_label else copy_of(labels)
+        otherwise: Provenance = None if backwards else "scaled by caller"
         return replace(
             data,
             features=features,
             labels=labels,
             features_mask=copy_of(data.features_mask),
             labels_mask=copy_of(data.labels_mask),
-            _provenance=_as_raw(features, labels) if backwards else "scaled by caller",
+            _provenance=fingerprints(features, labels) if is_raw else otherwise,
+            _scaled_by=None if backwards or was_scaled else self,
         )
 
     def _scaled(
@@ -153,10 +158,6 @@ class Normalizer:
             is_marked = is_assumed and not backwards
             scaled[name] = result.view(AssumedChannelsFirst) if is_marked else result
         return scaled if isinstance(arrays, Mapping) else scaled[None]
-
-
-def _as_raw(features: Any, labels: Any) -> Provenance:
-    return fingerprints(features, labels) if isinstance(features, np.ndarray) else None
 
 
 def _is_nwc_table(data: Any) -> bool:

@@ -22,6 +22,8 @@ from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import DataError, Dl4pyError, ValidationError, option
 from dl4py.files import replacing
 from dl4py.formats import checked_target, save
+from dl4py.formats.flatbuffers import read_stages
+from dl4py.formats.flatbuffers.pipeline import as_java_loads
 from dl4py.jobs.feeds import Feeds
 from dl4py.jobs.messages import as_if_at
 from dl4py.jobs.models import AnyModel, Source, opened
@@ -171,10 +173,34 @@ def _in_dl4py(
         converted = load(path, device=device)
     try:
         steps = RawPath(converted, preprocessing)
+        if path.suffix.lower() == ".fb" and (stages := read_stages(path.read_bytes())):
+            return _through_stages(*stages, converted, raw, outputs, steps.images)
         features = steps.features({x: raw[x] for x in converted.inputs if x in raw})
         return _Run("dl4py", features, steps.answers(features, outputs))
     except Dl4pyError as error:
         raise ValidationError(f"the result does not take what the source does: {error}") from error
+
+
+def _through_stages(
+    stages: AnyModel,
+    scaled: Mapping[str, str],
+    model: AnyModel,
+    raw: Mapping[str, Array],
+    outputs: Sequence[str],
+    images: Mapping[str, ImagePreprocessor],
+) -> _Run:
+    """The nodes that Java runs around a `.fb`'s model, from what its readers give."""
+    features = {name: raw[name] for name in model.inputs if name in raw}
+    feeds = {name: x for name, x in features.items() if name in stages.inputs}  # masks
+    staged = [name for name in features if raw_name(name) in stages.inputs]
+    for name in staged:
+        x, dims = raw[name], stages._graph[raw_name(name)].type.dims
+        feeds[raw_name(name)] = as_java_loads(x, dims) if name in images else x
+    features |= stages.output(feeds, staged) if staged else {}
+    answers = model.output(features, outputs)
+    if scaled:
+        answers |= stages.output({key: answers[name] for name, key in scaled.items()}, [*scaled])
+    return _Run("dl4py", features, answers)
 
 
 def _in_onnx_runtime(

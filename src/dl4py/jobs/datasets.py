@@ -14,7 +14,6 @@ from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric, is_a, unwrapped
 from dl4py.data.columns import frame_in_order, plain, positions
 from dl4py.data.dataset import by_name, in_order, names_of
-from dl4py.data.normalizers import Normalizer
 from dl4py.data.sequences import Steps, steps_of
 from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
@@ -88,9 +87,8 @@ def for_evaluation(
         return labelled
     axis = labelled.data._named_axis if per_step else 1  # type: ignore[union-attr]
     order = positions(own, found, f"{path}: {option('label')}")
-    return replace(
-        labelled.with_labels(np.take(labelled.labels, order, axis), None), label_names=own
-    )
+    labelled = labelled.with_labels(np.take(labelled.labels, order, axis), None)
+    return replace(labelled, data=replace(labelled.data, label_names=own), label_names=own)  # type: ignore[type-var]
 
 
 def _check_lengths(model: AnyModel, data: Labelled) -> None:
@@ -155,8 +153,10 @@ def _from_memory(
             "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
             f"found {type(given).__name__}"
         )
-    if not is_raw(given, scaler := model._scaler, by_contract=True):
-        given = scaler.revert(given) if isinstance(scaler, Normalizer) else given
+    if not is_raw(given, model._scaler, by_contract=True) and given._is("scaled by caller"):
+        if not given._scaled_by:
+            raise DataError("finetune takes raw data, and several normalisers have scaled this")
+        given = given._scaled_by.revert(given)
     given = replace(given, _provenance=None)  # the job starts from raw data
     labelled = _labelled(data := in_order(given, model.feature_names), _IN_MEMORY)
     if names_of(data) and np.ndim(data.features) == 2:

@@ -1,5 +1,6 @@
 """`dl4py.finetune`: a new head for the user's labels, and then the rest of the model."""
 
+import copy
 import os
 import zlib
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dl4py.data import ImageFolder
+from dl4py.data import DataSet, ImageFolder
 from dl4py.data.dataset import Batches
 from dl4py.errors import ConfigurationError, UnsupportedError, option
 from dl4py.evaluation import RegressionEvaluation
@@ -115,6 +116,9 @@ def finetune(
         raise ConfigurationError("resume finds its checkpoints beside `out`. Pass that too")
     source = _with_free_batch(model, device)
     source = source if sequence is None else with_free_steps(source)
+    if source.preprocessor is None and isinstance(data, DataSet) and data._scaled_by:
+        source = copy.copy(source)  # the result must scale raw input as the caller did
+        source.preprocessor = copy.copy(data._scaled_by)
     if path and path.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
     labelled = for_finetuning(
@@ -125,7 +129,8 @@ def finetune(
     given, held = labelled.split(held_out, seed)
     tell(f"{target}; {len(given)} {labelled.noun} to train on, {len(held or ())} held out")
 
-    folder = RunFolder(path, _settings(model, labelled, target, recipe), tell) if path else None
+    settings = _settings(model, labelled, target, recipe)
+    folder = RunFolder(path, settings, target, tell) if path else None
     resumed = folder.resume(source.device) if folder and resume else None
     tuned = resumed or _rebuilt(source, labelled, target, recipe, tell)
     tuned.precision = precision or source.precision
@@ -285,7 +290,7 @@ def _train(
     """With `validation` it ends at the best epoch, where the head alone counts as epoch 0."""
     listeners = [_FreshStatistics(training, recipe), *(folder.savers if folder else [])]
     if validation:
-        best = EarlyStoppingListener(None, path=folder.path_of_best(model) if folder else None)
+        best = folder.early_stopping(model) if folder else EarlyStoppingListener(None)
         listeners.append(best)
         if not model.training_state.position.best:
             best.consider(model, model._validate(validation).score)

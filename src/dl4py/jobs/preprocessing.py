@@ -1,13 +1,15 @@
 """The preprocessor of a fine-tuned model: how its input is scaled, and how its labels are."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dl4py.data import ImageFolder, ImagePreprocessor, NormalizerMinMaxScaler, NormalizerStandardize
-from dl4py.data.multi_normalizers import MultiNormalizer
+from dl4py.data.arrays import Array
+from dl4py.data.multi_normalizers import MultiNormalizerHybrid
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
 from dl4py.errors import DataError, Dl4pyError, option
@@ -19,7 +21,7 @@ from dl4py.jobs.probe import probe_error
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import candidates, image_type
-from dl4py.pipeline.scaling import scales_labels
+from dl4py.pipeline.scaling import scales_labels, without_labels
 from dl4py.pipeline.sequences import feature_axis
 
 _IMAGES, _ROWS = 128, 1024
@@ -43,7 +45,7 @@ def choices_for(model: AnyModel, data: Labelled, reading: Reading, is_own: bool)
         return {**candidates(model, size, pixels=reading.pixels)}
     refuse_image_options(data, reading)
     if model.preprocessor or not (standardiser := _standardiser(model, data)):
-        return {"the model's": _without_labels(model.preprocessor)}
+        return {"the model's": without_labels(model.preprocessor)}
     return {"the columns as they are": None, "standardised columns": standardiser}
 
 
@@ -57,14 +59,25 @@ def refuse_image_options(data: Labelled, reading: Reading) -> None:
 
 def _standardiser(model: AnyModel, data: Labelled) -> Normalizer | None:
     """For columns that were never scaled. The scaler of such a model is often not in its file."""
+    features: Any = getattr(data.data, "features", None)
+    if isinstance(features, Mapping) and not data.are_images:
+        rows = {
+            name: x
+            for name, x in features.items()
+            if x.ndim == 2 and model._graph[name].type.is_float and _are_unscaled(x)
+        }
+        parts: Any = {name: NormalizerStandardize() for name in rows}
+        return MultiNormalizerHybrid(inputs=parts).fit(rows) if rows else None
     if (axis := _column_axis(model, data)) is None:
         return None
-    x = np.moveaxis(np.asarray(data.data.features), axis, -1)  # type: ignore[union-attr]
-    rows = x.reshape(-1, x.shape[-1]) if data.features_mask is None else x[data.features_mask != 0]
+    x = np.moveaxis(features, axis, -1)
+    steps = x.reshape(-1, x.shape[-1]) if data.features_mask is None else x[data.features_mask != 0]
+    return _normalizer(x.ndim, axis).fit(steps) if _are_unscaled(steps) else None
+
+
+def _are_unscaled(rows: Array) -> bool:
     sizes = np.sqrt(np.square(rows, dtype=float).mean(0))
-    if np.all((sizes == 0) | (sizes == sizes.clip(*_USUAL_SIZES))):
-        return None
-    return _normalizer(x.ndim, axis).fit(rows)
+    return not np.all((sizes == 0) | (sizes == sizes.clip(*_USUAL_SIZES)))
 
 
 def _column_axis(model: AnyModel, data: Labelled) -> int | None:
@@ -82,16 +95,6 @@ def _column_axis(model: AnyModel, data: Labelled) -> int | None:
 def _normalizer(rank: int, axis: int, **statistics: Any) -> NormalizerStandardize:
     format = None if rank == 2 else "NCW" if axis == 1 else "NWC"
     return NormalizerStandardize(format=format, **statistics)
-
-
-def _without_labels(preprocessor: Any) -> Any:
-    """A copy, since a normaliser learns the columns' names. The old head's labels are gone."""
-    preprocessor = copy.copy(preprocessor)
-    if scales_labels(preprocessor):
-        preprocessor.fit_label = False
-        if isinstance(preprocessor, MultiNormalizer):
-            preprocessor.outputs = {}
-    return preprocessor
 
 
 def choose(
@@ -155,10 +158,16 @@ def store_label_scaling(model: AnyModel, data: Labelled, target: Target) -> None
     model.preprocessor, model.class_names = scaler, target.names
 
 
+def standardised_head(model: AnyModel, target: Target) -> dict[str, Any]:
+    """Its weights and its bias, if no normaliser brings it to the labels' units, as for images."""
+    if target.task != "regression" or scales_labels(model.preprocessor):
+        return {}
+    [head], parameters = model.outputs, model.param_table()
+    return {name: parameters[name] for name in (f"{head}_W", f"{head}_b")}
+
+
 def end_in_label_units(model: AnyModel, target: Target) -> None:
-    """The head's weights take on a scaling that no normaliser holds, as for images."""
-    if target.task == "regression" and not scales_labels(model.preprocessor):
-        [head] = model.outputs
-        weights, bias = (model.param_table()[f"{head}_{key}"] for key in "Wb")
-        model.set_param(f"{head}_W", weights * target.std)
-        model.set_param(f"{head}_b", bias * target.std + target.mean)
+    """The head's weights take on a scaling that no normaliser holds."""
+    if head := standardised_head(model, target):
+        for (name, array), offset in zip(head.items(), (0, target.mean), strict=True):
+            model.set_param(name, array * target.std + offset)

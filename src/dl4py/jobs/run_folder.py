@@ -1,5 +1,6 @@
 """The folder beside OUT from which an unfinished `dl4py finetune` can go on."""
 
+import copy
 import json
 import re
 import signal
@@ -13,26 +14,30 @@ from typing import Any
 
 import numpy as np
 
+from dl4py.data.archives import read_arrays
 from dl4py.errors import ConfigurationError, UnsupportedError, option
 from dl4py.files import SaveFailed, is_protected, replacing, unused_name
 from dl4py.formats import save
 from dl4py.formats.parsing import reading
 from dl4py.jobs.messages import Tell, as_if_at
 from dl4py.jobs.models import AnyModel
-from dl4py.listeners import CheckpointListener
-from dl4py.listeners.checkpoints import suffix_for
+from dl4py.jobs.preprocessing import end_in_label_units, standardised_head
+from dl4py.jobs.targets import Target
+from dl4py.listeners import CheckpointListener, EarlyStoppingListener
+from dl4py.listeners.checkpoints import save_quietly, suffix_for
 from dl4py.sources import load
 from dl4py.train.distributed.group import is_rank_zero
 
 _SECONDS_BETWEEN_CHECKPOINTS = 300
 _OWN_FILES = "checkpoint_*_iteration_*", "best.zip", "best.fb", "settings.json", ".*.partial"
+_HEAD = "head_{}.npz"
 
 
 class RunFolder:
-    def __init__(self, out: Path, settings: dict[str, Any], tell: Tell) -> None:
+    def __init__(self, out: Path, settings: dict[str, Any], target: Target, tell: Tell) -> None:
         """A run goes on only with the `settings` that it began with."""
         self._out, self._folder = out, out.with_name(f"{out.name}.checkpoints")
-        self._tell, self._warned = tell, list[str]()
+        self._target, self._tell, self._warned = target, tell, list[str]()
         self._settings_path = self._folder / "settings.json"
         self._settings = json.loads(json.dumps(settings, default=np.generic.item))
         self._saver = CheckpointListener(
@@ -41,6 +46,7 @@ class RunFolder:
             every_n_seconds=_SECONDS_BETWEEN_CHECKPOINTS,
             keep_last=1,
         )
+        self._saver._write = self._write
         self.savers = [self._saver]
 
     def resume(self, device: str) -> AnyModel | None:
@@ -55,7 +61,7 @@ class RunFolder:
                     f"the run in {self._folder} has {earlier.get(key)} for {_spelled(key)}, found "
                     f"{value}. Repeat its settings, or leave out {_resume()} to start again"
                 )
-        model: AnyModel = load(last, device=device)
+        model = self._read(last, device=device)
         self._tell(
             f"Resuming in epoch {model.epoch_count + 1}, after iteration {model.iteration_count}"
         )
@@ -98,8 +104,27 @@ class RunFolder:
                 warnings.filterwarnings("ignore", re.escape(message))
             save(model, self._out)
 
-    def path_of_best(self, model: AnyModel) -> Path | None:
-        return self._folder / f"best{suffix_for(model)}" if self.savers else None
+    def early_stopping(self, model: AnyModel) -> EarlyStoppingListener:
+        path = self._folder / f"best{suffix_for(model)}" if self.savers else None
+        listener: Any = EarlyStoppingListener(None, path=path)
+        listener._write, listener._read = self._write, self._read
+        return listener  # type: ignore[no-any-return]
+
+    def _write(self, model: Any, path: Path) -> None:
+        """A checkpoint answers in the labels' units. The head as it trains lies beside it."""
+        if head := standardised_head(model, self._target):
+            with replacing(self._folder / _HEAD.format(model.iteration_count)) as file:
+                np.savez(file, **head)
+            end_in_label_units(model := copy.copy(model), self._target)
+        save_quietly(model, path)
+
+    def _read(self, path: Path, *, device: str) -> AnyModel:
+        model: AnyModel = load(path, device=device)
+        if standardised_head(model, self._target):
+            head: Any = read_arrays(self._folder / _HEAD.format(model.iteration_count))
+            for name, array in head.items():
+                model.set_param(name, array)
+        return model
 
     @contextmanager
     def kept_until_done(self) -> Iterator[None]:
@@ -118,7 +143,7 @@ class RunFolder:
 
     def _remove(self) -> None:
         """Files that the user has put there stay, and so does the folder then."""
-        for pattern in _OWN_FILES:
+        for pattern in (*_OWN_FILES, _HEAD.format("*")):
             for path in [*self._folder.glob(pattern)]:
                 if not is_protected(path):
                     path.unlink()

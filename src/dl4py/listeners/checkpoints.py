@@ -72,7 +72,7 @@ class CheckpointListener(TrainingListener):
         self._keep_last, self._delete_existing = keep_last, delete_existing
         self._run: Position | None = None
         """That of the model whose checkpoints these are."""
-        self._is_due = False
+        self._is_due, self._write = False, save_quietly
         self._saved_at = time.monotonic()
 
     @property
@@ -138,7 +138,7 @@ class CheckpointListener(TrainingListener):
             found, iteration = self._found(), model.iteration_count
             number = found[-1].number + 1 if found else 1
             name = f"checkpoint_{number}_iteration_{iteration}{suffix_for(model)}"
-            save_quietly(model, self._folder / name)
+            self._write(model, self._folder / name)
             model.training_state.files.add(fingerprint(self._folder / name))
             if found and fingerprint(found[-1].path) not in model.training_state.files:
                 move_aside([checkpoint.path for checkpoint in found])

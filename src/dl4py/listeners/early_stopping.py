@@ -48,6 +48,7 @@ class EarlyStoppingListener(TrainingListener):
         self._monitor, self._max_seconds = monitor, max_seconds
         self._path = None if path is None else as_path(path)
         self._best: _Snapshot | None = None
+        self._write, self._read = save_quietly, load
         self._owns_file = False
         """Whether `path` holds the best so far, which a better one may replace."""
 
@@ -108,7 +109,7 @@ class EarlyStoppingListener(TrainingListener):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 if not self._owns_file:
                     back_up(writable(self._path))
-                save_quietly(model, self._path)
+                self._write(model, self._path)
                 self._owns_file = True
 
     def _gain(self, before: float, now: float) -> float:
@@ -121,7 +122,7 @@ class EarlyStoppingListener(TrainingListener):
     def _saved_best(self, model: Any, epoch: int, score: float) -> _Snapshot | None:
         """It may be newer than the checkpoint, and is then one that the run comes to again."""
         if self._path and self._path.exists():
-            best = load(self._path, device=model.device)
+            best = self._read(self._path, device=model.device)
             saved = best.training_state.position.best
             is_newer = saved and saved[0] > epoch and self._gain(score, saved[1]) > 0
             if saved and (is_newer or saved == (epoch, score)):  # or else it is another run's

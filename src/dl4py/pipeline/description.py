@@ -89,7 +89,7 @@ class Description:
 
     def _as_features(self, data: Any) -> Any:
         """As `_as_input`, where labels play no part."""
-        if isinstance(data, DataSet) and self._scaler:
+        if isinstance(data, DataSet):
             data = replace(data, labels={}, labels_mask=None)
         self._note_other_preprocessor(data)
         return self._as_input(data)
@@ -130,6 +130,9 @@ class Description:
     def _adopt_feature_names(self, training: Batches) -> None:
         if training.feature_names and not self._feature_names:
             self.feature_names = training.feature_names
+
+    def _adopt_label_names(self, training: object) -> None:
+        """Those of a table's label columns, if it has several."""
 
     def _adopt_preprocessor(self, training: Batches) -> None:
         """The weights now expect images as this folder gives them."""

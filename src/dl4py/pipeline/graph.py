@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dl4py import ops
 from dl4py.data.images import ImagePreprocessor
 from dl4py.data.normalizers import ImagePreProcessingScaler, Normalizer, VGG16ImagePreProcessor
-from dl4py.data.scaling import Scaling
+from dl4py.data.scaling import SMALLEST_SPREAD, Scaling
 from dl4py.errors import (
     ConfigurationError,
     DataError,
@@ -27,6 +27,9 @@ from dl4py.pipeline.codec import is_data
 from dl4py.pipeline.images import image_preprocessor
 from dl4py.pipeline.resizing import resized
 from dl4py.pipeline.structure import Structure
+
+_COARSEST = 0.01
+"""Of a raw feature's spread: the widest gap between its float32 values that is accepted."""
 
 
 def raw_name(name: str) -> str:
@@ -59,7 +62,7 @@ class Preprocessing:
                 f"dl4py.data, or pass {option('preprocessing', False)} for a file that takes what "
                 "it returns"
             )
-        masks = declared_masks(model)
+        masks = model._declared_masks()
         names = [name for name in model._feature_inputs() if name not in masks.values()]
         if isinstance(preprocessor, ImagePreprocessor):
             images = [name for name in names if len(model._graph[name].type.dims or ()) == 4]
@@ -79,19 +82,29 @@ class Preprocessing:
         if isinstance(step, ImagePreprocessor):
             channels = "channels" if step.color == "L" else 3
             return Type("uint8", (type.shape[0], "raw_height", "raw_width", channels))
-        dtype = _arithmetic_dtype(type.dtype)
         size = product(type.shape[1:]) if type.dims else None
         is_table = _is_for_rows(step, type) or (self.columns and size == self.columns)
-        return Type(dtype, (type.shape[0], size) if is_table and type.rank > 2 else type.dims)
+        return Type("float32", (type.shape[0], size) if is_table and type.rank > 2 else type.dims)
 
-    def features(self, name: str, raw: Value, type: Type, mask: Value | None = None) -> Value:
+    def features(
+        self,
+        name: str,
+        raw: Value,
+        type: Type,
+        mask: Value | None = None,
+        *,
+        of_labels: bool = False,
+    ) -> Value:
         """The model's input of this `type`, from a value of its `raw_type`."""
         step = self.inputs[name]
         with located(f"input {name!r}"):
             if isinstance(step, ImagePreprocessor):
                 return scaled_pixels(step, resized(step, raw, may_reorder=True), type)
             _check_takes_floats(type)
-            x = raw if _is_for_rows(step, type) else _folded(raw, type)
+            if not of_labels:
+                _check_resolution(step)
+            x = ops.cast(raw, _arithmetic_dtype(type.dtype))
+            x = x if _is_for_rows(step, type) else _folded(x, type)
             axis = step.axis(x.shape)
             x = (x - _along(axis, step.offset, x)) / _along(axis, step.spread, x)
             if (step.low, step.high) != (0, 1):
@@ -133,12 +146,6 @@ def _implied(model: Structure) -> ImagePreprocessor:
         ) from None
 
 
-def declared_masks(model: Structure) -> dict[str, str]:
-    config = getattr(model, "training_config", None)
-    pairs = zip(config.features, config.features_masks, strict=False) if config else ()
-    return {name: mask for name, mask in pairs if mask}
-
-
 def _for_images(model: Structure) -> dict[str, ImagePreprocessor]:
     """DL4J's image normalisers stand for its image loader too, unless the pixels are columns."""
     is_for_pixels = isinstance(
@@ -157,6 +164,19 @@ def _scalings(normalizer: Normalizer, names: Sequence[str], of_labels: bool) -> 
 def _arithmetic_dtype(dtype: str) -> str:
     """Raw units may lie beyond the range of a 16-bit float."""
     return "float64" if dtype == "float64" else "float32"
+
+
+def _check_resolution(scaling: Scaling) -> None:
+    """Raw input is float32, which cannot tell apart such values as the seconds of a Unix time."""
+    offset, spread = map(np.ravel, np.broadcast_arrays(scaling.offset, scaling.spread))
+    is_constant = (spread == 1) | (spread <= SMALLEST_SPREAD)
+    steps = np.spacing(np.abs(offset).astype("float32"))
+    for at in np.flatnonzero((steps > _COARSEST * spread) & ~is_constant):
+        raise UnsupportedError(
+            f"feature {at} varies by {spread[at]:.3g} around {offset[at]:.6g}, where raw float32 "
+            f"values lie {steps[at]:.3g} apart. Subtract a constant from that column, or pass "
+            f"{option('preprocessing', False)} and scale it yourself"
+        )
 
 
 def _check_takes_floats(type: Type) -> None:

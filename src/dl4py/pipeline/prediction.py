@@ -8,6 +8,7 @@ import numpy as np
 
 from dl4py.data import DataSet, Table
 from dl4py.data.arrays import Array, rows_of
+from dl4py.data.class_names import check_label_columns
 from dl4py.data.columns import only_array
 from dl4py.data.dataset import check_batch_size
 from dl4py.data.inference import rows_per_batch
@@ -17,7 +18,7 @@ from dl4py.pipeline.answers import Answers, Classes, Origin
 from dl4py.pipeline.features import Reading, listed
 from dl4py.pipeline.raw import RawReader
 from dl4py.pipeline.scaling import in_label_units
-from dl4py.pipeline.sequences import answers_channels_last, unpadded_batches
+from dl4py.pipeline.sequences import answers_channels_last, check_layout, unpadded_batches
 from dl4py.pipeline.structure import Structure
 
 
@@ -70,6 +71,27 @@ class Predictor(Structure):
         )
         return answers(self, [*results(self, raw, reading, batch_size)])
 
+    def _as_input(self, data: Any) -> Any:
+        check_layout(self, data)
+        check_label_columns(_label_columns(data), self.class_names)
+        return super()._as_input(data)
+
+    def _adopt_label_names(self, training: object) -> None:
+        if self.class_names or not (names := _label_columns(training)):
+            return
+        if self._class_count() == len(names):
+            output = self._prediction_outputs()[0]
+            reading, self.class_names = self._reading(output), names
+            if not reading.activation or reading != self._reading(output):
+                self.class_names = None  # they would make an output of unknown kind a classifier's
+
+
+def _label_columns(data: object) -> list[str]:
+    """Their names, if a table has several and a header."""
+    if not isinstance(data, Table) or not isinstance(data.labels, np.ndarray):
+        return []
+    return data.label_names if data.label_names[1:] and data._named_axis else []
+
 
 def results(
     model: Predictor, raw: Any, reading: Reading, batch_size: int | None = None
@@ -113,6 +135,7 @@ class _Runner:
         return _joined([self._batch(data, slice(at, at + size)) for at in starts], pads=False)
 
     def _sequences(self, data: Table, size: int) -> dict[str, Array]:
+        check_layout(self._model, data)
         rows, batches = zip(*unpadded_batches(self._model, data, size), strict=True)
         values = _joined([self._batch(batch, slice(size)) for batch in batches], pads=True)
         order = np.argsort(np.concatenate(rows))

@@ -1,5 +1,6 @@
 """When a model applies its normaliser: to what is known to be raw, and never twice."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import DataSet
+from dl4py.data.multi_normalizers import MultiNormalizer, MultiNormalizerHybrid
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.provenance import fingerprints, has_frame
 from dl4py.errors import DataError
@@ -85,6 +87,18 @@ def _is_folded(data: DataSet, normalizer: Normalizer) -> bool:
 
 def scales_labels(scaler: object) -> bool:
     return isinstance(scaler, Normalizer) and scaler.fit_label
+
+
+def without_labels(preprocessor: Any) -> Any:
+    """For a model whose old head is gone. A copy, since a normaliser learns the columns' names."""
+    preprocessor = copy.copy(preprocessor)
+    if scales_labels(preprocessor):
+        preprocessor.fit_label = False
+        if isinstance(preprocessor, MultiNormalizer):
+            preprocessor.outputs = {}
+        if isinstance(preprocessor, MultiNormalizerHybrid):
+            preprocessor.all_outputs = None
+    return preprocessor
 
 
 def in_label_units(values: Array, output: str, scaler: Normalizer) -> Array:

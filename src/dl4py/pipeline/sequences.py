@@ -25,15 +25,19 @@ class _Layout(NamedTuple):
     """If the model fixes their number."""
 
 
+def _inputs(model: Structure) -> list[str]:
+    return [x for x in model._feature_inputs() if x not in model._declared_masks().values()]
+
+
 def takes_sequences(model: Structure) -> bool:
-    inputs = model._feature_inputs()
+    inputs = _inputs(model)
     return len(inputs) == 1 and model._graph[inputs[0]].type.rank == 3
 
 
 def needs_sequence(model: Structure, origin: object) -> DataError:
     """For a table whose rows cannot each be an example."""
     return DataError(
-        f"the model takes sequences, as {model._graph[model._feature_inputs()[0]].type}. Name the "
+        f"the model takes sequences, as {model._graph[_inputs(model)[0]].type}. Name the "
         f"column of {origin} that says which rows belong together with {option('sequence')}"
     )
 
@@ -42,7 +46,7 @@ def as_sequences(model: Structure, steps: Steps, *, per_step: bool = False) -> T
     """In the model's layout, padded and masked. `unpadded_batches` feeds them."""
     format, fixed = _layout(model, steps.rows.feature_names)
     lengths = np.bincount(steps.sequences)
-    takes_mask = bool(model._layer_types())
+    takes_mask = bool(model._layer_types() or model._declared_masks())
     if fixed and (odd := np.flatnonzero(lengths > fixed if takes_mask else lengths != fixed)).size:
         raise DataError(
             f"the model takes {'up to ' if takes_mask else ''}{fixed} steps, and the sequence "
@@ -65,18 +69,48 @@ def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tup
         members = np.flatnonzero(groups == group)
         for rows in np.array_split(members, -(-len(members) // size)):
             batch = data[rows] if is_fixed else _with_steps(data[rows], group)
-            is_padded = not np.asarray(batch.features_mask).all()
-            yield rows, batch if is_padded else replace(batch, features_mask=None, labels_mask=None)
+            if not model._declared_masks() and np.asarray(batch.features_mask).all():
+                batch = replace(batch, features_mask=None, labels_mask=None)
+            yield rows, batch
+
+
+def unpadded_runs(model: Structure, data: DataSet) -> Iterator[DataSet]:
+    """As `unpadded_batches`, but the examples stay in their order."""
+    lengths = np.count_nonzero(np.asarray(data.features_mask), axis=1)
+    for rows in np.split(np.arange(len(data)), np.flatnonzero(np.diff(lengths)) + 1):
+        yield from (batch for _, batch in unpadded_batches(model, data[rows], len(rows)))
+
+
+def are_sequences(model: Structure, data: object) -> bool:
+    """Whether this is a table of them, whose layout is known, for a model that takes some."""
+    if not isinstance(data, Table) or not isinstance(data.features_mask, np.ndarray):
+        return False
+    return np.ndim(data.features) == 3 and takes_sequences(model)  # type: ignore[arg-type]
+
+
+def check_layout(model: Structure, data: Any) -> None:
+    """With as many steps as columns, a table in the other layout fits the input's shape."""
+    if not are_sequences(model, data) or data.features.shape[1] != data.features.shape[2]:
+        return
+    name = _inputs(model)[0]
+    declared, (_, first, last) = model._layer_types().get(name), model._graph[name].type.shape
+    is_last = declared.channels_last if declared else isinstance(last, int)
+    if (declared or isinstance(first, int) != is_last) and is_last != (time_axis(data) == 1):
+        wanted, found = ("NWC", "NCW") if is_last else ("NCW", "NWC")
+        raise DataError(
+            f"the model takes sequences as {wanted}, and the table has them as {found}. Read it "
+            f"with format={wanted!r}"
+        )
 
 
 def has_fixed_steps(model: Structure, data: Any) -> bool:
-    dims = model._graph[model._feature_inputs()[0]].type.dims or ()
+    dims = model._graph[_inputs(model)[0]].type.dims or ()
     return isinstance(dims[time_axis(data)], int)
 
 
 def _layout(model: Structure, columns: list[str]) -> _Layout:
     """A graph's features lie along the axis that has their number, or else the last."""
-    inputs = model._feature_inputs()
+    inputs = _inputs(model)
     if not takes_sequences(model):
         found = ", ".join(str(model._graph[name].type) for name in inputs)
         raise DataError(f"{option('sequence')} is for a model of sequences, and this takes {found}")
@@ -105,7 +139,7 @@ def feature_axis(model: Structure, data: Any) -> int | None:
     """Of sequences, if they or the model show it."""
     if isinstance(data.feature_names, AxisNames) and data.features_mask is not None:
         return 3 - time_axis(data)
-    declared = model._layer_types().get(model._feature_inputs()[0])
+    declared = model._layer_types().get(_inputs(model)[0])
     return declared and (2 if declared.channels_last else 1)
 
 

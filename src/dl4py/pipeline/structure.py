@@ -54,6 +54,10 @@ class Structure(Description, ABC):
         width = dims[self._reading(output).axis] if dims[1:] else 1
         return names if len(names) == (2 if width == 1 else width) else None
 
+    def _declared_masks(self) -> dict[str, str]:
+        """By input: the placeholder that a graph has declared as its mask."""
+        return {}
+
     def _pinned_inputs(self) -> dict[str, tuple[int | None, ...]]:
         """Their shapes. Exporters often keep the batch size of their example input."""
         inputs = (self._graph[name] for name in self._feature_inputs())

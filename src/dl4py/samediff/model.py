@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
-from dl4py.data.dataset import Arrays, Data, DataSet
+from dl4py.data.dataset import Arrays, Data, DataSet, by_name
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation.outcomes import Reading
 from dl4py.ops.record import Array
 from dl4py.pipeline.prediction import Predictor
+from dl4py.pipeline.sequences import are_sequences, unpadded_runs
 from dl4py.runtime import OpListener, observed_by, to_numpy
 from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
@@ -169,7 +171,7 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
 
     def _evaluate_batch(self, batch: DataSet) -> BatchResult:
         if not self._is_scored:
-            mask = batch.features_mask if self._config and self._config.features_masks else None
+            mask = batch.features_mask
             x = batch.features if mask is None else DataSet(batch.features, {}, mask)
             outputs = self.output(x, self._prediction_outputs())
             return BatchResult(math.nan, unscored(self, outputs, batch))
@@ -188,6 +190,23 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
 
     def _feature_inputs(self) -> list[str]:
         return placeholders_of(self._graph, self._prediction_outputs())
+
+    def _declared_masks(self) -> dict[str, str]:
+        config = self._config
+        pairs = zip(config.features, config.features_masks, strict=False) if config else ()
+        return {name: mask for name, mask in pairs if mask}
+
+    def _needs_unpadding(self, data: DataSet) -> bool:
+        """A graph that takes no mask would run over the padding of a table's sequences."""
+        return are_sequences(self, data) and not self._declared_masks()
+
+    def _evaluated_parts(self, batch: DataSet) -> Iterable[DataSet]:
+        return unpadded_runs(self, batch) if self._needs_unpadding(batch) else [batch]
+
+    def _check(self, data: DataSet) -> None:
+        if self._needs_unpadding(data):
+            data = replace(data, features_mask=None, labels_mask=None)
+        super()._check(data)
 
     def _reading(self, output: str) -> Reading:
         value, config = self._graph[output], self._config
@@ -230,10 +249,23 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
     def _output_feeds(
         self, features: Arrays, mask: Arrays | None, outputs: Sequence[str]
     ) -> dict[str, ArrayLike]:
-        masks = {} if mask is None else features_masks(self._required_config(), mask)
+        masks = {} if mask is None else self._mask_feeds(mask)
         if isinstance(features, Mapping):
             return {**self._feeds(features), **masks}
         return {self._only_input(outputs, masks): features, **masks}
+
+    def _mask_feeds(self, mask: Arrays) -> dict[str, Array]:
+        """A network's `.onnx` file has inputs for its masks that may be left out."""
+        if self._config and self._declared_masks():
+            return features_masks(self._config, mask)
+        masks = by_name(mask, self._feature_inputs(), "input")
+        for name, x in masks.items():
+            if f"{name}/mask" not in self._graph.values and not x.all():
+                raise DataError(
+                    f"{name!r} has a mask, but features_masks names no placeholder for it. "
+                    "predict and evaluate run a table of sequences without its padding"
+                )
+        return {f"{name}/mask": x for name, x in masks.items() if not x.all()}
 
     def _only_input(self, outputs: Sequence[str], fed: Container[str] = ()) -> str:
         needed = [name for name in placeholders_of(self._graph, outputs) if name not in fed]

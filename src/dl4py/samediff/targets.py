@@ -49,9 +49,11 @@ def reading_of(value: Value) -> Reading:
 
 
 def known_reading(value: Value, recorded: Reading | None) -> Reading | None:
-    """Recorded logits are none any more if a tool has put an activation after them."""
+    """The recorded one, unless a tool has put an activation after the output since."""
     shown = reading_of(value)
-    is_stale = recorded and recorded.is_logits and shown.activation and not shown.is_logits
+    if not recorded or recorded.is_hidden or not shown.activation or shown.is_logits:
+        return recorded
+    is_stale = recorded.is_logits or shown.activation == "softmax" != recorded.activation
     return None if is_stale else recorded
 
 

@@ -1,10 +1,10 @@
 """Validation and evaluation: running a model over labelled data, without training it."""
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from dl4py.data.dataset import Batches, DataSet
+from dl4py.data.dataset import DataSet
 from dl4py.errors import ConfigurationError, DataError, check_name, located
 from dl4py.evaluation import Evaluation, EvaluationReport
 from dl4py.evaluation.accumulator import Accumulator, Task
@@ -40,7 +40,7 @@ class Validation(NamedTuple):
 
 def validate(
     evaluate_batch: Callable[[DataSet], BatchResult],
-    batches: Batches,
+    batches: Iterable[DataSet],
     class_names: list[str] | None,
 ) -> Validation:
     evaluation, classifies, scores, sizes = Evaluation(class_names), True, [], []
@@ -56,7 +56,7 @@ def validate(
 
 def evaluate(
     evaluate_batch: Callable[[DataSet], BatchResult],
-    batches: Batches,
+    batches: Iterable[DataSet],
     class_names: list[str] | None,
     evaluations: Evaluations | None,
 ) -> Any:

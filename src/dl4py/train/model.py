@@ -192,6 +192,7 @@ class Model(Description, ABC):
         with failing_together(self._trainer.variables.device) if distributed else nullcontext():
             training = self._batches(x, y, batch_size)
             self._adopt_feature_names(training)
+            self._adopt_label_names(training.source)
             validation = (
                 None
                 if validation_data is None
@@ -241,7 +242,11 @@ class Model(Description, ABC):
         """
         batches = self._batches(x, y, batch_size)
         self._note_other_preprocessor(batches.source)
-        return evaluate(self._evaluate_as_given, batches, self.class_names, evaluations)
+        parts = (part for batch in batches for part in self._evaluated_parts(batch))
+        return evaluate(self._evaluate_as_given, parts, self.class_names, evaluations)
+
+    def _evaluated_parts(self, batch: DataSet) -> Iterable[DataSet]:
+        return [batch]
 
     def _evaluate_as_given(self, batch: DataSet) -> BatchResult:
         """In the units of the labels that the caller gave."""
@@ -273,4 +278,5 @@ class Model(Description, ABC):
         return batches
 
     def _validate(self, batches: Batches) -> Validation:
-        return validate(self._evaluate_batch, batches, self.class_names)
+        parts = (part for batch in batches for part in self._evaluated_parts(batch))
+        return validate(self._evaluate_batch, parts, self.class_names)

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dl4py.data.images import ImagePreprocessor
+from dl4py.data.multi_normalizers import MultiNormalizer
+from dl4py.data.normalizers import FittedNormalizer
 from dl4py.errors import FormatError, ShapeError
 from dl4py.formats.dl4j.codec import Json, collecting_remarks, remark
 from dl4py.formats.dl4j.configuration import (
@@ -24,7 +26,7 @@ from dl4py.formats.dl4j.faults import faults_in
 from dl4py.formats.dl4j.images import as_normalizer, loader_difference
 from dl4py.formats.dl4j.legacy import upgraded
 from dl4py.formats.dl4j.normalizer import (
-    along_axis_1,
+    as_java_needs,
     read_normalizer,
     scales_last_axis,
     write_normalizer,
@@ -121,7 +123,9 @@ def _restore_updater(network: Network, archive: zipfile.ZipFile, *, is_old: bool
 
 def _restore_normalizer(network: Network) -> list[str]:
     """Returns what was left out."""
-    data = network._file_entries.get(_NORMALIZER)
+    data, own = network._file_entries.get(_NORMALIZER), network.preprocessor
+    if isinstance(own, FittedNormalizer | MultiNormalizer):  # it only refines normalizer.bin
+        network.preprocessor = None
     if data is None or data.startswith(_JAVA_SERIALIZED):
         return []
     with reading(_NORMALIZER):
@@ -129,8 +133,7 @@ def _restore_normalizer(network: Network) -> list[str]:
     if normalizer is None:
         return [f"{_NORMALIZER} is of a custom Java class, and is kept for saving but not used"]
     # Java code may have put a normaliser into the file since. Ours counts only if it agrees.
-    if _for_java(network, network.preprocessor) != data:
-        network.preprocessor = normalizer
+    network.preprocessor = own if _for_java(network, own) == data else normalizer
     del network._file_entries[_NORMALIZER]
     return []
 
@@ -175,7 +178,8 @@ def _for_java(network: Network, preprocessor: Any) -> bytes | None:
     """normalizer.bin, for what DataVec reads."""
     if isinstance(preprocessor, ImagePreprocessor):
         preprocessor = as_normalizer(preprocessor)
-    return write_normalizer(along_axis_1(preprocessor), network.inputs, network.outputs)
+    dtype = "float64" if network._configuration.dtype == "float64" else "float32"
+    return write_normalizer(as_java_needs(preprocessor, dtype), network.inputs, network.outputs)
 
 
 def _normalizer_entry(network: Network, preprocessing: bool) -> bytes | None:

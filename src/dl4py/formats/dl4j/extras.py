@@ -5,14 +5,15 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from dl4py.data.images import LOADERS, ImagePreprocessor
-from dl4py.data.normalizers import FixedNormalizer, Normalizer
+from dl4py.data.multi_normalizers import MultiNormalizer
+from dl4py.data.normalizers import FittedNormalizer
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
 from dl4py.formats.dl4j.codec import InTraining, Json, decode, encode, remark
 from dl4py.formats.dl4j.normalizer import scales_last_axis
 from dl4py.library.dtypes import DATA_TYPES
 from dl4py.nn.input_type import InputType
 from dl4py.nn.network import Network
-from dl4py.pipeline.codec import is_data, read_preprocessor, write_preprocessor
+from dl4py.pipeline.codec import read_preprocessor, write_preprocessor
 from dl4py.train.controls import Controls, Policy
 
 FORMAT_VERSION = 2
@@ -37,7 +38,7 @@ def write_extras(network: Network) -> Json:
         "input_types": {name: asdict(type) for name, type in network._configuration.inputs.items()},
         "class_names": network.class_names,
         **({"feature_names": network.feature_names} if network.feature_names else {}),
-        **({} if _fits_normalizer_bin(preprocessor) else write_preprocessor(preprocessor)),
+        **_preprocessor_entries(preprocessor),
         "image_loader": network._image_loader,
         **(
             {"bookmark": bookmark}
@@ -48,12 +49,11 @@ def write_extras(network: Network) -> Json:
     }
 
 
-def _fits_normalizer_bin(preprocessor: object) -> bool:
-    """That holds statistics along axis 1, and only some settings of the fixed scalers."""
-    is_fitted = isinstance(preprocessor, Normalizer) and not isinstance(
-        preprocessor, FixedNormalizer
-    )
-    return is_fitted and is_data(preprocessor) and not scales_last_axis(preprocessor)
+def _preprocessor_entries(preprocessor: object) -> Json:
+    """0.1.0 takes statistics from normalizer.bin, which rounds some, and passes over these."""
+    entries = write_preprocessor(preprocessor)
+    is_fitted = isinstance(preprocessor, FittedNormalizer | MultiNormalizer)
+    return {"fitted": entries} if is_fitted else entries
 
 
 def read_extras(json: Json) -> Extras:
@@ -62,7 +62,15 @@ def read_extras(json: Json) -> Extras:
     names = read_names(json["class_names"], "class")
     features = read_names(json.get("feature_names"), "feature")
     bookmark, policy, loader = json.get("bookmark"), json.get("policy"), read_image_loader(json)
-    return Extras(types, names, read_preprocessor(json), bookmark, features, policy, loader)
+    return Extras(
+        types,
+        names,
+        read_preprocessor(json.get("fitted") or json),
+        bookmark,
+        features,
+        policy,
+        loader,
+    )
 
 
 def read_image_loader(json: Json) -> str:

@@ -173,10 +173,17 @@ def scales_last_axis(normalizer: object) -> bool:
     return any(part._channels_last(side) for part in _parts(normalizer) for side in (False, True))
 
 
-def along_axis_1(normalizer: Any) -> Any:
-    """A copy with the same statistics, for the channels-first arrays that DataVec reads."""
-    for part in _parts(normalizer := copy.deepcopy(normalizer)):
-        part._layouts = {}
+def as_java_needs(normalizer: Any, dtype: str) -> Any:
+    """A copy for the channels-first arrays that DataVec reads, and for answers of this `dtype`.
+
+    `revertLabels` throws on statistics of another.
+    """
+    of_outputs = getattr(normalizer := copy.deepcopy(normalizer), "outputs", {}).values()
+    for part in _parts(normalizer):
+        part._layouts, prefix = {}, "" if part in of_outputs else "label_"
+        for key in (prefix + x for x in ("mean", "std", "min", "max")):
+            if (statistic := getattr(part, key, None)) is not None:
+                setattr(part, key, np.asarray(statistic, dtype))
     return normalizer
 
 

@@ -1,7 +1,7 @@
 """SameDiff's FlatBuffers files."""
 
-from dl4py.formats.flatbuffers.reader import read
+from dl4py.formats.flatbuffers.reader import read, read_stages
 from dl4py.formats.flatbuffers.tables import could_start
 from dl4py.formats.flatbuffers.writer import write
 
-__all__ = ["could_start", "read", "write"]
+__all__ = ["could_start", "read", "read_stages", "write"]

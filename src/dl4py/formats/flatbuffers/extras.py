@@ -71,6 +71,8 @@ class Extras:
     stages: Json = field(default_factory=dict)
     """What preprocesses in Java: its "values", the shapes of the "inputs" that it replaces, and
     the file's names for the "outputs" whose own it has taken."""
+    training: str | None = None
+    """The training configuration of a file with stages."""
     readings: Json = field(default_factory=dict)
     """By output, what its numbers mean."""
 

@@ -3,22 +3,25 @@
 They are for Java alone. dl4py has the preprocessor itself, and takes them off again.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dl4py import ops
-from dl4py.data.images import ImagePreprocessor
+from dl4py.data.arrays import Array
+from dl4py.data.images import LOADERS, ImagePreprocessor
 from dl4py.errors import UnsupportedError
 from dl4py.formats.dl4j.codec import Json
 from dl4py.formats.dl4j.images import resizes_as_java
 from dl4py.formats.flatbuffers.tables import PLACEHOLDER, Table
 from dl4py.graph import Graph, Op, Operand, Type, Value
+from dl4py.nn.assembly import labels_name
 from dl4py.ops.ranges import arange
 from dl4py.ops.resize import Resize
 from dl4py.pipeline.graph import Preprocessing, raw_name, scaled_pixels
 from dl4py.pipeline.resizing import resized
 from dl4py.samediff.model import SameDiff
+from dl4py.samediff.targets import targets_of
 
 
 class Stages(NamedTuple):
@@ -49,7 +52,21 @@ def stages(sd: SameDiff, preprocessing: Preprocessing) -> Stages:
             mask = of_model(masks[name]) if name in masks else None
             inputs[name] = preprocessing.features(name, raw, type, mask)
     outputs = {name: preprocessing.labels(name, of_model(name)) for name in preprocessing.outputs}
+    for name, output in _labels_of(sd, outputs).items():  # so that Java trains on raw labels too
+        type = Type(sd._graph[name].dtype, sd._graph[output].type.dims)
+        scaling = Preprocessing({name: preprocessing.outputs[output]}, {})
+        raw = graph.placeholder(raw_name(name), scaling.raw_type(name, type))
+        inputs[name] = scaling.features(name, raw, type, of_labels=True)
     return Stages(graph, inputs, outputs)
+
+
+def _labels_of(sd: SameDiff, outputs: Collection[str]) -> dict[str, str]:
+    """By placeholder, the output that it holds the labels of."""
+    found = {labels_name(x): x for x in outputs if labels_name(x) in sd.inputs}
+    if config := sd.training_config:
+        targets = targets_of(sd._graph, config, sd.loss_variables, sd.outputs)
+        found |= {name: x.value.name for name, x in targets.items() if x.value.name in outputs}
+    return found
 
 
 def _from_loader(graph: Graph, images: ImagePreprocessor, name: str, type: Type) -> Value:
@@ -64,6 +81,14 @@ def _from_loader(graph: Graph, images: ImagePreprocessor, name: str, type: Type)
     if is_resized:
         return scaled_pixels(images, ops.flip(raw, 1) if images.color == "BGR" else raw, type)
     return scaled_pixels(images, resized(images, ops.move_axis(raw, 1, -1)), type)
+
+
+def as_java_loads(pixels: Array, dims: Any) -> Array:
+    """What NativeImageLoader makes of RGB images, given a raw input's dimensions."""
+    sides = zip(dims[2:], pixels.shape[1:3], strict=True)
+    height, width = (size if isinstance(size, int) else own for size, own in sides)
+    color: Any = "L" if dims[1] == 1 else "BGR"
+    return ImagePreprocessor(height=height, width=width, color=color, **LOADERS["dl4j"])(pixels)
 
 
 class _StageGraph(Graph):
@@ -106,6 +131,18 @@ def take_off(stored: Table, note: Json) -> None:
     added.update(shapes)
     stored["nodes"] = [x for x in stored["nodes"] if added.isdisjoint(x["outputNames"])]
     rename(stored, {scaled: name for name, scaled in note["outputs"].items()})
+
+
+def keep_only(stored: Table, note: Json) -> None:
+    """The opposite of `take_off`. What the stages read of the model becomes a placeholder."""
+    own = {*note["values"], *note["inputs"]}
+    stored["nodes"] = [x for x in stored["nodes"] if not own.isdisjoint(x["outputNames"])]
+    read = [id for node in stored["nodes"] for id in node["inputPaired"] or ()]
+    stored["variables"] = [
+        x if x["name"] in own else x | {"variabletype": PLACEHOLDER, "shape": None}
+        for x in stored["variables"]
+        if x["name"] in own or x["id"] in read
+    ]
 
 
 def rename(stored: Table, names: Mapping[str, str]) -> None:

@@ -46,15 +46,26 @@ def read(data: bytes, device: str) -> SameDiff:
         sd = SameDiff(seed=extras.seed, device=device)
         sd._graph = _Reader(stored, extras, sd).graph()
         sd.set_loss_variables(*stored["lossVariables"] or ())
-    if stored["trainingConfig"] is not None:
+    if (config := extras.training or stored["trainingConfig"]) is not None:
         with reading("the training configuration"):
-            training.read_config(sd, stored["trainingConfig"], extras.predictions)
+            training.read_config(sd, config, extras.predictions)
     with reading("dl4py's settings"):
         extras.restore(sd)
     with reading("the updater state"):
         if sd.training_config:
             training.read_state(sd, stored["updaterState"] or stored["dl4pyUpdaterState"] or [])
     return sd
+
+
+def read_stages(data: bytes) -> tuple[SameDiff, dict[str, str]] | None:
+    """Only the nodes that preprocess, as Java finds them; and by output, the value they scale."""
+    stored = tables.decode(data)
+    if not (note := Extras.parse(stored["dl4py"]).stages):
+        return None
+    pipeline.keep_only(stored, note)
+    sd = SameDiff()
+    sd._graph = _Reader(stored, Extras(), sd).graph()
+    return sd, note["outputs"]
 
 
 def _id(pair: Table) -> tuple[int, int]:

@@ -27,7 +27,7 @@ _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
         "trainingConfig": (7, "string"),
         "updaterState": (8, "[UpdaterState]"),
         "dl4py": (100, "string"),  # far beyond ND4J's fields, so Java passes over it
-        "dl4pyUpdaterState": (101, "[UpdaterState]"),  # where it is not of the one updater's class
+        "dl4pyUpdaterState": (101, "[UpdaterState]"),  # where Java could not use it
     },
     "Variable": {
         "id": (0, "Pair"),

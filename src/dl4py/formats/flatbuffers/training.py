@@ -12,7 +12,6 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.flatbuffers import arrays
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.formats.parsing import parse_json
-from dl4py.pipeline.graph import raw_name
 from dl4py.runtime.tensors import to_numpy, to_tensor
 from dl4py.samediff.model import SameDiff
 from dl4py.train import updaters
@@ -57,11 +56,6 @@ def write_config(sd: SameDiff, config: TrainingConfig) -> str:
 def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
     stored = parse_json(text)
     settings: dict[str, Any] = {name: stored.get(key) or () for name, key in _MAPPINGS.items()}
-    # Once Java has saved a file again, its preprocessing is a part of the graph like any other.
-    settings["features"] = [
-        raw_name(x) if x not in sd.inputs and raw_name(x) in sd.inputs else x
-        for x in settings["features"]
-    ]
     sd.training_config = TrainingConfig(
         updater=decode(stored["updater"]),
         minimize=stored.get("minimize", True),
@@ -74,7 +68,7 @@ def read_config(sd: SameDiff, text: str, predictions: str | None) -> None:
         sd.set_loss_variables(*stored.get("lossVariables") or ())
 
 
-def write_state(sd: SameDiff, config: TrainingConfig) -> dict[str, list[Table]]:
+def write_state(sd: SameDiff, config: TrainingConfig, *, for_java: bool) -> dict[str, list[Table]]:
     """Java wants an entry for every trainable variable or for none, and all of one updater."""
     state, tables = sd.training_state.updater, []
     if not any(state.values()):
@@ -87,7 +81,7 @@ def write_state(sd: SameDiff, config: TrainingConfig) -> dict[str, list[Table]]:
         values = [arrays.to_table(to_numpy(part)) for part in parts]
         tables.append({"name": name, "keys": _state_keys(rule.updater), "values": values})
     is_mixed = any(type(x.updater) is not type(config.updater) for x in rules.values())
-    return {"dl4pyUpdaterState" if is_mixed else "updaterState": tables}
+    return {"updaterState" if for_java and not is_mixed else "dl4pyUpdaterState": tables}
 
 
 def read_state(sd: SameDiff, tables: list[Table]) -> None:

@@ -60,10 +60,15 @@ def write(
     with collecting_remarks() as remarks:
         writer = _Writer(sd)
         writer.extras.record(sd, sd._outputs if outputs is None else sd._names(outputs))
-        graph = writer.graph(_stages(sd, preprocessing))
-        if config := sd.training_config:
-            graph["trainingConfig"] = training.write_config(sd, config)
-            graph |= training.write_state(sd, config) if updater else {}
+        stages, config = _stages(sd, preprocessing), sd.training_config
+        # Java's fit would scale the batches of a program for the bare model a second time. So with
+        # stages it finds no configuration, and asks for one, which must name the raw inputs.
+        if config and stages:
+            writer.extras.training = training.write_config(sd, config)
+        graph = writer.graph(stages)
+        if config:
+            graph |= {} if stages else {"trainingConfig": training.write_config(sd, config)}
+            graph |= training.write_state(sd, config, for_java=not stages) if updater else {}
             if sd._rates:
                 remark(InTraining("would train all variables at one rate"))
             if sd._graph.updates:

@@ -27,7 +27,7 @@ from dl4py.pipeline.codec import (
     write_preprocessor,
     write_readings,
 )
-from dl4py.pipeline.graph import declared_masks, raw_name
+from dl4py.pipeline.graph import raw_name
 from dl4py.pipeline.images import ImageType, image_preprocessor, image_type
 from dl4py.pipeline.structure import Structure
 from dl4py.samediff.targets import readings_to_keep
@@ -53,7 +53,7 @@ def add_record(
     preprocessor = model.preprocessor or (image_preprocessor(model) if inputs else None)
     readings = readings_to_keep(model, (x.name for x in proto.graph.output))
     fed = {x.name for x in proto.graph.input} | {*inputs}
-    masks = {name: mask for name, mask in declared_masks(model).items() if {name, mask} <= fed}
+    masks = {name: mask for name, mask in model._declared_masks().items() if {name, mask} <= fed}
     features = fed.intersection(model._feature_inputs()) - {*masks.values()}
     images = None
     with suppress(DataError, ConfigurationError):
@@ -83,6 +83,7 @@ def add_record(
 
 def take_record(proto: ModelProto) -> dict[str, Any]:
     """Takes the record out and, if it holds, the nodes too. Returns the model's attributes."""
+    kept: dict[str, Any] = {}
     for entry in [x for x in proto.metadata_props if x.key == _KEY]:
         proto.metadata_props.remove(entry)
         with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
@@ -91,10 +92,13 @@ def take_record(proto: ModelProto) -> dict[str, Any]:
                 attributes = _attributes(record)
                 if _strip(proto.graph, record["inputs"], record["outputs"]):
                     return attributes
+            # As the class names do, these outlast an optimiser's edits.
+            kept["_readings"] = read_readings(record["readings"])
             if record["inputs"] or not record["preprocessor"]:
                 continue  # the graph is right as it is
         warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
-    return {"_image_loader": "keras"} if proto.producer_name in ("tf2onnx", "keras2onnx") else {}
+    is_keras = proto.producer_name in ("tf2onnx", "keras2onnx")
+    return kept | ({"_image_loader": "keras"} if is_keras else {})
 
 
 def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from numpy.typing import ArrayLike
 
 from dl4py.errors import ConfigurationError
+from dl4py.graph.walks import ancestry
 from dl4py.nn.builders import placed
 from dl4py.nn.configuration import Vertex
 from dl4py.nn.initializers import WeightInitLike
@@ -15,6 +16,7 @@ from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.network import Network
 from dl4py.nn.preprocessors import InputPreProcessor
+from dl4py.pipeline.scaling import scales_labels, without_labels
 from dl4py.samediff import SameDiff
 from dl4py.train.controls import BIAS_PENALTIES, PENALTIES, Controls
 
@@ -68,7 +70,18 @@ class Editor(ABC, Generic[Model]):
         is_head_fresh = any(name in result.fresh for name in (*model.outputs, *weights[-1:]))
         has_same_outputs = model.outputs == self.source.outputs and not is_head_fresh
         model._describe_as(self.source, inputs=result.has_same_inputs, outputs=has_same_outputs)
+        if scales_labels(model.preprocessor) and not has_same_outputs:
+            is_headless = not is_head_fresh and self._has_lost_head(model)
+            if is_headless or not any(map(model._label_scaler, model._prediction_outputs())):
+                model.preprocessor = without_labels(model.preprocessor)
         return model
+
+    def _has_lost_head(self, model: Model) -> bool:
+        """Whether it now ends before the source's last weights."""
+        old = [x.name for x in self.source._parameters() if x.role in ("weight", "embedding")]
+        needed = ancestry(model._graph, map(model._graph.__getitem__, model.outputs))
+        used = {x.name for node in needed for x in node.outputs}
+        return {*model.outputs}.isdisjoint(self.source.outputs) and not used.issuperset(old[-1:])
 
     def add(
         self, name: str, layer: Layer, inputs: Sequence[str], preprocessor: InputPreProcessor | None
