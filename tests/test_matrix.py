@@ -41,7 +41,8 @@ def deployed(job, source, kind, suffix, folder):
         model = dl4py.finetune(given, files.training, out=path, progress=False, **files.options)
     else:
         model = dl4py.load(given)
-        model.preprocessor = model.preprocessor or matrix.preprocessor(kind, source)
+        if (source, kind, suffix) != ("keras", "images", ".fb"):  # its Rescaling is enough
+            model.preprocessor = model.preprocessor or matrix.preprocessor(kind, source)
         dl4py.convert(model, path)
     expected = predicted(model, kind, files.new, is_last)
     assert np.ptp(expected, axis=0).max() > 0.02  # or any input would pass

@@ -58,7 +58,7 @@ def load(
     `input_shapes` gives inputs other shapes, with None for a free size. That also frees a batch
     size that an export has pinned in its reshapes.
 
-    An image model without a preprocessor gets that of a `preprocessor_config.json` beside it.
+    An image model from Keras, ONNX or TensorFlow follows a `preprocessor_config.json` beside it.
 
     `limits` bounds the memory and the work that the file may ask for.
     """
@@ -75,11 +75,12 @@ def load(
         read = partial(formats.read, device=device, custom_layers=custom_layers, weights=beside)
         path = local_path(source)
         model = _read(source, path, read, limits)
-        is_keras = isinstance(model, Network) or tensorflow.recognizes(path)
-        model._image_loader = model._image_loader or ("keras" if is_keras else None)
     if input_shapes:
         model = model._with_input_shapes(input_shapes)
-    if path:
+    if path and not model._images.is_native:
+        is_keras = isinstance(model, Network) or tensorflow.recognizes(path)
+        loader = model._images.loader or ("keras" if is_keras else "pillow")
+        model._images = model._images._replace(loader=loader, is_bgr=False)
         preprocessor_config.follow(model, partial(_config_beside, source, path))
     model.precision = precision
     return model

@@ -1,12 +1,11 @@
 """The scaling, the size and the channel order come from the model, or are asked for."""
 
-import zipfile
-
 import keras
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_sample_image
+from support.archives import as_java_writes
 from support.onnx_text import loaded
 
 import dl4py
@@ -32,14 +31,8 @@ def from_java(folder, layers, size=(16, 16), normalizer=None, format="NCHW"):
     type = nn.InputType.convolutional(*size, 3, format=format)
     network = nn.MultiLayerNetwork([*layers, nn.OutputLayer(n_out=2)], input_type=type)
     network.preprocessor = normalizer
-    dl4py.save(network, folder / "ours.zip")
-    with (
-        zipfile.ZipFile(folder / "ours.zip") as ours,
-        zipfile.ZipFile(folder / "m.zip", "w") as new,
-    ):
-        for name in set(ours.namelist()) - {"dl4py.json"}:
-            new.writestr(name, ours.read(name))
-    return dl4py.load(folder / "m.zip")
+    dl4py.save(network, folder / "ours.zip", preprocessing=False)
+    return dl4py.load(as_java_writes(network, folder / "m.zip"))
 
 
 @pytest.mark.parametrize(
@@ -47,8 +40,9 @@ def from_java(folder, layers, size=(16, 16), normalizer=None, format="NCHW"):
     [
         ([conv(), POOL], (16, 16)),
         ([conv(), POOL, conv(), POOL], (16, 32)),
-        ([conv(5), POOL, conv(5), POOL], (28, 44)),
-        ([conv(stride=2, convolution_mode="same")] * 3, (24, 224)),
+        ([conv(5), POOL, conv(5), POOL], (28, 64)),
+        ([conv(), POOL, conv(), POOL], (28, 28)),
+        ([conv(stride=2, convolution_mode="same")] * 3, (64, 224)),
         ([conv((1, 4))], (13, 301)),
     ],
 )
@@ -81,24 +75,24 @@ def test_a_check_can_be_fed_a_size_that_fits(format, tmp_path):
 
 
 def test_a_size_that_the_layers_leave_open_is_asked_for(tmp_path):
-    model = from_java(tmp_path, [conv(), POOL, conv(), POOL], (28, 28), ImagePreProcessingScaler())
-    with pytest.raises(UnknownPixels, match=r"fit 26 to 29 and 26 to 29\)\. Pass size=") as error:
+    model = from_java(tmp_path, [conv(), POOL, conv(), POOL], (40, 40), ImagePreProcessingScaler())
+    with pytest.raises(UnknownPixels, match=r"fit 38 to 41 and 38 to 41\)\. Pass size=") as error:
         image_preprocessor(model)
     assert error.value.missing == ("size",)
-    assert list(candidates(model)) == ["size=(28, 28)"]
-    assert image_preprocessor(model, size=(27, 29)).width == 29
+    assert list(candidates(model)) == ["size=(40, 40)"]
+    assert image_preprocessor(model, size=(39, 41)).width == 41
     with pytest.raises(dl4py.Dl4pyError, match=r"size=\(224, 224\): "):
         image_preprocessor(model, size=(224, 224))
 
 
 def test_a_model_for_any_size_gets_none_by_itself(tmp_path):
     model = from_java(tmp_path, [conv(40), nn.GlobalPoolingLayer()], (64, 64))
-    with pytest.raises(UnknownPixels, match=r"Pass pixels=.* and size=") as error:
+    with pytest.raises(UnknownPixels, match=r"Pass pixels=.*, and size=") as error:
         image_preprocessor(model)
     assert error.value.missing == ("pixels", "size")
     assert [x.height for x in candidates(model, pixels="raw").values()] == [224, 96]
-    assert len(candidates(model, (50, 60))) == 5
-    assert list(candidates(model, (50, 60), pixels="raw")) == [""]
+    assert len(candidates(model, size=(50, 60))) == 5
+    assert list(candidates(model, "raw", (50, 60))) == [""]
 
 
 @pytest.mark.parametrize("unit", [1, 255])
@@ -133,11 +127,22 @@ def nested(*layers):
     return keras.Sequential([keras.Sequential(layers)])
 
 
+def norm(means):
+    def start(x):
+        y = (layer := L.BatchNormalization())(x)
+        layer.set_weights([np.ones(3), np.zeros(3), np.array(means), np.full(3, 60**2)])
+        return y
+
+    return start
+
+
 PROOFS = {
     "unit": lambda x: L.Rescaling(1 / 255)(x),
     "signed": keras.applications.mobilenet_v2.preprocess_input,
     "caffe": keras.applications.vgg16.preprocess_input,
     "adapted": lambda x: L.Normalization(mean=[120, 110, 90], variance=[3e3, 4e3, 5e3])(x),
+    "norm": norm([120, 110, 90]),
+    "before a norm": lambda x: L.BatchNormalization()(L.Rescaling(1 / 255)(x)),
     "nested": lambda x: nested(L.RandomFlip(), L.RandomZoom(0.1), L.Rescaling(1 / 127.5, -1))(x),
 }
 
@@ -157,6 +162,10 @@ NO_PROOFS = {
     "from 0…1": lambda x: L.Rescaling(2, -1)(x),
     "there and back": lambda x: L.Rescaling(1 / 255)(L.Rescaling(255)(x)),
     "untrained norm": lambda x: L.BatchNormalization()(x),
+    "centred": lambda x: L.Normalization(mean=[2, -1, 0], variance=[3e3, 4e3, 5e3])(x),
+    "from centred": lambda x: L.Rescaling(0.017)(x),
+    "norm of centred": norm([16, -87, -4]),
+    "norm of bright and centred": norm([30, 25, 20]),
     "too late": lambda x: L.Rescaling(1 / 255)(L.Conv2D(3, 1)(x)),
     "one branch": lambda x: L.Concatenate()([L.Conv2D(3, 1)(x), L.Rescaling(1 / 255)(x)]),
 }
@@ -183,6 +192,7 @@ def test_a_resizing_layer_gives_the_size_and_the_filter(settings, tolerance, tmp
     source, model = from_keras(tmp_path, start, (None, None, 3))
     x = image_preprocessor(model)(PHOTO)
     assert x.shape == (1, 12, 10, 3)
+    assert image_preprocessor(model, size=(12, 10)) == image_preprocessor(model)
     expected = source(np.asarray(PHOTO, "float32")[None])
     np.testing.assert_allclose(model.output(x), expected, atol=tolerance)
 

@@ -3,6 +3,8 @@
 import json
 import zipfile
 
+import dl4py
+
 
 def entries(path):
     with zipfile.ZipFile(path) as archive:
@@ -21,3 +23,9 @@ def rewritten(path, changes):
             if data is not None:
                 archive.writestr(name, json.dumps(data) if isinstance(data, dict) else data)
     return path
+
+
+def as_java_writes(network, path):
+    """A zip without what dl4py adds to it."""
+    dl4py.save(network, path, preprocessing=False)
+    return rewritten(path, {"dl4py.json": None})

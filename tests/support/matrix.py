@@ -1,6 +1,5 @@
 """A tiny classifier in each source format for each kind of data, and raw files of that data."""
 
-import zipfile
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from PIL import Image
 
 import dl4py
 from dl4py import data, nn
+from support.archives import as_java_writes
 from support.small_models import onnx_model
 
 HEIGHT, WIDTH, COLUMNS, HIDDEN, CLASSES = 10, 14, 3, 6, 4
@@ -116,11 +116,7 @@ def dl4j(kind, folder):
     network = _network(kind)
     if kind == "images":
         network.preprocessor = data.ImagePreProcessingScaler()
-    dl4py.save(network, ours := folder / "ours.zip")
-    with zipfile.ZipFile(ours) as source, zipfile.ZipFile(path := folder / "m.zip", "w") as target:
-        for name in set(source.namelist()) - {"dl4py.json"}:
-            target.writestr(name, source.read(name))
-    return path
+    return as_java_writes(network, folder / "m.zip")
 
 
 def samediff(kind, folder):

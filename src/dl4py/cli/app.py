@@ -240,6 +240,8 @@ def convert(
             help="Let the graph take raw input, as it does if the model has a preprocessor.",
         ),
     ] = None,
+    pixels: PixelsOption = None,
+    size: SizeOption = None,
     device: Device = "cpu",
     debug: Debug = False,
 ) -> None:
@@ -252,6 +254,8 @@ def convert(
             eps=eps,
             strict=strict,
             preprocessing=preprocessing,
+            pixels=pixels,
+            size=size,
             device=device,
         )
         print(printable(f"Wrote {out}. {check}"))

@@ -15,11 +15,10 @@ from dl4py.files import as_path, writable
 from dl4py.jobs.datasets import for_evaluation
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.models import AnyModel, free_batch_size
-from dl4py.jobs.preprocessing import refuse_image_options
+from dl4py.jobs.preprocessing import preprocessor_for
 from dl4py.jobs.targets import quantities_named
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import Reading
-from dl4py.pipeline.images import image_preprocessor
 from dl4py.sources import load
 
 
@@ -91,10 +90,7 @@ def _prepared(model: Any, path: Path, reading: Reading, regression: bool) -> tup
     if names and (regression or (may_be_quantity and all(map(looks_numeric, names)))):
         with located(str(path)):  # folders that are named by their quantity
             labelled = labelled.with_labels(quantities_named(names)[labelled.labels, None], None)
-    if labelled.are_images:
-        model.preprocessor = image_preprocessor(model, reading.pixels, reading.size)
-    else:
-        refuse_image_options(labelled, reading)
+    model.preprocessor = preprocessor_for(model, labelled, reading)
     if labelled.are_sequences:  # in the order of their batches, for the report
         labelled = labelled.take(np.argsort(labelled.features_mask.sum(1), kind="stable"))
     is_scaled = bool(model._label_scaler(output))

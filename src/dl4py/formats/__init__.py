@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from dl4py import file_types
+from dl4py.data.images import ImagePreprocessor
 from dl4py.errors import (
     ConfigurationError,
     FormatError,
@@ -21,10 +22,11 @@ from dl4py.errors import (
 from dl4py.files import as_path, fingerprint, replacing, writable
 from dl4py.formats import dl4j, flatbuffers, keras_in_dl4j, tensorflow, zips
 from dl4py.formats.dl4j.custom import CustomLayers, reading_with
+from dl4py.formats.dl4j.images import SWAPPED_COLORS
 from dl4py.formats.keras import files as keras
 from dl4py.nn.network import Network
 from dl4py.pipeline.codec import is_data
-from dl4py.pipeline.graph import Preprocessing
+from dl4py.pipeline.graph import Preprocessing, swaps_java_colors
 from dl4py.samediff.model import SameDiff
 from dl4py.train.distributed.group import is_rank_zero
 
@@ -160,7 +162,10 @@ def _write_for_dl4j(
         graph = model.to_samediff() if isinstance(model, Network) else model
         # One that is code is refused by the writer, with or without `preprocessing`.
         is_code = model.preprocessor is not None and not is_data(model.preprocessor)
-        steps = Preprocessing.of(model, False if is_code else preprocessing)
+        steps = Preprocessing.of(model, False if is_code else preprocessing, for_java=True)
+        are_swapped = preprocessing is not False and swaps_java_colors(model)
+        if are_swapped and not any(isinstance(x, ImagePreprocessor) for x in steps.inputs.values()):
+            remarks.append(SWAPPED_COLORS)
         write = partial(flatbuffers.write, graph, outputs=outputs, preprocessing=steps)
         if updater and model.training_state.updater and not graph.training_config:
             remarks.append(_DROPS_TRAINING)

@@ -29,7 +29,9 @@ from dl4py.jobs.messages import as_if_at
 from dl4py.jobs.models import AnyModel, Source, opened
 from dl4py.jobs.raw_path import RawPath, in_levels
 from dl4py.ops.record import Array
+from dl4py.pipeline.features import Reading
 from dl4py.pipeline.graph import raw_name
+from dl4py.pipeline.images import image_preprocessor
 from dl4py.sources import load
 from dl4py.train.schedules import check_range
 
@@ -74,6 +76,8 @@ def convert(
     eps: float = 1e-3,
     strict: bool = False,
     preprocessing: bool | None = None,
+    pixels: str | None = None,
+    size: int | tuple[int, int] | str | None = None,
     device: str | None = None,
 ) -> Check:
     """Save a model as `.onnx`, `.zip` or `.fb`, and check that the file gives the same results.
@@ -84,10 +88,14 @@ def convert(
     a ValidationError is raised and nothing is written. The result holds the `differences` by
     output, and the `runtime` that ran the file.
 
-    `strict` and `preprocessing` are those of `save`.
+    `strict` and `preprocessing` are those of `save`. `pixels` and `size` say how the file is to
+    read images, where the model does not know.
     """
     check_range("eps", eps)
     target, source = checked_target(out), opened(model, device)
+    if (reading := Reading(pixels=pixels, size=size)) != Reading():
+        source = copy.copy(source)
+        source.preprocessor = image_preprocessor(source, pixels, reading.size)
     write = partial(save, source, strict=strict, preprocessing=preprocessing)
     # Beside the target, since the system's temporary folder may be too small.
     with tempfile.TemporaryDirectory(prefix=".converting", dir=target.parent) as folder:
@@ -110,7 +118,8 @@ def _checked(
     if model.precision != "float32":  # as a file computes
         model = copy.copy(model)
         model.precision = "float32"
-    source, outputs = RawPath(model, preprocessing), model._prediction_outputs()
+    source = RawPath(model, preprocessing, path.suffix.lower() != ".onnx")
+    outputs = model._prediction_outputs()
     raw, expected = _trial(source, given, outputs)
     features = source.features(raw)
     if path.suffix.lower() == ".onnx" and importlib.util.find_spec("onnxruntime"):
@@ -172,7 +181,7 @@ def _in_dl4py(
     with warnings.catch_warnings(action="ignore"):
         converted = load(path, device=device)
     try:
-        steps = RawPath(converted, preprocessing)
+        steps = RawPath(converted, preprocessing, path.suffix.lower() != ".onnx")
         if path.suffix.lower() == ".fb" and (stages := read_stages(path.read_bytes())):
             return _through_stages(*stages, converted, raw, outputs, steps.images)
         features = steps.features({x: raw[x] for x in converted.inputs if x in raw})

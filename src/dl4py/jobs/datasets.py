@@ -18,21 +18,20 @@ from dl4py.data.sequences import Steps, steps_of
 from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
 from dl4py.jobs.labelled import Labelled
-from dl4py.jobs.models import AnyModel, takes_images
+from dl4py.jobs.models import AnyModel
 from dl4py.nn.grafting import shape_of
 from dl4py.pipeline.features import (
     LABEL_KEYS,
     TABLE_SUFFIXES,
     Reading,
     archived,
-    are_images,
-    as_images,
     folded,
     frame_positions,
     listed,
     read_table,
     read_table_steps,
 )
+from dl4py.pipeline.pixels import are_images, pixels_of
 from dl4py.pipeline.scaling import is_raw
 from dl4py.pipeline.sequences import as_sequences, has_fixed_steps
 
@@ -143,7 +142,7 @@ def _from_memory(
         return _labelled(given, _IN_MEMORY)
     if isinstance(given, tuple | list) and len(given) == 2:
         features, (labels, names) = given[0], _numbered(given[1])
-        if are_images(features, model, reading):
+        if are_images(model, features, reading):
             stand_in = DataSet(np.arange(len(features)), labels)
             return replace(_labelled(stand_in, _IN_MEMORY), **names, images=features)
         data = DataSet(frame_in_order(features, model.feature_names), labels)
@@ -174,10 +173,8 @@ def _as_table(data: DataSet, **names: Any) -> Table:
 
 
 def _with_pixels(model: AnyModel, labelled: Labelled, reading: Reading) -> Labelled:
-    """Bytes are images, unless the model has a normaliser for them as they lie."""
     data: Any = labelled.data
-    is_open = isinstance(model.preprocessor, ImagePreprocessor | None) and takes_images(model)
-    if not (reading.pixels or is_open) or (images := as_images(data.features)) is None:
+    if (images := pixels_of(model, data.features, reading)) is None:
         return labelled
     return replace(labelled, data=replace(data, features=labelled.rows), images=list(images))
 

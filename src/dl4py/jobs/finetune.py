@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dl4py.data import DataSet, ImageFolder
+from dl4py.data import DataSet, ImageFolder, ImagePreprocessor
 from dl4py.data.dataset import Batches
 from dl4py.errors import ConfigurationError, UnsupportedError, option
 from dl4py.evaluation import RegressionEvaluation
@@ -141,6 +141,8 @@ def finetune(
         store_label_scaling(tuned, given, target)
         if path and labelled.are_images and not isinstance(data, ImageFolder):
             adopt_java_loader(tuned, path.suffix)
+        if isinstance(how := tuned.preprocessor, ImagePreprocessor):
+            tell(f"Images are read at {how.height} × {how.width}, as {how.color} in {how.format}")
         if folder:
             folder.try_format(tuned)
         parts = _fed(tuned, given, held, target)

@@ -13,7 +13,7 @@ from dl4py.data.dataset import Batches
 from dl4py.data.decoding import ImageSource
 from dl4py.data.splits import split_rows
 from dl4py.jobs.models import AnyModel
-from dl4py.pipeline.features import Reading, normalized
+from dl4py.pipeline.scaling import scaled
 from dl4py.pipeline.sequences import answers_channels_last, time_axis, unpadded_batches
 
 
@@ -95,8 +95,8 @@ class Labelled:
             data._preprocessor = preprocessor
         elif self.are_images:
             data = replace(data, features=preprocessor([self.images[row] for row in self.rows]))
-        else:
-            data, _ = normalized(model, data, Reading())
+        elif model._scaler:
+            data = scaled(data, model._scaler)
         if isinstance(named := getattr(data, "features", None), Mapping):
             inputs = model._feature_inputs()  # some may have been cut off with the old head
             data = replace(data, features={x: named[x] for x in named if x in inputs})

@@ -64,11 +64,6 @@ def with_free_steps(model: AnyModel) -> AnyModel:
     return freed
 
 
-def takes_images(model: AnyModel) -> bool:
-    first, *others = model._feature_inputs()
-    return not others and bool(image_type_of(model, first))
-
-
 def agreed(model: AnyModel, choice: T) -> T:
     """That of rank 0. The processors of a distributed run round differently."""
     return ProcessGroup(find_device(model.device)).gather(choice)[0] if is_distributed() else choice

@@ -1,7 +1,7 @@
 """The preprocessor of a fine-tuned model: how its input is scaled, and how its labels are."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from dl4py.data import ImageFolder, ImagePreprocessor, NormalizerMinMaxScaler, NormalizerStandardize
 from dl4py.data.arrays import Array
+from dl4py.data.decoding import ImageSource
 from dl4py.data.multi_normalizers import MultiNormalizerHybrid
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
-from dl4py.errors import DataError, Dl4pyError, option
+from dl4py.errors import Dl4pyError, located
 from dl4py.jobs.head import find_cut
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell
@@ -20,7 +21,8 @@ from dl4py.jobs.models import AnyModel, agreed
 from dl4py.jobs.probe import probe_error
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.features import Reading
-from dl4py.pipeline.images import candidates, image_type
+from dl4py.pipeline.images import candidates, image_preprocessor
+from dl4py.pipeline.pixels import refuse_image_options
 from dl4py.pipeline.scaling import scales_labels, without_labels
 from dl4py.pipeline.sequences import feature_axis
 
@@ -37,24 +39,27 @@ def choices_for(model: AnyModel, data: Labelled, reading: Reading, is_own: bool)
     `is_own` says that the caller made the data, so that a folder brings its preprocessor.
     """
     if is_own and isinstance(data.data, ImageFolder) and not (reading.pixels or reading.size):
-        return {"the folder's": data.data._preprocessor}
+        return {"": data.data._preprocessor}
     if data.are_images:
-        size, first = reading.size, next(iter(data.images), None)
-        is_free = not (size or model.preprocessor or image_type(model).height)
-        size = first.shape[:2] if is_free and isinstance(first, np.ndarray) else size
-        return {**candidates(model, size, pixels=reading.pixels)}
-    refuse_image_options(data, reading)
+        return {**candidates(model, reading.pixels, reading.size, _images(data))}
+    with located(data.origin):
+        refuse_image_options(reading)
     if model.preprocessor or not (standardiser := _standardiser(model, data)):
         return {"the model's": without_labels(model.preprocessor)}
     return {"the columns as they are": None, "standardised columns": standardiser}
 
 
-def refuse_image_options(data: Labelled, reading: Reading) -> None:
-    if given := "pixels" if reading.pixels else reading.size and "size":
-        raise DataError(
-            f"{data.origin}: {option(given)} is for image files and uint8 images. Scale other "
-            "arrays yourself"
-        )
+def preprocessor_for(model: AnyModel, data: Labelled, reading: Reading) -> Any:
+    """The one with which the model, as it is, reads this data."""
+    if data.are_images:
+        return image_preprocessor(model, reading.pixels, reading.size, _images(data))
+    with located(data.origin):
+        refuse_image_options(reading)
+    return model.preprocessor
+
+
+def _images(data: Labelled) -> Sequence[ImageSource]:
+    return data.data.paths if isinstance(data.data, ImageFolder) else data.images
 
 
 def _standardiser(model: AnyModel, data: Labelled) -> Normalizer | None:
@@ -102,7 +107,10 @@ def choose(
 ) -> Any:
     """The one whose features let the head alone predict a sample best. The first is likeliest."""
     if len(choices) == 1:
-        return next(iter(choices.values()))
+        [(name, only)] = choices.items()
+        if name and data.are_images:
+            tell(f"The model does not say how it takes images. They are read as with {name}")
+        return only
     sample = data.sample(_IMAGES if data.are_images else _ROWS, 0)
     source, errors, failures = find_cut(model), dict[str, float](), []
 

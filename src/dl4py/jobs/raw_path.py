@@ -16,8 +16,8 @@ from dl4py.pipeline.scaling import in_label_units
 class RawPath:
     """Arrays go by the model's own names. With `preprocessing=False`, every step is left out."""
 
-    def __init__(self, model: AnyModel, preprocessing: bool | None) -> None:
-        self.model, self._steps = model, Preprocessing.of(model, preprocessing)
+    def __init__(self, model: AnyModel, preprocessing: bool | None, for_java: bool) -> None:
+        self.model, self._steps = model, Preprocessing.of(model, preprocessing, for_java=for_java)
         inputs = self._steps.inputs
         self.images = {name: x for name, x in inputs.items() if isinstance(x, ImagePreprocessor)}
         own = None if preprocessing is False else model.preprocessor

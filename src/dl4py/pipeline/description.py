@@ -2,30 +2,61 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from dl4py.data.class_names import are_numbers, starts_with
 from dl4py.data.columns import plain
 from dl4py.data.dataset import Batches, DataSet, in_order
 from dl4py.data.folders import ImageFolder
-from dl4py.data.images import ImagePreprocessor
+from dl4py.data.images import LOADERS, ImagePreprocessor
 from dl4py.data.normalizers import Features, Normalizer
-from dl4py.errors import ConfigurationError, Note
+from dl4py.errors import ConfigurationError, Note, unknown_name
 from dl4py.pipeline.scaling import Scaler, is_raw, scaled
+
+
+class ImageType(NamedTuple):
+    height: int | None
+    width: int | None
+    channels: int | None
+    format: Literal["NCHW", "NHWC"]
+
+
+class ImageMetadata(NamedTuple):
+    """What a model's file tells of its images besides the preprocessor. Its reader settles that."""
+
+    loader: str | None = None
+    """How its framework resizes: a key of `LOADERS`. None if the model was built here."""
+    is_bgr: bool | None = None
+    """Whether it was trained on the channel order of DL4J's loader. None until it is trained."""
+    type: ImageType | None = None
+    """Where the shape of the only input does not show it."""
+    fault: str | None = None
+    """Why the preprocessor_config.json beside the file cannot be followed."""
+    is_native: bool = False
+    """Whether DL4J or dl4py wrote the file, so that no such config is meant for it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"image_loader": self.loader, "image_bgr": self.is_bgr, "image_type": self.type}
+
+    @staticmethod
+    def from_json(json: Mapping[str, Any], preprocessor: object) -> "ImageMetadata":
+        """dl4py 0.1.0 stored no such keys, and gave a normaliser Pillow's pixels as BGR."""
+        if isinstance(preprocessor, Normalizer) and "image_loader" not in json:
+            return ImageMetadata("pillow", is_bgr=True, is_native=True)
+        if (loader := json.get("image_loader")) not in (None, *LOADERS):
+            raise unknown_name("image loader", loader, LOADERS)
+        type = ImageType(*stored) if (stored := json.get("image_type")) else None
+        is_bgr = json.get("image_bgr", False if json else None)
+        return ImageMetadata(loader, None if is_bgr is None else bool(is_bgr), type, is_native=True)
 
 
 class Description:
     _class_names: list[str] | None = None
     _feature_names: list[str] | None = None
     _preprocessor: Callable[[Any], Any] | None = None
-    _image_loader: str | None = None
-    """How the model's source reads images: a key of `images.LOADERS`."""
-    _image_type: Any = None
-    """The `ImageType` that a file records, where the shape of the only input does not show it."""
-    _image_fault: str | None = None
-    """Why the preprocessor_config.json beside its file cannot be followed."""
+    _images = ImageMetadata()
 
     @property
     def class_names(self) -> list[str] | None:
@@ -71,9 +102,10 @@ class Description:
     @preprocessor.setter
     def preprocessor(self, preprocessor: Callable[[Any], Any] | None) -> None:
         if isinstance(preprocessor, Normalizer):
+            if isinstance(self._preprocessor, ImagePreprocessor):
+                self._settle_channel_order()
             preprocessor._serve(self._features())
             preprocessor._feature_names = preprocessor._feature_names or self._feature_names
-            self._image_loader = self._image_loader or "dl4j"  # its files go to Java's loader
         self._preprocessor = preprocessor
 
     @property
@@ -110,8 +142,7 @@ class Description:
     ) -> None:
         if inputs:
             self._feature_names, self._preprocessor = source._feature_names, source._preprocessor
-            self._image_loader, self._image_fault = source._image_loader, source._image_fault
-            self._image_type = source._image_type
+            self._images = source._images
         if outputs:
             self.class_names = source.class_names
 
@@ -135,9 +166,15 @@ class Description:
         """Those of a table's label columns, if it has several."""
 
     def _adopt_preprocessor(self, training: Batches) -> None:
-        """The weights now expect images as this folder gives them."""
+        """The weights now expect images as this folder gives them. Arrays in Python are RGB."""
         if isinstance(training.source, ImageFolder):
             self._preprocessor = training.source._preprocessor
+        self._settle_channel_order()
+
+    def _settle_channel_order(self) -> None:
+        if self._images.is_bgr is None:
+            is_bgr = getattr(self._preprocessor, "color", None) == "BGR"
+            self._images = self._images._replace(is_bgr=is_bgr)
 
     def _adopt_class_names(self, found: list[str]) -> None:
         """The model has been trained on these classes, so other names no longer hold."""

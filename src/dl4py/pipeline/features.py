@@ -1,7 +1,6 @@
-"""Reads the features that a model takes from a table, an archive of arrays or pixels."""
+"""Reads the features that a model takes from a table or an archive of arrays."""
 
 import math
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,24 +8,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from dl4py.data import DataSet, ImagePreprocessor, Table, read_csv
+from dl4py.data import DataSet, Table, read_csv
 from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array
 from dl4py.data.columns import AxisNames, positions
 from dl4py.data.sequences import Steps, read_steps
 from dl4py.data.tables import Columns
 from dl4py.errors import ConfigurationError, DataError, located, option, unknown_name
-from dl4py.pipeline.images import PIXELS, image_preprocessor
-from dl4py.pipeline.scaling import scaled
+from dl4py.pipeline.images import PIXELS
 from dl4py.pipeline.sequences import needs_sequence, takes_sequences
 from dl4py.pipeline.structure import Structure
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 LABEL_KEYS = "y", "Y", "labels"
 _FEATURE_KEYS = "x", "X", "features"
-_CHANNELS = 1, 3, 4
 
 
 @dataclass(frozen=True)
@@ -70,43 +66,6 @@ def read_features(model: Structure, path: Path, reading: Reading) -> DataSet:
         with located(str(path)):
             return DataSet(np.atleast_1d(stored), {})
     return archived(model, path, stored, {}, set(reading.label))
-
-
-def normalized(model: Structure, data: DataSet, reading: Reading) -> tuple[DataSet, Any]:
-    """With the preprocessor that goes with it. One for images takes bytes, and leaves floats."""
-    x: Any = data.features
-    is_known = reading.pixels or isinstance(model.preprocessor, ImagePreprocessor)
-    if is_known and (images := as_images(x)) is not None:
-        preprocessor = image_preprocessor(model, reading.pixels, reading.size)
-        return replace(data, features=preprocessor(list(images))), preprocessor
-    if reading.pixels:
-        raise not_pixels()
-    return scaled(data, model._scaler) if model._scaler else data, model.preprocessor
-
-
-def not_pixels() -> DataError:
-    return DataError(
-        f"{option('pixels')} is for image files and uint8 images. Scale other arrays yourself"
-    )
-
-
-def as_images(x: Any, *, any_dtype: bool = False) -> Array | None:
-    """An array of bytes with its channels last, if it could hold images."""
-    if not isinstance(x, np.ndarray) or not (any_dtype or x.dtype == np.uint8):
-        return None
-    if x.ndim == 3 or (x.ndim == 4 and x.shape[3] in _CHANNELS):
-        return x
-    return np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[1] in _CHANNELS else None
-
-
-def are_images(features: Any, model: Structure, reading: Reading) -> bool:
-    """A list, whose sizes may differ: of paths, Pillow images or, with a known scaling, bytes."""
-    if not isinstance(features, list | tuple) or not features:
-        return False
-    if isinstance(first := features[0], np.ndarray):
-        is_known = bool(reading.pixels) or isinstance(model.preprocessor, ImagePreprocessor)
-        return is_known and first.dtype == np.uint8 and (first.shape[2:] or [1])[0] in _CHANNELS
-    return isinstance(first, str | os.PathLike | Image.Image)
 
 
 def read_table(model: Structure, path: Path, reading: Reading, **labels: Any) -> Table:

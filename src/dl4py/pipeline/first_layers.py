@@ -23,10 +23,9 @@ USUAL_SIDE = 224
 _MOVES = {"Identity", "EnsureShape", "Cast", "Transpose", "Reshape", "Unsqueeze"}
 _MOVES |= {"Gather", "Slice", "Split", "Concat", "Resize"}
 _AFFINE = {"add", "sub", "mul", "div", "BatchNorm"}
-_MOST_GAIN = 0.1
-"""Pixels in 0…1 would hardly differ any more after a smaller factor."""
 _MEANS = 16, 240
 """A mean in this range is subtracted only from pixels in 0…255."""
+_LEAST_MEAN_IN_DEVIATIONS = 0.9
 _LONGEST_SIDE, _LONGEST_STRIDE = 4096, 64
 
 
@@ -82,15 +81,31 @@ def zero_of_raw_pixels(image: ImageInput, height: int, width: int) -> Array | No
     """The colour that the first layers turn into 0, if they prove that pixels are in 0…255."""
     if not (planned := image.planned(height, width)):
         return None
-    nodes, ends = _affine_start(planned)
-    if not ends or not any(node.op.label in _AFFINE for node in nodes):
-        return None
+    for most in None, 1:  # a norm may follow the scaling
+        nodes, ends = _affine_start(planned, most)
+        if not ends or not any(node.op.label in _AFFINE for node in nodes):
+            return None
+        if found := _zero_and_gain(image, planned, ends, height * width):
+            zero, gain = found
+            is_mean = ((_MEANS[0] < zero) & (zero < _MEANS[1])).all()
+            # Colours that were centred by Caffe's means have a mean below their deviation.
+            is_centred = image.channels == 3 and zero.min() * gain < _LEAST_MEAN_IN_DEVIATIONS
+            is_unit = np.isclose(gain, 1 / 255, 0.03) and abs(zero).max() < 1
+            if is_unit or (is_mean and not is_centred):
+                return zero
+    return None
+
+
+def _zero_and_gain(
+    image: ImageInput, planned: Function, ends: Sequence[str], area: int
+) -> tuple[Array, float] | None:
+    """Of the affine map from a colour to the values `ends`."""
     [name], [type] = planned.parameters, planned.parameter_types
     start = plan(planned.graph, {name: type}, ends, training=False, optimize=False)
     executor = Executor(start.graph, image.model._variables, optimize=False)
 
     def response(color: Array) -> Array:
-        pixels = np.zeros((type.sizes[0], *_unfolded(image, height * width)), type.dtype)
+        pixels = np.zeros((type.sizes[0], *_unfolded(image, area)), type.dtype)
         pixels += color.reshape(1, -1) if image.channels_last else color.reshape(-1, 1)
         found = executor.run({name: pixels.reshape(type.sizes)}, start.results)
         return np.concatenate([to_numpy(x).astype(float).ravel() for x in found.values()])
@@ -99,17 +114,15 @@ def zero_of_raw_pixels(image: ImageInput, height: int, width: int) -> Array | No
     gains = np.stack([response(255 * x) - black for x in np.eye(image.channels)], axis=1) / 255
     if not np.isfinite(gains).all() or not (gain := abs(gains.sum(1)).max()):
         return None
-    zero: Array = np.linalg.lstsq(gains, -black)[0]
-    is_mean = ((_MEANS[0] < zero) & (zero < _MEANS[1])).all()
-    return zero if gain < _MOST_GAIN or is_mean else None
+    return np.linalg.lstsq(gains, -black)[0], gain
 
 
 def _unfolded(image: ImageInput, pixels: int) -> tuple[int, int]:
     return (pixels, image.channels) if image.channels_last else (image.channels, pixels)
 
 
-def resizing(image: ImageInput) -> tuple[tuple[int, int], dict[str, Any]] | None:
-    """The size that the first layers give every image, and the settings that resize as they do."""
+def resizing(image: ImageInput) -> tuple[tuple[int, int], dict[str, Any] | None] | None:
+    """The size that the first layers give every image, and any settings that resize as they do."""
     found = []
     for side in 251, 317:  # primes, so that no factor makes one size of both
         planned = image.planned(side, side)
@@ -119,7 +132,7 @@ def resizing(image: ImageInput) -> tuple[tuple[int, int], dict[str, Any]] | None
         axes = zip(cast(Value, node.inputs[0]).shape, node.outputs[0].shape, strict=True)
         found.append([new for old, new in axes if old == side])
     match found[0], _as_settings(cast(Any, node).op.resampling):
-        case [int(height), int(width)], dict(settings) if found[0] == found[1]:
+        case [int(height), int(width)], settings if found[0] == found[1]:
             return (height, width), settings
     return None
 
@@ -137,15 +150,19 @@ def _as_settings(how: Resampling) -> dict[str, Any] | None:
     return None
 
 
-def _affine_start(planned: Function) -> tuple[list[Node], list[str]]:
-    """The first nodes, which only move, scale and shift pixels, and what the rest reads of them."""
+def _affine_start(planned: Function, most: int | None = None) -> tuple[list[Node], list[str]]:
+    """The first nodes, which only move, scale and shift pixels, and what the rest reads of them.
+
+    At `most` so many of them scale or shift.
+    """
     graph, source = planned.graph, planned.graph[planned.parameters[0]]
     nodes = ancestry(graph, results := [graph[name] for name in planned.results])
     fed, pixels = descendants(nodes, [source]), {source}
-    start, ends = [], dict[Value, None]()
+    start, ends = list[Node](), dict[Value, None]()
     for node in nodes:
         operands = [x for x in node.inputs if x and x in fed]
         is_affine = node.op.label in _AFFINE and len(operands) == 1
+        is_affine &= sum(x.op.label in _AFFINE for x in start) != most
         is_affine &= node.op.label in ("add", "sub", "mul") or operands == [*node.inputs[:1]]
         if operands and pixels.issuperset(operands) and (is_affine or node.op.label in _MOVES):
             start.append(node)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dl4py import ops
 from dl4py.data.images import ImagePreprocessor
-from dl4py.data.normalizers import ImagePreProcessingScaler, Normalizer, VGG16ImagePreProcessor
+from dl4py.data.normalizers import FittedNormalizer, Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD, Scaling
 from dl4py.errors import (
     ConfigurationError,
@@ -24,7 +23,7 @@ from dl4py.errors import (
 from dl4py.graph import Type, Value
 from dl4py.graph.types import product
 from dl4py.pipeline.codec import is_data
-from dl4py.pipeline.images import image_preprocessor
+from dl4py.pipeline.images import UnknownPixels, image_preprocessor, implied_color
 from dl4py.pipeline.resizing import resized
 from dl4py.pipeline.structure import Structure
 
@@ -49,11 +48,15 @@ class Preprocessing:
     """By input: the placeholder that a graph has declared as its mask."""
 
     @staticmethod
-    def of(model: Structure, wanted: bool | None = None) -> Preprocessing:
+    def of(
+        model: Structure, wanted: bool | None = None, *, for_java: bool = False
+    ) -> Preprocessing:
         """`wanted` is `save`'s `preprocessing`: None takes whatever the model has stored."""
         preprocessor = model.preprocessor
         if wanted and preprocessor is None:
             preprocessor = _implied(model)
+        elif for_java and wanted is None and preprocessor is None and swaps_java_colors(model):
+            preprocessor = _implied_images(model, for_java)
         if wanted is False or preprocessor is None:
             return Preprocessing({}, {})
         if not is_data(preprocessor):
@@ -68,9 +71,10 @@ class Preprocessing:
             images = [name for name in names if len(model._graph[name].type.dims or ()) == 4]
             return Preprocessing(dict.fromkeys(images or names, preprocessor), {})
         assert isinstance(preprocessor, Normalizer)
+        how = _implied_images(model, for_java)
         quantities = [x for x in model._prediction_outputs() if model._label_scaler(x)]
         return Preprocessing(
-            _for_images(model) or _scalings(preprocessor, names, of_labels=False),
+            dict.fromkeys(names, how) if how else _scalings(preprocessor, names, of_labels=False),
             _scalings(preprocessor, quantities, of_labels=True),
             len(model.feature_names or ()) or None,
             masks,
@@ -140,21 +144,36 @@ def _implied(model: Structure) -> ImagePreprocessor:
     """By a model that scales pixels in its own first layers."""
     try:
         return image_preprocessor(model)
-    except DataError:
+    except DataError as error:
+        advice = f", and {error} to convert" if isinstance(error, UnknownPixels) else ""
         raise ConfigurationError(
-            f"{option('preprocessing', True)}, but the model's preprocessor is None"
+            f"{option('preprocessing', True)}, but the model's preprocessor is None{advice}"
         ) from None
 
 
-def _for_images(model: Structure) -> dict[str, ImagePreprocessor]:
-    """DL4J's image normalisers stand for its image loader too, unless the pixels are columns."""
-    is_for_pixels = isinstance(
-        model.preprocessor, ImagePreProcessingScaler | VGG16ImagePreProcessor
-    )
-    if is_for_pixels and not model.feature_names:
-        with suppress(DataError):  # the input is no image, or one of unknown size
-            return dict.fromkeys(model._feature_inputs(), image_preprocessor(model))
-    return {}
+def _implied_images(model: Structure, for_java: bool) -> ImagePreprocessor | None:
+    """What a normaliser for pixels stands for. Without a size, the file is left to take arrays."""
+    if not (color := implied_color(model)):
+        return None
+    if for_java and color == "RGB" and isinstance(model.preprocessor, FittedNormalizer):
+        return None  # Java feeds floats either way, so other arrays would be reordered unseen
+    try:
+        return image_preprocessor(model)
+    except UnknownPixels as error:
+        if color == "BGR" and not for_java:  # its callers have RGB
+            raise UnknownPixels(
+                f"{error} to convert, or {option('preprocessing', False)} for a file that takes "
+                "scaled BGR arrays"
+            ) from None
+    return None
+
+
+def swaps_java_colors(model: Structure) -> bool:
+    """Whether a model without an ImagePreprocessor is known to want RGB, where Java has BGR."""
+    is_imported = model._images.loader in ("keras", "pillow")
+    if not (model.preprocessor or is_imported) or implied_color(model) != "RGB":
+        return False
+    return model._graph[model._feature_inputs()[0]].type.is_float
 
 
 def _scalings(normalizer: Normalizer, names: Sequence[str], of_labels: bool) -> dict[str, Scaling]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dl4py.data import DataSet, Table
+from dl4py.data import DataSet, ImagePreprocessor, Table
 from dl4py.data.arrays import Array, rows_of
 from dl4py.data.class_names import check_label_columns
 from dl4py.data.columns import only_array
@@ -16,6 +16,7 @@ from dl4py.data.tables import Columns
 from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.pipeline.answers import Answers, Classes, Origin
 from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.images import image_preprocessor
 from dl4py.pipeline.raw import RawReader
 from dl4py.pipeline.scaling import in_label_units
 from dl4py.pipeline.sequences import answers_channels_last, check_layout, unpadded_batches
@@ -70,6 +71,12 @@ class Predictor(Structure):
             encoding=encoding,
         )
         return answers(self, [*results(self, raw, reading, batch_size)])
+
+    def image_preprocessor(
+        self, *, pixels: str | None = None, size: tuple[int, int] | None = None
+    ) -> ImagePreprocessor:
+        """How `predict` reads images with these options. An ImageFolder takes it."""
+        return image_preprocessor(self, pixels, size)
 
     def _as_input(self, data: Any) -> Any:
         check_layout(self, data)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import Dl4pyError, UnsupportedError
-from dl4py.pipeline.images import ImageType, image_type, scales_raw_pixels
+from dl4py.pipeline.description import ImageType
+from dl4py.pipeline.images import image_type, implied_color
 from dl4py.pipeline.structure import Structure
 
 FILE_NAME = "preprocessor_config.json"
@@ -42,7 +43,7 @@ _FAMILIES = {
 
 
 def follow(model: Structure, find: Callable[[], Path | None]) -> None:
-    """Give an image model that has no preprocessor the one in the file, if `find` has a file.
+    """Give an imported image model the preprocessor in the file, if `find` has a file.
 
     A fault is kept until images are asked for, since the model may only be given arrays.
     """
@@ -51,12 +52,16 @@ def follow(model: Structure, find: Callable[[], Path | None]) -> None:
     except Dl4pyError:  # it takes no images, or has no outputs yet
         return
     try:
-        if not model.preprocessor and (path := find()) and not scales_raw_pixels(model):
+        if (path := find()) and not implied_color(model):
             model.preprocessor = _preprocessor(json.loads(path.read_bytes()), type)
     except (Dl4pyError, OSError, ValueError) as error:
-        model._image_fault = f"cannot follow the model's {FILE_NAME}: {error}"
+        model._images = model._images._replace(
+            fault=f"cannot follow the model's {FILE_NAME}: {error}"
+        )
     except (KeyError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
-        model._image_fault = f"the model's {FILE_NAME} lacks a setting or has a bad one ({error})"
+        model._images = model._images._replace(
+            fault=f"the model's {FILE_NAME} lacks a setting or has a bad one ({error})"
+        )
 
 
 def _preprocessor(stored: dict[str, Any], type: ImageType) -> ImagePreprocessor:

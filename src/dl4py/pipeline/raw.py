@@ -1,9 +1,7 @@
 """Turns each kind of raw input into chunks of examples that the first layer takes."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, groupby, islice
 from pathlib import Path
@@ -27,6 +25,7 @@ from dl4py.pipeline import features
 from dl4py.pipeline.answers import Origin
 from dl4py.pipeline.features import Reading
 from dl4py.pipeline.images import image_preprocessor, image_type
+from dl4py.pipeline.pixels import is_one_image, pixels_of, refuse_image_options
 from dl4py.pipeline.scaling import is_raw, scaled
 from dl4py.pipeline.sequences import as_sequences
 from dl4py.pipeline.structure import Structure
@@ -64,8 +63,7 @@ class RawReader:
             return self._in_memory(raw)
         if is_batched(raw):
             return self._stream(Batches(raw, None, _IMAGES_PER_BATCH, needs_labels=False))
-        data = DataSet(raw, {})
-        return self._in_memory(DataSet([raw], {}) if self._is_one_row(data.features) else data)
+        return self._in_memory(self._batched(DataSet(raw, {})))
 
     def _simplified(self, raw: Any) -> Any:
         """Files and images come in a list, however they were given."""
@@ -89,21 +87,36 @@ class RawReader:
 
     def _is_item(self, x: object) -> bool:
         """Whether this is a file or one image. Lists of anything else spell one array."""
-        return _is_path(x) or isinstance(x, Image.Image) or self._is_one_image(x)
+        return _is_path(x) or isinstance(x, Image.Image) or self._is_image(x)
 
     def _is_named_row(self, series: Any) -> bool:
         names = {*map(plain, self._model.feature_names or ())}
         return any(isinstance(x, str) and plain(x) in names for x in series.index)
 
-    def _is_one_row(self, x: Any) -> bool:
+    def _batched(self, data: DataSet) -> DataSet:
+        x: Any = data.features
+        return DataSet(x[None], {}) if self._is_one_example(x) else data
+
+    def _is_one_example(self, x: Any) -> bool:
+        """A vector, or one image, without the batch's axis."""
         dims = self._model._graph[self._model._feature_inputs()[0]].type.dims or ()
-        return isinstance(x, np.ndarray) and x.size > 1 and x.shape == dims[1:] and x.ndim == 1
+        is_row = isinstance(x, np.ndarray) and x.size > 1 and x.ndim == 1 and x.shape == dims[1:]
+        return is_row or is_one_image(self._model, x, self._reading)
+
+    def _is_image(self, x: Any) -> bool:
+        """As Pillow gives it, [height, width] or [height, width, channels], and to be read so."""
+        if not is_one_image(self._model, x, self._reading):
+            return False
+        images = pixels_of(self._model, x[None], self._reading, is_raw=True)
+        return images is not None and images.shape[1:] == x.shape
 
     def _listed(self, items: Sequence[Any]) -> Iterator[Chunk]:
         items = [*map(_checked, items)]
         others = self
-        if not all(map(_holds_rows, items)):  # then `pixels` is meant for the images
-            others = RawReader(self._model, replace(self._reading, pixels=None), self._batch_size)
+        if not all(map(_holds_rows, items)):  # then `pixels` and `size` are meant for the images
+            others = RawReader(
+                self._model, replace(self._reading, pixels=None, size=None), self._batch_size
+            )
         for holds_rows, group in groupby(items, _holds_rows):
             if holds_rows:
                 yield from chain.from_iterable(map(others._file, group))
@@ -113,7 +126,9 @@ class RawReader:
     def _file(self, path: Path) -> Iterator[Chunk]:
         model, reading, file = self._model, self._reading, str(path)
         if path.suffix.lower() in _ARRAY_SUFFIXES:
-            yield from self._arrays(features.read_features(model, path, reading), file)
+            yield from self._arrays(
+                self._batched(features.read_features(model, path, reading)), file
+            )
         elif reading.sequence is not None:
             yield self._sequences(features.read_table_steps(model, path, reading), file)
         else:
@@ -157,11 +172,12 @@ class RawReader:
 
     def _arrays(self, data: DataSet, file: str = "", start: int = 0) -> Iterator[Chunk]:
         is_plain = not data.feature_names and data.features_mask is None
-        if is_plain and (images := self._as_images(data.features, in_memory=not file)) is not None:
+        images = pixels_of(self._model, data.features, self._reading, is_raw=not file)
+        if is_plain and images is not None:
             yield from self._images(images, origin=Origin(file, range(start, start + len(data))))
             return
-        if self._reading.pixels:
-            raise features.not_pixels()
+        with located(file):
+            refuse_image_options(self._reading)
         size = _BATCHES_PER_CHUNK * (self._batch_size or rows_per_batch(data.features))
         for at in range(0, len(data), size):
             with located(file):
@@ -182,7 +198,9 @@ class RawReader:
         if not preprocessor and not isinstance(self._model.preprocessor, ImagePreprocessor):
             with located(file or (keys[0] if _is_path(keys[0]) else "")):
                 image_type(self._model)
-        preprocess = preprocessor or image_preprocessor(self._model, reading.pixels, reading.size)
+        preprocess = preprocessor or image_preprocessor(
+            self._model, reading.pixels, reading.size, images
+        )
 
         def read(start: int) -> Chunk:
             rows = slice(start, start + size)
@@ -191,45 +209,6 @@ class RawReader:
 
         starts = range(0, len(images), size)
         return prefetched(read, starts) if len(starts) > 1 else map(read, starts)
-
-    def _is_one_image(self, x: object) -> bool:
-        """As Pillow gives it: [height, width] or [height, width, channels]."""
-        if not isinstance(x, np.ndarray) or x.ndim < 2 or x.shape[2:] not in ((), (1,), (3,), (4,)):
-            return False
-        is_batch = self._fits(x) or self._unflattened(x) is not x
-        return not is_batch and self._as_images(x[None], in_memory=True) is not None
-
-    def _as_images(self, x: Any, *, in_memory: bool) -> Array | None:
-        """If these are raw pixels. Floats in a file are the first layer's, as for `finetune`."""
-        model = self._model
-        if self._reading.pixels or isinstance(model.preprocessor, ImagePreprocessor):
-            return features.as_images(self._unflattened(x) if in_memory else x, any_dtype=in_memory)
-        if (images := features.as_images(x)) is None or not _takes_images(model):
-            return None
-        takes_floats = model._graph[model._feature_inputs()[0]].type.is_float
-        is_unscaled = in_memory and takes_floats and not model.preprocessor
-        return images if is_unscaled or not self._fits(x) else None
-
-    def _unflattened(self, x: Any) -> Any:
-        """Rows that each hold one of the model's grey images, as MNIST's do."""
-        own = self._model.preprocessor
-        if not isinstance(own, ImagePreprocessor) or not isinstance(x, np.ndarray):
-            return x
-        is_flat = own.color == "L" and x.shape[1:] == (own.height * own.width,)
-        return x.reshape(-1, own.height, own.width) if is_flat else x
-
-    def _fits(self, x: Any) -> bool:
-        """Whether these have the shape of the model's only input, or are its rows as images."""
-        type = self._model._graph[self._model._feature_inputs()[0]].type
-        is_flat = type.rank == 2 and x.ndim == 4 and x.shape[1] in (1, 3)
-        example = (math.prod(x.shape[1:]),) if is_flat else x.shape[1:]
-        return type.admits((None, *example))
-
-
-def _takes_images(model: Structure) -> bool:
-    with suppress(DataError):
-        return bool(image_type(model))
-    return False
 
 
 def _is_path(item: object) -> bool:

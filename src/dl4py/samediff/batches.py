@@ -1,5 +1,6 @@
 """From a batch to a graph's feeds, and from its results to what is evaluated."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import DataError
 from dl4py.evaluation.outcomes import Outcome
-from dl4py.graph import Graph, Shape
+from dl4py.graph import Graph, Shape, Type
 from dl4py.graph.walks import placeholders
 from dl4py.ops.convolution import Conv
 from dl4py.ops.record import Array
@@ -29,11 +30,21 @@ def placeholders_of(graph: Graph, names: Sequence[str], *, training: bool = Fals
 
 
 def checked_layouts(graph: Graph, feeds: dict[str, Any]) -> dict[str, Any]:
-    """Refuse a normaliser's guess of channels-first for an input that shows the opposite."""
+    """Refuse a normaliser's guess of channels-first for an input that shows the opposite.
+
+    A flat input takes NCHW images of as many values, as a network's does.
+    """
     for name, array in feeds.items():
         if is_assumed(array) and _is_transposed_for_convolution(graph, name, array.ndim):
             raise scaled_along_wrong_axis(f"input {name!r}", array)
-    return feeds
+    return {name: _flattened(array, graph[name].type) for name, array in feeds.items()}
+
+
+def _flattened(x: Any, type: Type) -> Any:
+    if not isinstance(x, np.ndarray) or x.ndim != 4 or x.shape[1] not in (1, 3):
+        return x
+    size = math.prod(x.shape[1:])
+    return x.reshape(len(x), size) if type.dims and type.dims[1:] == (size,) else x
 
 
 def _is_transposed_for_convolution(graph: Graph, name: str, rank: int) -> bool:

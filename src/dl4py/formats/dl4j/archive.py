@@ -23,7 +23,7 @@ from dl4py.formats.dl4j.configuration import (
 )
 from dl4py.formats.dl4j.extras import Extras, read_extras, read_policy, write_extras
 from dl4py.formats.dl4j.faults import faults_in
-from dl4py.formats.dl4j.images import as_normalizer, loader_difference
+from dl4py.formats.dl4j.images import SWAPPED_COLORS, as_normalizer, loader_difference
 from dl4py.formats.dl4j.legacy import upgraded
 from dl4py.formats.dl4j.normalizer import (
     as_java_needs,
@@ -37,6 +37,9 @@ from dl4py.nn import flat
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.network import Network
+from dl4py.pipeline.description import ImageMetadata
+from dl4py.pipeline.graph import swaps_java_colors
+from dl4py.pipeline.images import image_type, implied_color, takes_images
 from dl4py.train.position import Position
 
 CONFIGURATION = "configuration.json"
@@ -54,7 +57,8 @@ _LARGEST_JAVA_ENTRY = 2**31 - 1  # DL4J reads each one into an array, even if it
 def read(archive: zipfile.ZipFile, device: str) -> Network:
     entries = archive.namelist()
     with reading(_EXTRAS):
-        extras = read_extras(read_json(archive, _EXTRAS)) if _EXTRAS in entries else Extras({})
+        own = read_json(archive, _EXTRAS) if _EXTRAS in entries else {}
+        extras = read_extras(own) if _EXTRAS in entries else Extras({})
     with reading(CONFIGURATION):
         # As DL4J reads it. Before Java 18, it wrote layers' names in the system's encoding.
         text = archive.read(CONFIGURATION)
@@ -63,7 +67,7 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
         configuration = upgraded(stored)
     network = _read_network(archive, configuration, extras, device)
     network.class_names, network.preprocessor = extras.class_names, extras.preprocessor
-    network.feature_names, network._image_loader = extras.feature_names, extras.image_loader
+    network.feature_names = extras.feature_names
     with reading(_EXTRAS):
         network.training_state.position = Position.from_json(extras.bookmark)
         network._set_policy(read_policy(extras.policy))
@@ -79,11 +83,22 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
         if data.startswith(_JAVA_SERIALIZED)
     ]
     left_out += _restore_normalizer(network)
+    with reading(_EXTRAS):
+        stored = own or _images_in_java(network).to_json()
+        network._images = ImageMetadata.from_json(stored, network.preprocessor)
     if _UPDATER_STATE in entries:
         left_out += _restore_updater(network, archive, is_old=configuration != stored)
     for message in left_out:
         warnings.warn(f"{archive.filename}: {message}", stacklevel=7)
     return network
+
+
+def _images_in_java(network: Network) -> ImageMetadata:
+    """A channels-last network that scales its own pixels has come to Java from Keras."""
+    is_bare = not network.preprocessor and takes_images(network)
+    if is_bare and image_type(network).format == "NHWC" and implied_color(network):
+        return ImageMetadata("keras", is_bgr=False)
+    return ImageMetadata("dl4j", is_bgr=True)
 
 
 def _read_network(archive: zipfile.ZipFile, stored: Json, extras: Extras, device: str) -> Network:
@@ -188,6 +203,8 @@ def _normalizer_entry(network: Network, preprocessing: bool) -> bytes | None:
         if not preprocessing:
             return None
         remark(loader_difference(preprocessor))
+    elif preprocessing and swaps_java_colors(network):
+        remark(SWAPPED_COLORS)
     if not (entry := _for_java(network, preprocessor)) and preprocessor is not None:
         name = type(preprocessor).__name__
         remark(f"DL4J's files cannot hold this {name}, so Java code must make its own")

@@ -4,7 +4,7 @@ import reprlib
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from dl4py.data.images import LOADERS, ImagePreprocessor
+from dl4py.data.images import ImagePreprocessor
 from dl4py.data.multi_normalizers import MultiNormalizer
 from dl4py.data.normalizers import FittedNormalizer
 from dl4py.errors import FormatError, UnsupportedError, unknown_name
@@ -27,7 +27,6 @@ class Extras(NamedTuple):
     bookmark: Json | None = None
     feature_names: list[str] | None = None
     policy: Json | None = None
-    image_loader: str = "dl4j"
 
 
 def write_extras(network: Network) -> Json:
@@ -39,7 +38,7 @@ def write_extras(network: Network) -> Json:
         "class_names": network.class_names,
         **({"feature_names": network.feature_names} if network.feature_names else {}),
         **_preprocessor_entries(preprocessor),
-        "image_loader": network._image_loader,
+        **network._images.to_json(),
         **(
             {"bookmark": bookmark}
             if (bookmark := network.training_state.position.to_json())
@@ -61,23 +60,8 @@ def read_extras(json: Json) -> Extras:
     types = {name: _input_type(stored) for name, stored in json["input_types"].items()}
     names = read_names(json["class_names"], "class")
     features = read_names(json.get("feature_names"), "feature")
-    bookmark, policy, loader = json.get("bookmark"), json.get("policy"), read_image_loader(json)
-    return Extras(
-        types,
-        names,
-        read_preprocessor(json.get("fitted") or json),
-        bookmark,
-        features,
-        policy,
-        loader,
-    )
-
-
-def read_image_loader(json: Json) -> str:
-    """Whose way to read images the model's source has. That of dl4py itself is Pillow's."""
-    if (loader := json.get("image_loader") or "pillow") not in [*LOADERS]:
-        raise unknown_name("image loader", loader, LOADERS)
-    return str(loader)
+    preprocessor = read_preprocessor(json.get("fitted") or json)
+    return Extras(types, names, preprocessor, json.get("bookmark"), features, json.get("policy"))
 
 
 def write_policy(policy: Policy) -> Json:

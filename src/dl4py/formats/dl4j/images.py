@@ -12,7 +12,13 @@ from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
 from dl4py.nn.layer import unwrapped
 from dl4py.nn.network import Network
+from dl4py.pipeline.images import in_bgr_order
 
+SWAPPED_COLORS = (
+    "the model takes RGB, and Java's loader gives BGR unless it is made as new NativeImageLoader("
+    "height, width, 3, new ColorConversionTransform(opencv_imgproc.COLOR_BGR2RGB)). If your Java "
+    "code does that or prepares the pixels itself, pass preprocessing=False"
+)
 _PER_CHANNEL = (
     nn.ActivationLayer,
     nn.BatchNormalization,
@@ -57,13 +63,7 @@ def loader_difference(images: ImagePreprocessor) -> str:
             "write the .zip, which trains on the loader's pixels. If your Java code prepares "
             "the pixels itself, pass preprocessing=False"
         )
-    if images.color == "RGB":
-        return (
-            "the model takes RGB, and Java's loader gives BGR unless it is made as new "
-            f"NativeImageLoader({images.height}, {images.width}, 3, new "
-            "ColorConversionTransform(opencv_imgproc.COLOR_BGR2RGB))"
-        )
-    return ""
+    return SWAPPED_COLORS if images.color == "RGB" else ""
 
 
 def adopt_java_loader(model: Any, suffix: str) -> None:
@@ -79,7 +79,8 @@ def adopt_java_loader(model: Any, suffix: str) -> None:
         parameters = model.param_table()
         for name, axis in axes.items():
             model.set_param(name, np.flip(parameters[name], axis).copy())
-        images = replace(images, color="BGR", mean=images.mean[::-1], std=images.std[::-1])
+        images = in_bgr_order(images)
+        model._images = model._images._replace(is_bgr=True)
     model.preprocessor = images
 
 

@@ -13,7 +13,6 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.dl4j.extras import (
     FORMAT_VERSION,
     check_version,
-    read_image_loader,
     read_names,
     read_policy,
     write_policy,
@@ -28,6 +27,7 @@ from dl4py.pipeline.codec import (
     write_preprocessor,
     write_readings,
 )
+from dl4py.pipeline.description import ImageMetadata
 from dl4py.samediff.model import SameDiff
 from dl4py.samediff.targets import readings_to_keep
 from dl4py.train.position import Position
@@ -117,7 +117,7 @@ class Extras:
         self.updates = {name: value.name for name, value in sd._graph.updates.items()}
         self.rates, self.predictions = encode(sd._rates), config.predictions if config else None
         self.class_names, self.preprocessor = sd.class_names, write_preprocessor(sd.preprocessor)
-        self.preprocessor["image_loader"] = sd._image_loader
+        self.preprocessor |= sd._images.to_json()
 
     def restore(self, sd: SameDiff) -> None:
         """Hand them back, once the graph and its training configuration are there."""
@@ -137,7 +137,7 @@ class Extras:
         if not sd.training_config:
             sd.training_state.clock = read_clock(*self.clock)
         sd.preprocessor = read_preprocessor(self.preprocessor) or _of_version_1(self.preprocessor)
-        sd._image_loader = read_image_loader(self.preprocessor) if self.preprocessor else None
+        sd._images = ImageMetadata.from_json(self.preprocessor, sd.preprocessor)
 
 
 def _of_version_1(stored: Json) -> Any:

@@ -15,8 +15,6 @@ from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, helper
 
-from dl4py.data.images import LOADERS
-from dl4py.data.normalizers import Normalizer
 from dl4py.errors import ConfigurationError, DataError, PortabilityWarning
 from dl4py.formats.onnx import structure
 from dl4py.formats.onnx.element_types import CODES
@@ -27,8 +25,9 @@ from dl4py.pipeline.codec import (
     write_preprocessor,
     write_readings,
 )
+from dl4py.pipeline.description import ImageMetadata
 from dl4py.pipeline.graph import raw_name
-from dl4py.pipeline.images import ImageType, image_preprocessor, image_type
+from dl4py.pipeline.images import fitting_sizes, image_preprocessor, image_type
 from dl4py.pipeline.structure import Structure
 from dl4py.samediff.targets import readings_to_keep
 from dl4py.train import Adam, TrainingConfig
@@ -58,20 +57,18 @@ def add_record(
     images = None
     with suppress(DataError, ConfigurationError):
         images = image_type(model)
-    if not (preprocessor or readings or masks) and not (
-        images and model._image_loader in ("keras", "dl4j")
-    ):
+    is_known = images and (model._images.loader in ("keras", "dl4j") or model._images.is_bgr)
+    if not (preprocessor or readings or masks or is_known):
         return
-    if images and isinstance(preprocessor, Normalizer):  # a graph does not show what layers fit
+    if images and not (images.height and images.width):  # a graph does not show what layers fit
         with suppress(DataError):
-            how = image_preprocessor(model)
+            how = image_preprocessor(model, "raw") if fitting_sizes(model) else images
             images = images._replace(height=how.height, width=how.width)
     elif images and model._graph[model._feature_inputs()[0]].type.rank == 4:
-        images = None  # the graph shows it
+        images = model._images.type  # or else the graph shows it
     record: dict[str, Any] = {
         "preprocessor": write_preprocessor(preprocessor),
-        "image_loader": model._image_loader,
-        "image_type": images,
+        **model._images._replace(type=images).to_json(),
         "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
         "outputs": outputs,
         "readings": write_readings(readings),
@@ -97,16 +94,15 @@ def take_record(proto: ModelProto) -> dict[str, Any]:
             if record["inputs"] or not record["preprocessor"]:
                 continue  # the graph is right as it is
         warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
-    is_keras = proto.producer_name in ("tf2onnx", "keras2onnx")
-    return kept | ({"_image_loader": "keras"} if is_keras else {})
+    loader = "keras" if proto.producer_name in ("tf2onnx", "keras2onnx") else None
+    images = ImageMetadata(loader, is_bgr=False, is_native=proto.producer_name == "dl4py")
+    return kept | {"_images": images}
 
 
 def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
-    preprocessor, loader = read_preprocessor(record["preprocessor"]), record["image_loader"]
-    if loader not in (None, *LOADERS):
-        raise ValueError
-    type = record["image_type"] and ImageType(*record["image_type"])
-    found = {"preprocessor": preprocessor, "_image_loader": loader, "_image_type": type}
+    preprocessor = read_preprocessor(record["preprocessor"])
+    images = ImageMetadata.from_json(record, preprocessor)
+    found = {"preprocessor": preprocessor, "_images": images}
     if masks := record["masks"]:  # a graph declares them in its configuration
         found["training_config"] = TrainingConfig(
             updater=Adam(), features=[*masks], features_masks=[*masks.values()]

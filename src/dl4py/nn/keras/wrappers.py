@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from dl4py import ops
+from dl4py.errors import option
 from dl4py.graph import Value
 from dl4py.nn.input_type import InputType
 from dl4py.nn.keras.losses import KerasLoss
@@ -39,7 +40,8 @@ class TrainedAsInKeras(Wrapper):
             return y
         message = (
             f"it cannot train as in Keras, since dl4py lacks {self.lacks}. "
-            "Freeze, replace or remove the layer with TransferLearning"
+            f"Freeze the layer, by finetune's {option('freeze')} or with TransferLearning, which "
+            "can also replace or remove it"
         )
 
         def refused(x: Signal) -> Signal:
