@@ -20,6 +20,7 @@ from dl4py.data import (
     NormalizerMinMaxScaler,
     NormalizerStandardize,
 )
+from dl4py.errors import Note
 
 RGB = np.random.default_rng(0).integers(256, size=(5, 6, 8, 3), dtype="uint8")
 PILLOW = [*map(Image.fromarray, RGB)]
@@ -142,7 +143,11 @@ def test_a_size_in_doubt_is_asked_for_and_never_saved():
     net = cnn(ImagePreProcessingScaler(), "NCHW", (100, 100), 3)
     x = laid_out(photos(100)[..., ::-1], "NCHW")
     model = dl4py.load(as_java_writes(net, "java.zip"))
-    for ask in lambda: model.predict(PILLOW), lambda: dl4py.convert(model, "m.onnx"):
+    for ask in (
+        lambda: model.predict(PILLOW),
+        lambda: dl4py.convert(model, "m.onnx"),
+        lambda: dl4py.finetune(model, (PILLOW, [0, 1, 0, 1, 0])),
+    ):
         with pytest.raises(DataError, match=r"fit 96 to 103 and 96 to 103\)\. Pass size="):
             ask()
     dl4py.convert(model, "m.fb")
@@ -242,3 +247,25 @@ def test_a_bare_export_keeps_the_size_that_the_layers_fit():
     dl4py.convert(as_java_writes(net, "java.zip"), "m.onnx")
     found = dl4py.load("m.onnx").image_preprocessor(pixels="unit")
     assert (found.height, found.width, found.color) == (16, 16, "BGR")
+
+
+def test_convert_takes_what_the_model_does_not_say_and_an_image_to_check():
+    PILLOW[0].save("a.png")
+    dl4py.convert(net := cnn(), "m.onnx", pixels="signed", input="a.png")
+    assert net.preprocessor is None
+    assert_close(*run_onnx("m.onnx", {"raw_input": RGB}), net.output(RGB / 127.5 - 1))
+
+
+def test_scaling_twice_is_noted():
+    with pytest.warns(Note, match="scales them twice"):
+        rescaling((6, 8)).predict(PILLOW, pixels="unit")
+
+
+def test_a_model_that_resizes_for_itself_is_tuned_into_a_graph_that_java_opens():
+    layers = keras.layers
+    start = [keras.Input((None, None, 3)), layers.Resizing(6, 8), layers.Rescaling(1 / 255)]
+    end = [layers.Conv2D(4, 3), layers.GlobalMaxPooling2D(), layers.Dense(2, "softmax")]
+    keras.Sequential([*start, *end]).save("m.keras")
+    tuned = dl4py.finetune("m.keras", (PILLOW * 2, [0, 1] * 5), out="m.fb", epochs=1, held_out=0)
+    dl4py.convert(tuned, "m.fb", strict=True)
+    assert_close(dl4py.load("m.fb").predict(PILLOW).values, tuned.predict(PILLOW).values)

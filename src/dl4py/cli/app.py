@@ -227,7 +227,7 @@ def convert(
     model: ModelArgument,
     out: Annotated[Path, Argument(help="The .onnx, .zip or .fb file to write.")],
     feeds: Annotated[
-        Path | None, Option("--input", help="A .npy or .npz file to check it on.")
+        Path | None, Option("--input", help="A .npy, .npz or image file to check it on.")
     ] = None,
     eps: Annotated[float, Option(min=0, help="As a share of an output's largest value.")] = 1e-3,
     strict: Annotated[

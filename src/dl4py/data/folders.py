@@ -30,11 +30,15 @@ _MOST_STRETCH = 4 / 3
 _UNREADABLE_SUFFIXES = {".heic", ".heif", ".jxl"}
 
 
-def find_images(folder: Path) -> list[Path]:
-    """The images anywhere under `folder`, without hidden files and files of other kinds."""
+def image_suffixes() -> set[str]:
     known = Image.registered_extensions()
     suffixes = {suffix for suffix, kind in known.items() if kind in Image.OPEN}
-    suffixes = (suffixes | _UNREADABLE_SUFFIXES) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
+    return (suffixes | _UNREADABLE_SUFFIXES) - {".h5", ".hdf", ".mpg", ".mpeg", ".ps", ".eps"}
+
+
+def find_images(folder: Path) -> list[Path]:
+    """The images anywhere under `folder`, without hidden files and files of other kinds."""
+    suffixes = image_suffixes()
     return sorted(path for path in _files_under(folder) if path.suffix.lower() in suffixes)
 
 

@@ -84,9 +84,9 @@ def convert(
 
     `model` is a loaded model, or whatever `load` takes. Source and file go from raw input to the
     labels' units: from seeded numbers or images, or from `input`, which is an array, a dict of
-    them, or a `.npy` or `.npz` file. If an output differs by more than `eps` of its largest value,
-    a ValidationError is raised and nothing is written. The result holds the `differences` by
-    output, and the `runtime` that ran the file.
+    them, or a `.npy`, `.npz` or image file. If an output differs by more than `eps` of its largest
+    value, a ValidationError is raised and nothing is written. The result holds the `differences`
+    by output, and the `runtime` that ran the file.
 
     `strict` and `preprocessing` are those of `save`. `pixels` and `size` say how the file is to
     read images, where the model does not know.

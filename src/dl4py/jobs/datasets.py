@@ -25,6 +25,7 @@ from dl4py.pipeline.features import (
     TABLE_SUFFIXES,
     Reading,
     archived,
+    feature_columns,
     folded,
     frame_positions,
     listed,
@@ -196,10 +197,10 @@ def _refuse_sequence(reading: Reading, origin: Path | str) -> None:
 def _frame(model: AnyModel, frame: Any, reading: Reading, per_step: bool | None) -> Labelled:
     if not reading.label:
         raise DataError(f"name the frame's column that holds the labels with {option('label')}")
-    labels, ignored, sequence = (
-        frame_positions(frame, listed(x)) for x in (reading.label, reading.ignore, reading.sequence)
+    labels, sequence = (
+        frame_positions(frame, listed(x)) for x in (reading.label, reading.sequence)
     )
-    features = frame.iloc[:, sorted({*range(frame.shape[1])} - {*labels, *ignored, *sequence})]
+    features = feature_columns(frame, reading)
     pair = features, frame.iloc[:, labels if labels[1:] else labels[0]]
     if not sequence:
         return _from_memory(model, pair, reading)

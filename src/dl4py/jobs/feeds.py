@@ -8,13 +8,15 @@ from typing import TypeAlias
 import numpy as np
 
 from dl4py.data.archives import read_arrays
+from dl4py.data.decoding import decoded
+from dl4py.data.folders import image_suffixes
 from dl4py.errors import DataError, Dl4pyError, located
 from dl4py.files import as_path
 from dl4py.graph import Type
 from dl4py.jobs.models import AnyModel
 from dl4py.ops.record import Array
 from dl4py.pipeline.graph import raw_name
-from dl4py.pipeline.images import candidates
+from dl4py.pipeline.images import candidates, fitting_sizes
 from dl4py.runtime.feeds import checked, trial_array
 
 Feeds: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
@@ -23,7 +25,7 @@ Feeds: TypeAlias = str | os.PathLike[str] | Array | Mapping[str, Array]
 def read_feeds(
     model: AnyModel, inputs: Sequence[str], source: Feeds | None, raw: Mapping[str, Type] = {}
 ) -> dict[str, Array]:
-    """From arrays, from a .npy or .npz file or, without either, seeded numbers.
+    """From arrays, from a .npy or .npz file, from an image or, without any, seeded numbers.
 
     An input in `raw` may also come in that type, and under its raw name.
     """
@@ -31,7 +33,12 @@ def read_feeds(
     if source is None:
         return {name: trial_array(_trial_type(model, name), rng) for name in inputs}
     if isinstance(source, str | os.PathLike):
-        place, source = str(source), read_arrays(as_path(source))
+        place, path = str(source), as_path(source)
+        is_image = (
+            any(type.dtype == "uint8" for type in raw.values())
+            and path.suffix.lower() in image_suffixes()
+        )
+        source = np.asarray(decoded(path, "RGB", "drop"))[None] if is_image else read_arrays(path)
     else:
         place = "the input"
     named = source if isinstance(source, Mapping) else dict.fromkeys(inputs[:1], source)
@@ -51,7 +58,10 @@ def _trial_type(model: AnyModel, name: str) -> Type:
     type = model._graph[name].type
     if type.dims and type.rank == 4 and not all(isinstance(n, int) for n in type.shape[1:]):
         with suppress(Dl4pyError):
-            how = next(iter(candidates(model, pixels="raw").values()))
+            fitting = fitting_sizes(model)
+            how = next(
+                iter(candidates(model, "raw", fitting and (fitting[0][0], fitting[1][0])).values())
+            )
             image = [how.height, how.width]
             image.insert(0 if how.format == "NCHW" else 2, len(how.color))
             return type.with_shape(type.shape[0], *image)

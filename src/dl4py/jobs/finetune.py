@@ -24,7 +24,15 @@ from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, find_cuts, with_new_head
 from dl4py.jobs.labelled import Labelled
 from dl4py.jobs.messages import Tell, note, say
-from dl4py.jobs.models import AnyModel, Source, agreed, free_batch_size, opened, with_free_steps
+from dl4py.jobs.models import (
+    AnyModel,
+    Source,
+    agreed,
+    free_batch_size,
+    opened,
+    with_free_steps,
+    with_stored_size,
+)
 from dl4py.jobs.padding import heeds_masks
 from dl4py.jobs.preprocessing import (
     choices_for,
@@ -141,6 +149,7 @@ def finetune(
         store_label_scaling(tuned, given, target)
         if path and labelled.are_images and not isinstance(data, ImageFolder):
             adopt_java_loader(tuned, path.suffix)
+            tuned = with_stored_size(tuned) if path.suffix.lower() == ".fb" else tuned
         if isinstance(how := tuned.preprocessor, ImagePreprocessor):
             tell(f"Images are read at {how.height} × {how.width}, as {how.color} in {how.format}")
         if folder:

@@ -7,12 +7,13 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 import torch
 
+from dl4py.data import ImagePreprocessor
 from dl4py.errors import ConfigurationError, Dl4pyError, option
 from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
 from dl4py.nn.network import Network
-from dl4py.pipeline.images import image_type_of
+from dl4py.pipeline.images import image_type_of, resizes_images
 from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
@@ -62,6 +63,16 @@ def with_free_steps(model: AnyModel) -> AnyModel:
     except Dl4pyError:  # as where the steps are flattened
         return model
     return freed
+
+
+def with_stored_size(model: AnyModel) -> AnyModel:
+    """A model that resizes any image, for its preprocessor's size alone. Java needs to know it."""
+    how, [name, *_] = model.preprocessor, model._feature_inputs()
+    if not isinstance(how, ImagePreprocessor) or not resizes_images(model):
+        return model
+    sides, channels = (how.height, how.width), len(how.color)
+    shape = (channels, *sides) if how.format == "NCHW" else (*sides, channels)
+    return model._with_input_shapes({name: (None, *shape)})
 
 
 def agreed(model: AnyModel, choice: T) -> T:

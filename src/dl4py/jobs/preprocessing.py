@@ -130,9 +130,12 @@ def choose(
     if not errors:
         raise failures[0]
     chosen = agreed(model, best())
+    is_default = data.are_images and chosen == next(iter(errors))
     tell(
         f"The model does not say how it takes {'images' if data.are_images else 'columns'}. "
         f"A trial with the head alone chose {chosen}"
+        + ", the likeliest, since no other was clearly better"
+        * is_default
     )
     return choices[chosen]
 

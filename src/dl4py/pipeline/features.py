@@ -113,6 +113,12 @@ def frame_positions(frame: Any, columns: Sequence[str]) -> list[int]:
     return [*map(position, columns)]
 
 
+def feature_columns(frame: Any, reading: Reading) -> Any:
+    """The frame without the columns that the options name."""
+    unused = [*reading.label, *(reading.ignore or ()), *listed(reading.sequence)]
+    return frame.iloc[:, sorted({*range(frame.shape[1])} - {*frame_positions(frame, unused)})]
+
+
 def folded(model: Structure, table: Table, path: Path | str) -> Table:
     """With each row in the shape of the model's input."""
     if len(inputs := model._feature_inputs()) != 1:

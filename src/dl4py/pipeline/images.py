@@ -1,6 +1,7 @@
 """How a model reads images: what it knows of that, and what it has to be told."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +13,15 @@ from dl4py.data import ImagePreProcessingScaler, ImagePreprocessor, VGG16ImagePr
 from dl4py.data.decoding import ImageSource, decoded
 from dl4py.data.images import LOADERS
 from dl4py.data.normalizers import FittedNormalizer, Normalizer
-from dl4py.errors import ConfigurationError, DataError, ShapeError, located, option, unknown_name
+from dl4py.errors import (
+    ConfigurationError,
+    DataError,
+    Note,
+    ShapeError,
+    located,
+    option,
+    unknown_name,
+)
 from dl4py.graph import Placeholder
 from dl4py.pipeline import first_layers
 from dl4py.pipeline.description import ImageType
@@ -89,8 +98,11 @@ def candidates(
     if "size" in unknown.missing:
         image = _input(model)
         if fitting := first_layers.fitting_sizes(image):
-            sizes = [(n, n) for n in _COMMON_SIDES if n in fitting[0] and n in fitting[1]]
-            sizes = sizes or [(_roundest(fitting[0]), _roundest(fitting[1]))]
+            # A trial cannot tell neighbouring sizes apart, and Java code has one of them.
+            heights, widths = map(_plausible, fitting)
+            if heights[1:] or widths[1:]:
+                raise unknown
+            sizes = [(heights[0], widths[0])]
         elif not (sizes := [(n, n) for n in _TRIAL_SIDES if image.planned(n, n)]):
             raise unknown
     found = {}
@@ -132,6 +144,9 @@ def _inferred(
     scaling = None
     if pixels:
         scaling = _scaling(pixels, image.channels, known.is_bgr)
+        if pixels != "raw" and not model.preprocessor and _color_of_raw_pixels(image, size):
+            message = f"the model scales pixels in 0…255 itself, so {option('pixels', pixels)}"
+            warnings.warn(f"{message} scales them twice", Note, stacklevel=2)
     elif model.preprocessor:
         scaling = normalizer_settings(model)
     elif not known.fault and (color := _color_of_raw_pixels(image, size)):
@@ -242,8 +257,9 @@ def _common_size(images: Sequence[ImageSource]) -> tuple[int, int] | None:
     return next(iter(found), None)
 
 
-def _roundest(sides: range) -> int:
-    return max(sides, key=lambda n: n & -n)
+def _plausible(sides: range) -> list[int]:
+    roundest = max(sides, key=lambda n: n & -n)
+    return [n for n in sides if n == roundest or n in _COMMON_SIDES or n % 10 == 0]
 
 
 def _check_size(model: Structure, size: Any) -> None:
@@ -257,6 +273,10 @@ def _check_size(model: Structure, size: Any) -> None:
             if fitting := fitting_sizes(model):
                 raise DataError(f"the model's layers fit {_ranges(fitting)}") from None
             raise
+
+
+def resizes_images(model: Structure) -> bool:
+    return takes_images(model) and bool(first_layers.resizing(_input(model)))
 
 
 def fitting_sizes(model: Structure) -> tuple[range, range] | None:

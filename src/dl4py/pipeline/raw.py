@@ -1,5 +1,6 @@
 """Turns each kind of raw input into chunks of examples that the first layer takes."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -78,6 +79,8 @@ class RawReader:
             return raw.to_frame().T
         if is_a(raw, "pandas", "DataFrame"):
             return raw
+        if isinstance(raw, io.IOBase | bytes):
+            raise DataError("expected a path, found a file's content. Pass PIL.Image.open(file)")
         if isinstance(raw, Iterator):  # such as a glob
             start = [*islice(raw, 1)]
             return chain(start, raw) if is_batched(start) else [*start, *raw]
@@ -143,9 +146,7 @@ class RawReader:
             with located("the frame"):
                 rows = frame_in_order(frame, model.feature_names)
         else:
-            unused = [*reading.label, *(reading.ignore or ()), *features.listed(reading.sequence)]
-            dropped = features.frame_positions(frame, unused)
-            rows = frame.iloc[:, [at for at in range(frame.shape[1]) if at not in dropped]]
+            rows = features.feature_columns(frame, reading)
         table = Table(rows, {}, feature_names=[*map(str, rows.columns)])
         if reading.sequence is None:
             yield from self._arrays(features.folded(model, table, "the frame"))
