@@ -1,4 +1,4 @@
-"""Reads a large CSV file in chunks, which threads parse while the earlier ones are in use.
+"""Reads a large CSV file in chunks, which several threads parse.
 
 A chunk is trusted only where the rest of the file cannot change its reading. Otherwise `read_csv`
 reads the whole file, and so it alone settles what is ambiguous and names what is wrong.
@@ -21,12 +21,12 @@ from dl4py.errors import DataError
 _CHUNK_SIZE = 2**22  # characters
 
 
-def read_csv_chunks(path: Path, **options: Any) -> Iterator[Table]:
-    """The rows of `read_csv` without labels, in order."""
+def read_csv_chunks(path: Path, device: str = "cpu", **options: Any) -> Iterator[Table]:
+    """The rows of `read_csv` without labels, in order, for a model on `device`."""
     done = 0
     if path.is_file() and path.stat().st_size > 2 * _CHUNK_SIZE:
         with suppress(DataError):
-            for chunk in _chunks(path, **options):
+            for chunk in _chunks(path, device, **options):
                 yield chunk
                 done += len(chunk)
             return
@@ -35,7 +35,7 @@ def read_csv_chunks(path: Path, **options: Any) -> Iterator[Table]:
 
 
 def _chunks(
-    path: Path, *, features: Any, ignore: Any, decimal: str | None, **form: Any
+    path: Path, device: str, *, features: Any, ignore: Any, decimal: str | None, **form: Any
 ) -> Iterator[Table]:
     layout = form["header"], form["delimiter"], form["encoding"]
     head = _select(path, [None, features, ignore, None], decimal, *layout, whole=False)
@@ -50,7 +50,7 @@ def _chunks(
             raise DataError(f"{path} has to be read whole")
         return Table(numbers(sheet, head.features), {}, **head.names())
 
-    return prefetched(parse, _texts(head.sheet))
+    return prefetched(parse, _texts(head.sheet), device)
 
 
 def _texts(sheet: Sheet) -> Iterator[str]:

@@ -36,9 +36,9 @@ class Scaling:
         axis = self.axis(x.shape)
         offset, spread = _along(axis, self.offset, x), _along(axis, self.spread, x)
         low, span = float(self.low), float(self.high - self.low)
-        y: Array = (
-            (x - low) / span * spread + offset if backwards else (x - offset) / spread * span + low
-        )
+        y: Array = (x - low) / span * spread + offset if backwards else (x - offset) / spread
+        if not backwards and (low, span) != (0, 1):
+            y = y * span + low
         if mask is None or x.ndim != 3 or not self.zeroes_masked:
             return y
         return np.where(np.expand_dims(_real_steps(mask, x, axis), axis), y, 0).astype(y.dtype)

@@ -45,6 +45,7 @@ class Chunk(NamedTuple):
 class RawReader:
     def __init__(self, model: Structure, reading: Reading, batch_size: int | None) -> None:
         self._model, self._reading, self._batch_size = model, reading, batch_size
+        self._device = model._variables.device.type
 
     def chunks(self, raw: Any) -> Iterator[Chunk]:
         """They are read as they are asked for, or a few ahead."""
@@ -136,7 +137,9 @@ class RawReader:
             yield self._sequences(features.read_table_steps(model, path, reading), file)
         else:
             start = 0
-            for table in read_csv_chunks(path, **features.csv_options(model, reading)):
+            for table in read_csv_chunks(
+                path, self._device, **features.csv_options(model, reading)
+            ):
                 yield from self._arrays(features.folded(model, table, path), file, start)
                 start += len(table)
 
@@ -209,7 +212,7 @@ class RawReader:
                 return Chunk(DataSet(preprocess([*images[rows]]), {}), Origin(file, keys[rows]))
 
         starts = range(0, len(images), size)
-        return prefetched(read, starts) if len(starts) > 1 else map(read, starts)
+        return prefetched(read, starts, self._device) if len(starts) > 1 else map(read, starts)
 
 
 def _is_path(item: object) -> bool:
