@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dl4py.formats import save
     from dl4py.formats.importing.custom import register_import_rule
     from dl4py.jobs.convert import convert
+    from dl4py.jobs.evaluate import evaluate
     from dl4py.jobs.finetune import finetune
     from dl4py.nn.featurize import TransferLearningHelper
     from dl4py.nn.transfer import TransferLearning
@@ -62,6 +63,7 @@ __all__ = [
     "convert",
     "data",
     "debug",
+    "evaluate",
     "evaluation",
     "finetune",
     "listeners",
@@ -91,6 +93,7 @@ _HOMES = {
     "validate": "debug",
     "configure": "runtime.workspaces",
     "convert": "jobs.convert",
+    "evaluate": "jobs.evaluate",
     "finetune": "jobs.finetune",
     "load": "sources",
     "save": "formats",

@@ -198,3 +198,18 @@ def test_checkpoints_give_the_labels_units_and_resume_exactly(as_graph, monkeypa
     resumed = finetune(net, frame, **options, resume=True)
     np.testing.assert_equal(resumed.param_table(), unbroken.param_table())
     assert not folder.exists()
+
+
+def test_evaluate_is_one_python_call_too():
+    options = {"label": ["price", "depth"], "regression": True}
+    ignore = [name for name in OTHERS if name not in options["label"]]
+    tuned = finetune(source(), "t.csv", **options, ignore=ignore)
+    expected = np.abs(tuned.predict(TABLE).values - TABLE[options["label"]]).mean()
+    found = dl4py.evaluate(tuned, "t.csv", label=["depth", "price"])
+    np.testing.assert_allclose([*map(found.mean_absolute_error, range(2))], expected, rtol=1e-3)
+    with pytest.raises(DataError, match=r"gives \['price', 'depth'\]. Name each .* label="):
+        dl4py.evaluate(tuned, "t.csv", label="depth")
+    tuned.class_names = None
+    dl4py.evaluate(tuned, "t.csv", **options, report="r.html", precision="bfloat16")
+    assert "depth" in Path("r.html").read_text()
+    assert (tuned.class_names, tuned.precision) == (None, "float32")

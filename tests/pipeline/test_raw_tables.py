@@ -262,3 +262,8 @@ def test_the_scaling_of_labels_goes_with_the_head(path, table):
     again = dl4py.TransferLearning(net).remove_output_layer().add_layer(head).build()
     assert net.preprocessor.fit_label
     assert again.preprocessor.fit_label
+
+
+def test_a_frame_without_names_goes_by_position(table):
+    net = classifier(table)
+    assert_close(net.predict(pd.DataFrame(X)).values, net.output(SCALED))

@@ -204,22 +204,18 @@ def evaluate(
 ) -> None:
     """Measure how well a model predicts labelled data."""
     with reporting(debug):
-        from dl4py.cli.evaluate import run
-        from dl4py.pipeline.features import Reading
-
-        reading = Reading(
-            label or (), pixels, decimal, header, delimiter, encoding, ignore, size, sequence
-        )
-        run(
-            model,
-            data,
-            reading,
-            regression=regression,
-            report=report,
-            output=output,
-            device=device,
+        found = dl4py.evaluate(
+            model, data, label=label, regression=regression, report=report, output=output,
+            sequence=sequence, pixels=pixels, size=size, decimal=decimal, header=header,
+            delimiter=delimiter, encoding=encoding, ignore=ignore, device=device,
             precision=precision,
-        )
+        )  # fmt: skip
+        if isinstance(found, dict):
+            print("\n\n".join(f"{printable(name)}\n{one.stats()}" for name, one in found.items()))
+        else:
+            print(found.stats())
+        if report:
+            print(f"Wrote {printable(report)}")
 
 
 @app.command()

@@ -28,8 +28,8 @@ from dl4py.jobs.models import (
     AnyModel,
     Source,
     agreed,
-    free_batch_size,
     opened,
+    with_free_batch,
     with_free_steps,
     with_stored_size,
 )
@@ -111,9 +111,16 @@ def finetune(
     `decimal`, `header`, `delimiter`, `encoding` and `ignore` are those of `read_csv`.
     """
     reading = Reading(
-        listed(label), pixels, decimal, header, delimiter, encoding, listed(ignore),
-        size, None if sequence is None else str(sequence),
-    )  # fmt: skip
+        label=listed(label),
+        pixels=pixels,
+        decimal=decimal,
+        header=header,
+        delimiter=delimiter,
+        encoding=encoding,
+        ignore=listed(ignore),
+        size=size,
+        sequence=None if sequence is None else str(sequence),
+    )
     recipe = Recipe(
         epochs, batch_size, learning_rate, cut, freeze, held_out, seed, regression, reading
     )
@@ -122,7 +129,8 @@ def finetune(
     precision = precision and checked_precision(precision)
     if resume and not path:
         raise ConfigurationError("resume finds its checkpoints beside `out`. Pass that too")
-    source = _with_free_batch(model, device)
+    source = opened(model, device)
+    source = with_free_batch(source, in_place=source is not model)
     source = source if sequence is None else with_free_steps(source)
     if source.preprocessor is None and isinstance(data, DataSet) and data._scaled_by:
         source = copy.copy(source)  # the result must scale raw input as the caller did
@@ -204,14 +212,6 @@ class Recipe:
         for name in "cut", "freeze":
             if not isinstance(value := getattr(self, name), str | int | None):
                 raise ConfigurationError(f"{name} takes one layer or tensor, found {value!r}")
-
-
-def _with_free_batch(source: Source, device: str | None) -> AnyModel:
-    model = opened(source, device)
-    if model is source and model._pinned_batch_size():
-        model = TransferLearning[Any](model).build()  # the caller's stays as it is
-    free_batch_size(model)
-    return model
 
 
 def _settings(source: Source, labelled: Labelled, target: Target, recipe: Recipe) -> dict[str, Any]:

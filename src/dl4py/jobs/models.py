@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from dl4py.jobs.channels import channel_axis
 from dl4py.nn import InputType
 from dl4py.nn.grafting import shape_of
 from dl4py.nn.network import Network
+from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.images import image_type_of, resizes_images
 from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
@@ -44,10 +45,12 @@ def opened(source: Source, device: str | None) -> AnyModel:
     return source
 
 
-def free_batch_size(model: AnyModel) -> None:
+def with_free_batch(model: AnyModel, *, in_place: bool) -> AnyModel:
     if pinned := model._pinned_inputs():
+        model = model if in_place else TransferLearning[Any](model).build()
         shapes = {name: (None, *shape[1:]) for name, shape in pinned.items()}
         model._with_input_shapes(shapes)  # in place, since no network pins it
+    return model
 
 
 def with_free_steps(model: AnyModel) -> AnyModel:

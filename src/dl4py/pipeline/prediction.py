@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dl4py.data import DataSet, ImagePreprocessor, Table
-from dl4py.data.arrays import Array, rows_of
+from dl4py.data.arrays import Array
 from dl4py.data.class_names import check_label_columns
 from dl4py.data.columns import only_array
 from dl4py.data.dataset import check_batch_size
@@ -138,13 +138,12 @@ class _Runner:
         size = self.batch_size or rows_per_batch(data.features)
         if isinstance(data, Table) and data.features_mask is not None:
             return self._sequences(data, size)
-        starts = range(0, len(data), size)
-        return _joined([self._batch(data, slice(at, at + size)) for at in starts], pads=False)
+        return self._outputs_for(data, size)
 
     def _sequences(self, data: Table, size: int) -> dict[str, Array]:
         check_layout(self._model, data)
         rows, batches = zip(*unpadded_batches(self._model, data, size), strict=True)
-        values = _joined([self._batch(batch, slice(size)) for batch in batches], pads=True)
+        values = _joined([self._outputs_for(batch, size) for batch in batches], pads=True)
         order = np.argsort(np.concatenate(rows))
         values = {name: x[order] for name, x in values.items()}
         if len(values) == 1 and (x := values[name := self._outputs[0]]).ndim == 3:
@@ -153,16 +152,13 @@ class _Runner:
                 values[name] = np.where(np.expand_dims(mask, 2 if is_last else 1), x, np.nan)
         return values
 
-    def _batch(self, data: DataSet, rows: slice) -> dict[str, Array]:
-        """A batch that is short of a pinned size is filled up with its own examples."""
-        count = len(wanted := range(len(data))[rows])
-        fed = self._pinned or count
-        picked = rows if fed == count else np.resize(wanted, fed)
-        if data.features_mask is None:
-            x = rows_of(data.features, picked)
-            outputs = self._model.output(x, self._outputs, batch_size=fed)
-        else:
-            outputs = self._model.output([data[picked]], self._outputs)
+    def _outputs_for(self, data: DataSet, size: int) -> dict[str, Array]:
+        """A last batch that is short of a pinned size is filled up with other examples."""
+        count = len(data)
+        if (fed := count + -count % (self._pinned or 1)) > count:
+            data = data[np.arange(fed) % count]
+        x = data.features if data.features_mask is None else data
+        outputs = self._model.output(x, self._outputs, batch_size=size)
         if odd := [name for name, x in outputs.items() if np.shape(x)[:1] != (fed,)]:
             raise UnsupportedError(
                 f"the output {odd[0]!r} has no row for each example. Get it from the model's output"
@@ -180,12 +176,8 @@ def _joined(parts: Sequence[Mapping[str, Array]], *, pads: bool) -> dict[str, Ar
                 "others. Call predict on each input"
             )
         fill = np.nan if arrays[0].dtype.kind == "f" else 0
-        joined[name] = _padded(arrays, fill) if shapes[1:] else _concatenated(arrays)
+        joined[name] = _padded(arrays, fill) if shapes[1:] else np.concatenate(arrays)
     return joined
-
-
-def _concatenated(arrays: Sequence[Array]) -> Array:
-    return np.concatenate(arrays) if arrays[1:] else arrays[0]
 
 
 def _padded(arrays: Sequence[Array], fill: float) -> Array:

@@ -14,7 +14,7 @@ from PIL import Image
 from dl4py.data import DataSet, ImageFolder, ImagePreprocessor, Table
 from dl4py.data.arrays import Array, is_a, unwrapped
 from dl4py.data.chunks import read_csv_chunks
-from dl4py.data.columns import frame_in_order, frame_names, plain
+from dl4py.data.columns import AxisNames, frame_in_order, frame_names, plain
 from dl4py.data.dataset import Batches, in_order, is_batched
 from dl4py.data.folders import find_images
 from dl4py.data.inference import rows_per_batch
@@ -150,7 +150,8 @@ class RawReader:
                 rows = frame_in_order(frame, model.feature_names)
         else:
             rows = features.feature_columns(frame, reading)
-        table = Table(rows, {}, feature_names=[*map(str, rows.columns)])
+        names = AxisNames(map(str, rows.columns), is_counted=not frame_names(rows))
+        table = Table(rows, {}, feature_names=names)
         if reading.sequence is None:
             yield from self._arrays(features.folded(model, table, "the frame"))
         else:
