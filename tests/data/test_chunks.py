@@ -46,7 +46,10 @@ def test_chunks_hold_the_rows_of_the_whole_file(written, monkeypatch, name, form
     path, options = written((STREAMED | READ_WHOLE)[name], *form)
     if name in STREAMED:
         monkeypatch.delattr(chunks, "read_csv")
-    found = [chunk.features for chunk in chunks.read_csv_chunks(path, **options)]
+    found = [
+        chunk.features
+        for chunk in chunks.read_csv_chunks(path, lambda table: table, "cpu", **options)
+    ]
     assert np.array_equal(np.concatenate(found), read_csv(path, **options).features)
 
 
@@ -54,4 +57,4 @@ def test_chunks_hold_the_rows_of_the_whole_file(written, monkeypatch, name, form
 def test_a_late_mistake_has_its_place_in_the_file(written, row):
     path, options = written([HEADER, *ROWS, row, *ROWS])
     with pytest.raises(DataError, match=r"t\.csv, row 402"):
-        list(chunks.read_csv_chunks(path, **options))
+        list(chunks.read_csv_chunks(path, lambda table: table, "cpu", **options))

@@ -5,7 +5,7 @@ reads the whole file, and so it alone settles what is ambiguous and names what i
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -13,30 +13,34 @@ from pathlib import Path
 from typing import Any
 
 from dl4py.data.cells import mark_shown, numbers
+from dl4py.data.dataset import DataSet
 from dl4py.data.prefetch import prefetched
 from dl4py.data.sheets import Sheet
 from dl4py.data.tables import Table, _select, read_csv
 from dl4py.errors import DataError
 
-_CHUNK_SIZE = 2**22  # characters
+_CHUNK_SIZE = 2**23  # characters
 
 
-def read_csv_chunks(path: Path, device: str = "cpu", **options: Any) -> Iterator[Table]:
-    """The rows of `read_csv` without labels, in order, for a model on `device`."""
+def read_csv_chunks(
+    path: Path, prepare: Callable[[Table], DataSet], device: str, **options: Any
+) -> Iterator[DataSet]:
+    """The rows of `read_csv` without labels, in order. The threads also `prepare` them."""
     done = 0
     if path.is_file() and path.stat().st_size > 2 * _CHUNK_SIZE:
         with suppress(DataError):
-            for chunk in _chunks(path, device, **options):
+            parse, texts = _parser(path, **options)
+            for chunk in prefetched(lambda text: prepare(parse(text)), texts, device):
                 yield chunk
                 done += len(chunk)
             return
     if done < len(table := read_csv(path, **options)):
-        yield table[done:]
+        yield prepare(table[done:])
 
 
-def _chunks(
-    path: Path, device: str, *, features: Any, ignore: Any, decimal: str | None, **form: Any
-) -> Iterator[Table]:
+def _parser(
+    path: Path, *, features: Any, ignore: Any, decimal: str | None, **form: Any
+) -> tuple[Callable[[str], Table], Iterator[str]]:
     layout = form["header"], form["delimiter"], form["encoding"]
     head = _select(path, [None, features, ignore, None], decimal, *layout, whole=False)
     mark = decimal or mark_shown(head.sheet, head.features)[0]
@@ -50,7 +54,7 @@ def _chunks(
             raise DataError(f"{path} has to be read whole")
         return Table(numbers(sheet, head.features), {}, **head.names())
 
-    return prefetched(parse, _texts(head.sheet), device)
+    return parse, _texts(head.sheet)
 
 
 def _texts(sheet: Sheet) -> Iterator[str]:

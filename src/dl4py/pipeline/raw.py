@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -136,12 +137,20 @@ class RawReader:
         elif reading.sequence is not None:
             yield self._sequences(features.read_table_steps(model, path, reading), file)
         else:
-            start = 0
-            for table in read_csv_chunks(
-                path, self._device, **features.csv_options(model, reading)
-            ):
-                yield from self._arrays(features.folded(model, table, path), file, start)
-                start += len(table)
+            start, options = 0, features.csv_options(model, reading)
+            for data in read_csv_chunks(path, partial(self._fed, path), self._device, **options):
+                yield from self._arrays(data, file, start)
+                start += len(data)
+
+    def _fed(self, path: Path, table: Table) -> DataSet:
+        """Scaled and cast, so that little is left for the one thread that runs the model."""
+        data = features.folded(self._model, table, path)
+        with located(str(path)):
+            data = self._scaled(data)
+        dtype = self._model._graph[self._model._feature_inputs()[0]].dtype
+        if dtype == "float32" and isinstance(data.features, np.ndarray):
+            return replace(data, features=data.features.astype(dtype))
+        return data
 
     def _frame(self, frame: Any) -> Iterator[Chunk]:
         model, reading = self._model, self._reading
