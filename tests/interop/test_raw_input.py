@@ -88,7 +88,7 @@ def test_a_zip_holds_the_arithmetic(jvm, tmp_path, images, settings, java_class)
 
 
 def test_a_normalizer_of_dl4j_stands_for_its_loader_too(jvm, tmp_path, images):
-    network, path = passing_on(), tmp_path / "model.zip"
+    network, path = passing_on(color="BGR"), tmp_path / "model.zip"
     network.preprocessor = data.ImagePreProcessingScaler()
     dl4py.save(network, path, strict=True)
     found = np.concatenate(from_zip(jvm, path, "photo.jpg", images, sizes=(HEIGHT, WIDTH, 3)))
@@ -100,7 +100,7 @@ def test_the_java_in_the_warning_reads_rgb(jvm, tmp_path, images):
     network, path = passing_on(**AS_JAVA, **IMAGENET), tmp_path / "model.zip"
     with pytest.warns(dl4py.PortabilityWarning) as caught:
         dl4py.save(network, path)
-    [extra] = re.findall(rf"Loader\({HEIGHT}, {WIDTH}, 3(.*)\)$", str(caught[0].message))
+    [extra] = re.findall(r"Loader\(height, width, 3(.*)\)\. ", str(caught[0].message))
     found = in_zip(jvm, path, network.preprocessor, images, loader_extra=extra)
     assert_same_pixels(found, network.preprocessor, images)
 

@@ -303,7 +303,7 @@ def _input(model: Structure) -> ImageInput:
 
 
 def takes_images(model: Structure) -> bool:
-    with suppress(DataError):
+    with suppress(DataError, ConfigurationError):  # a graph may have no outputs yet
         return bool(image_type(model))
     return False
 

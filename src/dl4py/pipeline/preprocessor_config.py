@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import Dl4pyError, UnsupportedError
 from dl4py.pipeline.description import ImageType
-from dl4py.pipeline.images import image_type, implied_color
+from dl4py.pipeline.images import image_type, implied_color, takes_images
 from dl4py.pipeline.structure import Structure
 
 FILE_NAME = "preprocessor_config.json"
@@ -47,13 +47,11 @@ def follow(model: Structure, find: Callable[[], Path | None]) -> None:
 
     A fault is kept until images are asked for, since the model may only be given arrays.
     """
-    try:
-        type = image_type(model)
-    except Dl4pyError:  # it takes no images, or has no outputs yet
+    if not takes_images(model):
         return
     try:
         if (path := find()) and not implied_color(model):
-            model.preprocessor = _preprocessor(json.loads(path.read_bytes()), type)
+            model.preprocessor = _preprocessor(json.loads(path.read_bytes()), image_type(model))
     except (Dl4pyError, OSError, ValueError) as error:
         model._images = model._images._replace(
             fault=f"cannot follow the model's {FILE_NAME}: {error}"
