@@ -269,3 +269,18 @@ def test_a_model_that_resizes_for_itself_is_tuned_into_a_graph_that_java_opens()
     tuned = dl4py.finetune("m.keras", (PILLOW * 2, [0, 1] * 5), out="m.fb", epochs=1, held_out=0)
     dl4py.convert(tuned, "m.fb", strict=True)
     assert_close(dl4py.load("m.fb").predict(PILLOW).values, tuned.predict(PILLOW).values)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"),
+    [
+        (RGB[0, ..., 0].astype("uint16") * 257, "16 bits"),
+        (np.dstack([RGB[0] * 0, (RGB[0, ..., 0] > 128) * np.uint8(255)]), "transparency"),
+    ],
+)
+def test_finetune_for_java_names_an_image_that_java_reads_otherwise(pixels, cause, tmp_path):
+    for at, image in enumerate([*PILLOW[:3], Image.fromarray(pixels)]):
+        (tmp_path / f"photos/{at % 2}").mkdir(parents=True, exist_ok=True)
+        image.save(f"photos/{at % 2}/{at}.png")
+    with pytest.warns(PortabilityWarning, match=rf"3\.png .*{cause}"):
+        dl4py.finetune(cnn(), "photos", out="m.zip", pixels="unit", epochs=1, held_out=0)

@@ -18,7 +18,7 @@ from dl4py.data.dataset import Batches
 from dl4py.errors import ConfigurationError, UnsupportedError, option
 from dl4py.evaluation import RegressionEvaluation
 from dl4py.formats import checked_target
-from dl4py.formats.dl4j.images import adopt_java_loader
+from dl4py.formats.dl4j.images import adopt_java_loader, warn_of_other_pixels
 from dl4py.jobs.datasets import UserData, for_finetuning
 from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, find_cuts, with_new_head
@@ -158,6 +158,8 @@ def finetune(
         if path and labelled.are_images and not isinstance(data, ImageFolder):
             adopt_java_loader(tuned, path.suffix)
             tuned = with_stored_size(tuned) if path.suffix.lower() == ".fb" else tuned
+        if path and path.suffix.lower() != ".onnx" and isinstance(labelled.data, ImageFolder):
+            warn_of_other_pixels(labelled.data.paths)
         if isinstance(how := tuned.preprocessor, ImagePreprocessor):
             tell(f"Images are read at {how.height} × {how.width}, as {how.color} in {how.format}")
         if folder:

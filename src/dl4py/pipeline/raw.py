@@ -144,7 +144,7 @@ class RawReader:
 
     def _fed(self, path: Path, table: Table) -> DataSet:
         """Scaled and cast, so that little is left for the one thread that runs the model."""
-        data = features.folded(self._model, table, path)
+        data: DataSet = features.folded(self._model, table, path)
         with located(str(path)):
             data = self._scaled(data)
         dtype = self._model._graph[self._model._feature_inputs()[0]].dtype

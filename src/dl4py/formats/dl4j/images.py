@@ -1,15 +1,21 @@
 """An ImagePreprocessor in Java's terms: DataVec's NativeImageLoader, and then a normaliser."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from dl4py import nn
 from dl4py.data import ImagePreProcessingScaler, ImagePreprocessor, NormalizerStandardize
+from dl4py.data.decoding import decoded
 from dl4py.data.images import LOADERS
 from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
+from dl4py.errors import PortabilityWarning
 from dl4py.nn.layer import unwrapped
 from dl4py.nn.network import Network
 from dl4py.pipeline.images import in_bgr_order
@@ -19,6 +25,7 @@ SWAPPED_COLORS = (
     "height, width, 3, new ColorConversionTransform(opencv_imgproc.COLOR_BGR2RGB)). If your Java "
     "code does that or prepares the pixels itself, pass preprocessing=False"
 )
+_SAMPLED_IMAGES = 64
 _PER_CHANNEL = (
     nn.ActivationLayer,
     nn.BatchNormalization,
@@ -64,6 +71,26 @@ def loader_difference(images: ImagePreprocessor) -> str:
             "the pixels itself, pass preprocessing=False"
         )
     return SWAPPED_COLORS if images.color == "RGB" else ""
+
+
+def warn_of_other_pixels(paths: Sequence[Path]) -> None:
+    """If a sample holds an image that NativeImageLoader decodes otherwise."""
+    for path in paths[:: len(paths) // _SAMPLED_IMAGES + 1]:
+        with Image.open(path) as image:
+            if image.mode.startswith("I"):
+                cause = "has 16 bits, which Java does not scale to 0…255"
+            elif image.has_transparency_data and _shows_by_alpha(image):
+                cause = "shows only by its transparency, which Java drops"
+            else:
+                continue
+        advice = "Give Java opaque images of 8 bits, or its answers will differ"
+        warnings.warn(f"{path} {cause}. {advice}", PortabilityWarning, stacklevel=3)
+        return
+
+
+def _shows_by_alpha(image: Image.Image) -> bool:
+    dropped = ImageOps.exif_transpose(image).convert("RGBA").convert("RGB")
+    return decoded(image, "RGB", "drop").tobytes() != dropped.tobytes()
 
 
 def adopt_java_loader(model: Any, suffix: str) -> None:
