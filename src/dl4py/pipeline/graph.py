@@ -193,7 +193,7 @@ def _check_resolution(scaling: Scaling) -> None:
     for at in np.flatnonzero((steps > _COARSEST * spread) & ~is_constant):
         raise UnsupportedError(
             f"feature {at} varies by {spread[at]:.3g} around {offset[at]:.6g}, where raw float32 "
-            f"values lie {steps[at]:.3g} apart. Subtract a constant from that column, or pass "
+            f"values lie {steps[at]:.3g} apart. Subtract a constant from that column, or save with "
             f"{option('preprocessing', False)} and scale it yourself"
         )
 
