@@ -264,3 +264,16 @@ def test_the_other_layout_is_refused_where_it_has_the_same_shape(tmp_path, as_gr
         with pytest.raises(dl4py.DataError, match=f"Read it with format='{own}'"):
             use(wrong)
     assert_close(model.predict(right).values, net.output(right.features))
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_graph_that_declares_a_mask_is_fine_tuned_on_a_file(tmp_path, suffix):
+    sd = dl4py.SameDiff()
+    x, mask = sd.placeholder("x", (None, 3, None)), sd.placeholder("mask", (None, None))
+    total = sd.sum(x * sd.expand_dims(mask, 1), 2)
+    sd.nn.softmax(total @ sd.var("w", np.ones((3, 4), "float32")), name="p")
+    sd.training_config = TrainingConfig(updater=Adam(), features=["x"], features_masks=["mask"])
+    csv, out = walks(tmp_path / "t.csv", [1, 5] * 6), tmp_path / f"m{suffix}"  # a is short
+    options = {"epochs": 1, "held_out": 0, "progress": False}
+    dl4py.finetune(reopened(sd, out), csv, label="kind", sequence="id", out=out, **options)
+    assert dl4py.load(out).predict(csv, sequence="id").labels.tolist() == ["a", "b"] * 6

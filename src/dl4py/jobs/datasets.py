@@ -66,7 +66,9 @@ def for_finetuning(
     if isinstance(data := labelled.data, DataSet) and not labelled.are_images:
         with located(labelled.origin):
             _check_lengths(model, labelled)
-            named = by_name(data.features, inputs := model._feature_inputs(), "input")
+            masks = () if data.features_mask is None else model._declared_masks().values()
+            inputs = [name for name in model._feature_inputs() if name not in masks]
+            named = by_name(data.features, inputs, "input")
             if missing := [name for name in inputs if name not in named]:
                 raise DataError(f"the features for the inputs {missing} are missing")
             for features in named.values():
