@@ -81,7 +81,7 @@ def load(
         is_keras = isinstance(model, Network) or tensorflow.recognizes(path)
         loader = model._images.loader or ("keras" if is_keras else "pillow")
         model._images = model._images._replace(loader=loader, is_bgr=False)
-        preprocessor_config.follow(model, partial(_config_beside, source, path))
+        preprocessor_config.apply(model, partial(_config_beside, source, path))
     model.precision = precision
     return model
 

@@ -11,7 +11,7 @@ from dl4py.cli.app import app
 from dl4py.data import NormalizerStandardize
 from dl4py.jobs.datasets import for_evaluation, for_finetuning
 from dl4py.jobs.targets import find_target
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.features import ReadOptions
 
 X = np.array([[1.5, 20], [2.5, 10], [4, 70], [0, 30], [3, 50]])
 KINDS = ["oak", "fir", "oak", "fir", "oak"]
@@ -74,12 +74,12 @@ def test_predict_feeds_several_inputs_from_an_archive(tmp_path):
     ("name", "label"), [("t.csv", ["kind"]), ("texts.npz", []), ("numbers.npz", ["kind"])]
 )
 def test_classes_are_the_models_to_evaluate_and_the_datas_to_finetune(net, tmp_path, name, label):
-    evaluated = for_evaluation(net, tmp_path / name, Reading(label))
+    evaluated = for_evaluation(net, tmp_path / name, ReadOptions(label))
     assert evaluated.data.labels.tolist() == [2, 1, 2, 1, 2]
     np.testing.assert_allclose(
         evaluated.preprocessed(net).data.features, (X - X.mean(0)) / X.std(0)
     )
-    _, tuned = find_target(for_finetuning(net, tmp_path / name, Reading(label)), None)
+    _, tuned = find_target(for_finetuning(net, tmp_path / name, ReadOptions(label)), None)
     assert [tuned.class_names[label] for label in tuned.data.labels] == KINDS
     training, held_out = tuned.split(0.2, seed=0)
     assert (len(tuned.class_names), len(training), len(held_out.names)) == (2, 3, 2)
@@ -87,7 +87,7 @@ def test_classes_are_the_models_to_evaluate_and_the_datas_to_finetune(net, tmp_p
 
 def test_a_table_needs_its_label_named(net, tmp_path):
     with pytest.raises(DataError, match="label="):
-        for_evaluation(net, tmp_path / "t.csv", Reading())
+        for_evaluation(net, tmp_path / "t.csv", ReadOptions())
 
 
 def test_commands_find_the_columns_that_finetune_saw(net, tmp_path):
@@ -135,7 +135,7 @@ def test_archives_as_people_save_them(net, tmp_path, arrays, label):
     np.savez(path := tmp_path / "data.npz", **arrays)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("README", "notes")
-    found = for_finetuning(net, path, Reading(label))
+    found = for_finetuning(net, path, ReadOptions(label))
     assert [found.class_names[number] for number in found.data.labels] == [*"éfééf"]
     np.testing.assert_allclose(found.preprocessed(net).data.features, net.preprocessor(X))
 
@@ -152,7 +152,7 @@ def test_archives_as_people_save_them(net, tmp_path, arrays, label):
 def test_a_faulty_archive_is_named(net, tmp_path, arrays, message):
     np.savez(path := tmp_path / "data.npz", **{"x": X, "y": [0, 1, 0, 1, 0]} | arrays)
     with pytest.raises(DataError, match=f"data.npz: .*{message}"):
-        find_target(for_finetuning(net, path, Reading()), None)
+        find_target(for_finetuning(net, path, ReadOptions()), None)
 
 
 def test_no_message_advises_to_unpickle(net, tmp_path):
@@ -166,7 +166,7 @@ def test_no_message_advises_to_unpickle(net, tmp_path):
 def test_columns_are_ignored(net, tmp_path):
     lines = [f"tree {a},{a},{kind},{b},fine" for (a, b), kind in zip(X, KINDS, strict=True)]
     (path := tmp_path / "more.csv").write_text("\n".join(["id,a,kind,b,remarks", *lines]))
-    found = for_finetuning(net, path, Reading(["kind"], ignore=["id", "-1"]))
+    found = for_finetuning(net, path, ReadOptions(["kind"], ignore=["id", "-1"]))
     np.testing.assert_allclose(found.preprocessed(net).data.features, net.preprocessor(X))
     flags = "--label", "kind", "--ignore", "id", "--ignore", "remarks"
     for command in ["predict"], ["evaluate"], ["finetune", "-o", "out.zip", "--epochs", "1"]:

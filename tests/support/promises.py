@@ -86,7 +86,7 @@ def stored_names():
     }
     for name, (_, settings) in pipeline_codec.STORED.items():
         promises[f"preprocessor {name}"] = ["*", *(f"{x}=" for x in settings.split())]
-    promises["reading"] = ["*", *pipeline_codec.READING]
+    promises["reading"] = ["*", *pipeline_codec.OUTPUT_SPEC]
     for name, record in codec._BY_NAME.items():
         keys = {field: getattr(x, "key", field) for field, x in record.fields.items()}
         promises[f"java {name}"] = ["*", *_fields(record.cls, keys)]

@@ -118,14 +118,14 @@ def predict(
     """Run a model on images, tables or arrays."""
     with reporting(debug):
         from dl4py.cli.predict import run
-        from dl4py.pipeline.features import Reading
+        from dl4py.pipeline.features import ReadOptions
         from dl4py.sources import load
 
-        reading = Reading(
+        options = ReadOptions(
             label or (), pixels, decimal, header, delimiter, encoding, ignore, size, sequence
         )
         loaded = load(model, device=device, precision=precision)
-        run(loaded, inputs, top=top, reading=reading, as_json=as_json)
+        run(loaded, inputs, top=top, options=options, as_json=as_json)
 
 
 @app.command()

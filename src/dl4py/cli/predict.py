@@ -10,15 +10,15 @@ import numpy as np
 
 from dl4py.display.text import printable
 from dl4py.pipeline.answers import Answers, Classes
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.prediction import Predictor, answers, results
 
 
 def run(
-    model: Predictor, inputs: Sequence[Path], *, top: int, reading: Reading, as_json: bool
+    model: Predictor, inputs: Sequence[Path], *, top: int, options: ReadOptions, as_json: bool
 ) -> None:
     """Chunk by chunk, so that a long run shows its answers as they come."""
-    chunks = (answers(model, [result]) for result in results(model, inputs, reading))
+    chunks = (answers(model, [result]) for result in results(model, inputs, options))
     records = (record for chunk in chunks for record in _records(model, chunk, top))
     if as_json:
         print(json.dumps(json.loads(json.dumps([*records]), parse_constant=_as_null), indent=2))

@@ -14,7 +14,7 @@ from dl4py.errors import DataError
 
 def read_arrays(path: Path) -> Array | dict[str, Array]:
     """The array of a .npy file, as a memory map, or those of a .npz by name."""
-    with _reading(str(path)):
+    with _output_spec(str(path)):
         with path.open("rb") as file:
             if file.read(2) != b"PK":
                 return np.lib.format.open_memmap(path, "r")
@@ -24,12 +24,12 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def _entry(archive: zipfile.ZipFile, name: str) -> Array:
-    with _reading(f"{archive.filename}: {name}"), archive.open(name) as entry:
+    with _output_spec(f"{archive.filename}: {name}"), archive.open(name) as entry:
         return np.lib.format.read_array(entry)
 
 
 @contextmanager
-def _reading(place: str) -> Iterator[None]:
+def _output_spec(place: str) -> Iterator[None]:
     try:
         yield
     except DataError:

@@ -17,7 +17,7 @@ EVALUATIONS: dict[Task, type[Accumulator[Any]]] = {
 }
 
 
-class Reading(NamedTuple):
+class OutputSpec(NamedTuple):
     """What a model says about the meaning of an output."""
 
     activation: Literal["softmax", "sigmoid", "identity"] | None = None
@@ -54,7 +54,7 @@ class Outcome(NamedTuple):
     labels: Array
     predictions: Array
     mask: Array | None
-    reading: Reading
+    spec: OutputSpec
 
     @property
     def is_comparable(self) -> bool:
@@ -67,12 +67,12 @@ class Outcome(NamedTuple):
     @property
     def task(self) -> Task | None:
         """None for labels of 0 and 1 beside numbers that may or may not be probabilities."""
-        activation, width = self.reading.activation, self.width
+        activation, width = self.spec.activation, self.width
         if activation == "identity":
             return "regression"
         if width > 1 and (activation == "softmax" or self.labels.size < self.predictions.size):
             return "classification"
-        if width == 1 and self.reading.has_cross_entropy:
+        if width == 1 and self.spec.has_cross_entropy:
             return "classification"
         labels = as_rows(self.labels, np.zeros_like(self.predictions), self.mask, self._axis).labels
         if not activation and width > 1 and are_distributions(labels):
@@ -83,14 +83,14 @@ class Outcome(NamedTuple):
 
     def add_to(self, evaluation: Any, task: Task | None) -> None:
         predictions, is_one_of_many = self.predictions, task == "classification" and self.width > 1
-        if task != "regression" and (self.reading.activation or is_one_of_many):
+        if task != "regression" and (self.spec.activation or is_one_of_many):
             # In float32, confident scores would all round to 1.
-            predictions = self.reading._replace(axis=self._axis).probabilities(predictions, float)
+            predictions = self.spec._replace(axis=self._axis).probabilities(predictions, float)
         evaluation.eval(self.labels, predictions, self.mask, axis=self._axis)
 
     @property
     def _axis(self) -> int:
-        return self.reading.axis if self.predictions.ndim > 2 else 1
+        return self.spec.axis if self.predictions.ndim > 2 else 1
 
     @property
     def width(self) -> int:

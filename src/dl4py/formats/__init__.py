@@ -166,7 +166,7 @@ def _write_for_dl4j(
         are_swapped = preprocessing is not False and swaps_java_colors(model)
         if are_swapped and not any(isinstance(x, ImagePreprocessor) for x in steps.inputs.values()):
             remarks.append(SWAPPED_COLORS)
-        write = partial(flatbuffers.write, graph, outputs=outputs, preprocessing=steps)
+        write = partial(flatbuffers.write, graph, outputs=outputs, steps=steps)
         if updater and model.training_state.updater and not graph.training_config:
             remarks.append(_DROPS_TRAINING)
     elif not isinstance(model, Network):

@@ -23,13 +23,13 @@ from dl4py.errors import DataError, Dl4pyError, ValidationError, option
 from dl4py.files import replacing
 from dl4py.formats import checked_target, save
 from dl4py.formats.flatbuffers import read_stages
-from dl4py.formats.flatbuffers.pipeline import as_java_loads
+from dl4py.formats.flatbuffers.preprocessing import as_java_loads
 from dl4py.jobs.feeds import Feeds
 from dl4py.jobs.messages import as_if_at
 from dl4py.jobs.models import AnyModel, Source, opened
 from dl4py.jobs.raw_path import RawPath, in_levels
 from dl4py.ops.record import Array
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.graph import raw_name
 from dl4py.pipeline.images import image_preprocessor
 from dl4py.sources import load
@@ -93,9 +93,9 @@ def convert(
     """
     check_range("eps", eps)
     target, source = checked_target(out), opened(model, device)
-    if (reading := Reading(pixels=pixels, size=size)) != Reading():
+    if (options := ReadOptions(pixels=pixels, size=size)) != ReadOptions():
         source = copy.copy(source)
-        source.preprocessor = image_preprocessor(source, pixels, reading.size)
+        source.preprocessor = image_preprocessor(source, pixels, options.size)
     write = partial(save, source, strict=strict, preprocessing=preprocessing)
     # Beside the target, since the system's temporary folder may be too small.
     with tempfile.TemporaryDirectory(prefix=".converting", dir=target.parent) as folder:
@@ -216,7 +216,7 @@ def _in_onnx_runtime(
     path: Path, raw: Mapping[str, Array], outputs: Sequence[str], images: Sequence[str]
 ) -> _Run:
     runtime = importlib.import_module("onnxruntime")
-    from dl4py.formats.onnx.preprocessing import front_of  # slow to import
+    from dl4py.formats.onnx.preprocessing import preprocessing_model  # slow to import
 
     feeds = {raw_name(name): x for name, x in raw.items()} | dict(raw)
 
@@ -226,7 +226,7 @@ def _in_onnx_runtime(
         return dict(zip(names, arrays, strict=True))
 
     try:
-        features = run(front_of(path, images), images) if images else {}
+        features = run(preprocessing_model(path, images), images) if images else {}
         return _Run("ONNX Runtime", features, run(path, outputs))
     except Exception as error:  # its errors have no base of their own
         raise ValidationError(f"ONNX Runtime cannot run the result: {error}") from error

@@ -17,20 +17,20 @@ from dl4py.data.dataset import by_name, in_order, names_of
 from dl4py.data.sequences import Steps, steps_of
 from dl4py.errors import DataError, located, option
 from dl4py.files import as_path
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.models import AnyModel
 from dl4py.nn.grafting import shape_of
 from dl4py.pipeline.features import (
     LABEL_KEYS,
     TABLE_SUFFIXES,
-    Reading,
+    ReadOptions,
     archived,
     feature_columns,
-    folded,
     frame_positions,
     listed,
     read_table,
     read_table_steps,
+    reshaped,
 )
 from dl4py.pipeline.pixels import are_images, pixels_of
 from dl4py.pipeline.scaling import is_raw
@@ -48,21 +48,21 @@ _UNDECIDED = ImagePreprocessor(height=1, width=1)
 def for_finetuning(
     model: AnyModel,
     given: UserData,
-    reading: Reading,
+    options: ReadOptions,
     *,
     regression: bool = False,
     is_cut: bool = False,
-) -> Labelled:
+) -> LabelledData:
     """With the data's own classes.
 
     Labels that change within a sequence are one for each step, if the model answers at each step
     or `is_cut` by the caller. Otherwise they are a mistake.
     """
-    per_step = None if is_cut or reading.sequence is None or _answers_each_step(model) else False
+    per_step = None if is_cut or options.sequence is None or _answers_each_step(model) else False
     if isinstance(given, str | os.PathLike):
-        labelled = _read(model, as_path(given), reading, None, regression, per_step)
+        labelled = _read(model, as_path(given), options, None, regression, per_step)
     else:
-        labelled = _from_memory(model, given, reading, per_step)
+        labelled = _from_memory(model, given, options, per_step)
     if isinstance(data := labelled.data, DataSet) and not labelled.are_images:
         with located(labelled.origin):
             _check_lengths(model, labelled)
@@ -78,12 +78,12 @@ def for_finetuning(
 
 
 def for_evaluation(
-    model: AnyModel, path: Path, reading: Reading, *, regression: bool = False
-) -> Labelled:
+    model: AnyModel, path: Path, options: ReadOptions, *, regression: bool = False
+) -> LabelledData:
     """With classes and label columns in the model's order. `regression` reads quantities."""
-    per_step = reading.sequence is not None and _answers_each_step(model)
+    per_step = options.sequence is not None and _answers_each_step(model)
     names = None if regression else model.class_names
-    labelled = _read(model, path, reading, names, regression, per_step)
+    labelled = _read(model, path, options, names, regression, per_step)
     own, found = model.class_names or [], labelled.label_names
     if not found[1:] or {*map(plain, own)}.isdisjoint(map(plain, found)):
         return labelled
@@ -93,7 +93,7 @@ def for_evaluation(
     return replace(labelled, data=replace(labelled.data, label_names=own), label_names=own)  # type: ignore[type-var]
 
 
-def _check_lengths(model: AnyModel, data: Labelled) -> None:
+def _check_lengths(model: AnyModel, data: LabelledData) -> None:
     """Layers that fix the number of steps would learn from the padding."""
     if data.are_sequences and has_fixed_steps(model, data.data):
         lengths, steps = data.features_mask.sum(1), data.features_mask.shape[1]
@@ -111,11 +111,11 @@ def _answers_each_step(model: AnyModel) -> bool:
 def _read(
     model: AnyModel,
     path: Path,
-    reading: Reading,
+    options: ReadOptions,
     class_names: list[str] | None,
     regression: bool,
     per_step: bool | None,
-) -> Labelled:
+) -> LabelledData:
     suffix = "/" if path.is_dir() else path.suffix.lower()
     if suffix not in ("/", ".npz", *TABLE_SUFFIXES):
         found = "another file" if path.exists() else "nothing"
@@ -123,33 +123,33 @@ def _read(
             f"expected a folder of images, a CSV file or a .npz at {path}, found {found}"
         )
     if suffix not in TABLE_SUFFIXES:
-        _refuse_sequence(reading, path)
+        _refuse_sequence(options, path)
         if suffix == ".npz":
-            return _with_pixels(model, _archive(model, path, reading, class_names), reading)
+            return _with_pixels(model, _archive(model, path, options, class_names), options)
         return _labelled(ImageFolder(path, _UNDECIDED, class_names=class_names), path)
-    if not reading.label:
+    if not options.label:
         raise DataError(f"{path}: name the column that holds the labels with {option('label')}")
-    options: Any = {"class_names": class_names, "regression": regression}
-    if reading.sequence is None:
-        return _labelled(read_table(model, path, reading, **options), path)
-    return _sequences(model, read_table_steps(model, path, reading, **options), path, per_step)
+    keywords: Any = {"class_names": class_names, "regression": regression}
+    if options.sequence is None:
+        return _labelled(read_table(model, path, options, **keywords), path)
+    return _sequences(model, read_table_steps(model, path, options, **keywords), path, per_step)
 
 
 def _from_memory(
-    model: AnyModel, given: Any, reading: Reading, per_step: bool | None = None
-) -> Labelled:
+    model: AnyModel, given: Any, options: ReadOptions, per_step: bool | None = None
+) -> LabelledData:
     if is_a(given, "pandas", "DataFrame"):
-        return _frame(model, given, reading, per_step)
-    _refuse_sequence(reading, _IN_MEMORY)
+        return _frame(model, given, options, per_step)
+    _refuse_sequence(options, _IN_MEMORY)
     if isinstance(given, ImageFolder):
         return _labelled(given, _IN_MEMORY)
     if isinstance(given, tuple | list) and len(given) == 2:
         features, (labels, names) = given[0], _numbered(given[1])
-        if are_images(model, features, reading):
+        if are_images(model, features, options):
             stand_in = DataSet(np.arange(len(features)), labels)
             return replace(_labelled(stand_in, _IN_MEMORY), **names, images=features)
         data = DataSet(frame_in_order(features, model.feature_names), labels)
-        return replace(_from_memory(model, data, reading), **names)
+        return replace(_from_memory(model, data, options), **names)
     if not isinstance(given, DataSet):
         raise DataError(
             "expected a folder of images, a CSV file, a .npz, a frame, a DataSet or (x, y), "
@@ -162,50 +162,52 @@ def _from_memory(
     given = replace(given, _provenance=None)  # the job starts from raw data
     labelled = _labelled(data := in_order(given, model.feature_names), _IN_MEMORY)
     if names_of(data) and np.ndim(data.features) == 2:
-        return replace(labelled, data=folded(model, _as_table(data), _IN_MEMORY))
-    return _with_pixels(model, labelled, reading)
+        return replace(labelled, data=reshaped(model, _as_table(data), _IN_MEMORY))
+    return _with_pixels(model, labelled, options)
 
 
-def _labelled(data: DataSet | ImageFolder, origin: Path | str) -> Labelled:
+def _labelled(data: DataSet | ImageFolder, origin: Path | str) -> LabelledData:
     names = getattr(data, "class_names", None), getattr(data, "label_names", [])
-    return Labelled(data, str(origin), np.arange(len(data)), *names)
+    return LabelledData(data, str(origin), np.arange(len(data)), *names)
 
 
 def _as_table(data: DataSet, **names: Any) -> Table:
     return data if isinstance(data, Table) else Table(**vars(data), **names)
 
 
-def _with_pixels(model: AnyModel, labelled: Labelled, reading: Reading) -> Labelled:
+def _with_pixels(model: AnyModel, labelled: LabelledData, options: ReadOptions) -> LabelledData:
     data: Any = labelled.data
-    if (images := pixels_of(model, data.features, reading)) is None:
+    if (images := pixels_of(model, data.features, options)) is None:
         return labelled
     return replace(labelled, data=replace(data, features=labelled.rows), images=list(images))
 
 
 def _sequences(
     model: AnyModel, steps: Steps, origin: Path | str, per_step: bool | None
-) -> Labelled:
+) -> LabelledData:
     with located(origin):
         per_step = steps.first_change() is not None if per_step is None else per_step
         table = as_sequences(model, steps, per_step=per_step)
     return replace(_labelled(table, origin), ids=steps.ids)
 
 
-def _refuse_sequence(reading: Reading, origin: Path | str) -> None:
-    if reading.sequence is not None:
+def _refuse_sequence(options: ReadOptions, origin: Path | str) -> None:
+    if options.sequence is not None:
         raise DataError(f"{option('sequence')} names a column of a table, and {origin} is none")
 
 
-def _frame(model: AnyModel, frame: Any, reading: Reading, per_step: bool | None) -> Labelled:
-    if not reading.label:
+def _frame(
+    model: AnyModel, frame: Any, options: ReadOptions, per_step: bool | None
+) -> LabelledData:
+    if not options.label:
         raise DataError(f"name the frame's column that holds the labels with {option('label')}")
     labels, sequence = (
-        frame_positions(frame, listed(x)) for x in (reading.label, reading.sequence)
+        frame_positions(frame, listed(x)) for x in (options.label, options.sequence)
     )
-    features = feature_columns(frame, reading)
+    features = feature_columns(frame, options)
     pair = features, frame.iloc[:, labels if labels[1:] else labels[0]]
     if not sequence:
-        return _from_memory(model, pair, reading)
+        return _from_memory(model, pair, options)
     numbers, names = _numbered(pair[1])
     rows = _as_table(DataSet(frame_in_order(features, model.feature_names), numbers), **names)
     with located(_IN_MEMORY):
@@ -235,15 +237,15 @@ def _numbered(labels: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _archive(
-    model: AnyModel, path: Path, reading: Reading, class_names: list[str] | None
-) -> Labelled:
+    model: AnyModel, path: Path, options: ReadOptions, class_names: list[str] | None
+) -> LabelledData:
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         raise DataError(f"{path} holds one array. Save features and labels with np.savez")
-    keys = list(reading.label) or [x for x in stored if x in (*LABEL_KEYS, *model.outputs)]
+    keys = list(options.label) or [x for x in stored if x in (*LABEL_KEYS, *model.outputs)]
     if not keys or not stored.keys() >= set(keys):
         raise DataError(
-            f"expected the labels in {path} as {list(reading.label) or 'y'}, found the arrays "
+            f"expected the labels in {path} as {list(options.label) or 'y'}, found the arrays "
             f"{list(stored)}. Name one with {option('label')}"
         )
     if len(keys) > 1:

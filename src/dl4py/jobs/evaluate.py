@@ -15,13 +15,13 @@ from dl4py.errors import ConfigurationError, DataError, check_name, located, opt
 from dl4py.evaluation import EvaluationReport, RegressionEvaluation
 from dl4py.files import as_path, writable
 from dl4py.jobs.datasets import for_evaluation
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import note
 from dl4py.jobs.models import AnyModel, Source, opened, with_free_batch
 from dl4py.jobs.preprocessing import preprocessor_for
-from dl4py.jobs.targets import quantities_named
+from dl4py.jobs.targets import targets_from_names
 from dl4py.nn.transfer import TransferLearning
-from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.features import ReadOptions, listed
 
 _BATCH_SIZE = 16
 
@@ -51,7 +51,7 @@ def evaluate(
     `output` names the one to evaluate. With `report` the result is an EvaluationReport, and is also
     written there as an HTML page. The other options are those of `finetune`.
     """
-    reading = Reading(
+    options = ReadOptions(
         label=listed(label),
         pixels=pixels,
         decimal=decimal,
@@ -74,7 +74,7 @@ def evaluate(
         raise ConfigurationError(
             f"a report is for one of {outputs}. Choose it with {option('output')}"
         )
-    labelled, regression = _prepared(own, path, reading, regression)
+    labelled, regression = _prepared(own, path, options, regression)
     if outputs[1:] and not isinstance(labelled.labels, dict):
         raise DataError(
             f"{path} has labels for one of {outputs}. Say which with {option('output')}"
@@ -106,22 +106,22 @@ def _model(source: Source, output: str | None, device: str | None) -> tuple[AnyM
 
 
 def _prepared(
-    model: AnyModel, path: Path, reading: Reading, regression: bool
-) -> tuple[Labelled, bool]:
+    model: AnyModel, path: Path, options: ReadOptions, regression: bool
+) -> tuple[LabelledData, bool]:
     """The data as the model takes it, and whether its labels are known to be quantities."""
     (output, *others), own = model._prediction_outputs(), model.class_names or []
-    is_one_of_several = len(reading.label) == 1 and plain(reading.label[0]) in map(plain, own)
-    if is_one_of_several and own[1:] and model._reading(output).activation == "identity":
+    is_one_of_several = len(options.label) == 1 and plain(options.label[0]) in map(plain, own)
+    if is_one_of_several and own[1:] and model._output_spec(output).activation == "identity":
         raise DataError(f"the model gives {own}. Name each of those columns with {option('label')}")
     sizes = (model._graph[output].type.dims or (None, None))[1:]
     is_single = set(sizes) <= {1} or (len(sizes) == 2 and 1 in sizes)  # for each step
     may_be_quantity = regression or (is_single and len(own) != 2)
-    labelled = for_evaluation(model, path, reading, regression=may_be_quantity)
+    labelled = for_evaluation(model, path, options, regression=may_be_quantity)
     names = labelled.class_names
     if names and (regression or (may_be_quantity and all(map(looks_numeric, names)))):
         with located(str(path)):  # folders that are named by their quantity
-            labelled = labelled.with_labels(quantities_named(names)[labelled.labels, None], None)
-    model.preprocessor = preprocessor_for(model, labelled, reading)
+            labelled = labelled.with_labels(targets_from_names(names)[labelled.labels, None], None)
+    model.preprocessor = preprocessor_for(model, labelled, options)
     if labelled.are_sequences:  # in the order of their batches, for the report
         labelled = labelled.take(np.argsort(labelled.features_mask.sum(1), kind="stable"))
     regression = regression or bool(model._label_scaler(output) and not others)
@@ -129,7 +129,7 @@ def _prepared(
         return labelled.preprocessed(model), regression
 
 
-def _names_in(data: Labelled, regression: bool) -> list[str] | None:
+def _names_in(data: LabelledData, regression: bool) -> list[str] | None:
     """For a model that stores none."""
     if names := data.class_names:
         note(
@@ -139,7 +139,7 @@ def _names_in(data: Labelled, regression: bool) -> list[str] | None:
     return data.label_names if data.label_names[0 if regression else 1 :] else None
 
 
-def _examples(labelled: Labelled) -> Any:
+def _examples(labelled: LabelledData) -> Any:
     if isinstance(data := labelled.data, ImageFolder):
         return data.paths
     features: Any = data.features

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dl4py.data import DataSet, ImageFolder
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import Tell
 from dl4py.jobs.models import AnyModel
 from dl4py.nn.featurize import featurized, frozen_features
@@ -15,8 +15,8 @@ MAX_BYTES = 2 * 2**30
 
 
 def with_cached_base(
-    model: AnyModel, parts: list[Labelled], batch_size: int, tell: Tell
-) -> list[Labelled]:
+    model: AnyModel, parts: list[LabelledData], batch_size: int, tell: Tell
+) -> list[LabelledData]:
     """Each part with the base's results as its features, if those are the same in each epoch.
 
     Processes that train together share each epoch's work instead.
@@ -35,7 +35,7 @@ def with_cached_base(
         return parts
     tell(f"The frozen base runs once; its results take {size / 2**20:.1f} MiB")
 
-    def cached(part: Labelled) -> Labelled:
+    def cached(part: LabelledData) -> LabelledData:
         features = featurized(model, names, part.batches(batch_size), len(part))
         data = DataSet(features, part.labels, part.features_mask, part.labels_mask)
         return replace(part, data=data)
@@ -43,7 +43,7 @@ def with_cached_base(
     return [*map(cached, parts)]
 
 
-def _bytes_for_each_example(model: AnyModel, names: list[str], data: Labelled) -> int | None:
+def _bytes_for_each_example(model: AnyModel, names: list[str], data: LabelledData) -> int | None:
     """None unless each value has a row for each example, on which the others have no effect.
 
     The ops alone cannot show that behind an exporter's computed reshapes.
@@ -65,5 +65,5 @@ def _has_frozen_base(model: AnyModel) -> bool:
     return not base or not all(x.trainable for x in base)
 
 
-def _is_augmented(part: Labelled) -> bool:
+def _is_augmented(part: LabelledData) -> bool:
     return isinstance(part.data, ImageFolder) and bool(part.data._flip or part.data._crop)

@@ -22,12 +22,12 @@ from dl4py.formats.dl4j.images import adopt_java_loader, warn_of_other_pixels
 from dl4py.jobs.datasets import UserData, for_finetuning
 from dl4py.jobs.feature_cache import with_cached_base
 from dl4py.jobs.head import find_cut, find_cuts, with_new_head
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import Tell, note, say
 from dl4py.jobs.models import (
     AnyModel,
     Source,
-    agreed,
+    from_rank_zero,
     opened,
     with_free_batch,
     with_free_steps,
@@ -49,7 +49,7 @@ from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
-from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.features import ReadOptions, listed
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
@@ -110,7 +110,7 @@ def finetune(
     If neither it nor the model says, they are tried. `size` is the images' (height, width).
     `decimal`, `header`, `delimiter`, `encoding` and `ignore` are those of `read_csv`.
     """
-    reading = Reading(
+    options = ReadOptions(
         label=listed(label),
         pixels=pixels,
         decimal=decimal,
@@ -122,7 +122,7 @@ def finetune(
         sequence=None if sequence is None else str(sequence),
     )
     recipe = Recipe(
-        epochs, batch_size, learning_rate, cut, freeze, held_out, seed, regression, reading
+        epochs, batch_size, learning_rate, cut, freeze, held_out, seed, regression, options
     )
     tell = say if progress else lambda text: None
     path = None if out is None else checked_target(out)
@@ -138,9 +138,9 @@ def finetune(
     if path and path.suffix.lower() == ".zip" != suffix_for(source):
         raise UnsupportedError(f"the model is a graph, so {out} must end in .fb or .onnx")
     labelled = for_finetuning(
-        source, data, reading, regression=bool(regression), is_cut=cut is not None
+        source, data, options, regression=bool(regression), is_cut=cut is not None
     )
-    choices = choices_for(source, labelled, reading, isinstance(data, ImageFolder))
+    choices = choices_for(source, labelled, options, isinstance(data, ImageFolder))
     target, labelled = find_target(labelled, regression)
     given, held = labelled.split(held_out, seed)
     tell(f"{target}; {len(given)} {labelled.noun} to train on, {len(held or ())} held out")
@@ -201,7 +201,7 @@ class Recipe:
     held_out: float
     seed: int
     regression: bool | None
-    reading: Reading
+    options: ReadOptions
 
     def __post_init__(self) -> None:
         for name, least in ("epochs", 1), ("batch_size", 2), ("seed", 0):
@@ -216,9 +216,11 @@ class Recipe:
                 raise ConfigurationError(f"{name} takes one layer or tensor, found {value!r}")
 
 
-def _settings(source: Source, labelled: Labelled, target: Target, recipe: Recipe) -> dict[str, Any]:
+def _settings(
+    source: Source, labelled: LabelledData, target: Target, recipe: Recipe
+) -> dict[str, Any]:
     flags = asdict(recipe)
-    flags |= flags.pop("reading")
+    flags |= flags.pop("options")
     flags["ignore"] = flags["ignore"] or None
     return {
         "MODEL": Path(source).name if isinstance(source, str | os.PathLike) else "a loaded model",
@@ -230,7 +232,7 @@ def _settings(source: Source, labelled: Labelled, target: Target, recipe: Recipe
 
 
 def _rebuilt(
-    model: AnyModel, data: Labelled, target: Target, recipe: Recipe, tell: Tell
+    model: AnyModel, data: LabelledData, target: Target, recipe: Recipe, tell: Tell
 ) -> AnyModel:
     cuts = find_cuts(model) if recipe.cut is None else [recipe.cut]
     mask = None if data.are_sequences else data.features_mask  # those can go without padding
@@ -258,15 +260,17 @@ def _rebuilt(
     return tuned
 
 
-def _fed(model: AnyModel, given: Labelled, held: Labelled | None, target: Target) -> list[Labelled]:
+def _fed(
+    model: AnyModel, given: LabelledData, held: LabelledData | None, target: Target
+) -> list[LabelledData]:
     """As `fit` takes them. Sequences of any lengths share a batch if the model heeds masks."""
     parts = [for_training(model, part, target) for part in (given, held) if part]
-    if parts[0].are_sequences and agreed(model, heeds_masks(model, parts[0])):
+    if parts[0].are_sequences and from_rank_zero(model, heeds_masks(model, parts[0])):
         return [replace(part, unpadded_for=None) for part in parts]
     return parts
 
 
-def _fit_for_small_batches(model: AnyModel, data: Labelled, size: int) -> AnyModel:
+def _fit_for_small_batches(model: AnyModel, data: LabelledData, size: int) -> AnyModel:
     """Batch norm is frozen if some lengths are too rare to fill half a batch."""
     if model._graph.updates and data.unpadded_for and min(map(len, data.batches(size))) < size // 2:
         model = TransferLearning[Any](model).fine_tune_configuration(freeze_batch_norm=True).build()
@@ -274,7 +278,7 @@ def _fit_for_small_batches(model: AnyModel, data: Labelled, size: int) -> AnyMod
 
 
 def _warm_start(
-    model: AnyModel, data: Labelled, target: Target, recipe: Recipe, tell: Tell
+    model: AnyModel, data: LabelledData, target: Target, recipe: Recipe, tell: Tell
 ) -> None:
     """Fit the head alone, and schedule the learning rate."""
     batches, features = data.batches(recipe.batch_size, recipe.seed), find_cut(model)
@@ -287,7 +291,7 @@ def _warm_start(
             alike = data.take(np.flatnonzero(lengths == np.bincount(lengths).argmax()))
             probes = alike.batches(recipe.batch_size, recipe.seed)
             epochs = epochs * (batches.count or 1) // (probes.count or 1)
-        rate = agreed(model, default_rate(model, features, probes, epochs, recipe.seed))
+        rate = from_rank_zero(model, default_rate(model, features, probes, epochs, recipe.seed))
     tell(f"Learning rate {rate:.2g}")
     schedule(model, rate, recipe.epochs * (batches.count or 1))
 

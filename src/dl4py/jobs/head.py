@@ -100,8 +100,8 @@ class _Path:
             return False
         if _width(node.outputs[0]) or labels_name(output.name) in model._graph.values:
             return True
-        if output.name in model._readings:  # an output layer, from a file that dl4py wrote
-            return not model._readings[output.name].is_hidden
+        if output.name in model._output_specs:  # an output layer, from a file that dl4py wrote
+            return not model._output_specs[output.name].is_hidden
         if not (width := _width(output)):
             return False
         if _logits(output) or len(model.class_names or ()) == width:

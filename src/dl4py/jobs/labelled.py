@@ -18,7 +18,7 @@ from dl4py.pipeline.sequences import answers_channels_last, time_axis, unpadded_
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LabelledData:
     data: DataSet | ImageFolder
     origin: str
     rows: Array
@@ -75,7 +75,7 @@ class Labelled:
         is_named = isinstance(self.data, Table) and self.data._named_axis is not None
         return self.data.feature_names if is_named else None  # type: ignore[union-attr]
 
-    def with_labels(self, labels: Array, class_names: list[str] | None) -> "Labelled":
+    def with_labels(self, labels: Array, class_names: list[str] | None) -> "LabelledData":
         data: Any = self.data
         if isinstance(data, ImageFolder):
             data = copy.copy(data)
@@ -86,7 +86,7 @@ class Labelled:
             data = replace(data, labels=labels)
         return replace(self, data=data, class_names=class_names)
 
-    def preprocessed(self, model: AnyModel) -> "Labelled":
+    def preprocessed(self, model: AnyModel) -> "LabelledData":
         """By the model's preprocessor, and so ready for `fit`, `evaluate` and `output`."""
         data: Any = self.data
         preprocessor: Any = model.preprocessor
@@ -119,7 +119,7 @@ class Labelled:
         order = range(len(found)) if seed is None else rng.permutation(len(found))
         return Batches([found[at] for at in order], None, size)
 
-    def split(self, held_out: float, seed: int) -> tuple["Labelled", "Labelled | None"]:
+    def split(self, held_out: float, seed: int) -> tuple["LabelledData", "LabelledData | None"]:
         """(training, held out), each class in proportion."""
         is_class = self.class_names and np.ndim(self.labels) == 1
         training, held = split_rows(
@@ -127,10 +127,10 @@ class Labelled:
         )
         return self.take(training), self.take(held) if len(held) else None
 
-    def sample(self, count: int, seed: int) -> "Labelled":
+    def sample(self, count: int, seed: int) -> "LabelledData":
         """About `count` examples, or all if there are fewer, with every class among them."""
         return self if len(self) <= count else self.split(1 - count / len(self), seed)[0]
 
-    def take(self, rows: Array) -> "Labelled":
+    def take(self, rows: Array) -> "LabelledData":
         data = self.data._take(rows) if isinstance(self.data, ImageFolder) else self.data[rows]
         return replace(self, data=data, rows=self.rows[rows])

@@ -78,7 +78,7 @@ def with_stored_size(model: AnyModel) -> AnyModel:
     return model._with_input_shapes({name: (None, *shape)})
 
 
-def agreed(model: AnyModel, choice: T) -> T:
+def from_rank_zero(model: AnyModel, choice: T) -> T:
     """That of rank 0. The processors of a distributed run round differently."""
     return ProcessGroup(find_device(model.device)).gather(choice)[0] if is_distributed() else choice
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dl4py.errors import ConfigurationError, Dl4pyError, option
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import note
 from dl4py.jobs.models import AnyModel
 from dl4py.nn.assembly import Assembly
@@ -20,7 +20,7 @@ _ZERO_AT_PADDING = "attention_mask", "input_mask"
 _STEPS, _LONG = 8, 96
 
 
-def heeds_masks(model: AnyModel, data: Labelled) -> bool:
+def heeds_masks(model: AnyModel, data: LabelledData) -> bool:
     """Whether the shortest sequence gets the same answer padded and masked as it gets alone."""
     if not model._layer_types():  # a graph takes none
         return False

@@ -15,12 +15,12 @@ from dl4py.data.normalizers import Normalizer
 from dl4py.data.scaling import SMALLEST_SPREAD
 from dl4py.errors import Dl4pyError, located
 from dl4py.jobs.head import find_cut
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import Tell
-from dl4py.jobs.models import AnyModel, agreed
+from dl4py.jobs.models import AnyModel, from_rank_zero
 from dl4py.jobs.probe import probe_error
 from dl4py.jobs.targets import Target
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.images import candidates, image_preprocessor
 from dl4py.pipeline.pixels import refuse_image_options
 from dl4py.pipeline.scaling import scales_labels, without_labels
@@ -33,36 +33,38 @@ _USUAL_SIZES = 0.01, 5
 """Of columns that have been scaled, by their root mean square."""
 
 
-def choices_for(model: AnyModel, data: Labelled, reading: Reading, is_own: bool) -> dict[str, Any]:
+def choices_for(
+    model: AnyModel, data: LabelledData, options: ReadOptions, is_own: bool
+) -> dict[str, Any]:
     """The preprocessors that may be right, by what to call each.
 
     `is_own` says that the caller made the data, so that a folder brings its preprocessor.
     """
-    if is_own and isinstance(data.data, ImageFolder) and not (reading.pixels or reading.size):
+    if is_own and isinstance(data.data, ImageFolder) and not (options.pixels or options.size):
         return {"": data.data._preprocessor}
     if data.are_images:
-        return {**candidates(model, reading.pixels, reading.size, _images(data))}
+        return {**candidates(model, options.pixels, options.size, _images(data))}
     with located(data.origin):
-        refuse_image_options(reading)
+        refuse_image_options(options)
     if model.preprocessor or not (standardiser := _standardiser(model, data)):
         return {"the model's": without_labels(model.preprocessor)}
     return {"the columns as they are": None, "standardised columns": standardiser}
 
 
-def preprocessor_for(model: AnyModel, data: Labelled, reading: Reading) -> Any:
+def preprocessor_for(model: AnyModel, data: LabelledData, options: ReadOptions) -> Any:
     """The one with which the model, as it is, reads this data."""
     if data.are_images:
-        return image_preprocessor(model, reading.pixels, reading.size, _images(data))
+        return image_preprocessor(model, options.pixels, options.size, _images(data))
     with located(data.origin):
-        refuse_image_options(reading)
+        refuse_image_options(options)
     return model.preprocessor
 
 
-def _images(data: Labelled) -> Sequence[ImageSource]:
+def _images(data: LabelledData) -> Sequence[ImageSource]:
     return data.data.paths if isinstance(data.data, ImageFolder) else data.images
 
 
-def _standardiser(model: AnyModel, data: Labelled) -> Normalizer | None:
+def _standardiser(model: AnyModel, data: LabelledData) -> Normalizer | None:
     """For columns that were never scaled. The scaler of such a model is often not in its file."""
     features: Any = getattr(data.data, "features", None)
     if isinstance(features, Mapping) and not data.are_images:
@@ -85,7 +87,7 @@ def _are_unscaled(rows: Array) -> bool:
     return not np.all((sizes == 0) | (sizes == sizes.clip(*_USUAL_SIZES)))
 
 
-def _column_axis(model: AnyModel, data: Labelled) -> int | None:
+def _column_axis(model: AnyModel, data: LabelledData) -> int | None:
     """Of the only input, if that takes rows or sequences of quantities."""
     x, inputs = getattr(data.data, "features", None), model._feature_inputs()
     if (
@@ -103,7 +105,12 @@ def _normalizer(rank: int, axis: int, **statistics: Any) -> NormalizerStandardiz
 
 
 def choose(
-    model: AnyModel, choices: dict[str, Any], data: Labelled, target: Target, size: int, tell: Tell
+    model: AnyModel,
+    choices: dict[str, Any],
+    data: LabelledData,
+    target: Target,
+    size: int,
+    tell: Tell,
 ) -> Any:
     """The one whose features let the head alone predict a sample best. The first is likeliest."""
     if len(choices) == 1:
@@ -129,7 +136,7 @@ def choose(
             errors[name] = error * (_HEAD_START if data.are_images and not errors else 1)
     if not errors:
         raise failures[0]
-    chosen = agreed(model, best())
+    chosen = from_rank_zero(model, best())
     is_default = data.are_images and chosen == next(iter(errors))
     tell(
         f"The model does not say how it takes {'images' if data.are_images else 'columns'}. "
@@ -146,11 +153,11 @@ def _differ_twice(one: ImagePreprocessor, other: ImagePreprocessor) -> bool:
     return one != resized != other
 
 
-def for_training(model: AnyModel, data: Labelled, target: Target) -> Labelled:
+def for_training(model: AnyModel, data: LabelledData, target: Target) -> LabelledData:
     return data.preprocessed(model).with_labels(target.standardised(data), data.class_names)
 
 
-def store_label_scaling(model: AnyModel, data: Labelled, target: Target) -> None:
+def store_label_scaling(model: AnyModel, data: LabelledData, target: Target) -> None:
     """In the model's normaliser, if that can hold it. Otherwise `end_in_label_units` is left."""
     if target.task != "regression" or target.per_step or target.std.min() <= SMALLEST_SPREAD:
         return

@@ -10,7 +10,7 @@ from dl4py.data import DataSet
 from dl4py.data.arrays import Array
 from dl4py.errors import DataError, Dl4pyError, option
 from dl4py.graph.walks import ancestry
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.models import AnyModel
 from dl4py.jobs.targets import Target
 from dl4py.pipeline.sequences import answers_channels_last
@@ -20,7 +20,7 @@ _RIDGE_PENALTIES = np.logspace(-3, 3, 13)
 _MOST_ROWS = 8192
 
 
-def solve_head(model: AnyModel, source: str, data: Labelled, target: Target, size: int) -> None:
+def solve_head(model: AnyModel, source: str, data: LabelledData, target: Target, size: int) -> None:
     """By logistic or ridge regression.
 
     A random head would need more steps than a small folder gives, and until then its gradients
@@ -40,7 +40,9 @@ def solve_head(model: AnyModel, source: str, data: Labelled, target: Target, siz
     model.set_param(f"{head}_b", bias - centre @ weights / spread)
 
 
-def probe_error(model: AnyModel, source: str, data: Labelled, target: Target, size: int) -> float:
+def probe_error(
+    model: AnyModel, source: str, data: LabelledData, target: Target, size: int
+) -> float:
     """The leave-one-out squared error of a ridge regression, which has a closed form."""
     features, labels, *_ = _features(model, source, data, target, size)
     if target.task == "classification":
@@ -62,7 +64,7 @@ def _logistic(features: Array, labels: Array, classes: int) -> tuple[Array, Arra
 
 
 def _features(
-    model: AnyModel, source: str, data: Labelled, target: Target, size: int
+    model: AnyModel, source: str, data: LabelledData, target: Target, size: int
 ) -> tuple[Array, Array, Array, float]:
     """Centred and scaled, in rows; their labels; and the centre and the scale."""
     pairs, averaged = list[tuple[Any, Any]](), 0.0

@@ -53,8 +53,8 @@ class RawPath:
                 x = step(x)
             elif self._normalizer:
                 is_for_rows = np.size(step.offset) == x[:1].size
-                x = self._normalizer({name: x if is_for_rows else self._folded(name, x)})[name]
-            features[name] = self._folded(name, x)
+                x = self._normalizer({name: x if is_for_rows else self._reshaped(name, x)})[name]
+            features[name] = self._reshaped(name, x)
         return features
 
     def label_scaler(self, output: str) -> Normalizer | None:
@@ -68,7 +68,7 @@ class RawPath:
                 answers[name] = in_label_units(y.astype("float64"), name, scaler)
         return answers
 
-    def _folded(self, name: str, x: Array) -> Array:
+    def _reshaped(self, name: str, x: Array) -> Array:
         type = self.model._graph[name].type
         if type.dims is None or type.rank == x.ndim:
             return x

@@ -10,7 +10,7 @@ from dl4py.data.arrays import Array, check_class_numbers
 from dl4py.errors import DataError, located, option
 from dl4py.evaluation.accumulator import Task
 from dl4py.evaluation.rows import are_binary
-from dl4py.jobs.labelled import Labelled
+from dl4py.jobs.labelled import LabelledData
 from dl4py.pipeline.sequences import time_axis
 
 _ENDS: dict[Task, dict[str, Any]] = {
@@ -42,7 +42,7 @@ class Target:
         kind = nn.RnnOutputLayer if self.per_step else nn.OutputLayer
         return kind(n_out=self.width, **_ENDS[self.task])
 
-    def standardised(self, data: Labelled) -> Array:
+    def standardised(self, data: LabelledData) -> Array:
         if self.task != "regression":
             return np.asarray(data.labels)
         axis = 3 - time_axis(data.data) if self.per_step else 1
@@ -50,7 +50,7 @@ class Target:
         return np.asarray(np.moveaxis(columns, -1, axis))
 
 
-def find_target(data: Labelled, regression: bool | None) -> tuple[Target, Labelled]:
+def find_target(data: LabelledData, regression: bool | None) -> tuple[Target, LabelledData]:
     """With the labels as that target's loss takes them: classes are numbered from 0."""
     with located(data.origin):
         rows = _rows(data)
@@ -62,7 +62,7 @@ def find_target(data: Labelled, regression: bool | None) -> tuple[Target, Labell
     return target, data.with_labels(rows, target.names if target.task == "classification" else None)
 
 
-def _rows(data: Labelled) -> Array:
+def _rows(data: LabelledData) -> Array:
     """The labels as [examples or real steps, columns]."""
     labels = data.labels
     if not isinstance(labels, np.ndarray):
@@ -82,9 +82,9 @@ def _rows(data: Labelled) -> Array:
     return rows
 
 
-def _quantities(data: Labelled, rows: Array) -> tuple[Target, Array]:
+def _quantities(data: LabelledData, rows: Array) -> tuple[Target, Array]:
     if data.class_names:
-        rows = quantities_named(data.class_names)[rows.astype(int)]
+        rows = targets_from_names(data.class_names)[rows.astype(int)]
     if not (varies := np.ptp(rows := rows.astype(float), axis=0) > 0).any():
         raise DataError(f"finetune needs labels that differ, found only {rows[0]}")
     moments = rows.mean(0), np.where(varies, rows.std(0), 1)
@@ -92,7 +92,7 @@ def _quantities(data: Labelled, rows: Array) -> tuple[Target, Array]:
     return Target("regression", rows.shape[1], names, per_step, *moments), rows
 
 
-def quantities_named(names: list[str]) -> Array:
+def targets_from_names(names: list[str]) -> Array:
     """The numbers that folders or classes are called by."""
     try:
         return np.array(names, float)
@@ -100,7 +100,7 @@ def quantities_named(names: list[str]) -> Array:
         raise DataError(f"{option('regression', True)} needs numbers as labels: {error}") from None
 
 
-def _classes(data: Labelled, rows: Array, regression: bool | None) -> tuple[Target, Array]:
+def _classes(data: LabelledData, rows: Array, regression: bool | None) -> tuple[Target, Array]:
     known, per_step = data.class_names, data.labels_mask is not None
     advice = f"For a quantity, pass {option('regression', True)}"
     if (width := rows.shape[1]) > 1:

@@ -7,7 +7,7 @@ from dl4py.graph.copying import copied
 from dl4py.graph.walks import ancestry
 from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.dropout import CLOCK
-from dl4py.pipeline.description import ImageType
+from dl4py.pipeline.metadata import ImageType
 from dl4py.runtime import to_numpy
 from dl4py.samediff import SameDiff
 from dl4py.train.config import TrainingConfig
@@ -34,7 +34,7 @@ def as_samediff(network: Model, assembly: Assembly) -> SameDiff:
     if config := _training_config(assembly, network._policy.controls):
         sd.training_config = config
         sd._continue_as(network)
-    sd._describe_as(network)
+    sd._copy_metadata(network)
     first, *others = configuration.inputs.values()
     if first.image and not others:  # which a flat placeholder does not show
         sd._images = sd._images._replace(type=ImageType(*first.image, "NCHW"))

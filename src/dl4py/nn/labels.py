@@ -4,7 +4,7 @@ import numpy as np
 
 from dl4py.data.arrays import Array, check_class_numbers, check_each, check_numeric
 from dl4py.errors import ShapeError
-from dl4py.evaluation.outcomes import Reading
+from dl4py.evaluation.outcomes import OutputSpec
 from dl4py.graph.types import clash, format_shape
 from dl4py.nn.input_type import InputType
 from dl4py.nn.scope import Objective
@@ -17,14 +17,14 @@ def classifies(objective: Objective) -> bool:
     return objective.activation == "softmax"
 
 
-def reading(objective: Objective) -> Reading:
+def spec(objective: Objective) -> OutputSpec:
     """A cross-entropy shows what the output is, also where an earlier layer has the activation."""
     loss, axis = objective.loss, class_axis(objective.logits.type)
     if objective.activation == "softmax" and objective.logits.type.size != 1:
-        return Reading("softmax", loss._takes_logits, axis)
+        return OutputSpec("softmax", loss._takes_logits, axis)
     if (is_binary := loss._cross_entropy == "binary") or objective.activation == "sigmoid":
-        return Reading("sigmoid", loss._takes_logits, axis, has_cross_entropy=is_binary)
-    return Reading("softmax" if loss._cross_entropy else "identity", False, axis)
+        return OutputSpec("sigmoid", loss._takes_logits, axis, has_cross_entropy=is_binary)
+    return OutputSpec("softmax" if loss._cross_entropy else "identity", False, axis)
 
 
 def class_axis(output: InputType) -> int:

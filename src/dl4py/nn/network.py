@@ -20,7 +20,7 @@ from dl4py.errors import (
     UnsupportedError,
     check_name,
 )
-from dl4py.evaluation.outcomes import Outcome, Reading
+from dl4py.evaluation.outcomes import Outcome, OutputSpec
 from dl4py.graph import Graph
 from dl4py.nn import flat, recurrence
 from dl4py.nn.as_graph import as_samediff
@@ -28,7 +28,7 @@ from dl4py.nn.assembly import SCORE, Assembly, labels_name
 from dl4py.nn.configuration import Configuration, layer_name, layers_named
 from dl4py.nn.input_shapes import with_input_shapes
 from dl4py.nn.input_type import InputType, features_by_name
-from dl4py.nn.labels import class_axis, classifies, reading
+from dl4py.nn.labels import class_axis, classifies, spec
 from dl4py.nn.layer import Layer, setting, with_settings
 from dl4py.nn.pretraining import Pretraining, pretrainable, replayable
 from dl4py.nn.runner import Call, Runner
@@ -39,7 +39,7 @@ from dl4py.pipeline.prediction import Predictor
 from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
 from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
-from dl4py.samediff.targets import reading_of, unscored
+from dl4py.samediff.targets import output_spec_of, unscored
 from dl4py.train.evaluation import BatchResult
 from dl4py.train.history import History
 from dl4py.train.model import Model
@@ -339,11 +339,11 @@ class Network(Model, Predictor):
     def _feature_inputs(self) -> list[str]:
         return self.inputs
 
-    def _reading(self, output: str) -> Reading:
+    def _output_spec(self, output: str) -> OutputSpec:
         if not (objective := self._assembly.objectives.get(output)):
             axis = class_axis(self._assembly.signal(output).type)
-            return reading_of(self._graph[output])._replace(axis=axis)
-        found = reading(objective)
+            return output_spec_of(self._graph[output])._replace(axis=axis)
+        found = spec(objective)
         is_doubtful = found.activation == "sigmoid" and not found.has_cross_entropy
         if is_doubtful and not (classifies(objective) or self.class_names):  # as an autoencoder's
             return found._replace(activation="identity")
@@ -406,7 +406,7 @@ class Network(Model, Predictor):
             network = kind._from(assembly, self.param_table(), self.device, self.precision)
             network._continue_as(self)
         network._file_entries = dict(self._file_entries)
-        network._describe_as(self)
+        network._copy_metadata(self)
         return network
 
     def _with_input_shapes(self, shapes: Mapping[str, Sequence[int | None]]) -> Network:
@@ -424,7 +424,7 @@ class Network(Model, Predictor):
         call = self._runner.labelled(batch)
         results, masks = self._runner.run_with_masks(call, [SCORE, *objectives])
         outcomes = {
-            name: Outcome(labels, to_numpy(results[name]), masks.get(name), reading(objective))
+            name: Outcome(labels, to_numpy(results[name]), masks.get(name), spec(objective))
             for name, objective in objectives.items()
             if (labels := call.feeds[labels_name(name)]).shape == results[name].shape
         }

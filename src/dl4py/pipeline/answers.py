@@ -10,12 +10,12 @@ import numpy as np
 
 from dl4py.data.arrays import Array
 from dl4py.errors import DataError
-from dl4py.evaluation.outcomes import Reading, sums_to_one
+from dl4py.evaluation.outcomes import OutputSpec, sums_to_one
 
 _THRESHOLD = 0.5
 
 
-class Origin(NamedTuple):
+class ExampleIds(NamedTuple):
     """Where some examples came from."""
 
     file: str
@@ -34,19 +34,19 @@ class Classes(NamedTuple):
     names: list[str] | None
 
     @classmethod
-    def of(cls, values: Array, reading: Reading, names: list[str] | None) -> Classes | None:
+    def of(cls, values: Array, spec: OutputSpec, names: list[str] | None) -> Classes | None:
         """Class names for each column of an output that has no activation show it to be logits."""
         scores = values[:, None] if values.ndim == 1 else values
-        activation, axis = reading.activation, 1 if scores.ndim == 2 else reading.axis
+        activation, axis = spec.activation, 1 if scores.ndim == 2 else spec.axis
         if scores.dtype.kind != "f" or activation == "identity":
             return None
         width = scores.shape[axis]
         if not activation and (width == 1 or width != len(names or ())):
             return None
-        is_moved = activation == "softmax" and not reading.is_logits and axis != 1
+        is_moved = activation == "softmax" and not spec.is_logits and axis != 1
         if is_moved and not sums_to_one(scores, axis) and sums_to_one(scores, 1):
             axis = 1  # transposed after the softmax
-        scores = reading._replace(axis=axis).probabilities(scores)
+        scores = spec._replace(axis=axis).probabilities(scores)
         if activation == "sigmoid" and width == 1 and len(names or ()) != 1:
             return cls(np.concatenate([1 - scores, scores], axis), axis, False, names)
         return cls(scores, axis, activation == "sigmoid", names)
@@ -80,7 +80,7 @@ class Answers:
         self,
         values: dict[str, Array],
         classes: Mapping[str, Classes],
-        origins: Sequence[Origin],
+        origins: Sequence[ExampleIds],
         mask: Array | None,
     ) -> None:
         self._values, self._classes, self._origins, self._mask = values, classes, origins, mask

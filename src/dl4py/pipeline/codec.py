@@ -1,4 +1,4 @@
-"""Preprocessors and readings as JSON, in every format. Released files hold these names."""
+"""Preprocessors and output specs as JSON, in every format. Released files hold these names."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from dl4py import data
 from dl4py.data.normalizers import FittedNormalizer, Normalizer
 from dl4py.errors import UnsupportedError, unknown_name
-from dl4py.evaluation.outcomes import Reading
+from dl4py.evaluation.outcomes import OutputSpec
 
 _RANGE = "min_range max_range"
 STORED: dict[str, tuple[type, str]] = {
@@ -45,7 +45,7 @@ STORED: dict[str, tuple[type, str]] = {
     ),
 }
 """By stored name: the class, and its settings."""
-READING = "activation", "is_logits", "axis", "has_cross_entropy", "is_hidden"
+OUTPUT_SPEC = "activation", "is_logits", "axis", "has_cross_entropy", "is_hidden"
 _KINDS = {cls: kind for kind, (cls, _) in STORED.items()}
 _SIDES = {"features": False, "labels": True}
 
@@ -76,12 +76,12 @@ def read_preprocessor(stored: Mapping[str, Any]) -> Any:
     return _built("ImagePreprocessor", {"transparency": "white", **images}) if images else None
 
 
-def write_readings(readings: Mapping[str, Reading]) -> dict[str, Any]:
-    return {name: {key: getattr(x, key) for key in READING} for name, x in readings.items()}
+def write_output_specs(output_specs: Mapping[str, OutputSpec]) -> dict[str, Any]:
+    return {name: {key: getattr(x, key) for key in OUTPUT_SPEC} for name, x in output_specs.items()}
 
 
-def read_readings(stored: Mapping[str, Any]) -> dict[str, Reading]:
-    return {name: Reading(**{key: x[key] for key in READING}) for name, x in stored.items()}
+def read_output_specs(stored: Mapping[str, Any]) -> dict[str, OutputSpec]:
+    return {name: OutputSpec(**{key: x[key] for key in OUTPUT_SPEC}) for name, x in stored.items()}
 
 
 def _settings(preprocessor: object) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from dl4py.data.sequences import Steps, read_steps
 from dl4py.data.tables import Columns
 from dl4py.errors import ConfigurationError, DataError, located, option, unknown_name
 from dl4py.pipeline.images import PIXELS
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.sequences import needs_sequence, takes_sequences
-from dl4py.pipeline.structure import Structure
 
 TABLE_SUFFIXES = ".csv", ".tsv", ".txt"
 LABEL_KEYS = "y", "Y", "labels"
@@ -26,7 +26,7 @@ _FEATURE_KEYS = "x", "X", "features"
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options that say how to read data."""
 
     label: Sequence[str] = ()
@@ -59,44 +59,46 @@ def listed(columns: Columns) -> list[str]:
     return [*map(str, several)]
 
 
-def read_features(model: Structure, path: Path, reading: Reading) -> DataSet:
+def read_features(model: ModelInterface, path: Path, options: ReadOptions) -> DataSet:
     """Those in a .npy or .npz file, not yet preprocessed."""
     stored = read_arrays(path)
     if isinstance(stored, np.ndarray):
         with located(str(path)):
             return DataSet(np.atleast_1d(stored), {})
-    return archived(model, path, stored, {}, set(reading.label))
+    return archived(model, path, stored, {}, set(options.label))
 
 
-def read_table(model: Structure, path: Path, reading: Reading, **labels: Any) -> Table:
-    options = csv_options(model, reading) | _label_options(reading, **labels)
-    return folded(model, read_csv(path, **options), path)
+def read_table(model: ModelInterface, path: Path, options: ReadOptions, **labels: Any) -> Table:
+    keywords = csv_options(model, options) | _label_options(options, **labels)
+    return reshaped(model, read_csv(path, **keywords), path)
 
 
-def read_table_steps(model: Structure, path: Path, reading: Reading, **labels: Any) -> Steps:
+def read_table_steps(
+    model: ModelInterface, path: Path, options: ReadOptions, **labels: Any
+) -> Steps:
     """For `as_sequences`. Without options for the labels, it reads none."""
-    [sequence] = _columns(listed(reading.sequence))
-    options = csv_options(model, reading) | (_label_options(reading, **labels) if labels else {})
-    return read_steps(path, sequence=sequence, **options)
+    [sequence] = _columns(listed(options.sequence))
+    keywords = csv_options(model, options) | (_label_options(options, **labels) if labels else {})
+    return read_steps(path, sequence=sequence, **keywords)
 
 
 def _label_options(
-    reading: Reading, class_names: list[str] | None = None, regression: bool = False
+    options: ReadOptions, class_names: list[str] | None = None, regression: bool = False
 ) -> dict[str, Any]:
-    if len(columns := _columns(reading.label)) > 1:
+    if len(columns := _columns(options.label)) > 1:
         return {"label": columns}
     return {"label": columns[0], "regression": regression, "class_names": class_names}
 
 
-def csv_options(model: Structure, reading: Reading) -> dict[str, Any]:
+def csv_options(model: ModelInterface, options: ReadOptions) -> dict[str, Any]:
     """Those of `read_csv` that find the model's features."""
     return {
         "features": AxisNames(model.feature_names) if model.feature_names else None,
-        "ignore": _columns([*reading.label, *(reading.ignore or ())]),
-        "header": reading.header,
-        "delimiter": reading.delimiter,
-        "decimal": reading.decimal,
-        "encoding": reading.encoding or "utf-8-sig",
+        "ignore": _columns([*options.label, *(options.ignore or ())]),
+        "header": options.header,
+        "delimiter": options.delimiter,
+        "decimal": options.decimal,
+        "encoding": options.encoding or "utf-8-sig",
     }
 
 
@@ -113,13 +115,13 @@ def frame_positions(frame: Any, columns: Sequence[str]) -> list[int]:
     return [*map(position, columns)]
 
 
-def feature_columns(frame: Any, reading: Reading) -> Any:
+def feature_columns(frame: Any, options: ReadOptions) -> Any:
     """The frame without the columns that the options name."""
-    unused = [*reading.label, *(reading.ignore or ()), *listed(reading.sequence)]
+    unused = [*options.label, *(options.ignore or ()), *listed(options.sequence)]
     return frame.iloc[:, sorted({*range(frame.shape[1])} - {*frame_positions(frame, unused)})]
 
 
-def folded(model: Structure, table: Table, path: Path | str) -> Table:
+def reshaped(model: ModelInterface, table: Table, path: Path | str) -> Table:
     """With each row in the shape of the model's input."""
     if len(inputs := model._feature_inputs()) != 1:
         raise DataError(f"a table feeds one input, and the model has {inputs}. Use a .npz")
@@ -146,7 +148,7 @@ def _columns(flags: Sequence[str]) -> list[str | int]:
 
 
 def archived(
-    model: Structure, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
+    model: ModelInterface, path: Path, stored: dict[str, Array], labels: Any, taken: set[str]
 ) -> DataSet:
     """Features go by the inputs' names, or as x (x_test for y_test), or as the only array left."""
     inputs = model._feature_inputs()

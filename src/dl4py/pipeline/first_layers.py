@@ -13,7 +13,7 @@ from dl4py.errors import DataError, Dl4pyError
 from dl4py.graph import Function, Node, Type, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.ops.resampling import Resampling
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.runtime import Executor
 from dl4py.runtime.planner import plan
 from dl4py.runtime.tensors import to_numpy
@@ -31,7 +31,7 @@ _LONGEST_SIDE, _LONGEST_STRIDE = 4096, 64
 
 @dataclass(frozen=True)
 class ImageInput:
-    model: Structure
+    model: ModelInterface
     name: str
     sides: tuple[int | None, int | None]
     """The height and the width, where they are fixed."""
@@ -57,7 +57,7 @@ class ImageInput:
         except Dl4pyError:
             return None
 
-    def enters(self) -> bool:
+    def fits_first_convolution(self) -> bool:
         """Whether the first convolution takes these channels."""
         graph = self.model._graph
         fed = descendants(graph.nodes, [graph[self.name]])

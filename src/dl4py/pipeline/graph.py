@@ -24,8 +24,8 @@ from dl4py.graph import Type, Value
 from dl4py.graph.types import product
 from dl4py.pipeline.codec import is_data
 from dl4py.pipeline.images import UnknownPixels, image_preprocessor, implied_color
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.resizing import resized
-from dl4py.pipeline.structure import Structure
 
 _COARSEST = 0.01
 """Of a raw feature's spread: the widest gap between its float32 values that is accepted."""
@@ -49,7 +49,7 @@ class Preprocessing:
 
     @staticmethod
     def of(
-        model: Structure, wanted: bool | None = None, *, for_java: bool = False
+        model: ModelInterface, wanted: bool | None = None, *, for_java: bool = False
     ) -> Preprocessing:
         """`wanted` is `save`'s `preprocessing`: None takes whatever the model has stored."""
         preprocessor = model.preprocessor
@@ -108,14 +108,14 @@ class Preprocessing:
             if not of_labels:
                 _check_resolution(step)
             x = ops.cast(raw, _arithmetic_dtype(type.dtype))
-            x = x if _is_for_rows(step, type) else _folded(x, type)
+            x = x if _is_for_rows(step, type) else _reshaped(x, type)
             axis = step.axis(x.shape)
             x = (x - _along(axis, step.offset, x)) / _along(axis, step.spread, x)
             if (step.low, step.high) != (0, 1):
                 x = x * float(step.high - step.low) + float(step.low)
             if mask and x.rank == 3 and step.zeroes_masked:
                 x = ops.where(ops.equal(ops.unsqueeze(mask, axis), 0), 0, x)
-            return ops.cast(_folded(x, type), type.dtype)
+            return ops.cast(_reshaped(x, type), type.dtype)
 
     def labels(self, name: str, y: Value) -> Value:
         """The model's output, in the labels' units."""
@@ -134,13 +134,13 @@ def scaled_pixels(preprocessor: ImagePreprocessor, pixels: Value, type: Type) ->
         _check_takes_floats(type)
         x = x * preprocessor.scale
         x = (x - _along(1, preprocessor.mean, x)) / _along(1, preprocessor.std, x)
-    x = _folded(ops.move_axis(x, 1, -1) if preprocessor.format == "NHWC" else x, type)
+    x = _reshaped(ops.move_axis(x, 1, -1) if preprocessor.format == "NHWC" else x, type)
     if not type.admits(x.type.dims):
         raise ShapeError(f"the preprocessor gives {x.type}, but the model takes {type}")
     return ops.cast(x, type.dtype)
 
 
-def _implied(model: Structure) -> ImagePreprocessor:
+def _implied(model: ModelInterface) -> ImagePreprocessor:
     """By a model that scales pixels in its own first layers."""
     try:
         return image_preprocessor(model)
@@ -151,7 +151,7 @@ def _implied(model: Structure) -> ImagePreprocessor:
         ) from None
 
 
-def _implied_images(model: Structure, for_java: bool) -> ImagePreprocessor | None:
+def _implied_images(model: ModelInterface, for_java: bool) -> ImagePreprocessor | None:
     """What a normaliser for pixels stands for. Without a size, the file is left to take arrays."""
     if not (color := implied_color(model)):
         return None
@@ -168,7 +168,7 @@ def _implied_images(model: Structure, for_java: bool) -> ImagePreprocessor | Non
     return None
 
 
-def swaps_java_colors(model: Structure) -> bool:
+def swaps_java_colors(model: ModelInterface) -> bool:
     """Whether a model without an ImagePreprocessor is known to want RGB, where Java has BGR."""
     is_imported = model._images.loader in ("keras", "pillow")
     if not (model.preprocessor or is_imported) or implied_color(model) != "RGB":
@@ -210,7 +210,7 @@ def _is_for_rows(scaling: Scaling, type: Type) -> bool:
     return product(dims[1:]) == np.size(scaling.offset) != dims[scaling.axis(dims)]
 
 
-def _folded(x: Value, type: Type) -> Value:
+def _reshaped(x: Value, type: Type) -> Value:
     """Each example in the shape of `type`, where that has as many values on other axes."""
     if type.dims is None or x.rank == type.rank:
         return x

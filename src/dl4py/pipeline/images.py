@@ -24,9 +24,9 @@ from dl4py.errors import (
 )
 from dl4py.graph import Placeholder
 from dl4py.pipeline import first_layers
-from dl4py.pipeline.description import ImageType
 from dl4py.pipeline.first_layers import USUAL_SIDE, ImageInput
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.interface import ModelInterface
+from dl4py.pipeline.metadata import ImageType
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PIXELS: dict[str, dict[str, Any]] = {
@@ -55,7 +55,7 @@ class UnknownPixels(DataError):
 
 
 def image_preprocessor(
-    model: Structure,
+    model: ModelInterface,
     pixels: str | None = None,
     size: tuple[int, int] | None = None,
     images: Sequence[ImageSource] = (),
@@ -78,7 +78,7 @@ def image_preprocessor(
 
 
 def candidates(
-    model: Structure,
+    model: ModelInterface,
     pixels: str | None = None,
     size: tuple[int, int] | None = None,
     images: Sequence[ImageSource] = (),
@@ -115,7 +115,7 @@ def candidates(
 
 
 def _inferred(
-    model: Structure,
+    model: ModelInterface,
     pixels: str | None,
     size: tuple[int, int] | None,
     images: Sequence[ImageSource],
@@ -165,7 +165,7 @@ def _inferred(
     raise UnknownPixels(f"{why}. Pass {', and '.join(options)}", tuple(asked))
 
 
-def implied_color(model: Structure) -> str | None:
+def implied_color(model: ModelInterface) -> str | None:
     """The channels of a model whose normaliser or first layers show that its input is pixels."""
     if not takes_images(model) or model.feature_names:
         return None
@@ -210,11 +210,11 @@ def in_bgr_order(rgb: ImagePreprocessor) -> ImagePreprocessor:
     return replace(rgb, color="BGR", mean=rgb.mean[::-1], std=rgb.std[::-1])
 
 
-def _scalings_for(model: Structure) -> list[str]:
+def _scalings_for(model: ModelInterface) -> list[str]:
     return [x for x in PIXELS if image_type(model).channels == 3 or x not in _FOR_COLOR]
 
 
-def normalizer_settings(model: Structure) -> dict[str, Any]:
+def normalizer_settings(model: ModelInterface) -> dict[str, Any]:
     """Those of an ImagePreprocessor that scales and shifts each channel as the normaliser does."""
     normalizer, channels = cast(Any, model.preprocessor), image_type(model).channels or 3
     if not isinstance(normalizer, Normalizer):
@@ -262,7 +262,7 @@ def _plausible(sides: range) -> list[int]:
     return [n for n in sides if n == roundest or n in _COMMON_SIDES or n % 10 == 0]
 
 
-def _check_size(model: Structure, size: Any) -> None:
+def _check_size(model: ModelInterface, size: Any) -> None:
     is_pair = isinstance(size, tuple | list) and len(size) == 2
     if not is_pair or not all(isinstance(n, int | np.integer) and n > 0 for n in size):
         raise ConfigurationError(f"size takes (height, width) in pixels, found {size!r}")
@@ -275,11 +275,11 @@ def _check_size(model: Structure, size: Any) -> None:
             raise
 
 
-def resizes_images(model: Structure) -> bool:
+def resizes_images(model: ModelInterface) -> bool:
     return takes_images(model) and bool(first_layers.resizing(_input(model)))
 
 
-def fitting_sizes(model: Structure) -> tuple[range, range] | None:
+def fitting_sizes(model: ModelInterface) -> tuple[range, range] | None:
     return first_layers.fitting_sizes(_input(model))
 
 
@@ -294,7 +294,7 @@ def _size_option(size: tuple[Any, Any]) -> str:
     )
 
 
-def _input(model: Structure) -> ImageInput:
+def _input(model: ModelInterface) -> ImageInput:
     type = image_type(model)
     [name] = model._feature_inputs()
     is_hint = cast(Placeholder, model._graph[name].producer.op).is_hint
@@ -302,13 +302,13 @@ def _input(model: Structure) -> ImageInput:
     return ImageInput(model, name, sides, cast(int, type.channels), type.format == "NHWC")
 
 
-def takes_images(model: Structure) -> bool:
+def takes_images(model: ModelInterface) -> bool:
     with suppress(DataError, ConfigurationError):  # a graph may have no outputs yet
         return bool(image_type(model))
     return False
 
 
-def image_type(model: Structure) -> ImageType:
+def image_type(model: ModelInterface) -> ImageType:
     """Of the only input."""
     inputs = model._feature_inputs()
     type = image_type_of(model, inputs[0]) if len(inputs) == 1 else None
@@ -318,7 +318,7 @@ def image_type(model: Structure) -> ImageType:
     return type
 
 
-def image_type_of(model: Structure, name: str) -> ImageType | None:
+def image_type_of(model: ModelInterface, name: str) -> ImageType | None:
     """Unless it is declared, the channels are the axis of size 1 or 3, or else the smaller end."""
     if model._images.type and [name] == model._feature_inputs():
         return model._images.type
@@ -335,7 +335,9 @@ def image_type_of(model: Structure, name: str) -> ImageType | None:
             ImageType(None, None, channels, format)
             for channels in (3, 1)
             for format in ("NCHW", "NHWC")
-            if ImageInput(model, name, (None, None), channels, format == "NHWC").enters()
+            if ImageInput(
+                model, name, (None, None), channels, format == "NHWC"
+            ).fits_first_convolution()
         ]
         return fitting[0] if len(fitting) == 1 else None
     first, last = ((size not in (1, 3), size is None, size or 0) for size in (dims[1], dims[3]))

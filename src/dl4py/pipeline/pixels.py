@@ -10,15 +10,17 @@ from PIL import Image
 from dl4py.data import ImagePreprocessor
 from dl4py.data.arrays import Array
 from dl4py.errors import DataError, option
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.images import image_type, normalizer_settings, takes_images
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.interface import ModelInterface
 
 _CHANNELS = 1, 3, 4
 _SAMPLES = 64
 
 
-def pixels_of(model: Structure, x: Any, reading: Reading, *, is_raw: bool = False) -> Array | None:
+def pixels_of(
+    model: ModelInterface, x: Any, options: ReadOptions, *, is_raw: bool = False
+) -> Array | None:
     """A batch with its channels last, if it is to be read as images.
 
     With `is_raw`, it cannot be what an ImagePreprocessor has made of them.
@@ -29,41 +31,41 @@ def pixels_of(model: Structure, x: Any, reading: Reading, *, is_raw: bool = Fals
     if isinstance(own, ImagePreprocessor):
         if own.color == "L" and x.shape[1:] == (own.height * own.width,):  # as MNIST's rows
             x = x.reshape(-1, own.height, own.width)
-        is_pixels = is_raw or reading.pixels or x.dtype == np.uint8 or _is_unscaled(x, own)
+        is_pixels = is_raw or options.pixels or x.dtype == np.uint8 or _is_unscaled(x, own)
         return _channels_last(x) if is_pixels else None
-    if reading.pixels:
+    if options.pixels:
         return _channels_last(x)
     if x.dtype != np.uint8 or (images := _channels_last(x)) is None or not takes_images(model):
         return None
     return None if _fits(model, x) and _takes_bytes(model) else images
 
 
-def is_one_image(model: Structure, x: object, reading: Reading) -> bool:
+def is_one_image(model: ModelInterface, x: object, options: ReadOptions) -> bool:
     """Whether this array lacks the batch's axis. Three axes may also be a batch of grey images."""
     if not isinstance(x, np.ndarray) or x.ndim not in (2, 3) or not takes_images(model):
         return False
     type = image_type(model)
     if x.ndim == 2:
         is_flat = x.shape[1] == (type.height or 0) * (type.width or 0) * (type.channels or 0)
-        return not is_flat and pixels_of(model, x[None], reading, is_raw=True) is not None
+        return not is_flat and pixels_of(model, x[None], options, is_raw=True) is not None
     if type.channels == 1:
         return x.shape[2] in _CHANNELS and x.shape[1:] != (type.height, type.width)
     return x.shape[2] in _CHANNELS or x.shape[0] == 3
 
 
-def are_images(model: Structure, x: Any, reading: Reading) -> bool:
+def are_images(model: ModelInterface, x: Any, options: ReadOptions) -> bool:
     """A list, whose sizes may differ: of paths, Pillow images or arrays of pixels."""
     if not isinstance(x, list | tuple) or not x:
         return False
     if isinstance(first := x[0], np.ndarray):
-        images = pixels_of(model, first[None], reading)
+        images = pixels_of(model, first[None], options)
         return images is not None and images.shape[1:] == first.shape
     return isinstance(first, str | os.PathLike | Image.Image)
 
 
-def refuse_image_options(reading: Reading) -> None:
+def refuse_image_options(options: ReadOptions) -> None:
     """For data that is no images."""
-    if given := "pixels" if reading.pixels else reading.size and "size":
+    if given := "pixels" if options.pixels else options.size and "size":
         raise DataError(
             f"{option(given)} is for image files and uint8 images. Scale other arrays yourself"
         )
@@ -86,7 +88,7 @@ def _is_unscaled(x: Array, how: ImagePreprocessor) -> bool:
     return bool(sample.max() > 2 * highest or np.array_equal(sample, sample.round()))
 
 
-def _fits(model: Structure, x: Array) -> bool:
+def _fits(model: ModelInterface, x: Array) -> bool:
     """Whether these have the shape of the model's only input, or are its rows as images."""
     type = model._graph[model._feature_inputs()[0]].type
     is_flat = type.rank == 2 and x.ndim == 4 and x.shape[1] in (1, 3)
@@ -94,7 +96,7 @@ def _fits(model: Structure, x: Array) -> bool:
     return type.admits((None, *example))
 
 
-def _takes_bytes(model: Structure) -> bool:
+def _takes_bytes(model: ModelInterface) -> bool:
     """Whether bytes in the shape of its input are right for it, or its normaliser, as they are."""
     if not model.preprocessor:
         return not model._graph[model._feature_inputs()[0]].type.is_float

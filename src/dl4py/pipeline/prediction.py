@@ -14,24 +14,24 @@ from dl4py.data.dataset import check_batch_size
 from dl4py.data.inference import rows_per_batch
 from dl4py.data.tables import Columns
 from dl4py.errors import DataError, UnsupportedError, located
-from dl4py.pipeline.answers import Answers, Classes, Origin
-from dl4py.pipeline.features import Reading, listed
+from dl4py.pipeline.answers import Answers, Classes, ExampleIds
+from dl4py.pipeline.features import ReadOptions, listed
 from dl4py.pipeline.images import image_preprocessor
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.raw import RawReader
 from dl4py.pipeline.scaling import in_label_units
 from dl4py.pipeline.sequences import answers_channels_last, check_layout, unpadded_batches
-from dl4py.pipeline.structure import Structure
 
 
 class Result(NamedTuple):
     """Of one chunk."""
 
     values: dict[str, Array]
-    origin: Origin
+    origin: ExampleIds
     mask: Array | None
 
 
-class Predictor(Structure):
+class Predictor(ModelInterface):
     @abstractmethod
     def output(self, x: Any, outputs: Sequence[str], *, batch_size: int | None = None) -> Any: ...
 
@@ -59,7 +59,7 @@ class Predictor(Structure):
         `sequence` says which rows form a sequence. A model without `feature_names` takes all
         columns but `label` and `ignore`. The other options are those of `read_csv`.
         """
-        reading = Reading(
+        options = ReadOptions(
             label=listed(label),
             ignore=listed(ignore),
             pixels=pixels,
@@ -70,7 +70,7 @@ class Predictor(Structure):
             decimal=decimal,
             encoding=encoding,
         )
-        return answers(self, [*results(self, raw, reading, batch_size)])
+        return answers(self, [*results(self, raw, options, batch_size)])
 
     def image_preprocessor(
         self, *, pixels: str | None = None, size: tuple[int, int] | None = None
@@ -88,8 +88,8 @@ class Predictor(Structure):
             return
         if self._class_count() == len(names):
             output = self._prediction_outputs()[0]
-            reading, self.class_names = self._reading(output), names
-            if not reading.activation or reading != self._reading(output):
+            spec, self.class_names = self._output_spec(output), names
+            if not spec.activation or spec != self._output_spec(output):
                 self.class_names = None  # they would make an output of unknown kind a classifier's
 
 
@@ -101,13 +101,13 @@ def _label_columns(data: object) -> list[str]:
 
 
 def results(
-    model: Predictor, raw: Any, reading: Reading, batch_size: int | None = None
+    model: Predictor, raw: Any, options: ReadOptions, batch_size: int | None = None
 ) -> Iterator[Result]:
     """Only a few chunks of the input are in memory at a time."""
     if batch_size is not None:
         check_batch_size(batch_size)
     run = _Runner(model, batch_size)
-    for data, origin in RawReader(model, reading, run.batch_size).chunks(raw):
+    for data, origin in RawReader(model, options, run.batch_size).chunks(raw):
         with located(origin.file or ("" if isinstance(key := origin.keys[0], int) else key)):
             values = run(data)
         mask = only_array(data.features_mask)
@@ -123,7 +123,7 @@ def answers(model: Predictor, parts: Sequence[Result]) -> Answers:
     for name, array in values.items():
         if scaler := model._label_scaler(name):
             values[name] = in_label_units(array, name, scaler)
-        elif found := Classes.of(array, model._reading(name), model._class_names_of(name)):
+        elif found := Classes.of(array, model._output_spec(name), model._class_names_of(name)):
             classes[name] = found
     return Answers(values, classes, [part.origin for part in parts], mask)
 

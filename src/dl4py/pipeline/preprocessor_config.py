@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from dl4py.data import ImagePreprocessor
 from dl4py.errors import Dl4pyError, UnsupportedError
-from dl4py.pipeline.description import ImageType
 from dl4py.pipeline.images import image_type, implied_color, takes_images
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.interface import ModelInterface
+from dl4py.pipeline.metadata import ImageType
 
 FILE_NAME = "preprocessor_config.json"
 
@@ -42,7 +42,7 @@ _FAMILIES = {
 """Other classes take steps that their files do not show."""
 
 
-def follow(model: Structure, find: Callable[[], Path | None]) -> None:
+def apply(model: ModelInterface, find: Callable[[], Path | None]) -> None:
     """Give an imported image model the preprocessor in the file, if `find` has a file.
 
     A fault is kept until images are asked for, since the model may only be given arrays.

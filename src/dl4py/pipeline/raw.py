@@ -24,13 +24,13 @@ from dl4py.data.sequences import Steps, steps_of
 from dl4py.errors import DataError, located, option, unknown_name
 from dl4py.files import as_path
 from dl4py.pipeline import features
-from dl4py.pipeline.answers import Origin
-from dl4py.pipeline.features import Reading
+from dl4py.pipeline.answers import ExampleIds
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.images import image_preprocessor, image_type
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.pixels import is_one_image, pixels_of, refuse_image_options
 from dl4py.pipeline.scaling import is_raw, scaled
 from dl4py.pipeline.sequences import as_sequences
-from dl4py.pipeline.structure import Structure
 
 _IMAGES_PER_BATCH = 16
 _BATCHES_PER_CHUNK = 4
@@ -40,19 +40,19 @@ _WORKBOOK_SUFFIXES = ".xlsx", ".xls", ".ods"
 
 class Chunk(NamedTuple):
     data: DataSet
-    origin: Origin
+    origin: ExampleIds
 
 
 class RawReader:
-    def __init__(self, model: Structure, reading: Reading, batch_size: int | None) -> None:
-        self._model, self._reading, self._batch_size = model, reading, batch_size
+    def __init__(self, model: ModelInterface, options: ReadOptions, batch_size: int | None) -> None:
+        self._model, self._options, self._batch_size = model, options, batch_size
         self._device = model._variables.device.type
 
     def chunks(self, raw: Any) -> Iterator[Chunk]:
         """They are read as they are asked for, or a few ahead."""
         raw = self._simplified(raw)
         if isinstance(raw, ImageFolder):
-            is_unknown = self._model.preprocessor is None and not self._reading.pixels
+            is_unknown = self._model.preprocessor is None and not self._options.pixels
             return self._images(raw.paths, raw._preprocessor if is_unknown else None)
         if is_a(raw, "pandas", "DataFrame"):
             return self._frame(raw)
@@ -60,7 +60,7 @@ class RawReader:
             raise DataError("there is nothing to predict: the input is empty")
         if isinstance(raw, list | tuple) and self._is_item(raw[0]):
             return self._listed(raw)
-        if self._reading.sequence is not None:
+        if self._options.sequence is not None:
             raise DataError(f"{option('sequence')} names a column of a CSV file or of a frame")
         if isinstance(raw, DataSet):
             return self._in_memory(raw)
@@ -106,13 +106,13 @@ class RawReader:
         """A vector, or one image, without the batch's axis."""
         dims = self._model._graph[self._model._feature_inputs()[0]].type.dims or ()
         is_row = isinstance(x, np.ndarray) and x.size > 1 and x.ndim == 1 and x.shape == dims[1:]
-        return is_row or is_one_image(self._model, x, self._reading)
+        return is_row or is_one_image(self._model, x, self._options)
 
     def _is_image(self, x: Any) -> bool:
         """As Pillow gives it, [height, width] or [height, width, channels], and to be read so."""
-        if not is_one_image(self._model, x, self._reading):
+        if not is_one_image(self._model, x, self._options):
             return False
-        images = pixels_of(self._model, x[None], self._reading, is_raw=True)
+        images = pixels_of(self._model, x[None], self._options, is_raw=True)
         return images is not None and images.shape[1:] == x.shape
 
     def _listed(self, items: Sequence[Any]) -> Iterator[Chunk]:
@@ -120,7 +120,7 @@ class RawReader:
         others = self
         if not all(map(_holds_rows, items)):  # then `pixels` and `size` are meant for the images
             others = RawReader(
-                self._model, replace(self._reading, pixels=None, size=None), self._batch_size
+                self._model, replace(self._options, pixels=None, size=None), self._batch_size
             )
         for holds_rows, group in groupby(items, _holds_rows):
             if holds_rows:
@@ -129,22 +129,22 @@ class RawReader:
                 yield from self._images([*chain.from_iterable(map(_images_at, group))])
 
     def _file(self, path: Path) -> Iterator[Chunk]:
-        model, reading, file = self._model, self._reading, str(path)
+        model, options, file = self._model, self._options, str(path)
         if path.suffix.lower() in _ARRAY_SUFFIXES:
             yield from self._arrays(
-                self._batched(features.read_features(model, path, reading)), file
+                self._batched(features.read_features(model, path, options)), file
             )
-        elif reading.sequence is not None:
-            yield self._sequences(features.read_table_steps(model, path, reading), file)
+        elif options.sequence is not None:
+            yield self._sequences(features.read_table_steps(model, path, options), file)
         else:
-            start, options = 0, features.csv_options(model, reading)
-            for data in read_csv_chunks(path, partial(self._fed, path), self._device, **options):
+            start, keywords = 0, features.csv_options(model, options)
+            for data in read_csv_chunks(path, partial(self._fed, path), self._device, **keywords):
                 yield from self._arrays(data, file, start)
                 start += len(data)
 
     def _fed(self, path: Path, table: Table) -> DataSet:
         """Scaled and cast, so that little is left for the one thread that runs the model."""
-        data: DataSet = features.folded(self._model, table, path)
+        data: DataSet = features.reshaped(self._model, table, path)
         with located(str(path)):
             data = self._scaled(data)
         dtype = self._model._graph[self._model._feature_inputs()[0]].dtype
@@ -153,23 +153,25 @@ class RawReader:
         return data
 
     def _frame(self, frame: Any) -> Iterator[Chunk]:
-        model, reading = self._model, self._reading
+        model, options = self._model, self._options
         if model.feature_names and frame_names(frame):
             with located("the frame"):
                 rows = frame_in_order(frame, model.feature_names)
         else:
-            rows = features.feature_columns(frame, reading)
+            rows = features.feature_columns(frame, options)
         names = AxisNames(map(str, rows.columns), is_counted=not frame_names(rows))
         table = Table(rows, {}, feature_names=names)
-        if reading.sequence is None:
-            yield from self._arrays(features.folded(model, table, "the frame"))
+        if options.sequence is None:
+            yield from self._arrays(features.reshaped(model, table, "the frame"))
         else:
-            [column] = features.frame_positions(frame, [reading.sequence])
+            [column] = features.frame_positions(frame, [options.sequence])
             yield self._sequences(steps_of(table, frame.iloc[:, column]))
 
     def _sequences(self, steps: Steps, file: str = "") -> Chunk:
         with located(file):
-            return Chunk(self._scaled(as_sequences(self._model, steps)), Origin(file, steps.ids))
+            return Chunk(
+                self._scaled(as_sequences(self._model, steps)), ExampleIds(file, steps.ids)
+            )
 
     def _stream(self, batches: Batches) -> Iterator[Chunk]:
         start = 0
@@ -181,22 +183,24 @@ class RawReader:
         data = in_order(replace(data, labels={}, labels_mask=None), self._model.feature_names)
         is_raw(data, self._model._scaler, by_contract=True)  # refuses an edited table
         if isinstance(data, Table) and getattr(data.features, "ndim", 0) == 2:
-            data = features.folded(self._model, data, "the table")
+            data = features.reshaped(self._model, data, "the table")
         return self._arrays(data, "", start)
 
     def _arrays(self, data: DataSet, file: str = "", start: int = 0) -> Iterator[Chunk]:
         is_plain = not data.feature_names and data.features_mask is None
-        images = pixels_of(self._model, data.features, self._reading, is_raw=not file)
+        images = pixels_of(self._model, data.features, self._options, is_raw=not file)
         if is_plain and images is not None:
-            yield from self._images(images, origin=Origin(file, range(start, start + len(data))))
+            yield from self._images(
+                images, origin=ExampleIds(file, range(start, start + len(data)))
+            )
             return
         with located(file):
-            refuse_image_options(self._reading)
+            refuse_image_options(self._options)
         size = _BATCHES_PER_CHUNK * (self._batch_size or rows_per_batch(data.features))
         for at in range(0, len(data), size):
             with located(file):
                 chunk = self._scaled(data[at : at + size])
-            yield Chunk(chunk, Origin(file, range(start + at, start + at + len(chunk))))
+            yield Chunk(chunk, ExampleIds(file, range(start + at, start + at + len(chunk))))
 
     def _scaled(self, data: DataSet) -> DataSet:
         return scaled(data, self._model._scaler) if self._model._scaler else data
@@ -205,21 +209,21 @@ class RawReader:
         self,
         images: Any,
         preprocessor: ImagePreprocessor | None = None,
-        origin: Origin | None = None,
+        origin: ExampleIds | None = None,
     ) -> Iterator[Chunk]:
-        reading, size = self._reading, self._batch_size or _IMAGES_PER_BATCH
+        options, size = self._options, self._batch_size or _IMAGES_PER_BATCH
         file, keys = origin or ("", [x if _is_path(x) else at for at, x in enumerate(images)])
         if not preprocessor and not isinstance(self._model.preprocessor, ImagePreprocessor):
             with located(file or (keys[0] if _is_path(keys[0]) else "")):
                 image_type(self._model)
         preprocess = preprocessor or image_preprocessor(
-            self._model, reading.pixels, reading.size, images
+            self._model, options.pixels, options.size, images
         )
 
         def read(start: int) -> Chunk:
             rows = slice(start, start + size)
             with located(file):
-                return Chunk(DataSet(preprocess([*images[rows]]), {}), Origin(file, keys[rows]))
+                return Chunk(DataSet(preprocess([*images[rows]]), {}), ExampleIds(file, keys[rows]))
 
         starts = range(0, len(images), size)
         return prefetched(read, starts, self._device) if len(starts) > 1 else map(read, starts)

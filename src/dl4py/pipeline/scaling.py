@@ -68,7 +68,7 @@ def scaled(data: DataSet, scaler: Scaler) -> DataSet:
     x: Any = data.features
     if not isinstance(scaler, Normalizer):
         return replace(data, features=scaler(x), _provenance="scaled by model")
-    if _is_folded(data, scaler):
+    if _is_reshaped(data, scaler):
         rows = scaler(replace(data, features=x.reshape(len(x), -1)))
         result: DataSet = replace(rows, features=rows.features.reshape(x.shape))
     else:
@@ -76,7 +76,7 @@ def scaled(data: DataSet, scaler: Scaler) -> DataSet:
     return replace(result, _provenance="scaled by model")
 
 
-def _is_folded(data: DataSet, normalizer: Normalizer) -> bool:
+def _is_reshaped(data: DataSet, normalizer: Normalizer) -> bool:
     """Whether the statistics are those of a table's columns, whose rows have become images."""
     shape, count = getattr(data.features, "shape", ()), len(data.feature_names)
     if len(shape) < 3 or data.features_mask is not None or math.prod(shape[1:]) != count:

@@ -16,7 +16,7 @@ from dl4py.data.dataset import DataSet
 from dl4py.data.sequences import Steps
 from dl4py.data.tables import Table
 from dl4py.errors import DataError, option
-from dl4py.pipeline.structure import Structure
+from dl4py.pipeline.interface import ModelInterface
 
 
 class _Layout(NamedTuple):
@@ -25,16 +25,16 @@ class _Layout(NamedTuple):
     """If the model fixes their number."""
 
 
-def _inputs(model: Structure) -> list[str]:
+def _inputs(model: ModelInterface) -> list[str]:
     return [x for x in model._feature_inputs() if x not in model._declared_masks().values()]
 
 
-def takes_sequences(model: Structure) -> bool:
+def takes_sequences(model: ModelInterface) -> bool:
     inputs = _inputs(model)
     return len(inputs) == 1 and model._graph[inputs[0]].type.rank == 3
 
 
-def needs_sequence(model: Structure, origin: object) -> DataError:
+def needs_sequence(model: ModelInterface, origin: object) -> DataError:
     """For a table whose rows cannot each be an example."""
     return DataError(
         f"the model takes sequences, as {model._graph[_inputs(model)[0]].type}. Name the "
@@ -42,7 +42,7 @@ def needs_sequence(model: Structure, origin: object) -> DataError:
     )
 
 
-def as_sequences(model: Structure, steps: Steps, *, per_step: bool = False) -> Table:
+def as_sequences(model: ModelInterface, steps: Steps, *, per_step: bool = False) -> Table:
     """In the model's layout, padded and masked. `unpadded_batches` feeds them."""
     format, fixed = _layout(model, steps.rows.feature_names)
     lengths = np.bincount(steps.sequences)
@@ -57,7 +57,9 @@ def as_sequences(model: Structure, steps: Steps, *, per_step: bool = False) -> T
     return _with_steps(table, fixed) if fixed else table
 
 
-def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tuple[Array, DataSet]]:
+def unpadded_batches(
+    model: ModelInterface, data: DataSet, size: int
+) -> Iterator[tuple[Array, DataSet]]:
     """Rows of `as_sequences` whose lengths are equal, and those without padding or masks.
 
     A model that fixes the number of steps gets that many, with a mask where there is padding.
@@ -74,21 +76,21 @@ def unpadded_batches(model: Structure, data: DataSet, size: int) -> Iterator[tup
             yield rows, batch
 
 
-def unpadded_runs(model: Structure, data: DataSet) -> Iterator[DataSet]:
+def unpadded_runs(model: ModelInterface, data: DataSet) -> Iterator[DataSet]:
     """As `unpadded_batches`, but the examples stay in their order."""
     lengths = np.count_nonzero(np.asarray(data.features_mask), axis=1)
     for rows in np.split(np.arange(len(data)), np.flatnonzero(np.diff(lengths)) + 1):
         yield from (batch for _, batch in unpadded_batches(model, data[rows], len(rows)))
 
 
-def are_sequences(model: Structure, data: object) -> bool:
+def are_sequences(model: ModelInterface, data: object) -> bool:
     """Whether this is a table of them, whose layout is known, for a model that takes some."""
     if not isinstance(data, Table) or not isinstance(data.features_mask, np.ndarray):
         return False
     return np.ndim(data.features) == 3 and takes_sequences(model)  # type: ignore[arg-type]
 
 
-def check_layout(model: Structure, data: Any) -> None:
+def check_layout(model: ModelInterface, data: Any) -> None:
     """With as many steps as columns, a table in the other layout fits the input's shape."""
     if not are_sequences(model, data) or data.features.shape[1] != data.features.shape[2]:
         return
@@ -103,12 +105,12 @@ def check_layout(model: Structure, data: Any) -> None:
         )
 
 
-def has_fixed_steps(model: Structure, data: Any) -> bool:
+def has_fixed_steps(model: ModelInterface, data: Any) -> bool:
     dims = model._graph[_inputs(model)[0]].type.dims or ()
     return isinstance(dims[time_axis(data)], int)
 
 
-def _layout(model: Structure, columns: list[str]) -> _Layout:
+def _layout(model: ModelInterface, columns: list[str]) -> _Layout:
     """A graph's features lie along the axis that has their number, or else the last."""
     inputs = _inputs(model)
     if not takes_sequences(model):
@@ -135,7 +137,7 @@ def time_axis(data: Any) -> int:
     return 1 if isinstance(names, AxisNames) and names.channels_last else 2
 
 
-def feature_axis(model: Structure, data: Any) -> int | None:
+def feature_axis(model: ModelInterface, data: Any) -> int | None:
     """Of sequences, if they or the model show it."""
     if isinstance(data.feature_names, AxisNames) and data.features_mask is not None:
         return 3 - time_axis(data)
@@ -143,7 +145,7 @@ def feature_axis(model: Structure, data: Any) -> int | None:
     return declared and (2 if declared.channels_last else 1)
 
 
-def answers_channels_last(model: Structure, data: Any) -> bool:
+def answers_channels_last(model: ModelInterface, data: Any) -> bool:
     """The layout of an output for each step of `data`. A graph's shapes tell, or else its input."""
     output = model._prediction_outputs()[0]
     if declared := model._layer_types().get(output):

@@ -74,16 +74,16 @@ class Feeder:
         self._scores = {
             name: target
             for name, target in self._targets.items()
-            if config.predictions or target.reading.gives_classes
+            if config.predictions or target.spec.gives_classes
         }
 
     @property
     def class_count(self) -> int | None:
         if len(self._targets) != 1:
             return None
-        [(value, reading, _)] = self._targets.values()
+        [(value, spec, _)] = self._targets.values()
         dims = value.type.dims or ()
-        count = dims[reading.axis] if len(dims) > 1 else None
+        count = dims[spec.axis] if len(dims) > 1 else None
         return count if isinstance(count, int) else None
 
     def check(self, data: DataSet) -> None:
@@ -128,9 +128,9 @@ class Feeder:
         masks = dict(zip(self._config.labels, self._config.labels_masks, strict=False))
         outcomes = {
             value.name: Outcome(
-                feeds[name], results[value.name], feeds.get(masks.get(name) or ""), reading
+                feeds[name], results[value.name], feeds.get(masks.get(name) or ""), spec
             )
-            for name, (value, reading, _) in self._targets.items()
+            for name, (value, spec, _) in self._targets.items()
         }
         return {name: outcome for name, outcome in outcomes.items() if outcome.is_comparable}
 
@@ -160,7 +160,7 @@ class Feeder:
         if scores.is_sparse:
             classes = (scores.value.type.dims or [None])[-1]
             return classes if isinstance(classes, int) else None
-        dims, axis = self._dims(name), scores.reading.axis
+        dims, axis = self._dims(name), scores.spec.axis
         if not dims or len(dims) < 2 or not self._graph[name].type.is_float:
             return None
         is_column = labels.ndim == len(dims) and labels.shape[axis] == 1
@@ -174,7 +174,7 @@ class Feeder:
             return labels[..., None]
         if not (classes := self._classes(name, labels)) or self._scores[name].is_sparse:
             return labels
-        axis = self._scores[name].reading.axis
+        axis = self._scores[name].spec.axis
         numbers = labels.squeeze(axis) if labels.ndim == len(dims) else labels
         return _one_hot(name, numbers, classes, axis)
 

@@ -24,12 +24,12 @@ _SCALINGS = ("mul", "multiply", *DIVISIONS)
 
 def weights_of(labels: Array, target: Target, classes: int | None, given: Sequence[float]) -> Array:
     """[batch, *steps or pixels], for labels as they are fed."""
-    reading = target.reading
-    picks_one = reading.activation != "sigmoid" or classes == 1
-    weights = by_class(given, classes if picks_one and reading.activation != "identity" else None)
+    spec = target.spec
+    picks_one = spec.activation != "sigmoid" or classes == 1
+    weights = by_class(given, classes if picks_one and spec.activation != "identity" else None)
     if target.is_sparse:
         return np.take(weights, labels.astype(int))
-    shares = np.moveaxis(labels, reading.axis, -1) if labels.ndim > 1 else labels[:, None]
+    shares = np.moveaxis(labels, spec.axis, -1) if labels.ndim > 1 else labels[:, None]
     result: Array = (np.concatenate([1 - shares, shares], -1) if classes == 1 else shares) @ weights
     return result
 
@@ -46,7 +46,7 @@ def weighted(graph: Graph, losses: Sequence[str], labels: str, target: Target) -
         weights = copy.values.get(CLASS_WEIGHTS)
         weights = weights or copy.placeholder(CLASS_WEIGHTS, Type("float32", None))
         # A layer's terms have their classes second. Any other loss has them where the labels do.
-        weigh = _Weigh(isinstance(node.op, Reduce) or target.reading.axis == 1)
+        weigh = _Weigh(isinstance(node.op, Reduce) or target.spec.axis == 1)
         if isinstance(node.op, Named) and "reduction" in node.op.arguments:
             return [_loss_op(copy, node.op, inputs, weigh, weights)]
         if _reduces_all(node):

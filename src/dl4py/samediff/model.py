@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from dl4py.data.dataset import Arrays, Data, DataSet, by_name
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError
-from dl4py.evaluation.outcomes import Reading
+from dl4py.evaluation.outcomes import OutputSpec
 from dl4py.ops.record import Array
 from dl4py.pipeline.prediction import Predictor
 from dl4py.pipeline.sequences import are_sequences, unpadded_runs
@@ -35,9 +35,9 @@ from dl4py.samediff.namespaces.classes import (
 from dl4py.samediff.summary import plot, summary
 from dl4py.samediff.targets import (
     class_axis_of,
-    known_reading,
-    reading_of,
-    readings_to_keep,
+    known_spec,
+    output_spec_of,
+    specs_to_keep,
     targets_of,
     unscored,
 )
@@ -185,7 +185,10 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
         return BatchResult(score, feeder.outcomes(feeds, predictions))
 
     def _prediction_outputs(self) -> list[str]:
-        names, hidden = self._predicted({}), {k for k, x in self._readings.items() if x.is_hidden}
+        names, hidden = (
+            self._predicted({}),
+            {k for k, x in self._output_specs.items() if x.is_hidden},
+        )
         return [name for name in names if name not in hidden] or names
 
     def _feature_inputs(self) -> list[str]:
@@ -208,24 +211,24 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
             data = replace(data, features_mask=None, labels_mask=None)
         super()._check(data)
 
-    def _reading(self, output: str) -> Reading:
+    def _output_spec(self, output: str) -> OutputSpec:
         value, config = self._graph[output], self._config
-        recorded = known_reading(value, self._readings.get(output))
-        reading = recorded or reading_of(value)
+        recorded = known_spec(value, self._output_specs.get(output))
+        spec = recorded or output_spec_of(value)
         targets = targets_of(self._graph, config, self._losses, self.outputs) if config else {}
         for labels, target in targets.items():
             if target.value is value and labels == f"{output}/labels":  # an output layer
-                return target.reading._replace(activation=target.reading.activation or "identity")
+                return target.spec._replace(activation=target.spec.activation or "identity")
             if target.value is value:
-                reading = target.reading
-        if reading.activation == "softmax" or reading is recorded:
-            return reading
-        return reading._replace(axis=class_axis_of(value, len(self.class_names or ())))
+                spec = target.spec
+        if spec.activation == "softmax" or spec is recorded:
+            return spec
+        return spec._replace(axis=class_axis_of(value, len(self.class_names or ())))
 
-    def _describe_as(self, source: Any, *, inputs: bool = True, outputs: bool = True) -> None:
-        super()._describe_as(source, inputs=inputs, outputs=outputs)
+    def _copy_metadata(self, source: Any, *, inputs: bool = True, outputs: bool = True) -> None:
+        super()._copy_metadata(source, inputs=inputs, outputs=outputs)
         if outputs and source.outputs:
-            self._readings = readings_to_keep(source, source.outputs)
+            self._output_specs = specs_to_keep(source, source.outputs)
 
     def _training_value(self, batch: DataSet, name: str) -> Array:
         feeds, step = self._feeder.feeds(batch), self.iteration_count

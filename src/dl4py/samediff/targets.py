@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dl4py.data.dataset import DataSet, by_name
-from dl4py.evaluation.outcomes import Outcome, Reading
+from dl4py.evaluation.outcomes import Outcome, OutputSpec
 from dl4py.graph import Graph, Node, Value
 from dl4py.graph.walks import descendants, past_identities
 from dl4py.ops import softplus
 from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 from dl4py.ops.record import Array
+from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.scaling import scales_labels
-from dl4py.pipeline.structure import Structure
 from dl4py.runtime.planner import needed_nodes
 from dl4py.train.config import TrainingConfig
 
@@ -30,12 +30,12 @@ _RESHAPES = ("identity", "reshape", "squeeze", "flatten", "ensureshape")
 
 class Target(NamedTuple):
     value: Value
-    reading: Reading
+    spec: OutputSpec
     is_sparse: bool = False
     """Its loss takes class numbers."""
 
 
-def reading_of(value: Value) -> Reading:
+def output_spec_of(value: Value) -> OutputSpec:
     """By the op that makes its numbers. Where they were moved since, the classes come last."""
     maker = node = past_identities(value).producer
     while node.op.label.lower() in (*_RESHAPES, *_TRANSPOSES) and (source := node.inputs[0]):
@@ -44,32 +44,32 @@ def reading_of(value: Value) -> Reading:
     if label in ("softmax", "log_softmax", "logsoftmax"):
         axis = arguments.get("axis") if node is maker else None
         is_log = label != "softmax" or arguments.get("log", False)
-        return Reading("softmax", is_log, -1 if axis is None else axis)
-    return Reading("sigmoid" if label == "sigmoid" else None)
+        return OutputSpec("softmax", is_log, -1 if axis is None else axis)
+    return OutputSpec("sigmoid" if label == "sigmoid" else None)
 
 
-def known_reading(value: Value, recorded: Reading | None) -> Reading | None:
+def known_spec(value: Value, recorded: OutputSpec | None) -> OutputSpec | None:
     """The recorded one, unless a tool has put an activation after the output since."""
-    shown = reading_of(value)
+    shown = output_spec_of(value)
     if not recorded or recorded.is_hidden or not shown.activation or shown.is_logits:
         return recorded
     is_stale = recorded.is_logits or shown.activation == "softmax" != recorded.activation
     return None if is_stale else recorded
 
 
-def readings_to_keep(model: Structure, outputs: Iterable[str]) -> dict[str, Reading]:
+def specs_to_keep(model: ModelInterface, outputs: Iterable[str]) -> dict[str, OutputSpec]:
     """What the model knows of these values, and their ops alone may not show."""
     graph, own, kept = model._graph, model._prediction_outputs(), {}
     for name in outputs:
         if name not in own:
             if scales_labels(model.preprocessor):
-                kept[name] = Reading(is_hidden=True)
+                kept[name] = OutputSpec(is_hidden=True)
             continue
-        reading, shown = model._reading(name), reading_of(graph[name])
+        spec, shown = model._output_spec(name), output_spec_of(graph[name])
         is_of_layer = model._layer_types() or f"{name}/labels" in graph.values
-        has_axis = is_of_layer and reading.activation and len(graph[name].type.dims or ()) > 2
-        if has_axis or name in model._readings or reading._replace(axis=shown.axis) != shown:
-            kept[name] = reading
+        has_axis = is_of_layer and spec.activation and len(graph[name].type.dims or ()) > 2
+        if has_axis or name in model._output_specs or spec._replace(axis=shown.axis) != shown:
+            kept[name] = spec
     return kept
 
 
@@ -86,16 +86,20 @@ def class_axis_of(value: Value, classes: int) -> int:
     return 1 if is_first else -1
 
 
-def unscored(model: Structure, results: Mapping[str, Array], batch: DataSet) -> dict[str, Outcome]:
+def unscored(
+    model: ModelInterface, results: Mapping[str, Array], batch: DataSet
+) -> dict[str, Outcome]:
     """For a model that has no loss: the outputs that the batch has labels for."""
     masks = by_name(batch.labels_mask, results, "output")
     outcomes = {}
     for name, labels in by_name(batch.labels, results, "output").items():
-        reading = model._reading(name)
-        if not (model._layer_types() or name in model._readings or reading.activation == "softmax"):
+        spec = model._output_spec(name)
+        if not (
+            model._layer_types() or name in model._output_specs or spec.activation == "softmax"
+        ):
             axis = _axis_for(labels, model._graph[name], results[name].shape)
-            reading = reading._replace(axis=axis)
-        outcomes[name] = Outcome(labels, results[name], masks.get(name), reading)
+            spec = spec._replace(axis=axis)
+        outcomes[name] = Outcome(labels, results[name], masks.get(name), spec)
     return outcomes
 
 
@@ -128,19 +132,19 @@ def targets_of(
 
 
 def _target(value: Value) -> Target:
-    return Target(value, reading_of(value))
+    return Target(value, output_spec_of(value))
 
 
 def _head(output: Value, labels: Value, nodes: Sequence[Node]) -> Target:
     """An output layer. Its loss works channels-first, so it transposes labels that are not."""
     is_last = any(labels in x.inputs and x.op.label.lower() in _TRANSPOSES for x in nodes)
-    reading = reading_of(output)
+    spec = output_spec_of(output)
     loss = [x.op for x in nodes if x.origin.kind == "loss" and x.origin.scope == output.name]
-    if not reading.activation and any(isinstance(op, SoftmaxCrossEntropy) for op in loss):
-        reading = Reading("softmax", is_logits=True)
-    elif not reading.activation and softplus in loss:
-        reading = Reading("sigmoid", is_logits=True, has_cross_entropy=True)
-    return Target(output, reading._replace(axis=-1 if is_last else 1))
+    if not spec.activation and any(isinstance(op, SoftmaxCrossEntropy) for op in loss):
+        spec = OutputSpec("softmax", is_logits=True)
+    elif not spec.activation and softplus in loss:
+        spec = OutputSpec("sigmoid", is_logits=True, has_cross_entropy=True)
+    return Target(output, spec._replace(axis=-1 if is_last else 1))
 
 
 def _met(
@@ -150,20 +154,20 @@ def _met(
     reached = descendants(nodes, [labels])
     meetings = [node for node in nodes if not reached.isdisjoint(node.inputs)]
     on_logits = [
-        Target(scores, _logits_reading(node), node.op.label.startswith("sparse"))
+        Target(scores, _logits_spec(node), node.op.label.startswith("sparse"))
         for node in meetings
         if node.op.label in _ON_LOGITS and (scores := node.inputs[_ON_LOGITS[node.op.label]])
     ]
     met = [(node, _target(x)) for node in meetings for x in node.inputs if x and x in fed][:1]
     first, last = [target for _, target in met], [*map(_target, outputs)]
-    if met and met[0][0].op.label in _ON_NUMBERS and not first[0].reading.activation:
-        return on_logits or [Target(first[0].value, Reading("identity"))]
-    probabilities = [x for x in first if x.reading.activation]
-    probabilities = probabilities or [x for x in last if x.reading.activation]
+    if met and met[0][0].op.label in _ON_NUMBERS and not first[0].spec.activation:
+        return on_logits or [Target(first[0].value, OutputSpec("identity"))]
+    probabilities = [x for x in first if x.spec.activation]
+    probabilities = probabilities or [x for x in last if x.spec.activation]
     return on_logits or probabilities or (last if len(last) == 1 else first)
 
 
-def _logits_reading(loss: Node) -> Reading:
+def _logits_spec(loss: Node) -> OutputSpec:
     if loss.op.label.startswith("sigm"):
-        return Reading("sigmoid", is_logits=True, has_cross_entropy=True)
-    return Reading("softmax", is_logits=True, axis=loss.op.arguments.get("axis", -1))
+        return OutputSpec("sigmoid", is_logits=True, has_cross_entropy=True)
+    return OutputSpec("softmax", is_logits=True, axis=loss.op.arguments.get("axis", -1))

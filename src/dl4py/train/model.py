@@ -14,7 +14,7 @@ from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError
 from dl4py.evaluation.outcomes import Outcome
 from dl4py.graph import Graph
-from dl4py.pipeline.description import Description
+from dl4py.pipeline.metadata import Metadata
 from dl4py.pipeline.scaling import in_label_units
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
 from dl4py.runtime.tensors import checked_precision, outside_inference_mode
@@ -35,7 +35,7 @@ from dl4py.train.trainer import Trainer, UpdateRule
 Listener: TypeAlias = TrainingListener | OpListener
 
 
-class Model(Description, ABC):
+class Model(Metadata, ABC):
     """A front end says how a batch becomes gradients. Fitting and evaluating are shared."""
 
     _needs_labels = True
@@ -259,8 +259,8 @@ class Model(Description, ABC):
         if not (scaler := self._label_scaler(output)):
             return outcome
         labels, predictions = (in_label_units(x, output, scaler) for x in outcome[:2])
-        reading = outcome.reading._replace(activation="identity")
-        return Outcome(labels, predictions, outcome.mask, reading)
+        spec = outcome.spec._replace(activation="identity")
+        return Outcome(labels, predictions, outcome.mask, spec)
 
     def _batches(self, x: Data, y: Arrays | None, batch_size: int) -> Batches:
         is_pair = isinstance(x, tuple) and len(x) == 2 and not isinstance(x[0], DataSet | tuple)

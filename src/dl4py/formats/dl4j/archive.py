@@ -37,9 +37,9 @@ from dl4py.nn import flat
 from dl4py.nn.assembly import Assembly
 from dl4py.nn.builders import ComputationGraph, MultiLayerNetwork
 from dl4py.nn.network import Network
-from dl4py.pipeline.description import ImageMetadata
 from dl4py.pipeline.graph import swaps_java_colors
 from dl4py.pipeline.images import image_type, implied_color, takes_images
+from dl4py.pipeline.metadata import ImageMetadata
 from dl4py.train.position import Position
 
 CONFIGURATION = "configuration.json"

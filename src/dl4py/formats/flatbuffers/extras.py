@@ -22,14 +22,14 @@ from dl4py.formats.parsing import parse_json
 from dl4py.graph import Graph, Origin, Role, Variable
 from dl4py.graph.origin import Kind
 from dl4py.pipeline.codec import (
+    read_output_specs,
     read_preprocessor,
-    read_readings,
+    write_output_specs,
     write_preprocessor,
-    write_readings,
 )
-from dl4py.pipeline.description import ImageMetadata
+from dl4py.pipeline.metadata import ImageMetadata
 from dl4py.samediff.model import SameDiff
-from dl4py.samediff.targets import readings_to_keep
+from dl4py.samediff.targets import specs_to_keep
 from dl4py.train.position import Position
 
 RANDOM_STATE = ""
@@ -109,7 +109,7 @@ class Extras:
         self.bookmark, self.feature_names = sd.training_state.position.to_json(), sd.feature_names
         self.onnx_metadata = base64.b64encode(sd._onnx_metadata).decode()
         if sd.outputs:
-            self.readings = write_readings(readings_to_keep(sd, outputs or sd.outputs))
+            self.readings = write_output_specs(specs_to_keep(sd, outputs or sd.outputs))
         self.policy = write_policy(sd._policy)
         for op in (node.op for node in sd._graph.nodes if isinstance(node.op, Variable)):
             if traits := {key: getattr(op, key) for key in _TRAITS if getattr(op, key)}:
@@ -132,7 +132,7 @@ class Extras:
         for node in sd._graph.nodes:
             if isinstance(op := node.op, Variable):
                 node.op = _with_traits(op, self.parameters.get(op.name), sd._graph)
-        sd._readings = read_readings(self.readings)
+        sd._output_specs = read_output_specs(self.readings)
         sd._set_policy(read_policy(self.policy))
         if not sd.training_config:
             sd.training_state.clock = read_clock(*self.clock)

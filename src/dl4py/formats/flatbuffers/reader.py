@@ -9,7 +9,7 @@ from typing import Any
 from dl4py.errors import FormatError, ShapeError, UnsupportedError
 from dl4py.formats import frames
 from dl4py.formats.flat_nodes import FlatNode, Kind
-from dl4py.formats.flatbuffers import arrays, nodes, op_json, pipeline, tables, training
+from dl4py.formats.flatbuffers import arrays, nodes, op_json, preprocessing, tables, training
 from dl4py.formats.flatbuffers.extras import RANDOM_STATE, Extras
 from dl4py.formats.flatbuffers.tables import ARRAY, CONSTANT, PLACEHOLDER, VARIABLE, Table
 from dl4py.formats.parsing import reading
@@ -42,7 +42,7 @@ def read(data: bytes, device: str) -> SameDiff:
             raise FormatError("expected a SameDiff graph, found data without variables and nodes")
         extras = Extras.parse(stored["dl4py"])
         if extras.stages:
-            pipeline.take_off(stored, extras.stages)
+            preprocessing.strip(stored, extras.stages)
         sd = SameDiff(seed=extras.seed, device=device)
         sd._graph = _Reader(stored, extras, sd).graph()
         sd.set_loss_variables(*stored["lossVariables"] or ())
@@ -62,7 +62,7 @@ def read_stages(data: bytes) -> tuple[SameDiff, dict[str, str]] | None:
     stored = tables.decode(data)
     if not (note := Extras.parse(stored["dl4py"]).stages):
         return None
-    pipeline.keep_only(stored, note)
+    preprocessing.keep_only(stored, note)
     sd = SameDiff()
     sd._graph = _Reader(stored, Extras(), sd).graph()
     return sd, note["outputs"]

@@ -15,7 +15,7 @@ from dl4py.formats.flatbuffers import (
     java_limits,
     nodes,
     op_json,
-    pipeline,
+    preprocessing,
     properties,
     tables,
     training,
@@ -54,13 +54,13 @@ def write(
     updater: bool,
     outputs: Sequence[str] | None,
     strict: bool,
-    preprocessing: Preprocessing,
+    steps: Preprocessing,
 ) -> list[str]:
     """Returns what a JVM will not understand of the file."""
     with collecting_remarks() as remarks:
         writer = _Writer(sd)
         writer.extras.record(sd, sd._outputs if outputs is None else sd._names(outputs))
-        stages, config = _stages(sd, preprocessing), sd.training_config
+        stages, config = _stages(sd, steps), sd.training_config
         # Java's fit would scale the batches of a program for the bare model a second time. So with
         # stages it finds no configuration, and asks for one, which must name the raw inputs.
         if config and stages:
@@ -78,12 +78,12 @@ def write(
     return messages
 
 
-def _stages(sd: SameDiff, preprocessing: Preprocessing) -> pipeline.Stages | None:
+def _stages(sd: SameDiff, steps: Preprocessing) -> preprocessing.Stages | None:
     """A preprocessor that does not fit the graph is no reason to lose the model."""
-    if not preprocessing.inputs and not preprocessing.outputs:
+    if not steps.inputs and not steps.outputs:
         return None
     try:
-        return pipeline.stages(sd, preprocessing)
+        return preprocessing.stages(sd, steps)
     except (ShapeError, UnsupportedError, UnknownRank) as error:
         cause = "a rank is unknown" if isinstance(error, UnknownRank) else error
         remark(f"Java must preprocess by itself, since the graph cannot hold that: {cause}")
@@ -118,7 +118,7 @@ class _Writer:
         self._inner = {x.producer for node in self._training for x in node.inputs if x}
         """The nodes of training whose results go on to others."""
 
-    def graph(self, stages: pipeline.Stages | None) -> Table:
+    def graph(self, stages: preprocessing.Stages | None) -> Table:
         wires: dict[Value, _Wire] = {}
         for node in self._sd._graph.nodes:
             names = [value.name for value in node.outputs]
@@ -140,10 +140,10 @@ class _Writer:
             "lossVariables": self._sd.loss_variables,
             "dl4py": self.extras.text(),
         }
-        pipeline.rename(graph, names_in_file)
+        preprocessing.rename(graph, names_in_file)
         return graph
 
-    def _add_stages(self, stages: pipeline.Stages) -> dict[str, str]:
+    def _add_stages(self, stages: preprocessing.Stages) -> dict[str, str]:
         """Returns how to rename values, so that the outputs' names go to the labels' units."""
         own, extras, self.extras = set(self._variables), self.extras, Extras()
         shapes = {name: self._variables[name]["shape"] for name in stages.inputs}

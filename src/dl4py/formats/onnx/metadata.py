@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from dl4py.errors import FormatError
-from dl4py.pipeline.description import Description
+from dl4py.pipeline.metadata import Metadata
 
 NAMES = "class_names", "feature_names"
 """Attributes of a model, and the metadata keys that hold them as JSON lists."""
@@ -41,7 +41,7 @@ def strip_to_metadata(model: ModelProto) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def add_metadata(model: ModelProto, metadata: bytes, description: Description) -> None:
+def add_metadata(model: ModelProto, metadata: bytes, description: Metadata) -> None:
     """Inputs and outputs get theirs by name. The producer is the program that wrote the nodes."""
     try:
         source = ModelProto.FromString(metadata)

@@ -20,16 +20,16 @@ from dl4py.formats.onnx import structure
 from dl4py.formats.onnx.element_types import CODES
 from dl4py.graph import Type
 from dl4py.pipeline.codec import (
+    read_output_specs,
     read_preprocessor,
-    read_readings,
+    write_output_specs,
     write_preprocessor,
-    write_readings,
 )
-from dl4py.pipeline.description import ImageMetadata
 from dl4py.pipeline.graph import raw_name
 from dl4py.pipeline.images import fitting_sizes, image_preprocessor, image_type
-from dl4py.pipeline.structure import Structure
-from dl4py.samediff.targets import readings_to_keep
+from dl4py.pipeline.interface import ModelInterface
+from dl4py.pipeline.metadata import ImageMetadata
+from dl4py.samediff.targets import specs_to_keep
 from dl4py.train import Adam, TrainingConfig
 
 NODE_PREFIX = "dl4py.preprocessing/"
@@ -46,11 +46,11 @@ def scaled_name(output: str) -> str:
 
 
 def add_record(
-    proto: ModelProto, model: Structure, inputs: Mapping[str, Type], outputs: Sequence[str]
+    proto: ModelProto, model: ModelInterface, inputs: Mapping[str, Type], outputs: Sequence[str]
 ) -> None:
     """`inputs` are the model's own that nodes now compute, and `outputs` those that nodes scale."""
     preprocessor = model.preprocessor or (image_preprocessor(model) if inputs else None)
-    readings = readings_to_keep(model, (x.name for x in proto.graph.output))
+    output_specs = specs_to_keep(model, (x.name for x in proto.graph.output))
     fed = {x.name for x in proto.graph.input} | {*inputs}
     masks = {name: mask for name, mask in model._declared_masks().items() if {name, mask} <= fed}
     features = fed.intersection(model._feature_inputs()) - {*masks.values()}
@@ -58,7 +58,7 @@ def add_record(
     with suppress(DataError, ConfigurationError):
         images = image_type(model)
     is_known = images and (model._images.loader in ("keras", "dl4j") or model._images.is_bgr)
-    if not (preprocessor or readings or masks or is_known):
+    if not (preprocessor or output_specs or masks or is_known):
         return
     if images and not (images.height and images.width):  # a graph does not show what layers fit
         with suppress(DataError):
@@ -71,7 +71,7 @@ def add_record(
         **model._images._replace(type=images).to_json(),
         "inputs": {name: [type.dtype, type.dims] for name, type in inputs.items()},
         "outputs": outputs,
-        "readings": write_readings(readings),
+        "readings": write_output_specs(output_specs),
         "masks": {x: masks.get(x) for x in sorted(features) if masks},
     }
     record["digest"] = _digest(record, proto.graph)
@@ -90,7 +90,7 @@ def take_record(proto: ModelProto) -> dict[str, Any]:
                 if _strip(proto.graph, record["inputs"], record["outputs"]):
                     return attributes
             # As the class names do, these outlast an optimiser's edits.
-            kept["_readings"] = read_readings(record["readings"])
+            kept["_output_specs"] = read_output_specs(record["readings"])
             if record["inputs"] or not record["preprocessor"]:
                 continue  # the graph is right as it is
         warnings.warn(_EDITED, PortabilityWarning, stacklevel=2)
@@ -107,10 +107,10 @@ def _attributes(record: Mapping[str, Any]) -> dict[str, Any]:
         found["training_config"] = TrainingConfig(
             updater=Adam(), features=[*masks], features_masks=[*masks.values()]
         )
-    return found | {"_readings": read_readings(record["readings"])}
+    return found | {"_output_specs": read_output_specs(record["readings"])}
 
 
-def front_of(path: Path, inputs: Sequence[str]) -> bytes:
+def preprocessing_model(path: Path, inputs: Sequence[str]) -> bytes:
     """A model of only the nodes that compute these of the file's own inputs from raw ones."""
     model = ModelProto.FromString(path.read_bytes())
     nodes = [*takewhile(_is_added, model.graph.node)]

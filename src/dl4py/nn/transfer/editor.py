@@ -69,7 +69,7 @@ class Editor(ABC, Generic[Model]):
         weights: list[str] = [x.name for x in parameters if x.role in ("weight", "embedding")]
         is_head_fresh = any(name in result.fresh for name in (*model.outputs, *weights[-1:]))
         has_same_outputs = model.outputs == self.source.outputs and not is_head_fresh
-        model._describe_as(self.source, inputs=result.has_same_inputs, outputs=has_same_outputs)
+        model._copy_metadata(self.source, inputs=result.has_same_inputs, outputs=has_same_outputs)
         if scales_labels(model.preprocessor) and not has_same_outputs:
             is_headless = not is_head_fresh and self._has_lost_head(model)
             if is_headless or not any(map(model._label_scaler, model._prediction_outputs())):

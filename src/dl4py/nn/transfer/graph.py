@@ -26,8 +26,8 @@ from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import Layer
 from dl4py.nn.preprocessors import InputPreProcessor
 from dl4py.nn.transfer.editor import Editor, Result, Width
-from dl4py.nn.transfer.resizing import Resize, Resizer
 from dl4py.nn.transfer.training import GraphTraining
+from dl4py.nn.transfer.widths import Resize, Resizer
 from dl4py.ops.control import ByMode
 from dl4py.ops.record import Array
 from dl4py.runtime import to_numpy

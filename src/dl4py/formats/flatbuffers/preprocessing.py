@@ -121,7 +121,7 @@ def _filtered(op: Resize, x: Value, size: Value) -> Value:
     return ops.move_axis(ops.move_axis(x, axis, -1) @ weights, -1, axis)
 
 
-def take_off(stored: Table, note: Json) -> None:
+def strip(stored: Table, note: Json) -> None:
     """Leave the model's own graph in the tables of a file. `note` is `Extras.stages`."""
     added, shapes = set(note["values"]), note["inputs"]
     stored["variables"] = [x for x in stored["variables"] if x["name"] not in added]
@@ -134,7 +134,7 @@ def take_off(stored: Table, note: Json) -> None:
 
 
 def keep_only(stored: Table, note: Json) -> None:
-    """The opposite of `take_off`. What the stages read of the model becomes a placeholder."""
+    """The opposite of `strip`. What the stages read of the model becomes a placeholder."""
     own = {*note["values"], *note["inputs"]}
     stored["nodes"] = [x for x in stored["nodes"] if not own.isdisjoint(x["outputNames"])]
     read = [id for node in stored["nodes"] for id in node["inputPaired"] or ()]

@@ -52,7 +52,7 @@ class ImageMetadata(NamedTuple):
         return ImageMetadata(loader, None if is_bgr is None else bool(is_bgr), type, is_native=True)
 
 
-class Description:
+class Metadata:
     _class_names: list[str] | None = None
     _feature_names: list[str] | None = None
     _preprocessor: Callable[[Any], Any] | None = None
@@ -137,8 +137,8 @@ class Description:
                 stacklevel=3,
             )
 
-    def _describe_as(
-        self, source: "Description", *, inputs: bool = True, outputs: bool = True
+    def _copy_metadata(
+        self, source: "Metadata", *, inputs: bool = True, outputs: bool = True
     ) -> None:
         if inputs:
             self._feature_names, self._preprocessor = source._feature_names, source._preprocessor

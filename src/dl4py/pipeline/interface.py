@@ -7,19 +7,19 @@ from typing import Any, cast
 from dl4py.data.arrays import Array
 from dl4py.data.dataset import DataSet
 from dl4py.data.normalizers import Normalizer
-from dl4py.evaluation.outcomes import Reading
+from dl4py.evaluation.outcomes import OutputSpec
 from dl4py.graph import Graph, Placeholder
-from dl4py.pipeline.description import Description
+from dl4py.pipeline.metadata import Metadata
 from dl4py.pipeline.scaling import scales_labels
 from dl4py.runtime import Variables
 
 
-class Structure(Description, ABC):
+class ModelInterface(Metadata, ABC):
     """A model, as the pipeline sees it."""
 
     _graph: Graph
     _variables: Variables
-    _readings: Mapping[str, Reading] = {}
+    _output_specs: Mapping[str, OutputSpec] = {}
     """What a graph's source knew of its outputs, from the layers and losses that it lacks."""
 
     @abstractmethod
@@ -31,7 +31,7 @@ class Structure(Description, ABC):
         """The inputs that predictions are made from."""
 
     @abstractmethod
-    def _reading(self, output: str) -> Reading:
+    def _output_spec(self, output: str) -> OutputSpec:
         """What the output's activation and its loss say about its meaning."""
 
     @abstractmethod
@@ -42,16 +42,16 @@ class Structure(Description, ABC):
         """Classes are never scaled. A sigmoid without a cross-entropy may give a quantity."""
         if not scales_labels(self.preprocessor):
             return None
-        reading = self._reading(output)
-        classifies = reading.activation == "softmax" or reading.has_cross_entropy
-        return None if classifies or reading.is_hidden else cast(Normalizer, self.preprocessor)
+        spec = self._output_spec(output)
+        classifies = spec.activation == "softmax" or spec.has_cross_entropy
+        return None if classifies or spec.is_hidden else cast(Normalizer, self.preprocessor)
 
     def _class_names_of(self, output: str) -> list[str] | None:
         """Of several outputs, the names are for those that have as many classes."""
         names, dims = self.class_names, self._graph[output].type.dims or ()
         if not names or len(self._prediction_outputs()) == 1:
             return names
-        width = dims[self._reading(output).axis] if dims[1:] else 1
+        width = dims[self._output_spec(output).axis] if dims[1:] else 1
         return names if len(names) == (2 if width == 1 else width) else None
 
     def _declared_masks(self) -> dict[str, str]:
