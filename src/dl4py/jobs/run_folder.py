@@ -57,9 +57,10 @@ class RunFolder:
             earlier = dict(json.loads(self._settings_path.read_bytes()))
         for key, value in self._settings.items():
             if earlier.get(key) != value:
+                was, now = ("nothing" if x is None else x for x in (earlier.get(key), value))
                 raise ConfigurationError(
-                    f"the run in {self._folder} has {earlier.get(key)} for {_spelled(key)}, found "
-                    f"{value}. Repeat its settings, or leave out {_resume()} to start again"
+                    f"the run in {self._folder} has {was} for {_spelled(key)}, found "
+                    f"{now}. Repeat its settings, or leave out {_resume()} to start again"
                 )
         model = self._read(last, device=device)
         self._tell(

@@ -75,7 +75,10 @@ def _rows(data: LabelledData) -> Array:
         labels = np.moveaxis(labels, time_axis(data.data), 1) if labels.ndim == 3 else labels
         labels = labels[data.labels_mask != 0]
     if labels.ndim > 2:
-        raise DataError(f"expected a label or a row of them for each example, found {labels.shape}")
+        raise DataError(
+            f"expected a label or a row of them for each example, found {labels.shape}. For a "
+            "segmenter's masks, edit the model with TransferLearning and call fit"
+        )
     rows: Array = labels.reshape(len(labels), -1)
     if len(faulty := np.flatnonzero(~np.isfinite(rows).all(1))):
         raise DataError(f"labels must be finite, found {rows[faulty[0]]} in example {faulty[0]}")
