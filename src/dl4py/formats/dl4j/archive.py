@@ -84,8 +84,8 @@ def read(archive: zipfile.ZipFile, device: str) -> Network:
     ]
     left_out += _restore_normalizer(network)
     with reading(_EXTRAS):
-        stored = own or _images_in_java(network).to_json()
-        network._images = ImageMetadata.from_json(stored, network.preprocessor)
+        images = own or _images_in_java(network).to_json()
+        network._images = ImageMetadata.from_json(images, network.preprocessor)
     if _UPDATER_STATE in entries:
         left_out += _restore_updater(network, archive, is_old=configuration != stored)
     for message in left_out:
