@@ -53,6 +53,18 @@ def test_an_update_that_overflows_is_not_made(updater, dtype, scale, is_async, m
     np.testing.assert_equal((net.params(), net.updater_state(), net.iteration_count), before)
 
 
+@pytest.mark.parametrize("is_async", [False, True], ids=["at once", "as on a GPU"])
+def test_an_empty_variable_cannot_overflow(is_async, monkeypatch):
+    monkeypatch.setattr(dl4py.train.model, "may_run_async", lambda *_: is_async)
+    sd = dl4py.SameDiff()
+    y = sd.placeholder("x", (None, 2)) * sd.var("w", np.ones(2, "float32"))
+    empty = sd.cast(sd.var("empty", np.ones(0, "float16")), "float32")
+    sd.set_loss_variables(sd.sum(y) + sd.sum(empty))
+    sd.training_config = TrainingConfig(updater=Sgd(0.25), features=["x"])
+    sd.fit(np.ones((3, 2), "float32"), progress=False)
+    np.testing.assert_array_equal(sd.param_table()["w"], [0.25, 0.25])
+
+
 def graph(loss):
     """Its softmax has a mask of infinities, which do no harm."""
     sd = dl4py.SameDiff()

@@ -303,6 +303,8 @@ class _Block:
         return is_moderate or bool(self.would_be_finite(variables))
 
     def would_be_finite(self, variables: Variables) -> Tensor:
+        if not self.gradient.numel():
+            return self.gradient.new_ones((), dtype=torch.bool)
         parameters, steps = variables.several(self.gradients), [*self.gradients.values()]
         moved = torch._foreach_add(parameters, steps, alpha=self._sign)
         largest = torch.stack(torch._foreach_norm([x for x in moved if x.numel()], math.inf))
