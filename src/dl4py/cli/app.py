@@ -122,7 +122,7 @@ def predict(
         from dl4py.sources import load
 
         options = ReadOptions(
-            label or (), pixels, decimal, header, delimiter, encoding, ignore, size, sequence
+            label, pixels, decimal, header, delimiter, encoding, ignore, size, sequence
         )
         loaded = load(model, device=device, precision=precision)
         run(loaded, inputs, top=top, options=options, as_json=as_json)

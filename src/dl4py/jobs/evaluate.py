@@ -21,7 +21,7 @@ from dl4py.jobs.models import AnyModel, Source, opened, with_free_batch
 from dl4py.jobs.preprocessing import preprocessor_for
 from dl4py.jobs.targets import targets_from_names
 from dl4py.nn.transfer import TransferLearning
-from dl4py.pipeline.features import ReadOptions, listed
+from dl4py.pipeline.features import ReadOptions
 
 _BATCH_SIZE = 16
 
@@ -52,15 +52,15 @@ def evaluate(
     written there as an HTML page. The other options are those of `finetune`.
     """
     options = ReadOptions(
-        label=listed(label),
+        label=label,
         pixels=pixels,
         decimal=decimal,
         header=header,
         delimiter=delimiter,
         encoding=encoding,
-        ignore=listed(ignore),
+        ignore=ignore,
         size=size,
-        sequence=None if sequence is None else str(sequence),
+        sequence=sequence,
     )
     path, target = as_path(data), writable(as_path(report)) if report else None
     file = as_path(model) if isinstance(model, str | os.PathLike) else None

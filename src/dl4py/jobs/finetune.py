@@ -49,7 +49,7 @@ from dl4py.listeners import EarlyStoppingListener
 from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
-from dl4py.pipeline.features import ReadOptions, listed
+from dl4py.pipeline.features import ReadOptions
 from dl4py.runtime.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
@@ -111,15 +111,15 @@ def finetune(
     `decimal`, `header`, `delimiter`, `encoding` and `ignore` are those of `read_csv`.
     """
     options = ReadOptions(
-        label=listed(label),
+        label=label,
         pixels=pixels,
         decimal=decimal,
         header=header,
         delimiter=delimiter,
         encoding=encoding,
-        ignore=listed(ignore),
+        ignore=ignore,
         size=size,
-        sequence=None if sequence is None else str(sequence),
+        sequence=sequence,
     )
     recipe = Recipe(
         epochs, batch_size, learning_rate, cut, freeze, held_out, seed, regression, options

@@ -14,7 +14,7 @@ from dl4py.data.archives import read_arrays
 from dl4py.data.arrays import Array
 from dl4py.data.columns import AxisNames, positions
 from dl4py.data.sequences import Steps, read_steps
-from dl4py.data.tables import Columns
+from dl4py.data.tables import Columns, _listed
 from dl4py.errors import ConfigurationError, DataError, located, option, unknown_name
 from dl4py.pipeline.images import PIXELS
 from dl4py.pipeline.interface import ModelInterface
@@ -27,23 +27,27 @@ _FEATURE_KEYS = "x", "X", "features"
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The options that say how to read data."""
+    """The options that say how to read data. Columns become text, as on the command line."""
 
-    label: Sequence[str] = ()
+    label: Any = None
     """Columns of a CSV file, by name or position; or an array of a .npz."""
     pixels: str | None = None
     decimal: str | None = None
     header: bool | None = None
     delimiter: str | None = None
     encoding: str | None = None
-    ignore: Sequence[str] | None = None
+    ignore: Any = None
     """Further columns of a CSV file that are no features."""
     size: Any = None
     """Of the images that the model takes, as (height, width). "HxW" becomes that."""
-    sequence: str | None = None
+    sequence: Any = None
     """The column of a CSV file that tells one sequence from the next."""
 
     def __post_init__(self) -> None:
+        for name in "label", "ignore":
+            object.__setattr__(self, name, listed(getattr(self, name)))
+        if self.sequence is not None:
+            object.__setattr__(self, "sequence", str(self.sequence))
         if self.pixels is not None and self.pixels not in PIXELS:
             raise unknown_name("scaling of pixels", self.pixels, PIXELS)
         if isinstance(self.size, str | int):  # as it is typed: 96x128, or 96 for a square
@@ -55,8 +59,7 @@ class ReadOptions:
 
 def listed(columns: Columns) -> list[str]:
     """Columns as the command line gives them."""
-    several = [] if columns is None else [columns] if isinstance(columns, str | int) else columns
-    return [*map(str, several)]
+    return [*map(str, _listed(columns))]
 
 
 def read_features(model: ModelInterface, path: Path, options: ReadOptions) -> DataSet:
@@ -94,7 +97,7 @@ def csv_options(model: ModelInterface, options: ReadOptions) -> dict[str, Any]:
     """Those of `read_csv` that find the model's features."""
     return {
         "features": AxisNames(model.feature_names) if model.feature_names else None,
-        "ignore": _columns([*options.label, *(options.ignore or ())]),
+        "ignore": _columns([*options.label, *options.ignore]),
         "header": options.header,
         "delimiter": options.delimiter,
         "decimal": options.decimal,
@@ -117,7 +120,7 @@ def frame_positions(frame: Any, columns: Sequence[str]) -> list[int]:
 
 def feature_columns(frame: Any, options: ReadOptions) -> Any:
     """The frame without the columns that the options name."""
-    unused = [*options.label, *(options.ignore or ()), *listed(options.sequence)]
+    unused = [*options.label, *options.ignore, *listed(options.sequence)]
     return frame.iloc[:, sorted({*range(frame.shape[1])} - {*frame_positions(frame, unused)})]
 
 

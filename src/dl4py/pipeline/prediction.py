@@ -15,7 +15,7 @@ from dl4py.data.inference import rows_per_batch
 from dl4py.data.tables import Columns
 from dl4py.errors import DataError, UnsupportedError, located
 from dl4py.pipeline.answers import Answers, Classes, ExampleIds
-from dl4py.pipeline.features import ReadOptions, listed
+from dl4py.pipeline.features import ReadOptions
 from dl4py.pipeline.images import image_preprocessor
 from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.raw import RawReader
@@ -60,11 +60,11 @@ class Predictor(ModelInterface):
         columns but `label` and `ignore`. The other options are those of `read_csv`.
         """
         options = ReadOptions(
-            label=listed(label),
-            ignore=listed(ignore),
+            label=label,
+            ignore=ignore,
             pixels=pixels,
             size=size,
-            sequence=None if sequence is None else str(sequence),
+            sequence=sequence,
             header=header,
             delimiter=delimiter,
             decimal=decimal,

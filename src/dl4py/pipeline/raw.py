@@ -188,8 +188,9 @@ class RawReader:
 
     def _arrays(self, data: DataSet, file: str = "", start: int = 0) -> Iterator[Chunk]:
         is_plain = not data.feature_names and data.features_mask is None
-        images = pixels_of(self._model, data.features, self._options, is_raw=not file)
-        if is_plain and images is not None:
+        x = data.features
+        images = pixels_of(self._model, x, self._options, is_raw=not file) if is_plain else None
+        if images is not None:
             yield from self._images(
                 images, origin=ExampleIds(file, range(start, start + len(data)))
             )

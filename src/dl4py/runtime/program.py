@@ -16,7 +16,6 @@ from dl4py.graph import (
     Macro,
     Node,
     Op,
-    Placeholder,
     RandomState,
     Type,
     Value,
@@ -24,6 +23,7 @@ from dl4py.graph import (
 )
 from dl4py.graph.macro import NotKnownYet
 from dl4py.graph.types import RANDOM_STATE
+from dl4py.graph.walks import placeholders
 from dl4py.ops.control import ControlFlow
 from dl4py.ops.host import HostCall
 from dl4py.ops.lists import TensorList
@@ -197,7 +197,7 @@ class MacroKernel:
             program = self._program(key)
         except NotKnownYet as missing:
             nodes = needed_nodes(missing.value.graph, [missing.value])
-            sources = {int(x.outputs[0].name) for x in nodes if isinstance(x.op, Placeholder)}
+            sources = {int(x.name) for x in placeholders(nodes)}
             if sources <= literal:
                 raise
             self._literal = literal | sources
