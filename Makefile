@@ -64,9 +64,11 @@ fuzz: .venv/installed-dev
 docs: .venv/installed
 	$(BIN)/python tests/support/manual.py
 
-bench: .venv/installed-dev $(INTEROP)/target/classpath.txt
+bench: .venv/installed-bench $(INTEROP)/target/classpath.txt
 	$(BIN)/python benchmarks/speed.py --all-peers
+	$(BIN)/python benchmarks/speed.py --only architectures
 	$(BIN)/python benchmarks/speed.py --only bfloat16
+	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/imports.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/load_memory.py
@@ -75,13 +77,12 @@ bench: .venv/installed-dev $(INTEROP)/target/classpath.txt
 	$(BIN)/python benchmarks/onnx_export.py
 	$(BIN)/python benchmarks/image_folder.py
 	$(BIN)/python benchmarks/predict.py
-	$(BIN)/python benchmarks/predict.py
 
 snapshots: .venv/installed
 	$(BIN)/python tests/support/promises.py
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
+	$(BIN)/uv pip compile --quiet --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -94,6 +95,10 @@ $(BIN)/uv:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(INSTALL) --editable ".[dev]"
 	touch $@ .venv/installed
+
+.venv/installed-bench: .venv/installed-dev
+	$(INSTALL) --editable ".[dev,bench]"
+	touch $@
 
 $(INTEROP)/target/classpath.txt: $(INTEROP)/pom.xml $(wildcard $(INTEROP)/src/main/java/reference/*.java)
 	mvn --quiet --batch-mode --file $< compile dependency:build-classpath -Dmdep.outputFile=target/classpath.txt

@@ -1,8 +1,10 @@
 """The machine's peak in float32 operations a second."""
 
 import ctypes
+import re
 import timeit
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from peers import threads
 
@@ -62,9 +64,17 @@ def _of_gpu(device, size=8192):
     return 2 * size**3 / min(timeit.repeat(lambda: (x @ x)[0, 0].item(), number=1, repeat=10))
 
 
+def processor():
+    """With LLVM's name for the generation, which a virtual machine's model name often hides."""
+    from llvmlite import binding as llvm
+
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{threads()} threads of {name[1] if name else 'a CPU'} ({llvm.get_host_cpu_name()})"
+
+
 def measure(device):
     return max(map(_of_processor, (4, 8, 16))) if device == "cpu" else _of_gpu(device)
 
 
 if __name__ == "__main__":
-    print(f"{measure('cpu') / 1e9:.0f} GFLOP/s on {threads()} threads")
+    print(f"{measure('cpu') / 1e9:.0f} GFLOP/s on {processor()}")

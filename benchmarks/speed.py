@@ -11,15 +11,14 @@ import sys
 import time
 from dataclasses import replace
 from fnmatch import fnmatch
-from statistics import median
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import numpy as np
 import peak
-from peers import threads
 from processes import apart, peak_bytes
 from rows import ROWS, Setup, files
-from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OURS, PYTORCH
+from rows.row import COMPILED, DL4J, KERAS, ONNX_RUNTIME, OPENVINO, OURS, PYTORCH
 
 # With these, glibc keeps the large blocks that it frees, and a step has no page faults.
 KEEP_BLOCKS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**62)}
@@ -27,6 +26,7 @@ CHECKED_STEPS = 3
 WARM_UP = 2  # seconds after the first result, in which both sides still meet page faults
 PATIENCE = 15  # seconds. A peer whose calls take longer gets fewer of them
 FAR_BEHIND = 10  # a peer that takes so many times as long gets one round
+ONLY_ON_CPU = ONNX_RUNTIME, OPENVINO, KERAS, DL4J
 HEADER = "Work", "Fastest peer", "dl4py", "Peer's time", "Speed (rounds)", "Target", "Memory, GB"
 HEADER += "First result, s", "Share of peak", "Difference", "Speed beside the others"
 
@@ -37,6 +37,13 @@ class Turn(NamedTuple):
     """Seconds from the start of the process: imports, loading, planning and one step."""
     memory: int
     numbers: np.ndarray | None
+
+
+class Figures(NamedTuple):
+    title: str
+    speed: float
+    share: float
+    memory: float
 
 
 def take_turn(name, side, options, started, check):
@@ -79,10 +86,10 @@ def turn(row, side, options, check):
 
 def peers_of(row, options):
     if options.device != "cpu":
-        return [side for side in row.sides if side not in (OURS, ONNX_RUNTIME, KERAS, DL4J)]
+        return [side for side in row.sides if side not in (OURS, *ONLY_ON_CPU)]
     if options.all_peers:
         return [side for side in row.sides if side not in (OURS, COMPILED)]
-    return [next(iter(row.peers))]
+    return [side for i, side in enumerate(row.peers) if not i or side == OPENVINO]
 
 
 def difference(ours, theirs):
@@ -117,10 +124,32 @@ def milliseconds(turns):
     return f"{value:,.0f} ms" if value >= 100 else f"{value:#.3g} ms"
 
 
-def cells(row, ours, peers, flops_at_peak):
-    # Ranked by time, a close second could hide a lower ratio among "the others".
-    ranked = sorted(peers.items(), key=lambda item: median(by_round(ours, item[1])))
-    (peer, theirs), *slower = ranked
+def ranked(ours, peers):
+    """By ratio: ranked by time, a close second could hide a lower one among "the others"."""
+    return sorted(peers.items(), key=lambda item: median(by_round(ours, item[1])))
+
+
+def figures(row, ours, peers, flops_at_peak):
+    (_, theirs), *_ = ranked(ours, peers)
+    flops = row.flops() if callable(row.flops) else row.flops
+    memory = [median(turn.memory for turn in side) for side in (ours, theirs)]
+    share = flops / seconds(ours) / flops_at_peak
+    return Figures(row.title, median(by_round(ours, theirs)), share, memory[0] / memory[1])
+
+
+def summary(kind, rows):
+    slowest, largest = min(rows, key=lambda x: x.speed), max(rows, key=lambda x: x.memory)
+    speed, share, memory = map(geometric_mean, list(zip(*rows, strict=True))[1:])
+    return (
+        f"{kind}, geometric means of {len(rows)} rows: speed **{speed:.2f}×**, "
+        f"{share:.0%} of peak, {memory:.2f} of the peer's memory. "
+        f"Worst: speed {slowest.speed:.2f}× ({slowest.title}), "
+        f"memory {largest.memory:.2f} ({largest.title})."
+    )
+
+
+def cells(row, ours, peers, share):
+    (peer, theirs), *slower = ranked(ours, peers)
 
     def both(field, unit, digits):
         medians = (median(getattr(turn, field) for turn in side) for side in (ours, theirs))
@@ -135,7 +164,7 @@ def cells(row, ours, peers, flops_at_peak):
         f"{row.target}×" if row.target else "",
         both("memory", 1e9, 2),
         both("first_result", 1, 1),
-        f"{row.flops / seconds(ours) / flops_at_peak:.0%}",
+        f"{share:.0%}",
         f"{difference(ours[0].numbers, theirs[0].numbers):.0e}",
         "<br>".join(f"{name} {speed(ours, turns)}" for name, turns in slower),
     )
@@ -145,13 +174,18 @@ def print_line(cells):
     print("|", " | ".join(cells), "|", flush=True)
 
 
+def print_header(titles):
+    print_line(titles)
+    print("|---" * len(titles) + "|")
+
+
 def compare(rows, options):
     """Print the table, and return the rows and peers whose numbers differ from ours."""
     flops_at_peak, differing = apart(peak.measure, options.device), []
-    where = f"{threads()} threads" if options.device == "cpu" else options.device
+    where = peak.processor() if options.device == "cpu" else options.device
     print(f"Peak: {flops_at_peak / 1e9:,.0f} GFLOP/s on {where}. Pairs are dl4py / peer.\n")
-    print_line(HEADER)
-    print("|---" * len(HEADER) + "|")
+    print_header(HEADER)
+    measured = {"Training": [], "Inference": []}
     for row in rows:
         if not (peers := peers_of(row, options)):
             continue
@@ -160,11 +194,17 @@ def compare(rows, options):
             for side in reversed(turns) if number % 2 else turns:
                 if not number or seconds(turns[side]) < FAR_BEHIND * seconds(turns[OURS]):
                     turns[side].append(turn(row, side, options, check=not number))
-        print_line(cells(row, ours := turns.pop(OURS), turns, flops_at_peak))
+        ours = turns.pop(OURS)
+        result = figures(row, ours, turns, flops_at_peak)
+        measured["Training" if row.training else "Inference"].append(result)
+        print_line(cells(row, ours, turns, result.share))
         for peer, theirs in turns.items():
             found = difference(ours[0].numbers, theirs[0].numbers)
             if not found <= tolerance(row):
                 differing.append(f"{row.name} and {peer}, by {found:.0e}")
+    for kind, results in measured.items():
+        if len(results) > 1:
+            print(f"\n{summary(kind, results)}")
     return differing
 
 

@@ -33,19 +33,19 @@ class FrozenBase(torch.nn.Module):
 
 
 def training(model, batches, setup, batch_axis=0, rate=1e-3):
-    """The classes are on the model's last axis. As in DL4J, the loss is summed over time."""
+    """The classes are on the last axis. As in DL4J, the loss is summed over time or space."""
     model = _placed(model, setup)
     batches = [[_tensor(array, setup) for array in batch] for batch in batches]
     learning = [p for p in model.parameters() if p.requires_grad]
     optimizer = torch.optim.Adam(learning, rate, fused=True)
 
     def step(*batch):
-        x, y = (tensor.to(setup.device, non_blocking=True) for tensor in batch)
+        *x, y = (tensor.to(setup.device, non_blocking=True) for tensor in batch)
         optimizer.zero_grad()
         if y.ndim == 1:
-            loss = F.cross_entropy(model(x), y)
+            loss = F.cross_entropy(model(*x), y)
         else:
-            logits = model(x).flatten(0, 1)
+            logits = model(*x).flatten(0, -2)
             loss = F.cross_entropy(logits, y.flatten(), reduction="sum") / y.shape[batch_axis]
         loss.backward()
         optimizer.step()

@@ -6,9 +6,10 @@ run = ROWS["efficientnet-train"].start()
 run()  # the row's `steps` training steps, or one inference
 """
 
-from rows import images, minilm, recurrent, small
+from rows import architectures, images, minilm, recurrent, small
 from rows.row import Setup
 
-ROWS = {row.name: row for part in (images, small, recurrent, minilm) for row in part.rows()}
+_PARTS = images, small, recurrent, minilm, architectures
+ROWS = {row.name: row for part in _PARTS for row in part.rows()}
 
 __all__ = ["ROWS", "Setup"]

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from rows import files
-from rows.row import KERAS, ONNX_RUNTIME, PYTORCH, ZOO, Row
+from rows.row import KERAS, PYTORCH, ZOO, Row, onnx_peers
 
 SIDE, CLASSES, CHECKED_BATCH = 224, 10, 4
 FORMATS = {"keras": "Keras", "onnx": "ONNX", "pb": "TensorFlow"}
@@ -156,10 +156,8 @@ def _inference(net, batch):
             "data": lambda setup: net.images(batch, layout),
         }
 
-    def in_onnx_runtime(setup):
-        from peers import onnx_runtime
-
-        return onnx_runtime.inference(net.file("onnx"), {"input": net.images(batch, "NCHW")})
+    def feeds():
+        return {"input": net.images(batch, "NCHW")}
 
     def in_pytorch(setup):
         from peers import pytorch, torch_models
@@ -172,7 +170,7 @@ def _inference(net, batch):
         title=f"{net.title} inference, batch {batch}",
         target=1.0,
         flops=2 * net.multiply_adds * batch,
-        peers={ONNX_RUNTIME: in_onnx_runtime, PYTORCH: in_pytorch},
+        peers=onnx_peers(partial(net.file, "onnx"), feeds) | {PYTORCH: in_pytorch},
         **source("zip", net.layout),
     )
     yield from (row, row.in_bfloat16())

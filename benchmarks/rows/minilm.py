@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 
 from rows import files
-from rows.row import ONNX_RUNTIME, Row
+from rows.row import Row, onnx_peers
 
 BATCH, TOKENS, WIDTH, LAYERS, WORDS = 8, 128, 384, 6, 30522
 
@@ -27,12 +27,6 @@ def feeds(batch=BATCH, tokens=TOKENS):
     return {"input_ids": ids, "attention_mask": mask.astype("int64"), "token_type_ids": 0 * ids}
 
 
-def _in_onnx_runtime(setup):
-    from peers import onnx_runtime
-
-    return onnx_runtime.inference(file(), feeds())
-
-
 def rows():
     row = Row(
         name="minilm",
@@ -41,6 +35,6 @@ def rows():
         flops=2 * BATCH * TOKENS * LAYERS * (12 * WIDTH**2 + 2 * TOKENS * WIDTH),
         model=lambda setup: setup.load(file()),
         data=lambda setup: feeds(),
-        peers={ONNX_RUNTIME: _in_onnx_runtime},
+        peers=onnx_peers(file, feeds),
     )
     return [row, row.in_bfloat16()]

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
 from rows import files
 
 OURS, PYTORCH, COMPILED = "dl4py", "tuned PyTorch", "torch.compile"
-ONNX_RUNTIME, KERAS, DL4J = "ONNX Runtime", "Keras", "DL4J"
+ONNX_RUNTIME, OPENVINO, KERAS, DL4J = "ONNX Runtime", "OpenVINO", "Keras", "DL4J"
 ZOO, FLOAT32 = "dl4py, zoo", "dl4py, float32"
 
 
@@ -43,12 +44,15 @@ class Row:
     group: str = "table"
     target: float | None
     """The least speed that we aim for, relative to the fastest peer."""
-    flops: float
+    flops: float | Callable[[], float]
     """Of one step: two for each multiply-add of a convolution or a matrix product."""
     model: Callable
     """Setup → the dl4py model."""
     data: Callable
-    """Setup → its feeds; in training, its batches as (x, y) or (x, y, None, labels mask)."""
+    """Setup → its feeds; in training, its batches as (x, y) or (x, y, None, labels mask).
+
+    With several inputs, x and y are dicts by name.
+    """
     peers: dict[str, Callable]
     steps: int = 1
     training: bool = False
@@ -79,11 +83,13 @@ class Row:
         return self.variant(name, name, name, FLOAT32, precision=name, target=None)
 
     def _ours(self, setup):
-        from dl4py.data import DataSet
+        from dl4py.data import DataSet, MultiDataSet
 
         model, data = self.model(replace(setup, precision=self.precision)), self.data(setup)
         if self.training:
-            batches = [DataSet(*batch) for batch in data]
+            batches = [
+                (MultiDataSet if isinstance(batch[0], dict) else DataSet)(*batch) for batch in data
+            ]
             return lambda count=None: model.fit(batches[:count], progress=False).scores
         feeds = data if isinstance(data, dict) else {model.inputs[0]: data}
         [output] = model.outputs
@@ -97,6 +103,18 @@ class Row:
         model = files.network_file(name, partial(self.model, plain))
         batches = files.prepared(f"{name}.npz", _write_one_hot, self.data, plain, self.classes)
         return dl4j.training(model, batches, self.steps, setup)
+
+
+def onnx_peers(file, feeds):
+    """The runtimes on one ONNX file. Both arguments are functions, called in the peer's process."""
+
+    def side(module, setup):
+        return import_module(f"peers.{module}").inference(file(), feeds())
+
+    return {
+        ONNX_RUNTIME: partial(side, "onnx_runtime"),
+        OPENVINO: partial(side, "openvino_runtime"),
+    }
 
 
 def _write_one_hot(path, data, setup, classes):
