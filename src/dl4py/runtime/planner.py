@@ -192,7 +192,7 @@ class _RewritingGraph(Graph):
             return super().apply(op, *inputs)
         for rewrite in rewrites_of(type(op), self._exporting):
             if replacement := rewrite(op, inputs):
-                return (replacement,)
+                return replacement if isinstance(replacement, tuple) else (replacement,)
         outputs = super().apply(op, *inputs)
         arrays = self._folded(outputs[0].producer)
         if arrays is None:

@@ -5,7 +5,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dl4py.graph import Constant, Node, Op, Value
-from dl4py.ops.elementwise import Binary, Clip, Unary, erf_gelu, hard_swish, relu6, swish, tanh_gelu
+from dl4py.ops.elementwise import (
+    Binary,
+    Clip,
+    Unary,
+    erf_gelu,
+    hard_swish,
+    mish,
+    relu6,
+    swish,
+    tanh_gelu,
+)
 from dl4py.runtime.rewrites.patterns import (
     argument,
     factors,
@@ -41,6 +51,8 @@ class _Gated(NamedTuple):
 
 def _gated_by(gate: Value) -> Iterator[_Gated]:
     yield _Gated(swish, argument(gate, "sigmoid"), 1)
+    if inner := argument(gate, "tanh"):
+        yield _Gated(mish, argument(inner, "softplus"), 1)
     if inner := argument(gate, "erfc"):
         yield _Gated(erf_gelu, unscaled(inner, -math.sqrt(0.5)), 0.5)
     if odd := other_than(gate.producer, "add", 1):
@@ -59,7 +71,7 @@ def _gated_by(gate: Value) -> Iterator[_Gated]:
 
 @rewrite(Binary)
 def find_gated_activation(op: Op, inputs: Inputs) -> Value | None:
-    """GELU and the swishes are x times a gate, which tells both the function and x."""
+    """GELU, mish and the swishes are x times a gate, which tells both the function and x."""
     product = Node(op, inputs)
     if op.label not in ("mul", "div") or not is_plain(*inputs):
         return None

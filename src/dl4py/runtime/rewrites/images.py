@@ -8,6 +8,7 @@ import numpy as np
 
 from dl4py.graph import Graph, Node, Op, Value
 from dl4py.ops.convolution import Conv, DepthwiseConv
+from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.elementwise import Binary, Unary
 from dl4py.ops.indexing import Pad
 from dl4py.ops.normalization import BatchNorm
@@ -34,7 +35,7 @@ def shift_channels_in_the_same_pass(op: Op, inputs: Inputs) -> Value | None:
     match op, inputs:
         case Binary("add"), [Value(producer=producer) as y, Value() as shift]:
             match producer:
-                case Node((Conv() | DepthwiseConv()) as conv, [x, w, None]):
+                case Node((Conv() | DepthwiseConv() | ConvTranspose()) as conv, [x, w, None]):
                     return (bias := _channel_vector(shift, y)) and conv(x, w, bias)
                 case Node(Binary("mul"), [Value() as x, Value() as scale]):
                     if (beta := _channel_vector(shift, x)) and (gamma := _channel_vector(scale, x)):

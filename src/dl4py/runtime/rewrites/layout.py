@@ -1,5 +1,7 @@
 """Drops the nodes that do nothing, and cancels those that only rearrange."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +12,8 @@ from dl4py.ops.indexing import Concat, Pad
 from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape
 from dl4py.ops.reduction import Reduce
 from dl4py.ops.requiring import After
-from dl4py.ops.shape import Expand, Reshape, Transpose
+from dl4py.ops.shape import Expand, Reshape, Transpose, Unsqueeze
+from dl4py.runtime.rewrites.patterns import is_sized
 from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
@@ -30,7 +33,8 @@ def drop_identities(op: Op, inputs: Inputs) -> Value | None:
         case EnsureShape(), [Value() as x] if x.type.is_static and op.infer(x.type):
             return x
         case Reshape() | Expand(), [Value() as x, Value() as shape] if x.type.is_static:
-            return x if shape.type.values == x.shape else None
+            is_known = isinstance(shape.producer.op, Constant)
+            return x if is_known and Graph.infer(op, inputs)[0].dims == x.shape else None
     return None
 
 
@@ -62,6 +66,12 @@ def merge_reshapes(op: Op, inputs: Inputs) -> Value | None:
     return None
 
 
+@rewrite(Unsqueeze)
+def unsqueeze_by_reshaping(op: Op, inputs: Inputs) -> Value | None:
+    [x] = inputs
+    return Reshape()(x, Graph.infer(op, inputs)[0].sizes) if is_sized(x) else None
+
+
 @rewrite(Reshape)
 def reshape_without_transposing(op: Op, inputs: Inputs) -> Value | None:
     """Before a reshape, moving only axes of size 1 does nothing."""
@@ -72,6 +82,42 @@ def reshape_without_transposing(op: Op, inputs: Inputs) -> Value | None:
                 Graph.infer(op, inputs)  # so that an error speaks of the shape as it was written
                 return op(x, shape)
     return None
+
+
+def _merged_axes(old: Sequence[int], new: Sequence[int]) -> list[list[int]] | None:
+    """The old axes that make up each new one, if a reshape splits none of them."""
+    groups, axis = [], 0
+    for size in new:
+        start = axis
+        while axis < len(old) and math.prod(old[start:axis]) < size:
+            axis += 1
+        if math.prod(old[start:axis]) != size:
+            return None
+        groups.append([*range(start, axis)])
+    return [*groups, [*range(axis, len(old))]]  # and the unit axes that are left over
+
+
+@rewrite(Reshape)
+def transpose_between_reshapes(op: Op, inputs: Inputs) -> Value | None:
+    """One reshape is enough, if the first only merges axes or the second only drops unit axes."""
+    match inputs:
+        case [Value(producer=Node(Transpose(order), [Value() as y])), shape]:
+            x = y.producer.inputs[0] if isinstance(y.producer.op, Reshape) else None
+        case _:
+            return None
+    if not x or not is_sized(x, y) or not (result := Graph.infer(op, inputs)[0]).is_static:
+        return None
+    if groups := _merged_axes(x.type.sizes, y.type.sizes):
+        return op(Transpose(tuple(axis for i in (*order, -1) for axis in groups[i]))(x), shape)
+    kept, wanted = [], [*result.sizes]
+    for axis in order:
+        if wanted[:1] == [y.shape[axis]]:
+            kept.append(axis)
+            del wanted[0]
+    if wanted:
+        return None
+    reshaped = Reshape()(x, [y.type.sizes[axis] for axis in sorted(kept)])
+    return Transpose(tuple(map(sorted(kept).index, kept)))(reshaped)
 
 
 @rewrite(Unary, Binary, Cast, Clip, Pad, Concat, Reduce, for_export=True)

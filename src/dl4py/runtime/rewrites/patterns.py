@@ -9,21 +9,26 @@ from dl4py.graph import Constant, Node, Value
 from dl4py.ops.elementwise import Binary, Unary
 from dl4py.ops.shape import Reshape
 
+_COMMUTATIVE = "add", "mul", "minimum", "logical_and", "logical_or"
 _DEPTH = 4  # no pattern has longer products, and a limit keeps planning linear
 
 
+def is_sized(*values: Value | None) -> bool:
+    """Whether these are tensors with known sizes and at least one element."""
+    return all(x and x.type.is_tensor and x.type.is_static and 0 not in x.shape for x in values)
+
+
 def is_plain(*values: Value | None) -> bool:
-    """Whether these are floats of full precision, with known sizes and at least one element."""
-    return all(
-        x and x.dtype in ("float32", "float64") and x.type.is_static and 0 not in x.shape
-        for x in values
-    )
+    """Whether these are sized floats of full precision."""
+    return all(x and x.dtype in ("float32", "float64") for x in values) and is_sized(*values)
 
 
 def number(x: Value) -> float | None:
-    """The element of a constant that has only one."""
-    op = x.producer.op
-    return float(op.array.item()) if isinstance(op, Constant) and op.array.size == 1 else None
+    """The element of a constant whose elements are all equal."""
+    match x.producer.op:
+        case Constant(array) if array.size and array.flat[0] == array.flat[-1]:
+            return float(array.flat[0]) if (array == array.flat[0]).all() else None
+    return None
 
 
 def is_close(found: float | None, wanted: float, like: Value) -> bool:
@@ -45,14 +50,15 @@ def operands(node: Node, name: str) -> Sequence[tuple[Value, Value]]:
     a, b = node.inputs
     assert a
     assert b
-    return ((a, b), (b, a)) if name in ("add", "mul", "minimum") else ((a, b),)
+    return ((a, b), (b, a)) if name in _COMMUTATIVE else ((a, b),)
 
 
 def with_number(node: Node, name: str) -> tuple[Value, float] | None:
     """(x, k), if the node is the function of x and a constant k, and has the shape of x."""
     for x, constant in operands(node, name):
-        if (k := number(constant)) is not None and constant.rank <= len(x.type.dims or ()):
-            return x, k
+        if (k := number(constant)) is not None and constant.rank <= len(dims := x.type.dims or ()):
+            pairs = zip(constant.shape[::-1], dims[::-1], strict=False)
+            return (x, k) if all(n in (1, m) for n, m in pairs) else None
     return None
 
 
@@ -62,7 +68,8 @@ def other_than(node: Node, name: str, k: float) -> Value | None:
     return found[0] if found and is_close(found[1], k, found[0]) else None
 
 
-def _scaled(node: Node) -> tuple[Value, float] | None:
+def scaled(node: Node) -> tuple[Value, float] | None:
+    """(x, k), if the node is k·x."""
     if (quotient := with_number(node, "div")) and quotient[1]:
         return quotient[0], 1 / quotient[1]
     return with_number(node, "mul")
@@ -73,7 +80,7 @@ def scalings(x: Value) -> Iterator[tuple[Value, float]]:
     k = 1.0
     for _ in range(_DEPTH):
         yield x, k
-        if not (inner := _scaled(x.producer)):
+        if not (inner := scaled(x.producer)):
             return
         x, k = inner[0], k * inner[1]
 
@@ -89,8 +96,8 @@ def factors(
     """A product as its tensors, in no order, and its coefficient. `whole` is not taken apart."""
     parts: list[Value] = []
     k = 1.0
-    if scaled := _scaled(node):
-        parts, k = [scaled[0]], scaled[1]
+    if factor := scaled(node):
+        parts, k = [factor[0]], factor[1]
     elif pairs := operands(node, "mul"):
         parts = [*pairs[0]]
     elif (power := with_number(node, "pow")) and power[1] in (2, 3):

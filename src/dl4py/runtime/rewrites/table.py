@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from dl4py.graph import Op, Value
 
 Inputs: TypeAlias = tuple[Value | None, ...]
-Rewrite: TypeAlias = Callable[[Op, Inputs], Value | None]
+Rewrite: TypeAlias = Callable[[Op, Inputs], Value | tuple[Value, ...] | None]
 
 
 class _Entry(NamedTuple):

@@ -31,9 +31,11 @@ def _softmax(op: Softmax, x: Value) -> Value:
 
 
 @exports(Attention)
-def _attention(op: Attention, q: Value, k: Value, v: Value, bias: Value | None) -> Value | None:
+def _attention(
+    op: Attention, q: Value, k: Value, v: Value, bias: Value | None, *masks: Value | None
+) -> Value | None:
     if not bias or not bias.rank:
         return None
     # For a query that may see no key, the kernel gives zeros and a softmax NaN.
     is_blind = ops.equal(ops.reduce("max", bias, [-1], keep_dims=True), -math.inf)
-    return ops.where(is_blind, 0, op.decompose(q, k, v, bias))
+    return ops.where(is_blind, 0, op.decompose(q, k, v, bias, *masks))
