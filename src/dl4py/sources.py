@@ -18,8 +18,8 @@ from dl4py.formats.parsing import MissingCompanion, reading
 from dl4py.limits import Limits, enforcing
 from dl4py.nn.network import Network
 from dl4py.pipeline import preprocessor_config
-from dl4py.runtime.tensors import checked_precision, find_device
 from dl4py.samediff import SameDiff
+from dl4py.tensors import checked_precision, find_device
 from dl4py.zoo.hub import HubFile
 
 _ZOO = {name.lower(): getattr(zoo, name) for name in zoo.__all__}

@@ -23,7 +23,7 @@ from dl4py.ops.randomness import Random
 from dl4py.ops.record import Composite, Primitive, Sample
 from dl4py.ops.reduction import Reduce
 from dl4py.ops.scattering import GatherND, ScatterND
-from dl4py.runtime.tensors import to_numpy, to_tensor
+from dl4py.tensors import to_numpy, to_tensor
 
 for module in pkgutil.iter_modules(dl4py.ops.__path__):
     importlib.import_module(f"dl4py.ops.{module.name}")

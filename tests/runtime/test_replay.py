@@ -16,7 +16,7 @@ from dl4py.ops.shape import Reshape
 from dl4py.runtime import Executor, OpListener, Variables, replay
 from dl4py.runtime.planner import plan
 from dl4py.runtime.tape import Tape
-from dl4py.runtime.tensors import CPU
+from dl4py.tensors import CPU
 from dl4py.train import Adam, ExponentialSchedule
 
 RNG = np.random.default_rng(0)

@@ -75,6 +75,18 @@ class Op:
         """The outputs for these input tensors, which it must not write to."""
         raise NotImplementedError
 
+    def vjp(self, *args: Any, **kwargs: Any) -> Sequence[Value | None]:
+        """The inputs' gradients as ops, from the output's gradient, the output and the inputs.
+
+        With several outputs the first two are tuples, with None for a gradient that does not exist.
+        All sizes are known. A gradient may keep the shape that its input was broadcast to, and
+        those that nobody needs are dropped. Without this rule, PyTorch's autograd is asked.
+        """
+        raise NotImplementedError
+
+    def has_vjp(self, *inputs: Any) -> bool:
+        return type(self).vjp is not Op.vjp
+
     def __call__(self, *operands: Operand) -> Value:
         [output] = self.outputs(*operands)
         return output

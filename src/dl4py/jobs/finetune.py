@@ -50,7 +50,7 @@ from dl4py.listeners.checkpoints import suffix_for
 from dl4py.nn.statistics import refresh_statistics
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.features import ReadOptions
-from dl4py.runtime.tensors import checked_precision
+from dl4py.tensors import checked_precision
 from dl4py.train import Adam, TrainingListener
 from dl4py.train.distributed.group import is_rank_zero
 from dl4py.train.schedules import check_range

@@ -15,10 +15,10 @@ from dl4py.nn.grafting import shape_of
 from dl4py.nn.network import Network
 from dl4py.nn.transfer import TransferLearning
 from dl4py.pipeline.images import image_type_of, resizes_images
-from dl4py.runtime.tensors import find_device
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
 from dl4py.sources import load
+from dl4py.tensors import find_device
 from dl4py.train.distributed.group import ProcessGroup, is_distributed
 from dl4py.train.model import Model
 

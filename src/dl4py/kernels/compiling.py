@@ -1,41 +1,32 @@
-"""Turns a kernel's Python function into machine code, keeps that on disk, and launches it."""
+"""Turns a kernel's Python function into machine code, and keeps that on disk."""
 
-import ctypes
 import functools
 import hashlib
 import os
 import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
-from importlib import resources
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-import torch
-from torch import Tensor
+from typing import Any, TypeVar
 
 from dl4py.files import replacing
 from dl4py.forking import new_lock
-from dl4py.kernels.language import LISTING, Int, Listing, Pointer, Symbol
-from dl4py.kernels.machine import LANES, openmp
+from dl4py.kernels.assembly import Launch, emit
+from dl4py.kernels.buffer import Buffer
+from dl4py.kernels.language import LISTING, POINTERS, Int, Listing, Pointer
+from dl4py.kernels.machine import LANES
 
 _LOCK = new_lock()  # LLVM's context is shared
 _DIGEST_BYTES = 32
-_MEMSET = "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"
-
-_LAUNCH = resources.files(__package__).joinpath("launch.ll").read_text("utf-8")
 _TASK = """
-define internal void @task(i64 %task, ptr noalias %cells) #0 {{
+define void @entry(i64 %task, ptr noalias %cells) #0 {{
 {body}
 ret void
 }}
 {declarations}
 attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
 """
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-
 
 _ALL_INTS: set[type] = set()
 _T = TypeVar("_T", bound=type)
@@ -47,95 +38,74 @@ def all_ints(kind: _T) -> _T:
     return kind
 
 
-class Launch(NamedTuple):
-    entry: Callable[..., None]
-    cells: bytes
-    threads: int
-    pointers: list[int]
-    """Which of the cells are addresses."""
-
-    def __call__(self) -> None:
-        self.entry(self.cells, self.threads, *openmp())
-
-
-LAUNCHES: ContextVar[list[Launch] | None] = ContextVar("launches", default=None)
-"""Where they are noted, while they are recorded."""
-
-
 class Kernel:
     """Decorates a function of a task's number, the operands, and keyword-only options.
 
-    Calling it with the number of tasks in the first place runs them all, on PyTorch's threads.
-    Tensors arrive as `Pointer`s, ints as `Int`s and floats as `Vec`s, also within tuples. It
-    is compiled for each choice of options and of operands that are None, and never for a size.
+    Calling it with the number of tasks in the first place adds a launch to the program that is
+    being assembled. Buffers arrive as `Pointer`s, ints as `Int`s and floats as `Vec`s, also within
+    tuples. Any other operand, such as None, arrives as it is. The kernel is compiled for each
+    choice of those and of the options, and never for a size.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
-        self._function = function
-        self._compiled: dict[tuple[Any, ...], tuple[Callable[..., bytes], Callable[..., None]]] = {}
+        self._function, self._name = function, function.__name__.lstrip("_")
+        self._addresses: dict[tuple[Any, ...], int] = {}
 
     def __call__(self, tasks: int, *operands: Any, **options: Any) -> None:
-        cells = [tasks]
-        key = [*options.values()]
+        cells: list[int | Buffer] = []
+        key = [*options.items()]
         _flatten(operands, cells, key)
-        if (compiled := self._compiled.get(signature := tuple(key))) is None:
-            layout = "".join("f4x" if type(cell) is float else "q" for cell in cells)
-            entry = _load(self._function.__name__, _source(self._function, operands, options))
-            compiled = self._compiled[signature] = struct.Struct(layout).pack, entry
-        pack, entry = compiled
-        packed, threads = pack(*cells), torch.get_num_threads() if tasks > 1 else 1
-        entry(packed, threads, *openmp())
-        if (launches := LAUNCHES.get()) is not None:
-            pointers = [n for n, x in enumerate(_leaves(operands), 1) if isinstance(x, Tensor)]
-            launches.append(Launch(entry, packed, threads, pointers))
-
-
-def _leaves(operands: Sequence[Any]) -> Iterator[Any]:
-    for operand in operands:
-        if operand is not None:
-            yield from _leaves(operand) if isinstance(operand, tuple) else [operand]
+        if (address := self._addresses.get(signature := tuple(key))) is None:
+            source = _source(self._function, operands, options)
+            address = self._addresses[signature] = machine_code(self._name, source)
+        emit(Launch(self._name, address, tasks, cells))
 
 
 def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> None:
     for operand in operands:
         kinds.append(kind := type(operand))
-        if kind is int or kind is float:
+        if kind is int:
             cells.append(operand)
-        elif kind is Tensor:
-            if operand.dtype is not torch.float32:  # it would be read past its end
-                raise TypeError(f"kernels take float32, found {operand.dtype}")
-            cells.append(operand.data_ptr())
+        elif kind is Buffer:
+            cells.append(operand)
+            kinds.append(operand.dtype)
+        elif kind is float:
+            cells.append(int.from_bytes(struct.pack("f", operand), "little"))
         elif kind in _ALL_INTS:
             cells += operand
-        elif operand is not None:
+        elif isinstance(operand, tuple):
             _flatten(operand, cells, kinds)
             kinds.append(None)
+        else:
+            kinds.append(operand)
 
 
 def _symbol(operand: Any, positions: Iterator[int]) -> Any:
     if isinstance(operand, tuple):
         return tuple.__new__(type(operand), [_symbol(part, positions) for part in operand])
-    if operand is None:
-        return None
+    if type(operand) not in (int, float, Buffer):
+        return operand
     cell = Pointer("%cells") + 2 * next(positions)
-    kind: type[Symbol] = Int if isinstance(operand, int) else Pointer
-    return cell.broadcast() if isinstance(operand, float) else cell.read(kind)
+    if isinstance(operand, Buffer):
+        return cell.read(POINTERS[operand.dtype])
+    return cell.broadcast() if isinstance(operand, float) else cell.read(Int)
 
 
 def _source(
     function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
 ) -> str:
-    token, positions = LISTING.set(listing := Listing(declarations={_MEMSET})), count(1)
+    token, positions = LISTING.set(listing := Listing()), count()
     try:
         function(Int("%task"), *(_symbol(operand, positions) for operand in operands), **options)
     finally:
         LISTING.reset(token)
     body = "\n".join(listing.allocations + listing.lines + listing.releases)
     declarations = "\n".join(sorted(listing.declarations))
-    return _LAUNCH + _TASK.format(body=body, declarations=declarations, bits=32 * LANES)
+    return _TASK.format(body=body, declarations=declarations, bits=32 * LANES)
 
 
-def _load(label: str, source: str) -> Callable[..., None]:
+def machine_code(label: str, source: str) -> int:
+    """The address of the function `@entry` in this LLVM IR."""
     with _LOCK:
         compiler = _compiler()
         name = f"{label}_{hashlib.sha256((compiler.target + source).encode()).hexdigest()[:32]}"
@@ -143,7 +113,7 @@ def _load(label: str, source: str) -> Callable[..., None]:
             if not (code := _stored(path := _cache_folder() / f"{name}.o")):
                 _store(path, code := compiler.compile(source.replace("@entry", f"@{name}")))
             address = compiler.link(name, code)
-    return _ENTRY(address)
+    return address
 
 
 def _cache_folder() -> Path:

@@ -1,35 +1,74 @@
-"""What happens to a product's results while they are still in the first-level cache."""
+"""What happens to a matmul's results while they are still in the first-level cache."""
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dl4py.kernels.activations import ACTIVATIONS, is_costly
-from dl4py.kernels.language import Index, Int, Pointer, overlapping_lanes
+from dl4py.kernels.buffer import Buffer, last
+from dl4py.kernels.formula import COPY, Formula
+from dl4py.kernels.language import Index, Int, Pointer, Vec, overlapping_lanes
+from dl4py.kernels.loops import Operand, dense, reshaped
+
+
+class Rows(NamedTuple):
+    """A matrix whose columns are neighbours in memory. Without a stride, one row stands for all."""
+
+    start: Any
+    stride: Any = None
+
+    @classmethod
+    def viewing(cls, x: Buffer, axis: int) -> "Rows | None":
+        """`x` as it lies, with `axis` for the columns and all other axes for the rows."""
+        columns = x.shape[axis]
+        matrix = x.permute(*last(axis, x.ndim)).viewed(x.size // columns, columns)
+        if not matrix or (columns > 1 and matrix.strides[1] != 1):
+            return None
+        return cls(matrix, matrix.strides[0] or None)
+
+    @classmethod
+    def of(cls, x: Buffer, shape: Sequence[int], axis: int) -> "Rows":
+        """`x` broadcast to `shape`, on a copy if there is no such view."""
+        if x.size == math.prod(shape):
+            x = x.view(*shape)
+            return cls.viewing(x, axis) or cls(dense(x, last(axis, x.ndim)), shape[axis])
+        return cls(dense(reshaped(x, x.size).expand(shape[axis])))
+
+    def at(self, row: Index, column: Index) -> Pointer:
+        start: Pointer = self.start
+        return start + (column if self.stride is None else self.stride * row + column)
 
 
 class Epilogue(NamedTuple):
-    """out = activation(result + bias + residual). All are tensors, or in a kernel pointers."""
+    """A formula of each result and the operands beside it. A row is a pixel, if they are images."""
 
-    out: Any
-    bias: Any = None
-    residual: Any = None
-    before: Any = None
-    """Where to keep what the activation was given, for its gradient."""
+    outputs: tuple[Rows, ...]
+    operands: tuple[Any, ...] = ()
+    formula: Formula = COPY
 
-    def prefetch(self, position: Int) -> None:
-        for tensor in self.out, self.residual:
-            if tensor is not None:
-                (tensor + position).prefetch()
+    @classmethod
+    def of(
+        cls,
+        outputs: Sequence[Buffer],
+        axis: int,
+        formula: Formula = COPY,
+        operands: Sequence[Operand] = (),
+    ) -> "Epilogue":
+        """An operand is a number, has the outputs' shape, or varies along `axis` alone."""
+        shape, targets = outputs[0].shape, [Rows.viewing(x, axis) for x in outputs]
+        assert all(targets)
+        sources = (x if isinstance(x, float) else Rows.of(x, shape, axis) for x in operands)
+        return cls(tuple(filter(None, targets)), tuple(sources), formula)
 
-    def finish(
-        self, results: Pointer, position: Int, column: Index, length: Index, activation: str | None
-    ) -> None:
-        """Write part of one row, from `column` on, to `position` in the output."""
-        for at in overlapping_lanes(length, interleaved=is_costly(activation)):
-            x = at.load(results)
-            if self.bias is not None:
-                x += at.load(self.bias + column)
-            if self.residual is not None:
-                x += at.load(self.residual + position)
-            if self.before is not None:
-                at.store(self.before + position, x)
-            at.store(self.out + position, ACTIVATIONS[activation].forward(x))
+    def prefetch(self, row: Int, column: Index) -> None:
+        for matrix in *self.outputs, *self.operands:
+            if isinstance(matrix, Rows) and matrix.stride is not None:
+                matrix.at(row, column).prefetch()
+
+    def finish(self, results: Pointer, row: Int, column: Index, length: Index) -> None:
+        """Write part of one row, from `column` on."""
+        sources = [x if isinstance(x, Vec) else x.at(row, column) for x in self.operands]
+        targets = [x.at(row, column) for x in self.outputs]
+        for at in overlapping_lanes(length, interleaved=self.formula.is_costly):
+            inputs = [x if isinstance(x, Vec) else at.load(x) for x in (results, *sources)]
+            for target, value in zip(targets, self.formula(inputs), strict=True):
+                at.store(target, value)

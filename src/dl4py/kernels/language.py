@@ -86,6 +86,12 @@ class Bit(Symbol):
 class Mask(Bit):
     type = _BITS
 
+    def any(self) -> Bit:
+        return Bit.of(_call("i1", f"vector.reduce.or.v{LANES}i1", self))
+
+    def to_floats(self) -> Vec:
+        return choose(self, 1, floats(0))
+
 
 def _operator(instruction: str, result: type[Symbol] | None = None, swap: bool = False) -> Any:
     def apply(self: Symbol, other: Any) -> Symbol:
@@ -141,6 +147,13 @@ class _Words(Symbol):
     type = _WORDS
 
 
+class _Ints(Symbol):
+    type = f"<{LANES} x i64>"
+
+
+_EVERY_LANE = Mask("splat (i1 true)")
+
+
 class Vec(Symbol):
     """LANES floats. A product and a sum may merge, and nothing else is reordered."""
 
@@ -178,6 +191,22 @@ class Vec(Symbol):
         words = _Words.of(f"bitcast {self} to {_WORDS}")
         shifted = _Words.of(f"shl {words}, splat (i32 {places})")
         return self.of(f"bitcast {shifted} to {_FLOATS}")
+
+    def rounded(self, how: str) -> Vec:
+        """By "floor", "ceil", "trunc" or "roundeven"."""
+        return self.of(_call(_FLOATS, f"{how}.v{LANES}f32", self))
+
+    def frexp(self) -> tuple[Vec, Vec]:
+        """For a positive normal float, (m, e) such that it is m·2ᵉ, with m from 1 to 2."""
+        words = _Words.of(f"bitcast {self} to {_WORDS}")
+        biased = _Words.of(f"lshr {words}, splat (i32 23)")
+        fraction = _Words.of(f"and {words}, splat (i32 {2**23 - 1})")
+        mantissa = _Words.of(f"or {fraction}, splat (i32 {127 << 23})")
+        exponent = self.of(f"sitofp {biased} to {_FLOATS}") - 127
+        return self.of(f"bitcast {mantissa} to {_FLOATS}"), exponent
+
+    def first(self) -> Float:
+        return Float.of(f"extractelement {self}, i32 0")
 
     def total(self) -> Vec:
         """The sum of the lanes, in every lane."""
@@ -244,32 +273,103 @@ class Pointer(Symbol):
     """The address of a float."""
 
     type = "ptr"
+    element: ClassVar[str] = "float"
 
-    def __add__(self, offset: Index) -> Pointer:
-        return self.of(f"getelementptr float, {self}, {_index(offset)}")
+    def __add__(self, offset: Index) -> Self:
+        return self.of(f"getelementptr {self.element}, {self}, {_index(offset)}")
 
     def read(self, kind: builtins.type[_S]) -> _S:
-        return kind.of(f"load {kind.type}, {self}, align 4")
+        return kind.of(f"load {kind.type}, {self}, align 1")
 
-    def load(self, mask: Mask | None = None) -> Vec:
+    def load(self, mask: Mask | None = None, stride: Int | None = None) -> Vec:
         """Lanes outside the mask are not read, and hold zero."""
-        if mask is None:
-            return self.read(Vec)
-        name = f"masked.load.v{LANES}f32.p0"
-        return Vec.of(_call(_FLOATS, name, self, "i32 4", mask, f"{_FLOATS} zeroinitializer"))
+        vector = f"<{LANES} x {self.element}>"
+        if mask is None and stride is None:
+            return self._as_floats(f"load {vector}, {self}, align 1")
+        name, where = self._masked("load" if stride is None else "gather", stride)
+        wanted = _EVERY_LANE if mask is None else mask
+        return self._as_floats(
+            _call(vector, name, where, "i32 1", wanted, f"{vector} zeroinitializer")
+        )
 
     def broadcast(self) -> Vec:
         return _splat(Vec, self.read(Float))
 
-    def store(self, value: Symbol, mask: Mask | None = None) -> None:
-        if mask is None:
-            _write(f"store {value}, {self}, align 4")
+    def store(self, value: Symbol, mask: Mask | None = None, stride: Int | None = None) -> None:
+        stored = self._from_floats(value) if isinstance(value, Vec) else str(value)
+        if mask is None and stride is None:
+            _write(f"store {stored}, {self}, align 1")
         else:
-            _write(_call("void", f"masked.store.v{LANES}f32.p0", value, self, "i32 4", mask))
+            name, where = self._masked("store" if stride is None else "scatter", stride)
+            _write(
+                _call("void", name, stored, where, "i32 1", _EVERY_LANE if mask is None else mask)
+            )
+
+    def store_first(self, value: Vec) -> None:
+        """Only the first lane."""
+        lane = Int.of(f"extractelement {self._from_floats(value)}, i32 0")
+        _write(f"store {self.element} {lane.name}, {self}, align 1")
+
+    def _masked(self, access: str, stride: Int | None) -> tuple[str, str]:
+        """The intrinsic's name, and its address or addresses."""
+        name = f"masked.{access}.v{LANES}{self.element.replace('float', 'f32')}"
+        if stride is None:
+            return f"{name}.p0", str(self)
+        numbers = ", ".join(f"i64 {lane}" for lane in range(LANES))
+        offsets = _Ints.of(f"mul {_splat(_Ints, stride)}, <{numbers}>")
+        addresses = self.of(f"getelementptr {self.element}, {self}, {offsets}")
+        return f"{name}.v{LANES}p0", f"<{LANES} x ptr> {addresses.name}"
+
+    def _as_floats(self, instruction: str) -> Vec:
+        return Vec.of(instruction)
+
+    def _from_floats(self, value: Vec) -> str:
+        return str(value)
 
     def prefetch(self) -> None:
         """Any address will do: one that is not mapped is passed over."""
         _write(_call("void", "prefetch.p0", self, "i32 0", "i32 2", "i32 1"))
+
+
+class IntPointer(Pointer):
+    """Its vectors are converted to floats as they are loaded. None can be stored."""
+
+    element = "i64"
+
+    def index(self) -> Int:
+        found = Int.of(f"load {self.element}, {self}, align 1")
+        return (
+            found if self.element == "i64" else Int.of(f"sext {self.element} {found.name} to i64")
+        )
+
+    def broadcast(self) -> Vec:
+        return self.index().to_floats()
+
+    def _as_floats(self, instruction: str) -> Vec:
+        return Vec.of(f"sitofp <{LANES} x {self.element}> {Vec.of(instruction).name} to {_FLOATS}")
+
+    def _from_floats(self, value: Vec) -> str:
+        raise TypeError("floats cannot be stored as integers")
+
+
+class _WordPointer(IntPointer):
+    element = "i32"
+
+
+class _BoolPointer(IntPointer):
+    """In registers, true is 1.0 and false is 0.0."""
+
+    element = "i8"
+
+    def _as_floats(self, instruction: str) -> Vec:
+        found = Vec.of(instruction).name
+        return Mask.of(f"icmp ne <{LANES} x i8> {found}, zeroinitializer").to_floats()
+
+    def _from_floats(self, value: Vec) -> str:
+        return f"<{LANES} x i8> {Vec.of(f'zext {value > 0} to <{LANES} x i8>').name}"
+
+
+POINTERS = {"float32": Pointer, "int64": IntPointer, "int32": _WordPointer, "bool": _BoolPointer}
 
 
 def gather(addresses: Sequence[Pointer]) -> Vec:

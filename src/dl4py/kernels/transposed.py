@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
+from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.language import (
     Int,
@@ -17,8 +17,9 @@ from dl4py.kernels.language import (
     loop,
     scratch,
 )
+from dl4py.kernels.loops import add_up
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.products import Blocks, Patches, row_of
+from dl4py.kernels.matmul import Blocks, Patches, row_of
 from dl4py.kernels.tiles import (
     Tile,
     Upcoming,
@@ -122,8 +123,8 @@ def _multiply_transposed(
 
 
 def multiply_transposed(
-    left: Tensor, right: Tensor, shape: tuple[int, int, int, int], patches: Patches | None = None
-) -> Tensor:
+    left: Buffer, right: Buffer, shape: tuple[int, int, int, int], patches: Patches | None = None
+) -> Buffer:
     """[matrices, rows, runs, columns] for a `shape` of (matrices, depth, rows, columns a run)."""
     (matrices, depth, rows, length), runs = shape, patches.runs if patches else 1
     tile = tile_for(columns := runs * padded(length, LANES))
@@ -137,13 +138,13 @@ def multiply_transposed(
     parts = ceil_div(tasks_for(matrices * depth * rows * columns), matrices * blocks.tasks)
     parts = balanced(parts, matrices * blocks.tasks, torch.get_num_threads())
     share = max(ceil_div(depth, parts), min(depth, _DEPTH))
-    out = left.new_empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
+    out = empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
     operands = left, right, patches, _Factors(depth, share, rows, length), blocks, out
     # Rows of 128 floats or a multiple share a few cache sets. A small tile cannot hide the misses.
     packs_left = rows < tile.rows or (rows % 128 == 0 and tile.rows * tile.vectors <= 12)
     _multiply_transposed(
         matrices * parts * blocks.tasks, *operands, tile=tile, packs_left=packs_left
     )
-    total = out.sum(1) if parts > 1 else out
+    total = add_up(out, empty(matrices, 1, *out.shape[2:])) if parts > 1 else out
     steps = blocks.rows * blocks.columns, blocks.columns, columns // runs, 1
     return total.as_strided((matrices, rows, runs, length), steps)

@@ -18,8 +18,8 @@ from dl4py.library.dtypes import as_numbers, dtype_name
 from dl4py.library.table import OPS, find
 from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.record import Array
-from dl4py.runtime.program import MacroKernel
-from dl4py.runtime.tensors import CPU, to_numpy, to_tensor
+from dl4py.runtime.interpreter import MacroKernel
+from dl4py.tensors import CPU, to_numpy, to_tensor
 
 kernel_of = lru_cache(256)(MacroKernel)
 

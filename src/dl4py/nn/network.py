@@ -37,9 +37,9 @@ from dl4py.nn.summary import plot, summary
 from dl4py.ops.record import Array
 from dl4py.pipeline.prediction import Predictor
 from dl4py.runtime import Gradients, OpListener, Part, Variables, observed_by, to_numpy
-from dl4py.runtime.tensors import to_tensor
 from dl4py.samediff import SameDiff
 from dl4py.samediff.targets import output_spec_of, unscored
+from dl4py.tensors import to_tensor
 from dl4py.train.evaluation import BatchResult
 from dl4py.train.history import History
 from dl4py.train.model import Model

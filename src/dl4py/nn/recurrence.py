@@ -20,7 +20,7 @@ from dl4py.nn.runner import Call, Runner
 from dl4py.nn.scope import CARRIED_IN, CARRIED_OUT
 from dl4py.ops.record import Array
 from dl4py.runtime import Gradients, Part, to_numpy
-from dl4py.runtime.tensors import to_tensor
+from dl4py.tensors import to_tensor
 
 _NEXT_STEP = "/next_step"
 

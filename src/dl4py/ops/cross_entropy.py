@@ -13,7 +13,7 @@ from dl4py.graph.types import broadcast, same_dtype
 from dl4py.ops.elementwise import cast, clip
 from dl4py.ops.passthrough import with_gradient_of
 from dl4py.ops.record import Array, Composite, Sample, Samples, distinct
-from dl4py.ops.reduction import log_softmax, reduce
+from dl4py.ops.reduction import log_softmax, reduce, softmax
 from dl4py.ops.shape import size
 
 
@@ -45,6 +45,17 @@ class SoftmaxCrossEntropy(Composite):
 
     def run(self, labels: Tensor, logits: Tensor) -> Any:
         return _CrossEntropy.apply(self, labels, logits)
+
+    def vjp(self, grad: Value, _: Value, labels: Value, logits: Value) -> tuple[Value, Value]:
+        def across(kind: str, x: Value) -> Value:
+            return reduce(kind, x, [1], keep_dims=True)
+
+        pull, for_labels = grad * labels, grad * log_softmax(logits, axis=1)
+        mass = across("sum", pull)
+        if self.as_if_normalized:
+            mass += (1 - across("sum", labels)) * across("mean", grad)
+            for_labels += across("mean", grad) * across("logsumexp", logits)
+        return -for_labels, softmax(logits, axis=1) * mass - pull
 
     def decompose(self, labels: Value, logits: Value) -> Value:
         log_a = log_softmax(logits, axis=1)

@@ -1,5 +1,6 @@
 """Ops that work on each element alone. A new function is one row here."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -39,6 +40,8 @@ class Row(NamedTuple):
     """Where the samples are drawn from: a range of floats, `bool` or `int`."""
     result: str | None = None
     """The output's element type, where it is not the input's."""
+    vjp: Callable[..., Any] | None = None
+    """From the output's gradient, the output and the operands. At a kink it is PyTorch's."""
 
     def sample(self, *shape: int) -> Array:
         if isinstance(self.domain, tuple):
@@ -63,6 +66,7 @@ WITHOUT_KERNELS = {torch.uint16, torch.uint32, torch.uint64}
 """PyTorch stores and casts these, and does little else with them."""
 POSITIVE = (0.1, 3.0)
 UNIT = (-0.9, 0.9)
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _UNARY: dict[str, Row] = {}
 _BINARY: dict[str, Row] = {}
 _ON_SIZES: dict[str, Callable[[int, int], int | None]] = {
@@ -109,6 +113,13 @@ class Elementwise(Primitive):
         if operands[0].dtype in WITHOUT_KERNELS:
             return _on_unsigned(row, *operands)
         return row.kernel(*operands)
+
+    def has_vjp(self, *operands: Value) -> bool:
+        return self.table[self.name].vjp is not None
+
+    def vjp(self, grad: Value, y: Value, *operands: Value) -> tuple[Value, ...]:
+        rule: Any = self.table[self.name].vjp
+        return found if isinstance(found := rule(grad, y, *operands), tuple) else (found,)
 
     def reference(self, *operands: Array) -> Any:
         return self.table[self.name].reference(*operands)
@@ -164,13 +175,13 @@ class Binary(Elementwise):
         yield Sample(cls("add"), distinct(2), [1, 2], rejected="float64 and int64")
 
 
-def unary(name: str, *row: Any) -> Unary:
-    _UNARY[name] = Row(*row)
+def unary(name: str, *row: Any, vjp: Callable[..., Value] | None = None) -> Unary:
+    _UNARY[name] = Row(*row)._replace(vjp=vjp)
     return Unary(name)
 
 
-def binary(name: str, *row: Any) -> Binary:
-    _BINARY[name] = Row(*row)
+def binary(name: str, *row: Any, vjp: Callable[..., tuple[Value, ...]] | None = None) -> Binary:
+    _BINARY[name] = Row(*row)._replace(vjp=vjp)
     return Binary(name)
 
 
@@ -197,44 +208,123 @@ def _hard_swish(x: Tensor) -> Tensor:
     return x * F.relu6(x + 3) / 6 if x.is_cuda and x.dtype == torch.float64 else F.hardswish(x)
 
 
-absolute = unary("abs", torch.abs, np.abs)
-exp = unary("exp", torch.exp, np.exp)
-log = unary("log", torch.log, np.log, POSITIVE)
-sqrt = unary("sqrt", torch.sqrt, np.sqrt, POSITIVE)
-rsqrt = unary("rsqrt", torch.rsqrt, lambda x: 1 / np.sqrt(x), POSITIVE)
+def _swish_vjp(grad: Value, _: Value, x: Value) -> Value:
+    share = sigmoid(x)
+    return grad * (share * (1 + x * (1 - share)))
+
+
+def _hard_swish_vjp(grad: Value, _: Value, x: Value) -> Value:
+    return where(less_equal(x, -3), 0, where(less(x, 3), grad * (x / 3 + 0.5), grad))
+
+
+def _erf_gelu_vjp(grad: Value, _: Value, x: Value) -> Value:
+    density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
+    return grad * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)
+
+
+def _tanh_gelu_vjp(grad: Value, _: Value, x: Value) -> Value:
+    scale, square = math.sqrt(8 / math.pi), x * x
+    share = sigmoid(x * (square * (0.044715 * scale) + scale))
+    return grad * (share + share * (1 - share) * x * (square * (3 * 0.044715 * scale) + scale))
+
+
+def _mish_vjp(grad: Value, _: Value, x: Value) -> Value:
+    gate = tanh(softplus(x))
+    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+def _maximum_vjp(grad: Value, _: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    share = where(equal(a, b), grad * 0.5, grad)
+    return where(less(a, b), 0, share), where(less(b, a), 0, share)
+
+
+absolute = unary("abs", torch.abs, np.abs, vjp=lambda g, y, x: g * sign(x))
+exp = unary("exp", torch.exp, np.exp, vjp=lambda g, y, x: g * y)
+log = unary("log", torch.log, np.log, POSITIVE, vjp=lambda g, y, x: g / x)
+sqrt = unary("sqrt", torch.sqrt, np.sqrt, POSITIVE, vjp=lambda g, y, x: g / (y + y))
+rsqrt = unary(
+    "rsqrt",
+    torch.rsqrt,
+    lambda x: 1 / np.sqrt(x),
+    POSITIVE,
+    vjp=lambda g, y, x: g * -0.5 * (y * y * y),
+)
 sign = unary("sign", torch.sign, np.sign)
-tanh = unary("tanh", torch.tanh, np.tanh)
-relu = unary("relu", torch.relu, lambda x: np.maximum(x, 0))
-sigmoid = unary("sigmoid", torch.sigmoid, lambda x: scipy.special.expit(x))
-swish = unary("swish", F.silu, lambda x: x * scipy.special.expit(x))
-softplus = unary("softplus", F.softplus, lambda x: np.logaddexp(x, 0))
-softsign = unary("softsign", F.softsign, lambda x: x / (1 + np.abs(x)))
-relu6 = unary("relu6", F.relu6, lambda x: np.clip(x, 0, 6), (-4.0, 9.0))
-hard_swish = unary("hard_swish", _hard_swish, lambda x: x * np.clip(x + 3, 0, 6) / 6, (-5.0, 5.0))
-erf_gelu = unary("erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x))
+tanh = unary("tanh", torch.tanh, np.tanh, vjp=lambda g, y, x: g * (1 - y * y))
+relu = unary(
+    "relu",
+    torch.relu,
+    lambda x: np.maximum(x, 0),
+    vjp=lambda g, y, x: where(less_equal(y, 0), 0, g),
+)
+sigmoid = unary(
+    "sigmoid",
+    torch.sigmoid,
+    lambda x: scipy.special.expit(x),
+    vjp=lambda g, y, x: g * (y * (1 - y)),
+)
+swish = unary("swish", F.silu, lambda x: x * scipy.special.expit(x), vjp=_swish_vjp)
+softplus = unary(
+    "softplus", F.softplus, lambda x: np.logaddexp(x, 0), vjp=lambda g, y, x: g * sigmoid(x)
+)
+softsign = unary(
+    "softsign",
+    F.softsign,
+    lambda x: x / (1 + np.abs(x)),
+    vjp=lambda g, y, x: g / (absolute(x) + 1) / (absolute(x) + 1),
+)
+relu6 = unary(
+    "relu6",
+    F.relu6,
+    lambda x: np.clip(x, 0, 6),
+    (-4.0, 9.0),
+    vjp=lambda g, y, x: where(logical_or(less_equal(y, 0), greater_equal(y, 6)), 0, g),
+)
+hard_swish = unary(
+    "hard_swish",
+    _hard_swish,
+    lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    (-5.0, 5.0),
+    vjp=_hard_swish_vjp,
+)
+erf_gelu = unary("erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x), vjp=_erf_gelu_vjp)
 tanh_gelu = unary(
     "tanh_gelu",
     partial(F.gelu, approximate="tanh"),
     lambda x: x * scipy.special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
+    vjp=_tanh_gelu_vjp,
 )
-mish = unary("mish", F.mish, lambda x: x * np.tanh(np.logaddexp(x, 0)))
-elu = unary("elu", F.elu, lambda x: np.where(x > 0, x, np.expm1(x)))
+mish = unary("mish", F.mish, lambda x: x * np.tanh(np.logaddexp(x, 0)), vjp=_mish_vjp)
+elu = unary(
+    "elu",
+    F.elu,
+    lambda x: np.where(x > 0, x, np.expm1(x)),
+    vjp=lambda g, y, x: where(less_equal(x, 0), g * exp(x), g),
+)
 selu = unary(
     "selu",
     F.selu,
-    lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x)),
+    lambda x: _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)),
+    vjp=lambda g, y, x: where(less_equal(x, 0), g * exp(x) * _SELU_ALPHA, g) * _SELU_SCALE,
 )
 floor = unary("floor", torch.floor, np.floor)
 ceil = unary("ceil", torch.ceil, np.ceil)
 round_to_even = unary("round_to_even", torch.round, np.rint)
-log1p = unary("log1p", torch.log1p, np.log1p, POSITIVE)
-erf = unary("erf", torch.erf, lambda x: scipy.special.erf(x))
+log1p = unary("log1p", torch.log1p, np.log1p, POSITIVE, vjp=lambda g, y, x: g / (x + 1))
+erf = unary(
+    "erf",
+    torch.erf,
+    lambda x: scipy.special.erf(x),
+    vjp=lambda g, y, x: g * exp(-(x * x)) * (2 / math.sqrt(math.pi)),
+)
 erfc = unary("erfc", torch.erfc, lambda x: scipy.special.erfc(x))
-expm1 = unary("expm1", torch.expm1, np.expm1)
-log_sigmoid = unary("log_sigmoid", F.logsigmoid, lambda x: -np.logaddexp(-x, 0))
+expm1 = unary("expm1", torch.expm1, np.expm1, vjp=lambda g, y, x: g * (y + 1))
+log_sigmoid = unary(
+    "log_sigmoid", F.logsigmoid, lambda x: -np.logaddexp(-x, 0), vjp=lambda g, y, x: g * sigmoid(-x)
+)
 trunc = unary("trunc", torch.trunc, np.trunc)
-sin = unary("sin", torch.sin, np.sin)
-cos = unary("cos", torch.cos, np.cos)
+sin = unary("sin", torch.sin, np.sin, vjp=lambda g, y, x: g * cos(x))
+cos = unary("cos", torch.cos, np.cos, vjp=lambda g, y, x: g * -sin(x))
 tan = unary("tan", torch.tan, np.tan, UNIT)
 asin = unary("asin", torch.asin, np.arcsin, UNIT)
 acos = unary("acos", torch.acos, np.arccos, UNIT)
@@ -250,13 +340,15 @@ is_finite = unary("is_finite", torch.isfinite, np.isfinite, (-2.0, 2.0), "bool")
 bitwise_not = unary("bitwise_not", torch.bitwise_not, np.invert, int)
 logical_not = unary("logical_not", torch.logical_not, np.logical_not, bool)
 
-add = binary("add", torch.add, np.add)
-sub = binary("sub", torch.sub, np.subtract)
-mul = binary("mul", torch.mul, np.multiply)
-div = binary("div", torch.div, np.divide, POSITIVE)
+add = binary("add", torch.add, np.add, vjp=lambda g, y, a, b: (g, g))
+sub = binary("sub", torch.sub, np.subtract, vjp=lambda g, y, a, b: (g, -g))
+mul = binary("mul", torch.mul, np.multiply, vjp=lambda g, y, a, b: (g * b, g * a))
+div = binary("div", torch.div, np.divide, POSITIVE, vjp=lambda g, y, a, b: (g / b, -g * (y / b)))
 power = binary("pow", torch.pow, np.power, POSITIVE)
-maximum = binary("maximum", torch.maximum, np.maximum)
-minimum = binary("minimum", torch.minimum, np.minimum)
+maximum = binary("maximum", torch.maximum, np.maximum, vjp=_maximum_vjp)
+minimum = binary(
+    "minimum", torch.minimum, np.minimum, vjp=lambda g, y, a, b: _maximum_vjp(g, y, b, a)
+)
 floor_div = _division("floor_div", partial(torch.div, rounding_mode="floor"), np.floor_divide)
 floor_mod = _division("floor_mod", torch.remainder, np.remainder)
 trunc_div = _division(
@@ -296,6 +388,9 @@ class Where(Primitive):
     def run(self, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
         return torch.where(condition, a, b)
 
+    def vjp(self, grad: Value, _: Value, condition: Value, *__: Value) -> tuple[Value | None, ...]:
+        return None, self(condition, grad, 0), self(condition, 0, grad)
+
     def reference(self, condition: Array, a: Array, b: Array) -> Array:
         return np.where(condition, a, b)
 
@@ -320,6 +415,9 @@ class Clip(Primitive):
     def run(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)
 
+    def vjp(self, grad: Value, y: Value, x: Value) -> tuple[Value]:
+        return (where(equal(x, y), grad, 0),)
+
     def reference(self, x: Array) -> Any:
         return np.clip(x, self.low, self.high)
 
@@ -339,6 +437,9 @@ class Cast(Primitive):
 
     def run(self, x: Tensor) -> Tensor:
         return x.to(getattr(torch, self.dtype))
+
+    def vjp(self, grad: Value, _: Value, x: Value) -> tuple[Value]:
+        return (cast(grad, x.dtype),)
 
     def reference(self, x: Array) -> Array:
         return x.astype(self.dtype)

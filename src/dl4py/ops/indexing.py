@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from dl4py import limits
 from dl4py.errors import DataError, ShapeError
-from dl4py.graph import Dim, Trait, Type, Value
+from dl4py.graph import Constant, Dim, Trait, Type, Value, known
 from dl4py.graph.types import MAX_TRACKED_VALUES, same_dtype, total, unify
 from dl4py.graph.usage import TABLE, Usage
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
@@ -46,6 +47,10 @@ class Concat(Primitive):
 
     def run(self, *parts: Tensor) -> Tensor:
         return torch.cat(parts, self.axis)
+
+    def vjp(self, grad: Value, _: Value, *parts: Value) -> list[Value]:
+        bounds = accumulate((part.type.sizes[self.axis] for part in parts), initial=0)
+        return [slice_axis(grad, self.axis, *pair) for pair in pairwise(bounds)]
 
     def reference(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
@@ -112,10 +117,10 @@ class Slice(Primitive):
             length = dims[x.axis(axis)]
             if bounds[2] == 0:
                 raise ShapeError("a slice's step cannot be 0")
-            known = [bound for bound in bounds if isinstance(bound, int)]
-            if isinstance(length, int) and known == bounds:
-                dims[axis] = len(range(length)[slice(*known)])
-                values = values and values[slice(*known)]
+            given = [bound for bound in bounds if isinstance(bound, int)]
+            if isinstance(length, int) and given == bounds:
+                dims[axis] = len(range(length)[slice(*given)])
+                values = values and values[slice(*given)]
             elif bounds not in ([0, END, 1], [END, -END, -1]):
                 dims[axis] = values = None
         return Type(x.dtype, tuple(dims), values)
@@ -136,6 +141,26 @@ class Slice(Primitive):
             x = x[(slice(None),) * (axis % x.ndim) + (window,)]
             x = x if picked.step > 0 else x.flip(axis)
         return x
+
+    def ranges(self, x: Value, *bounds: Value) -> list[range] | None:
+        """What it takes of each axis, if that is known."""
+        if not all(isinstance(bound.producer.op, Constant) for bound in bounds):
+            return None
+        taken = [*map(range, x.type.sizes)]
+        for axis, *window in zip(self.axes, *(known(x).tolist() for x in bounds), strict=True):
+            taken[axis] = taken[axis][slice(*window)]
+        return taken
+
+    def has_vjp(self, x: Value, *bounds: Value) -> bool:
+        taken = self.ranges(x, *bounds)
+        return taken is not None and all(abs(picked.step) == 1 for picked in taken)
+
+    def vjp(self, grad: Value, _: Value, x: Value, *bounds: Value) -> tuple[Value | None, ...]:
+        pads = []
+        for axis, picked in enumerate(self.ranges(x, *bounds) or ()):
+            grad, picked = (grad, picked) if picked.step > 0 else (flip(grad, axis), picked[::-1])
+            pads.append((picked.start, x.type.sizes[axis] - picked.stop))
+        return pad(grad, pads) if any(map(any, pads)) else grad, None, None, None
 
     def reference(self, x: Array, starts: Array, stops: Array, steps: Array) -> Array:
         index = [slice(None)] * x.ndim
@@ -182,8 +207,8 @@ class Gather(Primitive):
             for index in picks:
                 if not -length <= index < length:
                     raise ShapeError(f"index {index} is outside an axis of size {length}")
-        known = x.values is not None and indices.values == tuple(picks)
-        values = tuple(x.elements[index] for index in picks) if known else None
+        are_known = x.values is not None and indices.values == tuple(picks)
+        values = tuple(x.elements[index] for index in picks) if are_known else None
         return Type(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :], values)
 
     def keeps_apart(self, position: int, axis: int, *inputs: Any) -> bool:
@@ -227,6 +252,9 @@ class Pad(Primitive):
 
     def run(self, x: Tensor) -> Tensor:
         return F.pad(x, [side for pad in reversed(self.pads) for side in pad], value=self.fill)
+
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value]:
+        return (pad(grad, [(-before, -after) for before, after in self.pads]),)
 
     def reference(self, x: Array) -> Array:
         return np.pad(x, self.pads, constant_values=self.fill)

@@ -40,6 +40,18 @@ class LayerNorm(Composite):
     def run(self, x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         return F.layer_norm(x, x.shape[self.axis :], gamma, beta, self.eps)
 
+    def vjp(
+        self, grad: Value, _: Value, x: Value, gamma: Value | None, __: Value | None
+    ) -> tuple[Value, ...]:
+        """The statistics are computed again, while the row is in the cache anyway."""
+        mean, scale = self.statistics(x)
+        normalized, pulled = (x - mean) * scale, grad * gamma if gamma else grad
+        axes = range(x.type.axis(self.axis), x.rank)
+        shift, tilt = (
+            reduce("mean", z, axes, keep_dims=True) for z in (pulled, pulled * normalized)
+        )
+        return (pulled - shift - normalized * tilt) * scale, grad * normalized, grad
+
     def statistics(self, x: Value) -> tuple[Value, Value]:
         """The mean and 1/√(variance + eps), with the rank of `x`."""
         axes = range(x.type.axis(self.axis), x.rank)

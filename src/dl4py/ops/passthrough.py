@@ -22,6 +22,9 @@ class Identity(Primitive):
     def run(self, x: Tensor) -> Tensor:
         return x
 
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value]:
+        return (grad,)
+
     def reference(self, x: Array) -> Array:
         return x
 
@@ -111,6 +114,9 @@ class WithGradientOf(Primitive):
 
     def run(self, value: Tensor, surrogate: Tensor) -> Any:
         return _Substitute.apply(value.detach(), surrogate)
+
+    def vjp(self, grad: Value, *_: Value) -> tuple[None, Value]:
+        return None, grad
 
     def reference(self, value: Array, surrogate: Array) -> Array:
         return value

@@ -1,6 +1,8 @@
 """Ops that combine the elements along some axes."""
 
+import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +13,9 @@ from torch import Tensor
 
 from dl4py.errors import ShapeError
 from dl4py.graph import Trait, Type, Value
-from dl4py.ops.elementwise import WITHOUT_KERNELS
+from dl4py.ops.elementwise import WITHOUT_KERNELS, cast, equal, exp
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
+from dl4py.ops.shape import expand, reshape
 
 _TOP_BIT = -(2**63)
 
@@ -98,6 +101,21 @@ class Reduce(Primitive):
         if self.kind in ("sum", "prod"):  # which wrap around alike, signed or not
             return kernel(x.long(), axes, self.keep_dims).to(x.dtype)
         return from_comparable(kernel(comparable(x), axes, self.keep_dims), x.dtype)
+
+    def has_vjp(self, x: Value) -> bool:
+        return self.kind in ("sum", "mean", "max", "min", "logsumexp")
+
+    def vjp(self, grad: Value, y: Value, x: Value) -> tuple[Value]:
+        kept = replace(self, keep_dims=True)
+        shape = kept.infer(x.type).sizes
+        grad, y = (z if self.keep_dims else reshape(z, shape) for z in (grad, y))
+        if self.kind == "logsumexp":
+            return (grad * exp(x - y),)
+        if self.kind in ("max", "min"):
+            ties = cast(equal(x, y), x.dtype)
+            return (grad / replace(kept, kind="sum")(ties) * ties,)
+        count = math.prod(x.type.sizes) // math.prod(shape)
+        return (expand(grad if self.kind == "sum" else grad / count, x.type.sizes),)
 
     def reference(self, x: Array) -> Any:
         return _REDUCTIONS[self.kind][1](x, axis=self.axes, keepdims=self.keep_dims)
@@ -205,6 +223,11 @@ class Softmax(Primitive):
 
     def run(self, x: Tensor) -> Tensor:
         return x.log_softmax(self.axis) if self.log else x.softmax(self.axis)
+
+    def vjp(self, grad: Value, y: Value, _: Value) -> tuple[Value]:
+        if self.log:
+            return (grad - exp(y) * reduce("sum", grad, [self.axis], keep_dims=True),)
+        return (y * (grad - reduce("sum", grad * y, [self.axis], keep_dims=True)),)
 
     def reference(self, x: Array) -> Any:
         return (scipy.special.log_softmax if self.log else scipy.special.softmax)(x, self.axis)

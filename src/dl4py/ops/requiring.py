@@ -23,6 +23,9 @@ class Require(Primitive):
             raise DataError(self.message)
         return x
 
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value, None]:
+        return grad, None
+
     def reference(self, x: Array, condition: Array) -> Array:
         return x
 

@@ -59,6 +59,9 @@ class Reshape(Primitive):
     def run(self, x: Tensor, shape: list[int]) -> Tensor:
         return x.reshape(shape)
 
+    def vjp(self, grad: Value, _: Value, x: Value, __: Value) -> tuple[Value, None]:
+        return reshape(grad, x.type.sizes), None
+
     def reference(self, x: Array, shape: Array) -> Array:
         return x.reshape(shape)
 
@@ -106,6 +109,9 @@ class Unsqueeze(Primitive):
             x = x.unsqueeze(axis)
         return x
 
+    def vjp(self, grad: Value, _: Value, x: Value) -> tuple[Value]:
+        return (reshape(grad, x.type.sizes),)
+
     def reference(self, x: Array) -> Array:
         return np.expand_dims(x, self.axes)
 
@@ -129,6 +135,9 @@ class Transpose(Primitive):
 
     def run(self, x: Tensor) -> Tensor:
         return x.permute(self.permutation)
+
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value]:
+        return (transpose(grad, np.argsort(self.permutation).tolist()),)
 
     def reference(self, x: Array) -> Array:
         return x.transpose(self.permutation)
@@ -155,6 +164,9 @@ class Expand(Primitive):
 
     def run(self, x: Tensor, shape: list[int]) -> Tensor:
         return x.expand(np.broadcast_shapes(tuple(x.shape), shape))
+
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value, None]:
+        return grad, None
 
     def reference(self, x: Array, shape: Array) -> Array:
         return x * np.ones(shape, x.dtype)

@@ -16,7 +16,7 @@ from dl4py.ops.resampling import Resampling
 from dl4py.pipeline.interface import ModelInterface
 from dl4py.runtime import Executor
 from dl4py.runtime.planner import plan
-from dl4py.runtime.tensors import to_numpy
+from dl4py.tensors import to_numpy
 
 USUAL_SIDE = 224
 

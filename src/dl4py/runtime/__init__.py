@@ -2,7 +2,7 @@
 
 from dl4py.runtime.executor import WHOLE, Executor, Gradients, Part
 from dl4py.runtime.observing import OpExecution, OpListener, observed_by
-from dl4py.runtime.tensors import Variables, to_numpy
+from dl4py.tensors import Variables, to_numpy
 
 __all__ = [
     "WHOLE",

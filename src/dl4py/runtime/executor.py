@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dl4py.compiler.passes import Objective
 from dl4py.errors import UnsupportedError
 from dl4py.graph import Graph, Type, Variable
 from dl4py.kernels import machine
@@ -20,14 +21,14 @@ from dl4py.ops.randomness import RandomStreams
 from dl4py.ops.shape import Transpose
 from dl4py.ops.window import channels_last
 from dl4py.runtime import replay, tf32, workspaces
+from dl4py.runtime.compiled import CompiledPlan
 from dl4py.runtime.feeds import as_arrays, check_shapes
-from dl4py.runtime.fusions import fuse
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.planner import plan
 from dl4py.runtime.precision import narrow
-from dl4py.runtime.program import Program
-from dl4py.runtime.replica import REPLICA
-from dl4py.runtime.tensors import CPU, Variables, outside_inference_mode, to_feed, to_numpy
+from dl4py.runtime.replica import REPLICA, announce
+from dl4py.tensors import CPU, Variables, outside_inference_mode, to_feed, to_numpy, to_tensor
 
 CACHED_PLANS = 16
 
@@ -78,7 +79,7 @@ class Executor:
         step: int = 0,
     ) -> dict[str, Tensor]:
         with torch.no_grad(), self._own_settings():
-            values = self._run(feeds, tuple(outputs), (), training, seed, step, list)
+            values = self._run(feeds, tuple(outputs), None, training, seed, step)
         return dict(zip(outputs, values, strict=True))
 
     def gradients(
@@ -104,8 +105,8 @@ class Executor:
         if part.statistics:
             feeds = {**feeds, **{name: to_numpy(x) for name, x in part.statistics.items()}}
         seed += part.number << 96
-        with torch.enable_grad(), self._own_settings():
-            found = self._run(feeds, wanted, backward.of, training, seed, step, backward)
+        with torch.no_grad(), self._own_settings():
+            found = self._run(feeds, wanted, backward, training, seed, step)
         return backward.named(found)
 
     def _own_settings(self) -> ExitStack:
@@ -124,31 +125,41 @@ class Executor:
         self,
         feeds: Mapping[str, ArrayLike],
         results: tuple[str, ...],
-        watched: tuple[str, ...],
+        backward: "_Backward | None",
         training: bool,
         seed: int,
         step: int,
-        finish: replay.Finish,
     ) -> replay.Results:
         device = self.variables.device
         arrays = as_arrays(self.graph, feeds)
-        shapes = tuple([(name, x.shape) for name, x in arrays.items()])
-        listeners = LISTENERS.get()
-        is_hooked = REPLICA.get()
-        may_replay = not is_hooked and replay.replays_on(device, learning=bool(watched))
-        manner = _Manner(training, self.variables.precision, bool(listeners), may_replay)
-        program = self._program(shapes, results, watched, manner)
-        workspaces.activate()
         tensors = [to_feed(array, device) for array in arrays.values()]
+        layouts = tuple(
+            [
+                (name, tuple(x.shape), None if x.is_contiguous() else x.stride())
+                for name, x in zip(arrays, tensors, strict=True)
+            ]
+        )
+        listeners, is_replica = LISTENERS.get(), bool(REPLICA.get())
+        may_replay = not is_replica and replay.replays_on(device)
+        manner = _Manner(training, self.variables.precision, bool(listeners), may_replay)
+        objective = backward and backward.objective(is_replica)
+        program = self._program(layouts, results, objective, manner)
+        workspaces.activate()
         random = RandomStreams(seed, step, device)
-        if isinstance(program, replay.Recordable):
-            return self._replayer.run(program, finish, tensors, random)
-        try:
-            values = program(*tensors, random=random)
-        finally:
-            for listener in listeners:
-                listener.after_run()
-        return finish(values)
+        if isinstance(program, CompiledPlan):
+            if backward and backward.loss_weights:
+                pairs = zip(backward.losses, backward.loss_weights, strict=True)
+                tensors += [to_tensor(weight, self.graph[name].dtype) for name, weight in pairs]
+            return program(*tensors, random=random)
+        with torch.set_grad_enabled(bool(backward)):
+            if isinstance(program, replay.Recordable):
+                return self._replayer.run(program, backward or list, tensors, random)
+            try:
+                values = program(*tensors, random=random)
+            finally:
+                for listener in listeners:
+                    listener.after_run()
+            return backward(values) if backward else values
 
 
 class _Manner(NamedTuple):
@@ -168,12 +179,16 @@ class _Backward:
     updates: tuple[str, ...]
     loss_weights: tuple[float, ...] | None
 
+    def objective(self, is_replica: bool) -> Objective:
+        weighted = bool(self.loss_weights)
+        return Objective(len(self.losses), len(self.of), weighted, announce if is_replica else None)
+
     def __call__(self, values: list[Tensor]) -> replay.Results:
-        """The losses become their total, and the watched values their gradients."""
+        """By autograd, the losses become their total, and the watched values their gradients."""
         rest = iter(values)
         losses, watched = [*islice(rest, len(self.losses))], [*islice(rest, len(self.of))]
-        if replica := REPLICA.get():
-            replica.watch(dict(zip(self.of, watched, strict=True)))
+        for name, x in zip(self.of, watched, strict=True) if REPLICA.get() else ():
+            x.register_hook(functools.partial(announce, name))  # type: ignore[no-untyped-call]
         terms = map(_summed, losses)
         if self.loss_weights:
             terms = map(torch.mul, terms, self.loss_weights)
@@ -199,19 +214,20 @@ def _program(
     graph: Graph,
     variables: Variables,
     optimize: bool,
-    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    layouts: tuple[tuple[str, tuple[int, ...], tuple[int, ...] | None], ...],
     results: tuple[str, ...],
-    watched: tuple[str, ...],
+    objective: Objective | None,
     manner: _Manner,
-) -> Program | replay.Recordable:
+) -> CompiledPlan | Interpreter | replay.Recordable:
+    watched = results[objective.losses :][: objective.watched] if objective else ()
     training, precision, observed, may_replay = manner
     workspaces.close_gaps()
-    feeds = {name: Type(graph[name].dtype, shape) for name, shape in shapes}
+    feeds = {name: Type(graph[name].dtype, shape) for name, shape, _ in layouts}
     check_shapes(graph, feeds)
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")
     optimize = optimize and not observed
-    fusing = optimize and variables.device == CPU and machine.is_supported()
+    compiling = optimize and variables.device == CPU and machine.is_supported()
     function = plan(
         graph,
         feeds,
@@ -219,18 +235,17 @@ def _program(
         training=training,
         watched={*watched},
         optimize=optimize,
-        fusing=fusing,
+        compiling=compiling,
     )
     _arrange_filters(function.graph, variables)  # macros show their convolutions only now
     variables.pin(watched)
     if optimize and precision == "bfloat16":
         narrow(function, variables)
-    replayed = optimize and may_replay and replay.suits(function, variables.device)
-    if fusing:
-        fuse(function, variables, replayed=replayed)
-    if replayed:
+    if compiling:
+        return CompiledPlan(function, variables, [strides for *_, strides in layouts], objective)
+    if optimize and may_replay and replay.suits(function):
         return replay.Recordable(function, variables)
-    return Program(function, variables, observed)
+    return Interpreter(function, variables, observed)
 
 
 def _arrange_filters(graph: Graph, variables: Variables) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dl4py.errors import ShapeError, UnsupportedError
 from dl4py.graph import Op, Type
-from dl4py.runtime.tensors import to_numpy, to_tensor, type_of
+from dl4py.tensors import to_numpy, to_tensor, type_of
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dl4py.graph import Node, Value
 from dl4py.ops.passthrough import Watch
-from dl4py.runtime.tensors import to_numpy, to_tensor
+from dl4py.tensors import to_numpy, to_tensor
 
 
 class OpExecution:

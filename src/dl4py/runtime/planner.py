@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dl4py.compiler.patterns import is_kept_whole
 from dl4py.errors import DataError, Dl4pyError
 from dl4py.graph import (
     Constant,
@@ -28,9 +29,8 @@ from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
 from dl4py.ops.control import ByMode, ControlFlow, If
 from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
-from dl4py.runtime.fused.recurrent import recurrence_for
 from dl4py.runtime.rewrites import rewrites_of
-from dl4py.runtime.tensors import to_numpy, to_tensor
+from dl4py.tensors import to_numpy, to_tensor
 
 _NEW = "~"  # starts the names of values that only a plan has
 _MAX_FOLDED_ELEMENTS = 1 << 20  # a larger constant would cost every cached plan its memory
@@ -55,7 +55,7 @@ def plan(
     keep_sources: bool = False,
     exporting: bool = False,
     is_body: bool = False,
-    fusing: bool = False,
+    compiling: bool = False,
 ) -> Function:
     """A function from the feeds to the results, with only the nodes that those need.
 
@@ -63,9 +63,11 @@ def plan(
     before any arithmetic. Gradients can be taken for the `watched` values. Unless the plan is
     to be optimised, its values keep their names. With `keep_sources`, what is folded is `Folded`.
     With that or `exporting`, the rewrites that only serve our kernels are left out.
-    With `fusing`, an LSTM that the CPU's kernels can run is not taken apart, also inside a body.
+    When `compiling`, an op that the compiler has an algorithm for is not taken apart.
     """
-    planned = _RewritingGraph(training, optimize, keep_sources, exporting or keep_sources, fusing)
+    planned = _RewritingGraph(
+        training, optimize, keep_sources, exporting or keep_sources, compiling
+    )
     copies: dict[Value | None, Value | None] = {None: None}
 
     def keep(original: Value, copy: Value) -> Value:
@@ -160,17 +162,17 @@ class _RewritingGraph(Graph):
         optimize: bool,
         keep_sources: bool,
         exporting: bool,
-        fusing: bool = False,
+        compiling: bool = False,
     ) -> None:
         super().__init__()
-        self._exporting, self._fusing = exporting, fusing
+        self._exporting, self._compiling = exporting, compiling
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
         self._folded_elements = 0
 
     def apply(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
         inputs = self.as_values(operands)
-        if self._fusing:
-            op = recurrence_for(op, inputs) or op
+        if self._compiling and is_kept_whole(op, inputs):
+            return super().apply(op, *inputs)
         if isinstance(op, Composite) and not op.has_kernel(
             *(x.type if x else None for x in inputs)
         ):
@@ -217,7 +219,6 @@ class _RewritingGraph(Graph):
                 keep_sources=self._keep_sources,
                 exporting=self._exporting,
                 is_body=True,
-                fusing=self._fusing,
             )
 
         # A body that does not fit these operands may be one that they never enter.

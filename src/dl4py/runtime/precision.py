@@ -15,9 +15,8 @@ from dl4py.graph import Function, Node, Op, Trait, Type, Value
 from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import DepthwiseConv
 from dl4py.ops.elementwise import Cast
-from dl4py.runtime.fused.prepared import Prepared, recipes
 from dl4py.runtime.planner import needed_nodes
-from dl4py.runtime.tensors import CPU, Variables
+from dl4py.tensors import CPU, Variables
 
 _WIDE, _NARROW = "float32", "bfloat16"
 
@@ -28,7 +27,7 @@ def narrow(function: Function, variables: Variables) -> None:
     results = [graph[name] for name in function.results]
     nodes = needed_nodes(graph, results)
     products = {node for node in nodes if _is_product(node, variables.device)}
-    between, twins = _leading_to(products, nodes, results), _Twins(nodes, variables)
+    between, twins = _leading_to(products, nodes, results), _Twins(variables.device)
     graph.nodes = []
     for node in nodes:
         follows = node in between and any(node.inputs[i] in twins.made for i in _carried(node))
@@ -43,11 +42,8 @@ def cpu_multiplies_bfloat16() -> bool:
 class _Twins:
     """The bfloat16 twins of float32 values. The casts that nobody needs are never run."""
 
-    def __init__(self, nodes: Sequence[Node], variables: Variables) -> None:
-        self._variables = variables
-        is_on_cpu = variables.device == CPU
-        self._recipes = recipes(nodes) if is_on_cpu else {}
-        self._emulates = is_on_cpu and not cpu_multiplies_bfloat16()
+    def __init__(self, device: torch.device) -> None:
+        self._emulates = device == CPU and not cpu_multiplies_bfloat16()
         self.made: dict[Value | None, Value] = {}
         """Those that a node in bfloat16 gives."""
         self._cast: dict[tuple[Op, Value], Value] = {}
@@ -77,10 +73,7 @@ class _Twins:
         if x in self.made:
             return self.made[x]
         if (key := (cast, x)) not in self._cast:
-            op, inputs = cast, [x]
-            if recipe := self._recipes.get(x):  # weights that are not learning are cast once
-                op, inputs = Prepared.shared(cast.run, [recipe], self._variables), []
-            [self._cast[key]] = self._add(op, inputs, user, like=[x])
+            [self._cast[key]] = self._add(cast, [x], user, like=[x])
         return self._cast[key]
 
     def _add(

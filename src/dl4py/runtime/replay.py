@@ -1,11 +1,10 @@
-"""A call that keeps coming is recorded once: as a CUDA graph or, if it is short, on a tape.
+"""On a GPU, a call that keeps coming is recorded once as a CUDA graph, and then replayed.
 
 A recording repeats kernels on fixed addresses, and nothing that the host did between them. So
 feeds are copied in, results are copied out, and random numbers are drawn beforehand, as feeds.
 """
 
 import functools
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,10 +17,9 @@ from dl4py.forking import new_lock
 from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Trait, Variable
 from dl4py.ops.randomness import Random, RandomStreams
 from dl4py.runtime import workspaces
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.planner import needed_nodes
-from dl4py.runtime.program import Program
-from dl4py.runtime.tape import Tape
-from dl4py.runtime.tensors import CPU, Variables
+from dl4py.tensors import Variables
 
 Results: TypeAlias = list[Any]
 """Tensors, and None for a gradient that does not exist."""
@@ -30,29 +28,18 @@ Finish: TypeAlias = Callable[[list[Tensor]], Results]
 
 REPEATS = 10
 """Recording costs several calls and holds their memory, so it waits for so many in a row."""
-_MOST_TAPED_FLOATS = 1 << 21
-"""Beyond this, Python's share of a step is small, and memory that is used again stays cached."""
 _WARM_UPS = 3
 _LOCK = new_lock()  # a process can record only one CUDA graph at a time
 
 
-def replays_on(device: torch.device, learning: bool) -> bool:
-    """Replays share buffers, so they take turns. On a CPU, threads that predict should not wait."""
-    if device.type == "cpu":
-        return learning
-    is_default = torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
-    return is_default and workspaces.WANTED["cuda_graphs"]
+def replays_on(device: torch.device) -> bool:
+    if device.type != "cuda" or not workspaces.WANTED["cuda_graphs"]:
+        return False
+    return torch.cuda.current_stream(device) == torch.cuda.default_stream(device)
 
 
-def suits(function: Function, device: torch.device) -> bool:
-    nodes = _nodes(function)
-    return all(map(_can_record, nodes)) and (device.type != "cpu" or _is_short(nodes))
-
-
-def _is_short(nodes: Sequence[Node]) -> bool:
-    types = [x.type for node in nodes for x in node.outputs if x.type.is_float]
-    sizes = (math.prod(x.sizes) if x.is_static else math.inf for x in types)
-    return sum(sizes) <= _MOST_TAPED_FLOATS
+def suits(function: Function) -> bool:
+    return all(map(_can_record, _nodes(function)))
 
 
 def _nodes(function: Function) -> list[Node]:
@@ -78,8 +65,10 @@ class Recordable:
 
     def __init__(self, function: Function, variables: Variables) -> None:
         draws = tuple(x.outputs[0].name for x in _nodes(function) if isinstance(x.op, Random))
-        self.draw = Program(Function(function.graph, (), draws), variables)
-        self.rest = Program(replace(function, parameters=(*function.parameters, *draws)), variables)
+        self.draw = Interpreter(Function(function.graph, (), draws), variables)
+        self.rest = Interpreter(
+            replace(function, parameters=(*function.parameters, *draws)), variables
+        )
 
 
 class _Recording(NamedTuple):
@@ -115,28 +104,15 @@ class Replayer:
         # In one memory order, so that sums round alike before and after the recording.
         inputs = [*(x.contiguous() for x in feeds), *plan.draw(random=random)]
         layouts = [(x.data_ptr(), x.stride()) for x in plan.rest.stored()]
-        call = plan, finish, layouts, torch.get_num_threads()
+        call = plan, finish, layouts
         with self._lock:
             self._call, self._count = call, self._count + 1 if call == self._call else 1
             if self._recording and self._recording.call == call:
                 return self._recording(inputs)
-            if random.device != CPU:  # a tape is small enough to wait for its call to come again
-                self._recording = None
+            self._recording = None
             if self._count == REPEATS:
-                recorded = _taped if random.device == CPU else _as_cuda_graph
-                self._recording = recorded(call, compute, inputs, random.device)
+                self._recording = _as_cuda_graph(call, compute, inputs, random.device)
         return compute(inputs)
-
-
-def _taped(call: object, compute: _Compute, inputs: list[Tensor], _: object) -> _Recording | None:
-    """A run that resumes must end with the same bits, so the tape has to prove that it has them."""
-    fixed = [*map(torch.zeros_like, inputs)]
-    tape, results = Tape.of(lambda: compute(fixed))
-    if not tape.is_repeatable:
-        return None
-    recording = _Recording(call, fixed, tape.replay, results)
-    pairs = zip(recording(inputs), compute(inputs), strict=True)
-    return recording if all(a is b or torch.equal(a, b) for a, b in pairs) else None
 
 
 def _as_cuda_graph(

@@ -1,6 +1,5 @@
 """How one of several processes that train together takes part in a run."""
 
-from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Protocol
 
@@ -11,8 +10,13 @@ class Replica(Protocol):
     def seed(self, shared: int) -> int:
         """This process's own, so that its examples get dropout masks of their own."""
 
-    def watch(self, trainable: Mapping[str, Tensor]) -> None:
-        """It may hook their gradients, which are about to be computed."""
+    def arrive(self, name: str, gradient: Tensor | None) -> None:
+        """A variable's gradient is complete, while the backward pass goes on."""
 
 
 REPLICA: ContextVar[Replica | None] = ContextVar("replica", default=None)
+
+
+def announce(name: str, gradient: Tensor | None) -> None:
+    if replica := REPLICA.get():
+        replica.arrive(name, gradient)

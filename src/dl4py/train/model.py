@@ -17,7 +17,7 @@ from dl4py.graph import Graph
 from dl4py.pipeline.metadata import Metadata
 from dl4py.pipeline.scaling import in_label_units
 from dl4py.runtime import Gradients, OpListener, Part, observed_by
-from dl4py.runtime.tensors import checked_precision, outside_inference_mode
+from dl4py.tensors import checked_precision, outside_inference_mode
 from dl4py.train.async_loop import AsyncLoop, may_run_async
 from dl4py.train.controls import Policy
 from dl4py.train.distributed.group import alone, failing_together, is_distributed, is_rank_zero

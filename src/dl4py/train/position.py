@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from dl4py.errors import FormatError
-from dl4py.runtime.tensors import to_numpy, to_tensor
+from dl4py.tensors import to_numpy, to_tensor
 
 
 @dataclass

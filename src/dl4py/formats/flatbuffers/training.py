@@ -12,8 +12,8 @@ from dl4py.formats.dl4j.configuration import read_clock
 from dl4py.formats.flatbuffers import arrays
 from dl4py.formats.flatbuffers.tables import Table
 from dl4py.formats.parsing import parse_json
-from dl4py.runtime.tensors import to_numpy, to_tensor
 from dl4py.samediff.model import SameDiff
+from dl4py.tensors import to_numpy, to_tensor
 from dl4py.train import updaters
 from dl4py.train.config import TrainingConfig
 

@@ -40,8 +40,8 @@ from dl4py.library.table import Named
 from dl4py.ops.control import ByMode, If, While
 from dl4py.pipeline.graph import Preprocessing, raw_name
 from dl4py.runtime.planner import needed_nodes
-from dl4py.runtime.tensors import to_numpy
 from dl4py.samediff.model import SameDiff
+from dl4py.tensors import to_numpy
 
 _IDENTITY = {"opType": nodes.CUSTOM, "opNum": nodes.op_hash("identity"), "opName": "identity"}
 _PRIMER = {"opType": nodes.CUSTOM, "opNum": nodes.op_hash("identity_n"), "opName": "identity_n"}

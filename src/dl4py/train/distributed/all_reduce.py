@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -38,17 +37,9 @@ class GradientAllReduce:
         self._statistics: list[str] = []
         self._arrived: dict[str, None] = {}
         self._sums: list[Any] = []
-        self._hooks: list[Any] = []
 
     def seed(self, shared: int) -> int:
         return shared + (self._group.rank << 64)
-
-    def watch(self, trainable: Mapping[str, Tensor]) -> None:
-        self._hooks += [
-            x.register_hook(partial(self._arrive, name))  # type: ignore[no-untyped-call]
-            for name, x in trainable.items()
-            if x.requires_grad
-        ]
 
     def step(self, steps: Iterator[Gradients] | None, rows: int) -> Gradients:
         """The next of everyone's `steps`, joined. A process that has no rows has no `steps`."""
@@ -59,7 +50,7 @@ class GradientAllReduce:
             self._lay_out(mine)
         for name, view in self._views.items():
             if name not in self._arrived:
-                self._arrive(name, mine.gradients.get(name, view.zero_()))
+                self.arrive(name, mine.gradients.get(name, view.zero_()))
         return self._joined(mine, rows if steps else 0)
 
     def alone(self) -> AbstractContextManager[None]:
@@ -74,10 +65,8 @@ class GradientAllReduce:
             yield
         finally:
             REPLICA.reset(token)
-            while self._hooks:
-                self._hooks.pop().remove()
 
-    def _arrive(self, name: str, gradient: Tensor | None) -> None:
+    def arrive(self, name: str, gradient: Tensor | None) -> None:
         if gradient is None:
             return
         self._arrived[name] = None

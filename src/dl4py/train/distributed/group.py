@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from dl4py.errors import ConfigurationError, DataError, Dl4pyError, FormatError, ShapeError
-from dl4py.runtime.tensors import outside_inference_mode
+from dl4py.tensors import outside_inference_mode
 
 T = TypeVar("T")
 _IS_ALONE = ContextVar("is_alone", default=False)

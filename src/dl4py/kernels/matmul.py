@@ -1,12 +1,12 @@
-"""Matrix products whose left rows may be the patches of an image, which makes them convolutions."""
+"""Matmuls whose left rows may be the patches of an image, which makes them convolutions."""
 
 import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
+from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.language import (
@@ -110,14 +110,14 @@ def _pack(
 class Packed(NamedTuple):
     """Right factors, cut into panels that the inner loop reads from start to end."""
 
-    panels: Tensor
+    panels: Buffer
     """[matrices, panels, depth, the tile's width]."""
     columns: int
 
 
-def pack(w: Tensor, *, flipped: bool = False) -> Packed:
-    """`w` is [matrices, height, width, depth, columns]. Products sum over the middle three."""
-    (matrices, height, width, depth, columns), steps = w.shape, list(w.stride())
+def pack(w: Buffer, *, flipped: bool = False) -> Packed:
+    """`w` is [matrices, height, width, depth, columns]. Matmuls sum over the middle three."""
+    (matrices, height, width, depth, columns), steps = w.shape, list(w.strides)
     start = (height - 1) * steps[1] + (width - 1) * steps[2] if flipped else 0
     if flipped:
         steps[1:3] = -steps[1], -steps[2]
@@ -127,13 +127,13 @@ def pack(w: Tensor, *, flipped: bool = False) -> Packed:
     tile, rows = tile_for(columns), height * width * depth
     count = ceil_div(columns, tile.width)
     share = even_share(count, _BLOCK_FLOATS // (rows * tile.width))
-    panels = w.new_empty(matrices, count, rows, tile.width)
+    panels = empty(matrices, count, rows, tile.width)
     _pack(matrices * ceil_div(count, share), w, at, share, panels, tile=tile, dense=steps[4] == 1)
     return Packed(panels, columns)
 
 
-def pack_matrix(w: Tensor) -> Packed:
-    return pack(w.as_strided((1, 1, 1, *w.shape), (0, 0, 0, *w.stride())))
+def pack_matrix(w: Buffer) -> Packed:
+    return pack(w[None, None, None])
 
 
 @all_ints
@@ -179,7 +179,6 @@ def _multiply(
     epilogue: Epilogue,
     *,
     tile: Tile,
-    activation: str | None,
 ) -> None:
     depth, strip = work.depth, scratch(tile.rows * _BLOCK_COLUMNS)
     run_length = depth if patches is None else depth // patches.runs
@@ -193,11 +192,11 @@ def _multiply(
         for top in loop(end, start=first, step=tile.rows):
             rows = [row_of(own, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
             following = row_of(own, patches, top + tile.rows, depth)
-            corner = (matrix * blocks.rows + top) * blocks.columns + column
+            top_row = matrix * blocks.rows + top
             for offset in loop(length, step=tile.width):
                 for row in loop(tile.rows):
                     for line in range(0, tile.width, LINE):
-                        epilogue.prefetch(corner + row * blocks.columns + offset + line)
+                        epilogue.prefetch(top_row + row, column + offset + line)
                 sums = tile.new_sums()
                 for run, run_start in _runs(patches):
                     pieces = [row + run_start for row in rows]
@@ -208,13 +207,12 @@ def _multiply(
                     later.value += pace * run_length
                 tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
             for row in loop(least(end - top, tile.rows)):
-                position = corner + row * blocks.columns
-                epilogue.finish(strip + row * _BLOCK_COLUMNS, position, column, length, activation)
+                epilogue.finish(strip + row * _BLOCK_COLUMNS, top_row + row, column, length)
 
 
 @functools.lru_cache(1024)
 def _divided(
-    rows: int, columns: int, shape: torch.Size, threads: int
+    rows: int, columns: int, shape: tuple[int, ...], threads: int
 ) -> tuple[int, Blocks, _Work, Tile]:
     (matrices, panels, depth, width), tile = shape, tile_for(columns)
     tiles = ceil_div(rows, tile.rows)
@@ -234,16 +232,13 @@ def _divided(
 
 
 def multiply(
-    left: Tensor,
+    left: Buffer,
     rows: int,
     right: Packed,
     epilogue: Epilogue,
-    activation: str | None = None,
     patches: Patches | None = None,
 ) -> None:
     """For each matrix of `right`, multiply so many rows of `left` with it."""
     panels, columns = right
     tasks, blocks, work, tile = _divided(rows, columns, panels.shape, torch.get_num_threads())
-    _multiply(
-        tasks, left, patches, panels, blocks, work, epilogue, tile=tile, activation=activation
-    )
+    _multiply(tasks, left, patches, panels, blocks, work, epilogue, tile=tile)

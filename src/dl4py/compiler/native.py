@@ -1,0 +1,44 @@
+"""Ops that exist only between the compiler's passes, and that only our kernels run."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, dataclass_transform
+
+from dl4py.graph import Node, Op, Value
+from dl4py.kernels.buffer import ITEM_BYTES
+from dl4py.kernels.epilogue import Epilogue
+
+
+@dataclass_transform(frozen_default=True)
+class Native(Op):
+    """A subclass is a frozen dataclass with `infer`, `lower` and, if it is differentiated, `vjp`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)  # it stays out of the registry: no file holds one
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        """From the node and its inputs' buffers to its outputs' buffers, by launching kernels.
+
+        Inputs come with any strides, and must not be written to.
+        """
+        raise NotImplementedError
+
+
+class Anchor(Native):
+    """A matmul of some kind. The element-wise ops after it become its epilogue."""
+
+    columns: ClassVar[int] = -1
+    """The axis of its output that lies last in memory."""
+
+    def multiply(self, node: Node, epilogue: Epilogue, /, *args: Any, **kwargs: Any) -> None:
+        """Takes the place of `lower`. The epilogue has the output."""
+        raise NotImplementedError
+
+
+def is_dense_tensor(x: Value | None) -> bool:
+    """Whether a buffer can hold it. Kernels trust their sizes, and have no case for no elements."""
+    return not x or (x.dtype in ITEM_BYTES and x.type.is_static and 0 not in x.shape)
+
+
+def is_float32(node: Node) -> bool:
+    values = *node.inputs, *node.outputs
+    return all(not x or (x.dtype == "float32" and is_dense_tensor(x)) for x in values)

@@ -1,0 +1,197 @@
+"""The passes, in order."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress, count, zip_longest
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from dl4py.compiler.autodiff import differentiate
+from dl4py.compiler.decompose import decompose
+from dl4py.compiler.fusion import fuse
+from dl4py.compiler.lowering import Lowering
+from dl4py.compiler.lowering.steps import Kernels
+from dl4py.compiler.native import is_dense_tensor
+from dl4py.compiler.patterns import select
+from dl4py.compiler.rewriting import nodes_of
+from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value, Variable
+from dl4py.graph.walks import descendants
+from dl4py.kernels.assembly import Assembly, Call, Slot, assembling, emit
+from dl4py.kernels.buffer import (
+    ITEM_BYTES,
+    Argument,
+    Buffer,
+    empty_like,
+    empty_strided,
+    strides_for,
+)
+from dl4py.kernels.loops import copy, dense
+from dl4py.ops.elementwise import cast
+from dl4py.ops.passthrough import Watch
+from dl4py.ops.reduction import reduce
+
+
+class Objective(NamedTuple):
+    """A function's first results are losses, and the next ones the values to differentiate for."""
+
+    losses: int
+    watched: int
+    is_weighted: bool = False
+    """A factor for each loss follows the function's parameters."""
+    announce: Callable[[str, Tensor], None] | None = None
+    """It is given each variable's name and gradient, as soon as that is complete."""
+
+
+class Compiled(NamedTuple):
+    """With an objective, the losses have become their total, and the watched values gradients."""
+
+    assembly: Assembly
+    parameters: Sequence[Buffer | Slot]
+    """The last is the random state."""
+    results: Sequence[Any]
+    """Buffers, slots, and None for a gradient that does not exist."""
+    borrowed: Sequence[int]
+    """The positions of the results that stay in the arena: the gradients."""
+
+
+def compile_function(
+    function: Function,
+    variables: Mapping[str, Tensor],
+    kernels: Kernels,
+    strides: Sequence[Sequence[int] | None] = (),
+    objective: Objective | None = None,
+) -> Compiled:
+    """Every parameter has known sizes. It will be row-major, unless its `strides` are given."""
+    function = select(_copied(function))
+    changing, likes = set[str](), dict[int, str]()
+    exists = [True] * len(function.results)
+    if objective:
+        changing = {x.op.name for x in _watched_variables(function) if isinstance(x.op, Variable)}
+        function, exists, likes = _with_gradients(function, objective)
+    function = decompose(function)
+    graph = function.graph
+    fuse(function, _stored(function, changing))
+    with assembling() as assembly:
+        lowering = Lowering(assembly, variables, kernels, random := Slot())
+        lowering.changing = changing
+        given = [graph[name] for name in function.parameters]
+        parameters = [_parameter(n, *pair) for n, pair in enumerate(zip_longest(given, strides))]
+        # In one memory order, so that sums round alike whatever the caller's is.
+        lowering.places |= {
+            x: _row_major(place) for x, place in zip(given, parameters, strict=True)
+        }
+        values = [graph[name] for name in function.results]
+        positions = defaultdict(list)
+        for position, x in zip(compress(count(), exists), values, strict=True):
+            positions[x].append(position)
+        results: list[Any] = [None] * len(exists)
+        for x in lowering.lower(graph.nodes, values):
+            for position in positions.get(x, ()):
+                like = variables[likes[position]] if position in likes else None
+                results[position] = _as_result(lowering.places[x], like)
+                if objective and objective.announce and position in likes:
+                    emit(
+                        Call("all-reduce", objective.announce, [likes[position], results[position]])
+                    )
+    return Compiled(assembly, [*parameters, random], results, [*likes])
+
+
+def _copied(function: Function) -> Function:
+    """On a graph that simplifies nothing, and that the passes may edit."""
+    graph, copies = Graph(), dict[Value | None, Any]({None: None})
+    for name in function.parameters:
+        [copies[function.graph[name]]] = graph.apply(Placeholder(function.graph[name].type))
+    for node in nodes_of(function):
+        if node.outputs[0] not in copies:
+            copies |= zip(
+                node.outputs, graph.repeat(node, [copies[x] for x in node.inputs]), strict=True
+            )
+    names = (
+        tuple(copies[function.graph[x]].name for x in part)
+        for part in (function.parameters, function.results)
+    )
+    return Function(graph, *names)
+
+
+def _watched_variables(function: Function) -> list[Node]:
+    watches = (node for node in function.graph.nodes if isinstance(node.op, Watch))
+    return [x.producer for node in watches for x in node.inputs if x]
+
+
+def _with_gradients(
+    function: Function, objective: Objective
+) -> tuple[Function, list[bool], dict[int, str]]:
+    """Also which results exist, and the variable that each gradient is for."""
+    graph, (first, wanted, is_weighted, _) = function.graph, objective
+    results = [graph[name] for name in function.results]
+    losses, watched, others = (
+        results[:first],
+        results[first : first + wanted],
+        results[first + wanted :],
+    )
+    terms, weights = [reduce("sum", x) for x in losses], []
+    if is_weighted:
+        weights = [graph.apply(Placeholder(Type(x.dtype, ())))[0] for x in losses]
+        terms = [*map(operator.mul, terms, weights)]
+    widest = max(
+        (x.dtype for x in terms), key=lambda dtype: (dtype == "float64", dtype == "float32")
+    )
+    total = functools.reduce(operator.add, (cast(x, widest) for x in terms))
+    sources = [x.producer.inputs[0] if isinstance(x.producer.op, Watch) else None for x in watched]
+    gradients = differentiate(total, watched, others)
+    likes = {
+        position: x.producer.op.name
+        for position, (x, gradient) in enumerate(zip(sources, gradients, strict=True), 1)
+        if x and gradient and isinstance(x.producer.op, Variable)
+    }
+    found = [total, *gradients, *others]
+    function = replace(
+        function,
+        parameters=(*function.parameters, *(x.name for x in weights)),
+        results=tuple(x.name for x in found if x),
+    )
+    return function, [x is not None for x in found], likes
+
+
+def _stored(function: Function, changing: set[str]) -> set[Value | None]:
+    """What follows from constants and frozen variables alone."""
+    nodes = function.graph.nodes
+    sources = (node for node in nodes if not node.inputs)
+    varying = [
+        node.outputs[0]
+        for node in sources
+        if not isinstance(op := node.op, Constant | Variable)
+        or getattr(op, "name", None) in changing
+    ]
+    return {x for node in nodes for x in node.outputs} - descendants(nodes, varying)
+
+
+def _parameter(position: int, x: Value, strides: Sequence[int] | None) -> Buffer | Slot:
+    if not is_dense_tensor(x):
+        return Slot()
+    buffer = empty_strided(x.type.sizes, tuple(strides or strides_for(x.type.sizes)), x.dtype)
+    buffer.storage.source = Argument(position)
+    return buffer
+
+
+def _row_major(x: Buffer | Slot) -> Buffer | Slot:
+    return dense(x) if isinstance(x, Buffer) else x
+
+
+def _as_result(x: Buffer | Slot, variable: Tensor | None) -> Buffer | Slot:
+    """With a storage to itself. A gradient lies as its variable does, so both are flat vectors."""
+    if isinstance(x, Slot):
+        return x
+    if variable is not None:
+        fits = x.has_strides(strides := variable.stride())
+        target = x.as_strided(x.shape, strides) if fits else empty_strided(x.shape, strides)
+    else:
+        is_whole = x.is_dense(x.order) and x.storage.size == x.size * ITEM_BYTES[x.dtype]
+        target = x if is_whole else empty_like(x)
+    if target.storage is x.storage and not x.storage.source:
+        return target
+    return copy(x, empty_strided(target.shape, target.strides, x.dtype))

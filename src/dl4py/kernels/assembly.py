@@ -1,0 +1,178 @@
+"""The steps of a program, as they are written down. Calling a kernel adds one, and runs nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
+
+from dl4py.kernels.buffer import Buffer, Source, Storage
+
+T = TypeVar("T")
+
+
+class Launch(NamedTuple):
+    """Tasks that may run at once. Each is a call of the machine code with its number."""
+
+    name: str
+    address: int
+    tasks: int
+    operands: Sequence[int | Buffer]
+
+
+@dataclass(eq=False)
+class Slot:
+    """Holds what a `Call` gave: a tensor of PyTorch's own, or any other object."""
+
+    order: Sequence[int] | None = None
+    """How a tensor's axes probably lie in memory."""
+    source: Source | None = None
+
+    @property
+    def key(self) -> Hashable:
+        return self.source and self.source.key
+
+
+class Call(NamedTuple):
+    """A call out to Python. Buffers arrive as tensors, slots as their contents."""
+
+    name: str
+    function: Callable[..., Any]
+    operands: Sequence[Any]
+    results: Sequence[Slot] = ()
+
+
+class Label:
+    """A place among the steps."""
+
+    operands = ()
+
+
+class Jump(NamedTuple):
+    """Goes on at the label, unless the one operand, a bool, is true."""
+
+    label: Label | None
+    """None ends the run with a `Fault`."""
+    operands: Sequence[Buffer] = ()
+
+
+class Fault(Exception):
+    """The data failed a check. The interpreter can say which, and why."""
+
+
+Step: TypeAlias = Launch | Call | Label | Jump
+
+
+@dataclass
+class Assembly:
+    steps: list[Step] = field(default_factory=list)
+    owners: list[Any] = field(default_factory=list)
+    """For each step, the `owner` when it was added: the node that it is part of."""
+    owner: Any = None
+
+
+_CURRENT: ContextVar[Assembly] = ContextVar("assembly")
+
+
+@contextmanager
+def assembling() -> Iterator[Assembly]:
+    token = _CURRENT.set(assembly := Assembly())
+    try:
+        yield assembly
+    finally:
+        _CURRENT.reset(token)
+
+
+def emit(step: Step) -> None:
+    assembly = _CURRENT.get()
+    assembly.steps.append(step)
+    assembly.owners.append(assembly.owner)
+
+
+def require(condition: Buffer) -> None:
+    emit(Jump(None, [condition]))
+
+
+@dataclass(eq=False)
+class Recipe:
+    """Steps that read stored values alone, and so run again only when one of those has changed."""
+
+    parts: Sequence[Sequence[Step]]
+    """The steps of the recipes that it builds on, and then its own."""
+    results: list[Storage | Slot]
+    returned: Any
+    bound: Any = None
+    """For the runtime, which keeps the results here."""
+
+
+class Hoisted(NamedTuple):
+    recipe: Recipe
+    position: int
+
+    @property
+    def key(self) -> Hashable:
+        return self
+
+
+_RECIPES: WeakValueDictionary[Hashable, Recipe] = WeakValueDictionary()
+_MOST_PARTS = 32
+
+
+def hoisted(function: Callable[..., T], *operands: Any, key: Hashable = None) -> T:
+    """`function(*operands)`, moved out of the runs if every buffer and slot among them is stored.
+
+    Plans that make an equal call share its results, as they do packed weights. It is equal if the
+    operands are, and the `key` or else the function. What only other hoisted calls read is not kept.
+    """
+    places = [*_places(operands)]
+    if not all(x.key for x in places):
+        return function(*operands)
+    sources = (_memory(x).source for x in places)
+    earlier = {id(part): part for x in sources if isinstance(x, Hoisted) for part in x.recipe.parts}
+    if len(earlier) > _MOST_PARTS:
+        return function(*operands)
+    if not (recipe := _RECIPES.get(key := (key or function, _keys(operands)))):
+        with assembling() as assembly:
+            returned = function(*_moved(operands, _inside))
+        made = dict.fromkeys(x for x in map(_memory, _places(returned)) if not x.source)
+        recipe = _RECIPES[key] = Recipe([*earlier.values(), assembly.steps], [*made], returned)
+    outside = {
+        x: replace(x, source=Hoisted(recipe, position)) for position, x in enumerate(recipe.results)
+    }
+    outside |= {_inside(x): x for x in map(_memory, places)}
+    result: T = _moved(recipe.returned, lambda x: outside.get(x, x))
+    return result
+
+
+def _inside(x: Storage | Slot) -> Storage | Slot:
+    return x.source.recipe.results[x.source.position] if isinstance(x.source, Hoisted) else x
+
+
+def _memory(x: Buffer | Slot) -> Storage | Slot:
+    return x.storage if isinstance(x, Buffer) else x
+
+
+def _places(x: object) -> Iterator[Buffer | Slot]:
+    if isinstance(x, Buffer | Slot):
+        yield x
+    elif isinstance(x, tuple):
+        for part in x:
+            yield from _places(part)
+
+
+def _moved(x: Any, move: Callable[[Any], Any]) -> Any:
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), [_moved(part, move) for part in x])
+    if isinstance(x, Buffer):
+        return Buffer(move(x.storage), x.dtype, x.shape, x.strides, x.offset)
+    return move(x) if isinstance(x, Slot) else x
+
+
+def _keys(x: Any) -> Hashable:
+    if isinstance(x, tuple | list):
+        return tuple(map(_keys, x))
+    # As text, −0.0 differs from 0.0, and NaN equals itself.
+    return x.key if isinstance(x, Buffer | Slot) else x.hex() if isinstance(x, float) else x
