@@ -488,5 +488,11 @@ def overlapping_lanes(length: Index, *, interleaved: bool = False) -> Iterator[L
         yield Lanes(Int("0"), first_lanes(size))
 
 
+def nanoseconds(clock: Index) -> Int:
+    LISTING.get().declarations.add("declare i32 @clock_gettime(i64, ptr)")
+    _Word.of(f"call i32 @clock_gettime({_index(clock)}, {(time := scratch(4))})")
+    return time.read(Int) * 10**9 + (time + 2).read(Int)
+
+
 def clear(row: Pointer, length: Index) -> None:
     _write(_call("void", "memset.p0.i64", row, "i8 0", _index(length) * 4, "i1 false"))

@@ -2,7 +2,7 @@
 
 import ctypes
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from dl4py.kernels.tiles import padded
 from dl4py.kernels.walking import JUMP, MOST_CELLS, STOP, walk
 from dl4py.runtime import arenas
 from dl4py.runtime.interpreter import explained
+from dl4py.runtime.timing import STOPWATCH, Timed
 
 _ABSOLUTE, _ARENA, _RESULTS, _ARGUMENTS = range(4)
 """The base addresses, to which the table's cells are added."""
@@ -66,10 +67,11 @@ class Program:
         assembly: Assembly,
         parameters: Sequence[Buffer | Slot],
         results: Sequence[Any],
-        borrowed: Iterable[int] = (),
+        borrowed: Sequence[int] = (),
         fixed: dict[Storage, Tensor] | None = None,
     ) -> None:
         self.assembly, self._fixed, self._packings = assembly, fixed or {}, dict[_Packing, None]()
+        self._definition = parameters, results, borrowed, fixed
         self._parameters = [
             (getattr(torch, x.dtype), x) if isinstance(x, Buffer) else (None, x) for x in parameters
         ]
@@ -90,7 +92,16 @@ class Program:
         self._watched = [*{id(x): x for part in self._packings for x in part.variables}.values()]
         self._versions: list[int] | None = None
 
-    def __call__(self, *arguments: Any, walk: Callable[[int, int, int], int] = walk) -> list[Any]:
+    def __call__(self, *arguments: Any) -> list[Any]:
+        if not (stopwatch := STOPWATCH.get()):
+            return self._run(arguments)
+        if self not in stopwatch.twins:
+            timed = Timed(self.assembly, stopwatch.clock)
+            stopwatch.twins[self] = timed, Program(timed.assembly, *self._definition)
+        twin: Program = stopwatch.twins[self][1]
+        return twin._run(arguments)
+
+    def _run(self, arguments: Sequence[Any]) -> list[Any]:
         slots = self._checked(arguments)
         if self._packings and (versions := [*map(_VERSION, self._watched)]) != self._versions:
             for packing in self._packings:
