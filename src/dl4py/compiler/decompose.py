@@ -8,6 +8,7 @@ from typing import Any
 
 from dl4py.compiler.native import is_float32
 from dl4py.compiler.patterns.basic import small_power
+from dl4py.compiler.patterns.normalization import Excite, Normalize, Squeeze
 from dl4py.compiler.rewriting import Rules, Uses
 from dl4py.graph import Node, Value
 from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
@@ -27,7 +28,7 @@ def first_input(node: Node, _: Uses) -> Value | None:
     return node.inputs[0]
 
 
-@_rule(LayerNorm, SoftmaxCrossEntropy)
+@_rule(LayerNorm, SoftmaxCrossEntropy, Normalize, Squeeze, Excite)
 def by_its_record(node: Node, _: Uses) -> Any:
     op: Any = node.op
     return op.decompose(*node.inputs) if is_float32(node) else None

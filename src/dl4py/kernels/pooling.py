@@ -4,11 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
+from dl4py.kernels.buffer import Buffer, Sizes, empty, empty_like, last
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.images import Sliding
 from dl4py.kernels.language import (
     Int,
     Pointer,
@@ -22,6 +20,7 @@ from dl4py.kernels.language import (
     most,
     overlapping_lanes,
 )
+from dl4py.kernels.loops import channels_last
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
 
@@ -46,20 +45,20 @@ class Window:
     def __init__(self, down: Axis, across: Axis, y: Int, x: Int) -> None:
         self._lines, self._columns = down.cells(y), across.cells(x)
 
-    def cells(self, line_step: int, column_step: int) -> Iterator[tuple[Int, Int]]:
+    def cells(self, line_stride: int, column_stride: int) -> Iterator[tuple[Int, Int]]:
         """Each real cell's number within the window, from 0, and where it lies in its image."""
         (top, bottom), (left, right) = self._lines, self._columns
         for i in loop(bottom, start=top):
             for j in loop(right, start=left):
-                yield (i - top) * (right - left) + j - left, i * line_step + j * column_step
+                yield (i - top) * (right - left) + j - left, i * line_stride + j * column_stride
 
 
 @Kernel
-def _largest(
+def _max_pool(
     task: Int,
     x: Pointer,
     y: Pointer,
-    winners: Pointer | None,
+    argmax: Pointer | None,
     down: Axis,
     across: Axis,
     channels: int,
@@ -75,32 +74,33 @@ def _largest(
                 (line * across.windows + column) * channels,
             )
             for at in overlapping_lanes(channels):
-                best, winner = Register(floats(-math.inf)), Register(floats(0))
+                best, index = Register(floats(-math.inf)), Register(floats(0))
                 for cell, pixel in window.cells(across.length * channels, channels):
                     value = at.load(source + pixel)
                     wins = (value > best.value) | value.is_nan()
                     best.value = choose(wins, value, best.value)
-                    winner.value = choose(wins, cell.to_floats(), winner.value)
+                    index.value = choose(wins, cell.to_floats(), index.value)
                 at.store(y + position, best.value)
-                if winners is not None:
-                    at.store(winners + position, winner.value)
+                if argmax is not None:
+                    at.store(argmax + position, index.value)
 
 
-def largest(x: Tensor, sliding: Sliding, *, with_winners: bool) -> tuple[Tensor, Tensor | None]:
-    y = new_image(x.shape[0], x.shape[1], *sliding.windows)
-    winners, lines = torch.empty_like(y) if with_winners else None, x.shape[0] * sliding.windows[0]
-    share = ceil_div(lines, tasks_for(8 * x.numel()))
-    _largest(
-        ceil_div(lines, share), x, y, winners, *axes(sliding, x.shape[2:]), x.shape[1], lines, share
-    )
-    return y, winners
+def max_pool(x: Buffer, sliding: Sliding, *, with_argmax: bool) -> tuple[Buffer, Buffer | None]:
+    """An argmax index is a float: the number that `Window.cells` gives the cell."""
+    batch, channels = x.shape[:2]
+    y = empty(batch, channels, *sliding.windows, order=last(1, 4))
+    argmax, lines = empty_like(y) if with_argmax else None, batch * sliding.windows[0]
+    share = ceil_div(lines, tasks_for(8 * x.size))
+    sizes = *axes(sliding, x.shape[2:]), channels, lines, share
+    _max_pool(ceil_div(lines, share), channels_last(x), y, argmax, *sizes)
+    return y, argmax
 
 
 @Kernel
-def _route(
+def _max_pool_gradient(
     image: Int,
     dy: Pointer,
-    winners: Pointer,
+    argmax: Pointer,
     dx: Pointer,
     down: Axis,
     across: Axis,
@@ -114,12 +114,11 @@ def _route(
             window = Window(down, across, row, column)
             for cell, pixel in window.cells(across.length * channels, channels):
                 for at in lanes(channels):
-                    has_won = at.load(winners + position).equals(cell.to_floats())
+                    has_won = at.load(argmax + position).equals(cell.to_floats())
                     at.add(target + pixel, choose(has_won, at.load(dy + position), floats(0)))
 
 
-def route(dy: Tensor, winners: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
-    """The input's gradient."""
-    dx = new_image(*shape)
-    _route(shape[0], dy, winners, dx, *axes(sliding, shape[2:]), shape[1])
+def max_pool_gradient(dy: Buffer, argmax: Buffer, sliding: Sliding, shape: Sizes) -> Buffer:
+    dx = empty(*shape, order=last(1, 4))
+    _max_pool_gradient(shape[0], channels_last(dy), argmax, dx, *axes(sliding, shape[2:]), shape[1])
     return dx
