@@ -46,7 +46,7 @@ def test_activations(activation):
     assert "PyTorch" not in check(lambda x, **norm: normalized(x, norm, activation), **arrays)
 
 
-def test_a_clip_passes_the_gradient_at_its_bounds():
+def test_a_clip_passes_no_gradient_at_its_bounds():
     def build(x, gamma, beta, zeros, ones):
         return ops.clip(BatchNorm(0.0)(x, gamma, beta, zeros, ones), 0, 6)
 

@@ -415,8 +415,10 @@ class Clip(Primitive):
     def run(self, x: Tensor) -> Tensor:
         return x.clamp(self.low, self.high)
 
-    def vjp(self, grad: Value, y: Value, x: Value) -> tuple[Value]:
-        return (where(equal(x, y), grad, 0),)
+    def vjp(self, grad: Value, y: Value, _: Value) -> tuple[Value]:
+        """Zero at the bounds, as ReLU6's is."""
+        grad = grad if self.low is None else where(greater(y, self.low), grad, 0)
+        return (grad if self.high is None else where(less(y, self.high), grad, 0),)
 
     def reference(self, x: Array) -> Any:
         return np.clip(x, self.low, self.high)

@@ -87,16 +87,17 @@ class Lowering:
         return self._by_rule(node, functools.partial(RULES[type(op)], op))
 
     def _suits_kernels(self, node: Node) -> bool:
-        op, inputs = node.op, [x for x in node.inputs if x]
+        op = node.op
+        sizes = [x for n in op.integer_inputs if (x := node.inputs[n])]
+        inputs = [x for n, x in enumerate(node.inputs) if x and n not in op.integer_inputs]
         if type(op) not in (*RULES, Concat) or not all(
             map(is_dense_tensor, (*inputs, *node.outputs))
         ):
             return False
         if isinstance(op, Pad) and op.fill and "int" in inputs[0].dtype:
             return False
-        sizes = [x for n in op.integer_inputs if (x := node.inputs[n])]
         # A view of what PyTorch made is left to it: the next op may be PyTorch's too.
-        is_at_hand = any(isinstance(self.places[x], Buffer) for x in inputs if x not in sizes)
+        is_at_hand = any(isinstance(self.places[x], Buffer) for x in inputs)
         return is_at_hand and all(isinstance(x.producer.op, Constant) for x in sizes)
 
     def _by_rule(self, node: Node, rule: Callable[..., Any]) -> Any:
