@@ -35,6 +35,7 @@ from dl4py.kernels.tiles import (
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
 _BLOCK_COLUMNS = 256
 _BLOCK_TILES = 40
+_BAND = 16
 
 
 @all_ints
@@ -87,24 +88,34 @@ class _Strided(NamedTuple):
 
 @Kernel
 def _pack(
-    task: Int, source: Pointer, at: _Strided, share: int, out: Pointer, *, tile: Tile, dense: bool
+    task: Int, source: Pointer, at: _Strided, share: int, out: Pointer, *, width: int, dense: bool
 ) -> None:
-    count = ceil_div(at.columns, tile.width)
-    matrix, part = task.split(ceil_div(count, share))
-    for panel in loop(least(part * share + share, count), start=part * share):
-        for cell in loop(at.height * at.width):
-            i, j = cell.split(at.width)
-            rows = source + at.start + matrix * at.matrix_step + i * at.height_step
-            rows += j * at.width_step
-            target = ((matrix * count + panel) * at.height * at.width + cell) * at.depth
-            for lane in loop(tile.width, step=LANES):
-                column = panel * tile.width + lane
-                mask = first_lanes(at.columns - column)
-                offsets = [least(column + n, at.columns - 1) * at.column_step for n in range(LANES)]
-                for k in loop(at.depth):
-                    row = rows + k * at.depth_step
-                    x = (row + column).load(mask) if dense else gather([row + n for n in offsets])
-                    (out + (target + k) * tile.width + lane).store(x)
+    """A task takes so many rows if the columns are `dense`, and else so many panels."""
+    count, cells = ceil_div(at.columns, width), at.height * at.width
+    matrix, part = task.split(ceil_div(at.depth if dense else count, share))
+    own = part * share, least(part * share + share, at.depth if dense else count)
+    (first, end), (first_panel, end_panel) = (own, (0, count)) if dense else ((0, at.depth), own)
+    for cell in loop(cells):
+        i, j = cell.split(at.width)
+        rows = source + at.start + matrix * at.matrix_step + i * at.height_step + j * at.width_step
+        band = _BAND if dense else at.depth  # a few rows are read side by side, from start to end
+        for top in loop(end, start=first, step=band):
+            for panel in loop(end_panel, start=first_panel):
+                target = out + ((matrix * count + panel) * cells + cell) * at.depth * width
+                columns = [panel * width + lane for lane in range(0, width, LANES)]
+                if dense:
+                    masks = [first_lanes(at.columns - column) for column in columns]
+                    for k in loop(least(top + band, end), start=top):
+                        for n, (column, mask) in enumerate(zip(columns, masks, strict=True)):
+                            x = (rows + k * at.depth_step + column).load(mask)
+                            (target + k * width + n * LANES).store(x)
+                    continue
+                for lane in loop(width, step=LANES):
+                    picked = (least(columns[0] + lane + n, at.columns - 1) for n in range(LANES))
+                    starts = [rows + column * at.column_step for column in picked]
+                    for k in loop(at.depth):
+                        x = gather([start + k * at.depth_step for start in starts])
+                        (target + k * width + lane).store(x)
 
 
 class Packed(NamedTuple):
@@ -115,7 +126,7 @@ class Packed(NamedTuple):
     columns: int
 
 
-def pack(w: Buffer, *, flipped: bool = False) -> Packed:
+def pack(w: Buffer, *, flipped: bool = False, panel_width: int = 0) -> Packed:
     """`w` is [matrices, height, width, depth, columns]. Matmuls sum over the middle three."""
     (matrices, height, width, depth, columns), steps = w.shape, list(w.strides)
     start = (height - 1) * steps[1] + (width - 1) * steps[2] if flipped else 0
@@ -124,11 +135,13 @@ def pack(w: Buffer, *, flipped: bool = False) -> Packed:
     at = _Strided(
         start, steps[0], height, steps[1], width, steps[2], depth, steps[3], columns, steps[4]
     )
-    tile, rows = tile_for(columns), height * width * depth
-    count = ceil_div(columns, tile.width)
-    share = even_share(count, _BLOCK_FLOATS // (rows * tile.width))
-    panels = empty(matrices, count, rows, tile.width)
-    _pack(matrices * ceil_div(count, share), w, at, share, panels, tile=tile, dense=steps[4] == 1)
+    rows, is_dense = height * width * depth, steps[4] == 1
+    count = ceil_div(columns, panel_width := panel_width or tile_for(columns).width)
+    parts = depth if is_dense else count
+    share = padded(even_share(parts, _BLOCK_FLOATS * parts // (rows * columns)), _BAND if is_dense else 1)
+    panels = empty(matrices, count, rows, panel_width)
+    tasks = matrices * ceil_div(parts, share)
+    _pack(tasks, w, at, share, panels, width=panel_width, dense=is_dense)
     return Packed(panels, columns)
 
 
@@ -179,9 +192,11 @@ def _multiply(
     epilogue: Epilogue,
     *,
     tile: Tile,
+    left_width: int,
 ) -> None:
     depth, strip = work.depth, scratch(tile.rows * _BLOCK_COLUMNS)
     run_length = depth if patches is None else depth // patches.runs
+    step = left_width or 1
     wants_weights = Int("0") < work.weights_pace
     pace = choose(wants_weights, work.weights_pace, Int(str(tile.rows)))
     for block in loop(least(task * work.share + work.share, work.blocks), start=task * work.share):
@@ -191,7 +206,10 @@ def _multiply(
         later = Register(panels + blocks.block_columns * depth)
         for top in loop(end, start=first, step=tile.rows):
             rows = [row_of(own, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
-            following = row_of(own, patches, top + tile.rows, depth)
+            following = row_of(own, patches, top + (left_width or tile.rows), depth)
+            if left_width:
+                inside = top % left_width
+                rows = [own + ((top - inside) * depth + inside + r) for r in range(tile.rows)]
             top_row = matrix * blocks.rows + top
             for offset in loop(length, step=tile.width):
                 for row in loop(tile.rows):
@@ -203,7 +221,7 @@ def _multiply(
                     panel = panels + offset * depth + run * run_length * tile.width
                     wanted = choose(wants_weights, later.value, following + run_start)
                     upcoming = [Upcoming(wanted, pace, every=2)]
-                    tile.accumulate(sums, lambda r, k: pieces[r] + k, panel, run_length, upcoming)
+                    tile.accumulate(sums, lambda r, k: pieces[r] + k * step, panel, run_length, upcoming)
                     later.value += pace * run_length
                 tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
             for row in loop(least(end - top, tile.rows)):
@@ -232,7 +250,7 @@ def _divided(
 
 
 def multiply(
-    left: Buffer,
+    left: Buffer | Packed,
     rows: int,
     right: Packed,
     epilogue: Epilogue,
@@ -241,4 +259,5 @@ def multiply(
     """For each matrix of `right`, multiply so many rows of `left` with it."""
     panels, columns = right
     tasks, blocks, work, tile = _divided(rows, columns, panels.shape, torch.get_num_threads())
-    _multiply(tasks, left, patches, panels, blocks, work, epilogue, tile=tile)
+    operands = left.panels if isinstance(left, Packed) else left, patches, panels, blocks, work
+    _multiply(tasks, *operands, epilogue, tile=tile, left_width=left.panels.shape[3] if isinstance(left, Packed) else 0)
