@@ -1,11 +1,12 @@
 """What happens to a matmul's results while they are still in the first-level cache."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dl4py.kernels.buffer import Buffer, last
-from dl4py.kernels.formula import COPY, Formula
+from dl4py.kernels.formula import COPY, Formula, Term
 from dl4py.kernels.language import Index, Int, Pointer, Vec, overlapping_lanes
 from dl4py.kernels.loops import Operand, dense, reshaped
 
@@ -58,6 +59,19 @@ class Epilogue(NamedTuple):
         assert all(targets)
         sources = (x if isinstance(x, float) else Rows.of(x, shape, axis) for x in operands)
         return cls(tuple(filter(None, targets)), tuple(sources), formula)
+
+    def after_adding(self, earlier: Rows) -> "Epilogue":
+        """For results that are the last part of a sum."""
+        count = self.formula.inputs
+        moved = [
+            count + 1,
+            *range(1, count),
+            *range(count + 2, count + 2 + len(self.formula.terms)),
+        ]
+        terms = (Term(rule, tuple(moved[n] for n in at)) for rule, at in self.formula.terms)
+        outputs = tuple(moved[n] for n in self.formula.outputs)
+        formula = Formula(count + 1, (Term(operator.add, (0, count)), *terms), outputs)
+        return Epilogue(self.outputs, (*self.operands, earlier), formula)
 
     def prefetch(self, row: Int, column: Index) -> None:
         for matrix in *self.outputs, *self.operands:

@@ -1,11 +1,13 @@
 """Matmuls whose left rows may be the patches of an image, which makes them convolutions."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
+from dl4py.kernels.assembly import hoisted
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
@@ -36,6 +38,7 @@ _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level 
 _BLOCK_COLUMNS = 256
 _BLOCK_TILES = 40
 _BAND = 16
+_MOST_DEPTH = 3072  # a deeper panel would not stay in the second-level cache
 
 
 @all_ints
@@ -138,7 +141,9 @@ def pack(w: Buffer, *, flipped: bool = False, panel_width: int = 0) -> Packed:
     rows, is_dense = height * width * depth, steps[4] == 1
     count = ceil_div(columns, panel_width := panel_width or tile_for(columns).width)
     parts = depth if is_dense else count
-    share = padded(even_share(parts, _BLOCK_FLOATS * parts // (rows * columns)), _BAND if is_dense else 1)
+    share = padded(
+        even_share(parts, _BLOCK_FLOATS * parts // (rows * columns)), _BAND if is_dense else 1
+    )
     panels = empty(matrices, count, rows, panel_width)
     tasks = matrices * ceil_div(parts, share)
     _pack(tasks, w, at, share, panels, width=panel_width, dense=is_dense)
@@ -221,7 +226,9 @@ def _multiply(
                     panel = panels + offset * depth + run * run_length * tile.width
                     wanted = choose(wants_weights, later.value, following + run_start)
                     upcoming = [Upcoming(wanted, pace, every=2)]
-                    tile.accumulate(sums, lambda r, k: pieces[r] + k * step, panel, run_length, upcoming)
+                    tile.accumulate(
+                        sums, lambda r, k: pieces[r] + k * step, panel, run_length, upcoming
+                    )
                     later.value += pace * run_length
                 tile.spill(sums, strip + offset, _BLOCK_COLUMNS)
             for row in loop(least(end - top, tile.rows)):
@@ -233,6 +240,8 @@ def _divided(
     rows: int, columns: int, shape: tuple[int, ...], threads: int
 ) -> tuple[int, Blocks, _Work, Tile]:
     (matrices, panels, depth, width), tile = shape, tile_for(columns)
+    if rows <= tile.rows // 2:
+        tile = tile._replace(rows=1 if rows == 1 else tile.rows // 2)
     tiles = ceil_div(rows, tile.rows)
     wanted = tasks_for(matrices * max(rows, 16) * depth * columns, threads)
     most = min(_BLOCK_FLOATS // depth, _BLOCK_COLUMNS) // width
@@ -260,4 +269,31 @@ def multiply(
     panels, columns = right
     tasks, blocks, work, tile = _divided(rows, columns, panels.shape, torch.get_num_threads())
     operands = left.panels if isinstance(left, Packed) else left, patches, panels, blocks, work
-    _multiply(tasks, *operands, epilogue, tile=tile, left_width=left.panels.shape[3] if isinstance(left, Packed) else 0)
+    _multiply(
+        tasks,
+        *operands,
+        epilogue,
+        tile=tile,
+        left_width=left.panels.shape[3] if isinstance(left, Packed) else 0,
+    )
+
+
+def multiply_matrices(x: Buffer, w: Buffer, epilogue: Epilogue) -> None:
+    """For an `x` with neighbouring columns, or else with neighbouring rows, which then are packed."""
+    (rows, depth), columns = x.shape, w.shape[1]
+    is_transposed = depth > 1 and x.strides[1] != 1
+    share, total = even_share(depth, _MOST_DEPTH // (1 + is_transposed)), None
+    for start in range(0, depth, share):
+        part, patches = x[:, start : start + share], None
+        finish = epilogue
+        if start + share < depth:
+            finish = Epilogue.of([empty(rows, columns)], 1)
+        left: Buffer | Packed = part
+        if is_transposed:
+            width = math.lcm(LANES, tile_for(columns).rows)
+            left = pack(part.transpose()[None, None, None], panel_width=width)
+        elif not part.is_dense():
+            patches = Patches(rows, 1, x.strides[0], 0, 0, 1, 0)
+        right = hoisted(pack_matrix, w[start : start + share])
+        multiply(left, rows, right, finish.after_adding(total) if total else finish, patches)
+        total = finish.outputs[0]

@@ -7,6 +7,7 @@ import torch
 
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
+from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.language import (
     Int,
     Pointer,
@@ -19,7 +20,7 @@ from dl4py.kernels.language import (
 )
 from dl4py.kernels.loops import add_up
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.matmul import Blocks, Patches, row_of
+from dl4py.kernels.matmul import Blocks, Patches, multiply_matrices, row_of
 from dl4py.kernels.tiles import (
     Tile,
     Upcoming,
@@ -122,11 +123,22 @@ def _multiply_transposed(
                         (target + v * LANES).store(earlier + register.value)
 
 
+def _is_worth_packing(depth: int, rows: int, columns: int) -> bool:
+    """Whether both factors had better be packed whole, as for any other matmul."""
+    return min(rows, columns) >= (192 if depth <= 1024 else 384)
+
+
 def multiply_transposed(
     left: Buffer, right: Buffer, shape: tuple[int, int, int, int], patches: Patches | None = None
 ) -> Buffer:
     """[matrices, rows, runs, columns] for a `shape` of (matrices, depth, rows, columns a run)."""
     (matrices, depth, rows, length), runs = shape, patches.runs if patches else 1
+    if matrices == 1 and not patches and _is_worth_packing(depth, rows, length):
+        x, total = left.as_strided((rows, depth), (1, rows)), empty(1, rows, 1, length)
+        multiply_matrices(
+            x, right.as_strided((depth, length), (length, 1)), Epilogue.of([total], 3)
+        )
+        return total
     tile = tile_for(columns := runs * padded(length, LANES))
     tiles, panels = ceil_div(rows, tile.rows), ceil_div(columns, tile.width)
     blocks = Blocks(

@@ -9,7 +9,7 @@ from dl4py.graph import Node, Type, Value
 from dl4py.kernels import matmul
 from dl4py.kernels.assembly import hoisted
 from dl4py.kernels.buffer import Buffer
-from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.epilogue import Epilogue, Rows
 from dl4py.kernels.loops import dense, reshaped
 from dl4py.kernels.transposed import multiply_transposed
 from dl4py.ops.linalg import Linear, MatMul
@@ -26,8 +26,11 @@ class Gemm(Anchor):
         return self(grad, move_axis(w, -1, -2)), GemmWeightGradient()(x, grad, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
-        rows = x.size // x.shape[-1] // math.prod(w.shape[:-2])
-        matmul.multiply(dense(x), rows, hoisted(_packed, w), epilogue)
+        if w.ndim > 2:
+            return matmul.multiply(dense(x), x.shape[-2], hoisted(_packed, w), epilogue)
+        rows = Rows.viewing(x, -1)
+        matrix = rows.start if rows else dense(x).view(x.size // x.shape[-1], x.shape[-1])
+        return matmul.multiply_matrices(matrix, w, epilogue)
 
 
 def _packed(w: Buffer) -> matmul.Packed:
