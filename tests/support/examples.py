@@ -87,7 +87,7 @@ def assert_agree(found, expected, neighbours, floor=1e-6):
         gap = _largest(found[name] - wanted) - TOLERANCE * _largest(wanted) - floor
         if not gap <= 0:
             excess[name] = gap
-    others = neighbours() if excess else ()
+    others = [*neighbours()] if excess else ()
     for name, gap in excess.items():
         sway = max(_largest(other[name] - expected[name]) for other in others)
         assert gap <= 2 * sway, (
