@@ -260,6 +260,7 @@ class _Packing:
             fixed={x: tensor for x, tensor in pairs if isinstance(x, Storage)},
         )
         self.variables = [x.tensor for x in self._program.held.values() if x.is_variable]
+        self.variables += self._program._watched  # those of the recipes inside this one
         self._versions: list[int] | None = None
 
     @classmethod
