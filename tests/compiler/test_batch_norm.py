@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
 from dl4py.graph import Graph, Type
 from dl4py.ops.elementwise import Clip, Unary
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.runtime import Executor, Variables
-from support.oracle import check, needs_kernels, normal
 
 pytestmark = needs_kernels
 

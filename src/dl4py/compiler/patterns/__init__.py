@@ -4,7 +4,7 @@ Each module has the rules that find a family of ops, and the native ops that sta
 their derivatives and their lowering. Element-wise ops need no pattern: the fuser takes any.
 """
 
-from dl4py.compiler.patterns import basic, matmul, normalization, pooling  # noqa: F401
+from dl4py.compiler.patterns import basic, matmul, normalization, pooling, resampling  # noqa: F401
 from dl4py.compiler.patterns.table import is_kept_whole, pattern
 
 select = pattern.apply
