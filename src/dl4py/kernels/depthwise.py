@@ -1,21 +1,19 @@
 """Depthwise convolution, a strip of neighbouring pixels at a time, so that they share their loads.
 
 A table holds the address of each pixel that a strip reads, or of zeros where that is padding. The
-loop over the channels then has no edges to mind. Weights are [height, width, channels, 1].
+loop over the channels then has no edges to mind.
 """
 
-import functools
 import math
 from collections.abc import Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
+from dl4py.kernels.assembly import hoisted
+from dl4py.kernels.buffer import Buffer, Sizes, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.images import Sliding
 from dl4py.kernels.language import (
     Int,
     Pointer,
@@ -32,6 +30,7 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
+from dl4py.kernels.loops import add_up, dense
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
@@ -40,7 +39,8 @@ _MOST_CHANNELS = 8192  # each task keeps a strip of them
 
 def takes(sliding: Sliding, channels: int) -> bool:
     """Whether a line of the window and a strip of sums fit the registers."""
-    return max(sliding.size) <= 7 and max(sliding.stride) <= 4 and channels <= _MOST_CHANNELS
+    fits = max(sliding.size) <= 7 and max(sliding.stride) <= 4 and channels <= _MOST_CHANNELS
+    return fits and sliding.dilation == (1, 1)
 
 
 @all_ints
@@ -150,13 +150,12 @@ def _slide(
     epilogue: Epilogue,
     *,
     strip: _Strip,
-    activation: str | None,
 ) -> None:
     table, results = _Table(strip, at), scratch(strip.length * at.channels)
     for line, column in _strips(task, at, strip):
         table.fill(source, weights, line, column)
         for here in overlapping_lanes(at.channels):
-            table.fetch(epilogue.out + (line * at.width + column) * at.channels, here.start)
+            table.fetch(epilogue.outputs[0].at(line * at.width + column, 0), here.start)
             sums = [accumulator() for _ in range(strip.length)]
             for taps, pixels in table.lines():
                 factors = [here.load(tap) for tap in taps]
@@ -168,8 +167,8 @@ def _slide(
                 here.store(results + pixel * at.channels, total.value)
         for n in loop(strip.length):
             with when((column + n).is_within(at.width)):
-                position = (line * at.width + column + n) * at.channels
-                epilogue.finish(results + n * at.channels, position, 0, at.channels, activation)
+                pixel = line * at.width + column + n
+                epilogue.finish(results + n * at.channels, pixel, 0, at.channels)
 
 
 @Kernel
@@ -198,42 +197,37 @@ def _correlate(
                     here.store(address, total.value)
 
 
-@functools.lru_cache(1024)
 def _layout(
-    source: torch.Size, target: torch.Size, sliding: Sliding, threads: int, transposed: bool = False
+    source: Sizes, space: Sizes, sliding: Sliding, transposed: bool = False
 ) -> tuple[int, _Images, _Strip]:
-    batch, _, height, width = target
+    (batch, channels, *_), (height, width) = source, space
     step = sliding.stride[1] if transposed else 1
     lengths = (n for n in (8, 7, 6) if n % step == 0)
     length = min(lengths, key=lambda n: ceil_div(width, n) * (n + 2))
     lines = batch * height
-    share = ceil_div(
-        lines, tasks_for(8 * target.numel() * sliding.size[0] * sliding.size[1], threads)
-    )
+    share = ceil_div(lines, tasks_for(8 * lines * width * channels * math.prod(sliding.size)))
     at = _Images._make((*source[1:], height, width, *sliding.before, lines, share))
     return ceil_div(lines, share), at, _Strip(length, sliding.size, sliding.stride, transposed)
 
 
-def prepare(w: Tensor) -> Tensor:
-    return w.contiguous()
+def _by_tap(w: Buffer) -> Buffer:
+    return dense(w.permute(2, 3, 1, 0))
 
 
-def convolve(
-    x: Tensor, w: Tensor, sliding: Sliding, epilogue: Epilogue, activation: str | None
+def convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue) -> None:
+    tasks, at, strip = _layout(x.shape, sliding.windows, sliding)
+    _slide(tasks, x, hoisted(_by_tap, w), at, epilogue, strip=strip)
+
+
+def convolve_transposed(
+    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
 ) -> None:
-    tasks, at, strip = _layout(x.shape, epilogue.out.shape, sliding, torch.get_num_threads())
-    _slide(tasks, x, w, at, epilogue, strip=strip, activation=activation)
+    tasks, at, strip = _layout(dy.shape, space, sliding, transposed=True)
+    _slide(tasks, dy, hoisted(_by_tap, w), at, epilogue, strip=strip)
 
 
-def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
-    dx = new_image(*shape)
-    tasks, at, strip = _layout(dy.shape, shape, sliding, torch.get_num_threads(), transposed=True)
-    _slide(tasks, dy, prepare(w), at, Epilogue(dx), strip=strip, activation=None)
-    return dx
-
-
-def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
-    tasks, at, strip = _layout(x.shape, dy.shape, sliding, torch.get_num_threads())
-    sums = x.new_empty(tasks, *sliding.size, at.channels, 1)
+def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
+    tasks, at, strip = _layout(x.shape, sliding.windows, sliding)
+    sums = empty(tasks, *sliding.size, 1, at.channels)
     _correlate(tasks, x, dy, at, sums, strip=strip)
-    return sums.sum(0)
+    add_up(sums, out.permute(2, 3, 1, 0))

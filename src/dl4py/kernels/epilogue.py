@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dl4py.kernels.buffer import Buffer, last
+from dl4py.kernels.compiling import all_ints
 from dl4py.kernels.formula import COPY, Formula, Term
 from dl4py.kernels.language import Index, Int, Pointer, Vec, overlapping_lanes
 from dl4py.kernels.loops import Operand, dense, reshaped
@@ -39,12 +40,31 @@ class Rows(NamedTuple):
         return start + (column if self.stride is None else self.stride * row + column)
 
 
+@all_ints
+class Lattice(NamedTuple):
+    """Some of an image's pixels, evenly spaced. The steps are in pixels."""
+
+    first: int
+    width: int
+    height: int
+    column_step: int
+    row_step: int
+    image_step: int
+
+    def pixel(self, number: Int) -> Int:
+        line, x = number.split(self.width)
+        image, y = line.split(self.height)
+        return image * self.image_step + y * self.row_step + x * self.column_step + self.first
+
+
 class Epilogue(NamedTuple):
     """A formula of each result and the operands beside it. A row is a pixel, if they are images."""
 
     outputs: tuple[Rows, ...]
     operands: tuple[Any, ...] = ()
     formula: Formula = COPY
+    lattice: Lattice | None = None
+    """Which rows the results are for, if not for all."""
 
     @classmethod
     def of(
@@ -74,12 +94,14 @@ class Epilogue(NamedTuple):
         return Epilogue(self.outputs, (*self.operands, earlier), formula)
 
     def prefetch(self, row: Int, column: Index) -> None:
+        row = self.lattice.pixel(row) if self.lattice else row
         for matrix in *self.outputs, *self.operands:
             if isinstance(matrix, Rows) and matrix.stride is not None:
                 matrix.at(row, column).prefetch()
 
     def finish(self, results: Pointer, row: Int, column: Index, length: Index) -> None:
         """Write part of one row, from `column` on."""
+        row = self.lattice.pixel(row) if self.lattice else row
         sources = [x if isinstance(x, Vec) else x.at(row, column) for x in self.operands]
         targets = [x.at(row, column) for x in self.outputs]
         for at in overlapping_lanes(length, interleaved=self.formula.is_costly):

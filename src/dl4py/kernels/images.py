@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-import torch
-from torch import Tensor
-
+from dl4py.kernels.buffer import Buffer, Sizes, empty, last
 from dl4py.kernels.compiling import all_ints
 from dl4py.kernels.language import Int, Pointer, clear, least, loop, most, overlapping_lanes, when
 
@@ -17,13 +15,22 @@ class Sliding(NamedTuple):
     before: tuple[int, ...]
     """The padding at the start. That at the end is whatever `windows` take."""
     windows: tuple[int, ...]
+    dilation: tuple[int, ...] = (1, 1)
+
+    def extent(self, axis: int) -> int:
+        return (self.size[axis] - 1) * self.dilation[axis] + 1
 
     def reach(self, axis: int) -> int:
-        return (self.windows[axis] - 1) * self.stride[axis] + self.size[axis]
+        return (self.windows[axis] - 1) * self.stride[axis] + self.extent(axis)
+
+    def reversed(self, space: Sizes) -> "Sliding":
+        """At a stride of 1, how the flipped window moves over the output to give the input."""
+        before = tuple(self.extent(axis) - 1 - n for axis, n in enumerate(self.before))
+        return self._replace(before=before, windows=space)
 
     def always_touches(self, space: tuple[int, ...]) -> bool:
         """Whether no window lies wholly in the padding."""
-        axes = zip(space, *self, strict=True)
+        axes = zip(space, *self[:4], strict=True)
         return all(lead < k and (count - 1) * step - lead < n for n, k, step, lead, count in axes)
 
 
@@ -39,7 +46,7 @@ class Margins(NamedTuple):
     out_length: int
 
     @classmethod
-    def around(cls, shape: torch.Size, sliding: Sliding) -> "Margins":
+    def around(cls, shape: Sizes, sliding: Sliding) -> "Margins":
         """Those that give just what the windows cover."""
         (_, channels, height, width), (top, left) = shape, sliding.before
         outer = sliding.reach(0), sliding.reach(1) * channels
@@ -60,12 +67,5 @@ class Margins(NamedTuple):
                     at.store(line + start, at.load(source))
 
 
-def new_image(batch: int, channels: int, height: int, width: int) -> Tensor:
-    shape, line = (batch, channels, height, width), width * channels
-    steps = height * line, 1, line, channels
-    return torch.empty_strided(shape, steps, dtype=torch.float32, device="cpu")
-
-
-def in_rows(x: Tensor) -> Tensor:
-    """`x` with its channels last in memory, and no gaps. Mostly it already is."""
-    return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x.contiguous()
+def new_image(batch: int, channels: int, height: int, width: int) -> Buffer:
+    return empty(batch, channels, height, width, order=last(1, 4))

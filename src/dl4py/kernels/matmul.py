@@ -43,15 +43,23 @@ _MOST_DEPTH = 3072  # a deeper panel would not stay in the second-level cache
 
 @all_ints
 class Patches(NamedTuple):
-    """Where an image's patches lie, in floats. Each has `runs` pieces, `run_step` apart."""
+    """Where an image's patches lie, in floats. The matrices of a matmul are groups of channels."""
 
     width: int
     height: int
     column_step: int
     row_step: int
     image_step: int
+    group_step: int
     runs: int
-    run_step: int
+    """The pieces of a patch, each without gaps."""
+    runs_across: int
+    across_step: int
+    down_step: int
+
+    def run_start(self, run: Int) -> Int:
+        down, across = run.split(self.runs_across)
+        return down * self.down_step + across * self.across_step
 
 
 def row_of(matrix: Pointer, patches: Patches | None, row: Int, length: int) -> Pointer:
@@ -70,14 +78,13 @@ def _runs(patches: Patches | None) -> Iterator[tuple[Any, Any]]:
         yield 0, 0
     else:
         for run in loop(patches.runs):
-            yield run, run * patches.run_step
+            yield run, patches.run_start(run)
 
 
 @all_ints
 class _Strided(NamedTuple):
     """A right factor as [matrices, height, width, depth, columns], with the step along each."""
 
-    start: int
     matrix_step: int
     height: int
     height_step: int
@@ -100,7 +107,7 @@ def _pack(
     (first, end), (first_panel, end_panel) = (own, (0, count)) if dense else ((0, at.depth), own)
     for cell in loop(cells):
         i, j = cell.split(at.width)
-        rows = source + at.start + matrix * at.matrix_step + i * at.height_step + j * at.width_step
+        rows = source + matrix * at.matrix_step + i * at.height_step + j * at.width_step
         band = _BAND if dense else at.depth  # a few rows are read side by side, from start to end
         for top in loop(end, start=first, step=band):
             for panel in loop(end_panel, start=first_panel):
@@ -129,15 +136,10 @@ class Packed(NamedTuple):
     columns: int
 
 
-def pack(w: Buffer, *, flipped: bool = False, panel_width: int = 0) -> Packed:
+def pack(w: Buffer, *, panel_width: int = 0) -> Packed:
     """`w` is [matrices, height, width, depth, columns]. Matmuls sum over the middle three."""
-    (matrices, height, width, depth, columns), steps = w.shape, list(w.strides)
-    start = (height - 1) * steps[1] + (width - 1) * steps[2] if flipped else 0
-    if flipped:
-        steps[1:3] = -steps[1], -steps[2]
-    at = _Strided(
-        start, steps[0], height, steps[1], width, steps[2], depth, steps[3], columns, steps[4]
-    )
+    (matrices, height, width, depth, columns), steps = w.shape, w.strides
+    at = _Strided(steps[0], height, steps[1], width, steps[2], depth, steps[3], columns, steps[4])
     rows, is_dense = height * width * depth, steps[4] == 1
     count = ceil_div(columns, panel_width := panel_width or tile_for(columns).width)
     parts = depth if is_dense else count
@@ -206,8 +208,10 @@ def _multiply(
     pace = choose(wants_weights, work.weights_pace, Int(str(tile.rows)))
     for block in loop(least(task * work.share + work.share, work.blocks), start=task * work.share):
         matrix, first, end, column, length = blocks.locate(block)
-        own = left + matrix * blocks.rows * depth
+        own = left + matrix * (blocks.rows * depth if patches is None else patches.group_step)
         panels = right + (matrix * padded(blocks.columns, tile.width) + column) * depth
+        if patches is not None:
+            column += matrix * blocks.columns
         later = Register(panels + blocks.block_columns * depth)
         for top in loop(end, start=first, step=tile.rows):
             rows = [row_of(own, patches, least(top + r, end - 1), depth) for r in range(tile.rows)]
@@ -215,7 +219,7 @@ def _multiply(
             if left_width:
                 inside = top % left_width
                 rows = [own + ((top - inside) * depth + inside + r) for r in range(tile.rows)]
-            top_row = matrix * blocks.rows + top
+            top_row = matrix * blocks.rows + top if patches is None else top
             for offset in loop(length, step=tile.width):
                 for row in loop(tile.rows):
                     for line in range(0, tile.width, LINE):
@@ -293,7 +297,7 @@ def multiply_matrices(x: Buffer, w: Buffer, epilogue: Epilogue) -> None:
             width = math.lcm(LANES, tile_for(columns).rows)
             left = pack(part.transpose()[None, None, None], panel_width=width)
         elif not part.is_dense():
-            patches = Patches(rows, 1, x.strides[0], 0, 0, 1, 0)
+            patches = Patches(rows, 1, x.strides[0], 0, 0, 0, 1, 1, 0, 0)
         right = hoisted(pack_matrix, w[start : start + share])
         multiply(left, rows, right, finish.after_adding(total) if total else finish, patches)
         total = finish.outputs[0]

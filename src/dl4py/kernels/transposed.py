@@ -44,6 +44,7 @@ class _Factors(NamedTuple):
     depth: int
     share: int
     left_length: int
+    left_step: int
     right_length: int
     """Of each run, if the rows are patches. Among the results each is padded to whole vectors."""
 
@@ -63,8 +64,9 @@ def _multiply_transposed(
 ) -> None:
     part, first, end, column, length = blocks.locate(task)
     matrix, start = part.split(ceil_div(n.depth, n.share))
-    stop = matrix * n.depth + least(start * n.share + n.share, n.depth)
-    start = matrix * n.depth + start * n.share
+    start, stop = start * n.share, least(start * n.share + n.share, n.depth)
+    left += matrix * (n.depth * n.left_length if patches is None else n.left_length)
+    right += matrix * (n.depth * n.right_length if patches is None else patches.group_step)
     out += part * blocks.rows * blocks.columns + column
     lefts, rights = scratch(_SLOTS * (_SIDE + 1)), scratch(_SLOTS * _SIDE)
     clear(dropped := scratch(tile.width), tile.width)
@@ -74,7 +76,7 @@ def _multiply_transposed(
     for lane in loop(length, step=LANES):
         run, offset = (column + lane).split(padded(n.right_length, LANES))
         (cell := table + lane // LANES * 4).store(
-            offset + (0 if patches is None else run * patches.run_step)
+            offset + (0 if patches is None else patches.run_start(run))
         )
         (cell + 2).store(choose(run >= runs, 0, n.right_length - offset))
 
@@ -86,12 +88,12 @@ def _multiply_transposed(
                 x = (source + cell.read(Int)).load(first_lanes((cell + 2).read(Int)))
                 (rights + offset * _SLOTS + k * tile.width + lane).store(x)
         for i in loop(end, start=first, step=tile.rows) if packs_left else ():
-            x = (left + row * n.left_length + i).load(first_lanes(n.left_length - i))
+            x = (left + row * n.left_step + i).load(first_lanes(n.left_length - i))
             (lefts + (i - first) * _SLOTS + k * tile.rows).store(x)  # the next k covers the rest
 
     def upcoming(top: Int, i: Int, offset: Int) -> Iterator[Upcoming]:
         """The tile's part of the next rows. The tiles that share a panel take turns with it."""
-        yield Upcoming(left + (top + _DEPTH) * n.left_length + i, n.left_length)
+        yield Upcoming(left + (top + _DEPTH) * n.left_step + i, n.left_step)
         if patches is None:
             part = column + offset + i // tile.rows % tile.vectors * LANES
             yield Upcoming(right + (top + _DEPTH) * n.right_length + part, n.right_length)
@@ -105,7 +107,7 @@ def _multiply_transposed(
                 own, factors, step = i, lefts + (i - first) * _SLOTS, tile.rows
             else:  # the last tile moves back from the edge, and drops what another has computed
                 own = least(i, n.left_length - tile.rows)
-                factors, step = left + top * n.left_length + own, n.left_length
+                factors, step = left + top * n.left_step + own, n.left_step
             for offset in loop(length, step=tile.width):
                 targets = [
                     choose(own + r < i, dropped, out + (own + r) * blocks.columns + offset)
@@ -151,7 +153,8 @@ def multiply_transposed(
     parts = balanced(parts, matrices * blocks.tasks, torch.get_num_threads())
     share = max(ceil_div(depth, parts), min(depth, _DEPTH))
     out = empty(matrices, parts := ceil_div(depth, share), blocks.rows, blocks.columns)
-    operands = left, right, patches, _Factors(depth, share, rows, length), blocks, out
+    factors = _Factors(depth, share, rows, rows * matrices if patches else rows, length)
+    operands = left, right, patches, factors, blocks, out
     # Rows of 128 floats or a multiple share a few cache sets. A small tile cannot hide the misses.
     packs_left = rows < tile.rows or (rows % 128 == 0 and tile.rows * tile.vectors <= 12)
     _multiply_transposed(

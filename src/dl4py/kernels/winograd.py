@@ -1,7 +1,7 @@
 """Winograd's convolutions: F(4 × 4, 3 × 3) needs 25% of the multiplications, F(2 × 2, 5 × 5) 36%.
 
 Each 6 × 6 piece of the input and each filter is transformed, the 36 cells are multiplied as 36
-independent matrix products over the channels, and the result is transformed back to pixels.
+independent matmuls over the channels, and the result is transformed back to pixels.
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
 
 A NaN or an infinity makes NaN of up to all the results of its pieces, not only of its windows.
@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from dl4py.kernels.assembly import hoisted
+from dl4py.kernels.buffer import Buffer, Sizes, empty, empty_strided, last
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding, in_rows, new_image
+from dl4py.kernels.images import Sliding, new_image
 from dl4py.kernels.language import (
     Bit,
     Index,
@@ -33,8 +33,9 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
+from dl4py.kernels.loops import channels_last, copy, mapped
 from dl4py.kernels.machine import LANES, LINE
-from dl4py.kernels.products import Packed, multiply, pack
+from dl4py.kernels.matmul import Packed, multiply, pack
 from dl4py.kernels.tiles import ceil_div, even_share, tasks_for
 from dl4py.kernels.transposed import multiply_transposed
 
@@ -66,14 +67,14 @@ def _matrix(name: str, taps: int) -> np.ndarray:
     return np.asarray(matrix.T if name.endswith(" gradient") else matrix)
 
 
-def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, learning: bool) -> bool:
+def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, trains: bool) -> bool:
     """The transforms and the larger weights take enough pieces and channels to earn back."""
-    if sliding.size not in ((3, 3), (5, 5)) or sliding.stride != (1, 1):
+    if sliding.size not in ((3, 3), (5, 5)) or max(*sliding.stride, *sliding.dilation) > 1:
         return False
     side = _side(sliding.size[0])
     pieces = batch * ceil_div(sliding.windows[0], side) * ceil_div(sliding.windows[1], side)
     is_wide = min(inputs, outputs) >= 32 and max(inputs, outputs) <= _MOST_CHANNELS
-    return is_wide and pieces >= (48 if learning else 16) and min(sliding.windows) >= 3
+    return is_wide and pieces >= (48 if trains else 16) and min(sliding.windows) >= 3
 
 
 def _combined(matrix: np.ndarray, values: Sequence[Vec]) -> Iterator[Vec]:
@@ -129,14 +130,14 @@ class _Pieces(NamedTuple):
         return loop(least(task * self.share + self.share, self.pieces), start=task * self.share)
 
     def pixels(self, piece: Int, side: int) -> Iterator[tuple[Int, Int, Bit]]:
-        """Each cell's number, its position in the image, and whether that is inside."""
+        """Each cell's number, its pixel's, and whether that is inside the image."""
         line, across = (piece + self.first).split(self.across)
         image, down = line.split(self.down)
         for i in loop(side):
             for j in loop(side):
                 y, x = down * self.stride - self.top + i, across * self.stride - self.left + j
-                position = ((image * self.height + y) * self.width + x) * self.channels
-                yield i * side + j, position, y.is_within(self.height) & x.is_within(self.width)
+                pixel = (image * self.height + y) * self.width + x
+                yield i * side + j, pixel, y.is_within(self.height) & x.is_within(self.width)
 
 
 @Kernel
@@ -146,8 +147,8 @@ def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str, tap
     table, zeros = scratch(2 * side * side), scratch(at.channels)
     clear(zeros, at.channels)
     for piece in at.each(task):
-        for cell, position, is_inside in at.pixels(piece, side):
-            (table + 2 * cell).store(choose(is_inside, image + position, zeros))
+        for cell, pixel, is_inside in at.pixels(piece, side):
+            (table + 2 * cell).store(choose(is_inside, image + pixel * at.channels, zeros))
         own = out + piece * at.channels
         _transform(
             matrix,
@@ -158,9 +159,7 @@ def _cut(task: Int, image: Pointer, at: _Pieces, out: Pointer, *, name: str, tap
 
 
 @Kernel
-def _join(
-    task: Int, cells: Pointer, at: _Pieces, epilogue: Epilogue, *, activation: str | None, taps: int
-) -> None:
+def _join(task: Int, cells: Pointer, at: _Pieces, epilogue: Epilogue, *, taps: int) -> None:
     side = _side(taps)
     results, step = scratch(at.channels * side * side), at.pieces * at.channels
     for piece in at.each(task):
@@ -171,15 +170,16 @@ def _join(
             lambda i, j: own + (j + i * _IN) * step,
             lambda i, j: results + (i * side + j) * at.channels,
         )
-        for cell, position, is_inside in at.pixels(piece, side):
+        for cell, pixel, is_inside in at.pixels(piece, side):
             with when(is_inside):
-                epilogue.finish(results + cell * at.channels, position, 0, at.channels, activation)
+                epilogue.finish(results + cell * at.channels, pixel, 0, at.channels)
 
 
 @Kernel
 def _filters(
     output: Int,
     w: Pointer,
+    tap_step: int,
     cells: Pointer,
     cell_step: int,
     row_step: int,
@@ -191,7 +191,7 @@ def _filters(
     """Between [out, taps, taps, in] and [36, out, in]."""
 
     def tap(i: Index, j: Index) -> Pointer:
-        return w + ((output * taps + i) * taps + j) * inputs
+        return w + output * taps * taps * inputs + (i * taps + j) * tap_step
 
     def cell(i: Index, j: Index) -> Pointer:
         return cells + output * row_step + (i * _IN + j) * cell_step
@@ -202,70 +202,63 @@ def _filters(
         _transform(_matrix("filter", taps), inputs, tap, cell)
 
 
-def _transformed(w: Tensor) -> Tensor:
-    outputs, inputs = w.shape[:2]  # at a step of a power of two, the cells would share a cache set
-    cells = w.new_empty_strided((_CELLS, outputs, inputs), (outputs * inputs + LINE, inputs, 1))
-    _filters(
-        outputs,
-        in_rows(w),
-        cells,
-        *cells.stride()[:2],
-        inputs,
-        taps=w.shape[2],
-        backward=False,
-    )
-    return cells
+def _packed(w: Buffer, transposed: bool) -> Packed:
+    outputs, inputs, taps, _ = w.shape
+    # At a step of a power of two, the cells would share a cache set.
+    cells = empty_strided((_CELLS, outputs, inputs), (outputs * inputs + LINE, inputs, 1))
+    first = channels_last(w)[:, :, ::-1, ::-1] if transposed else channels_last(w)
+    step = -inputs if transposed else inputs
+    _filters(outputs, first, step, cells, *cells.strides[:2], inputs, taps=taps, backward=False)
+    return pack((cells if transposed else cells.transpose())[:, None, None])
 
 
-def prepare(w: Tensor) -> Packed:
-    return pack(_transformed(w).mT[:, None, None])
-
-
-def _groups(source: Tensor, target: Tensor, sliding: Sliding) -> Iterator[tuple[_Pieces, _Pieces]]:
+def _groups(source: Sizes, outputs: int, sliding: Sliding) -> list[tuple[_Pieces, _Pieces]]:
     side = _side(sliding.size[0])
-    down, across = (ceil_div(n, side) for n in target.shape[2:])
-    total, channels = len(target) * down * across, source.shape[1] + target.shape[1]
+    down, across = (ceil_div(n, side) for n in sliding.windows)
+    total, channels = source[0] * down * across, source[1] + outputs
     # Each group reads all of the weights, so it must be large. An odd size spreads over the cache.
     size = even_share(total, max(_GROUP_FLOATS // (_CELLS * channels), channels)) | 1
+    groups = []
     for first in range(0, total, size):
         count = min(size, total - first)
         share = ceil_div(count, tasks_for(count * channels * _CELLS * 16))
         run = down, across, side, first, count, share
-        yield (
-            _Pieces._make((*source.shape[1:], *sliding.before, *run)),
-            _Pieces._make((*target.shape[1:], 0, 0, *run)),
-        )
+        target = _Pieces._make((outputs, *sliding.windows, 0, 0, *run))
+        groups.append((_Pieces._make((*source[1:], *sliding.before, *run)), target))
+    return groups
 
 
-def _cells(image: Tensor, at: _Pieces, name: str) -> Tensor:
-    cells = image.new_empty(_CELLS, at.pieces, at.channels)
+def _cells(image: Buffer, at: _Pieces, name: str) -> Buffer:
+    cells = empty(_CELLS, at.pieces, at.channels)
     _cut(at.tasks, image, at, cells, name=name, taps=_IN + 1 - at.stride)
     return cells
 
 
-def convolve(
-    x: Tensor, w: Packed, sliding: Sliding, epilogue: Epilogue, activation: str | None
+def _convolve(x: Buffer, w: Packed, sliding: Sliding, epilogue: Epilogue) -> None:
+    for source, target in _groups(x.shape, w.columns, sliding):
+        products = empty(_CELLS, target.pieces, target.channels)
+        multiply(_cells(x, source, "input"), source.pieces, w, Epilogue.of([products], -1))
+        _join(target.tasks, products, target, epilogue, taps=sliding.size[0])
+
+
+def convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue) -> None:
+    _convolve(x, hoisted(_packed, w, False), sliding, epilogue)
+
+
+def convolve_transposed(
+    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
 ) -> None:
-    for source, target in _groups(x, epilogue.out, sliding):
-        products = x.new_empty(_CELLS, target.pieces, target.channels)
-        multiply(_cells(x, source, "input"), source.pieces, w, Epilogue(products))
-        _join(target.tasks, products, target, epilogue, activation=activation, taps=sliding.size[0])
+    _convolve(dy, hoisted(_packed, w, True), sliding.reversed(space), epilogue)
 
 
-def input_gradient(dy: Tensor, w: Tensor, sliding: Sliding, shape: torch.Size) -> Tensor:
-    dx, flipped = new_image(*shape), pack(_transformed(w.flip(2, 3))[:, None, None])
-    before = tuple(w.shape[2] - 1 - n for n in sliding.before)
-    convolve(dy, flipped, sliding._replace(before=before), Epilogue(dx), None)
-    return dx
-
-
-def weight_gradient(dy: Tensor, x: Tensor, sliding: Sliding) -> Tensor:
-    outputs, inputs, total = dy.shape[1], x.shape[1], None
-    for source, target in _groups(x, dy, sliding):
+def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
+    (outputs, inputs, taps, _), total = out.shape, None
+    for source, target in _groups(x.shape, outputs, sliding):
         factors = _cells(dy, target, "output gradient"), _cells(x, source, "input")
         part = multiply_transposed(*factors, (_CELLS, source.pieces, outputs, inputs))
-        total = part if total is None else total.add_(part)
-    dw = new_image(outputs, inputs, *sliding.size)
-    assert total is not None
-    _filters(outputs, dw, total, *total.stride()[:2], inputs, taps=sliding.size[0], backward=True)
-    return dw
+        total = mapped(operator.add, total, part) if total else part
+    dw = out if out.is_dense(last(1, 4)) else new_image(*out.shape)
+    assert total
+    _filters(outputs, dw, inputs, total, *total.strides[:2], inputs, taps=taps, backward=True)
+    if dw is not out:
+        copy(dw, out)

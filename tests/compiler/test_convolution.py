@@ -1,0 +1,110 @@
+"""Convolutions against the interpreter in float64: values and gradients, on odd shapes."""
+
+import numpy as np
+import pytest
+from support.oracle import check, needs_kernels, normal
+
+from dl4py import ops
+from dl4py.ops.convolution import Conv, DepthwiseConv
+from dl4py.ops.deconvolution import ConvTranspose
+from dl4py.ops.linalg import Linear
+from dl4py.ops.normalization import BatchNorm
+from dl4py.ops.window import Window
+
+pytestmark = needs_kernels
+
+
+def seeds(quick, count):
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(quick, count))]
+
+
+def random_window(rng, rank=2, dilation=1, least_pad=0):
+    size, stride, gaps = (tuple(rng.integers(1, n + 1, rank).tolist()) for n in (5, 3, dilation))
+    pads = tuple(map(tuple, rng.integers(least_pad, 4, (rank, 2)).tolist()))
+    return Window(size, stride, gaps, [pads, "same", ()][rng.integers(3)])
+
+
+def random_image(rng, channels, least):
+    space = (n + rng.choice([0, 1, 4, 9, 14]) for n in least)
+    return normal(rng.integers(1, 4), channels, *space)
+
+
+def check_layer(op, outputs, x, w):
+    ran = check(lambda x, w, b: op(x, w, b), x=x, w=w, b=normal(outputs))
+    assert "PyTorch" not in ran
+    return ran
+
+
+@pytest.mark.parametrize("seed", seeds(16, 200))
+def test_convolutions(seed):
+    rng = np.random.default_rng(seed)
+    window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 3 == 2 else 1)
+    groups = int(rng.choice([2, 3, 4, 6])) if seed % 2 else 1
+    inputs, outputs = rng.choice([1, 3, 4, 8, 16, 19, 24, 70], 2).tolist()
+    x = random_image(rng, groups * inputs, window.extent)
+    w = normal(groups * outputs, inputs, *window.size)
+    check_layer(Conv(window, groups), groups * outputs, x, w)
+
+
+@pytest.mark.parametrize("seed", seeds(8, 200))
+def test_transposed_convolutions(seed):
+    rng = np.random.default_rng(seed)
+    window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 3 == 2 else 1, -2)
+    groups = int(rng.choice([2, 3, 4, 6])) if seed % 2 else 1
+    inputs, outputs = (1, 1) if seed % 8 == 7 else rng.choice([1, 3, 8, 19, 40], 2).tolist()
+    op = ConvTranspose(window, groups)
+    x = random_image(rng, groups * inputs, [max(sum(cut), 0) + 1 for cut in op.cuts])
+    check_layer(op, groups * outputs, x, normal(groups * inputs, outputs, *window.size))
+
+
+@pytest.mark.parametrize("seed", seeds(8, 100))
+def test_depthwise_convolutions(seed):
+    rng = np.random.default_rng(seed)
+    window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 4 == 3 else 1)
+    channels, multiplier = int(rng.choice([2, 5, 16, 43])), 3 if seed % 3 == 2 else 1
+    x, w = random_image(rng, channels, window.extent), normal(*window.size, channels, multiplier)
+    check_layer(DepthwiseConv(window), channels * multiplier, x, w)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "padding"),
+    [
+        ((5, 37, 13, 10), 43, "same"),
+        ((4, 32, 9, 18), 50, ((0, 2), (5, 1))),
+        ((5, 45, 47, 33), 33, ()),  # more pieces than are transformed at a time
+    ],
+)
+@pytest.mark.parametrize(("taps", "mean"), [(3, 0), (3, 100), (5, 100)])
+def test_winograd(shape, outputs, padding, taps, mean):
+    conv = Conv(Window((taps, taps), padding=padding))
+    ran = check_layer(conv, outputs, normal(*shape) + mean, normal(outputs, shape[1], taps, taps))
+    assert "transposed winograd convolution" in ran
+
+
+def test_a_relu_passes_no_gradient_where_the_image_is_blank():
+    x = normal(3, 33, 19, 17)
+    x[:, :, 5:14, 3:13] = 0
+    conv, w = Conv(Window((3, 3))), normal(35, 33, 3, 3)
+    check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=w, b=np.zeros(35, "float32"))
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "w"),
+    [
+        (Conv(Window((2, 3), (1, 2))), (2, 5, 17, 29), (12, 5, 2, 3)),
+        (Conv(Window((3,)), groups=3), (2, 6, 9), (12, 2, 3)),
+        (DepthwiseConv(Window((2, 3))), (2, 12, 7, 9), (2, 3, 12, 1)),
+        (ConvTranspose(Window((2, 3), (3, 2))), (2, 5, 7, 9), (5, 12, 2, 3)),
+        (Linear(), (7, 5), (5, 12)),
+    ],
+)
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_batch_norm_is_folded_into_the_weights(op, x, w, has_bias):
+    def build(x, w, b, **norm):
+        return ops.swish(BatchNorm(1e-3)(op(x, w, b if has_bias else None), *norm.values()))
+
+    names = "b", "gamma", "beta", "mean", "variance"
+    vectors = {name: normal(12, seed=seed) for seed, name in enumerate(names)}
+    vectors["variance"] = vectors["variance"] ** 2 + 0.5
+    ran = check(build, [] if has_bias else ["b"], x=normal(*x), w=normal(*w), **vectors)
+    assert not ran & {"PyTorch", "BatchNorm"}
