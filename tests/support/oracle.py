@@ -6,7 +6,6 @@ import pytest
 from dl4py import ops
 from dl4py.graph import Graph, Type
 from dl4py.kernels import machine
-from dl4py.kernels.assembly import Call
 from dl4py.runtime import Executor, Variables
 from dl4py.runtime.program import Program
 
@@ -43,10 +42,8 @@ def check(build, fixed=(), tolerance=1e-5, **arrays):
     ran, call = set(), Program.__call__
 
     def noting(self, *arguments, **options):
-        for step, node in zip(self.assembly.steps, self.assembly.owners, strict=True):
-            ran.add(getattr(step, "name", None))
-            ran.update(["PyTorch"] if isinstance(step, Call) else [])
-            ran.update(node.op.label.split(" + ") if node else ())
+        for step in self.table.listing.values():
+            ran.update([step.kernel, *step.ops.split(" + ")], [] if step.tasks else ["PyTorch"])
         return call(self, *arguments, **options)
 
     with pytest.MonkeyPatch.context() as patch:

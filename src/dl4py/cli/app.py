@@ -257,6 +257,25 @@ def convert(
         print(printable(f"Wrote {out}. {check}"))
 
 
+@app.command()
+def profile(
+    model: ModelArgument,
+    feeds: Annotated[
+        Path | None, Option("--input", help="A .npy or .npz file. By default, seeded numbers.")
+    ] = None,
+    train: Annotated[bool, Option("--train", help="Time the backward pass too.")] = False,
+    program: Annotated[bool, Option("--program", help="List every kernel, in order.")] = False,
+    precision: Precision = "float32",
+    debug: Debug = False,
+) -> None:
+    """Show the compiled program's time by kernel and by layer, and what falls back to PyTorch."""
+    with reporting(debug):
+        from dl4py.cli.profile import run
+        from dl4py.sources import load
+
+        run(load(model, precision=precision), feeds, train=train, lists_steps=program)
+
+
 @app.command(name="debug")
 def debug_import(
     model: ModelArgument,

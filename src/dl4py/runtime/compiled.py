@@ -1,6 +1,6 @@
 """A plan for the CPU, as a native program that takes and gives tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,35 +17,42 @@ from dl4py.tensors import Variables
 
 
 class CompiledPlan:
-    """The program holds the variables' addresses, so it is compiled again if one is replaced."""
+    """Keeps the program alone, so that a model can afford one for each of many shapes.
+
+    That holds the variables' addresses, and so is compiled again if one of them is replaced.
+    """
 
     def __init__(
         self,
-        function: Function,
+        simplified: Callable[[], Function],
         variables: Variables,
         strides: Sequence[Sequence[int] | None],
         objective: Objective | None = None,
     ) -> None:
-        self._function, self._variables = function, variables
+        self._simplified, self._variables = simplified, variables
         self._strides, self._objective = strides, objective
-        self._latest: tuple[int, Program] | None = None
+        self._latest = self._compiled()
 
     @property
-    def program(self) -> Program:
-        variables, latest = self._variables, self._latest
-        if not latest or latest[0] != variables.replacements:
-            count, kernels = variables.replacements, partial(kernel_for, variables=variables)
-            compiled = compile_function(
-                self._function, variables, kernels, self._strides, self._objective
-            )
-            latest = self._latest = count, Program(*compiled)
-        return latest[1]
+    def footprint(self) -> int:
+        return self._latest[1].footprint
 
     def __call__(self, *arguments: Tensor, random: RandomStreams) -> list[Any]:
+        replacements, program = self._latest
+        if replacements != self._variables.replacements:
+            _, program = self._latest = self._compiled()
         try:
-            return self.program(*arguments, random)
-        except Fault:
-            feeds = arguments[: len(self._function.parameters)]
+            if not program.table.callouts:
+                return program(*arguments, random)
             with torch.no_grad():
-                Interpreter(self._function, self._variables)(*feeds, random=random)
+                return program(*arguments, random)
+        except Fault:
+            feeds = arguments[: len(self._strides)]
+            Interpreter(self._simplified(), self._variables)(*feeds, random=random)
             raise
+
+    def _compiled(self) -> tuple[int, Program]:
+        function, variables = self._simplified(), self._variables
+        replacements, kernels = variables.replacements, partial(kernel_for, variables=variables)
+        compiled = compile_function(function, variables, kernels, self._strides, self._objective)
+        return replacements, Program(*compiled)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dl4py.compiler.passes import Objective
 from dl4py.errors import UnsupportedError
-from dl4py.graph import Graph, Type, Variable
+from dl4py.graph import Function, Graph, Type, Variable
 from dl4py.kernels import machine
 from dl4py.ops.convolution import Conv
 from dl4py.ops.passthrough import Watch
@@ -25,12 +25,14 @@ from dl4py.runtime.compiled import CompiledPlan
 from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.observing import LISTENERS
+from dl4py.runtime.plan_cache import BUDGET, PlanCache
 from dl4py.runtime.planner import plan
 from dl4py.runtime.precision import narrow
 from dl4py.runtime.replica import REPLICA, announce
+from dl4py.runtime.timing import interpreting
 from dl4py.tensors import CPU, Variables, outside_inference_mode, to_feed, to_numpy, to_tensor
 
-CACHED_PLANS = 16
+_AS_THEY_ARE = nullcontext()
 
 
 class Gradients(NamedTuple):
@@ -65,7 +67,7 @@ class Executor:
         self.graph, self.variables = graph, variables
         # Not a cached method: a cycle through self would keep a dropped model's weights alive.
         build = functools.partial(_program, graph, variables, optimize)
-        self._program = functools.lru_cache(CACHED_PLANS)(build)
+        self._program = PlanCache(build, _footprint)
         self._replayer = replay.Replayer()
         _arrange_filters(graph, variables)
 
@@ -78,7 +80,7 @@ class Executor:
         seed: int = 0,
         step: int = 0,
     ) -> dict[str, Tensor]:
-        with torch.no_grad(), self._own_settings():
+        with self._own_settings():
             values = self._run(feeds, tuple(outputs), None, training, seed, step)
         return dict(zip(outputs, values, strict=True))
 
@@ -105,17 +107,20 @@ class Executor:
         if part.statistics:
             feeds = {**feeds, **{name: to_numpy(x) for name, x in part.statistics.items()}}
         seed += part.number << 96
-        with torch.no_grad(), self._own_settings():
+        with self._own_settings():
             found = self._run(feeds, wanted, backward, training, seed, step)
         return backward.named(found)
 
-    def _own_settings(self) -> ExitStack:
+    def _own_settings(self) -> AbstractContextManager[object]:
         """Sets aside the modes of PyTorch that would change a result, or live on in a plan."""
         device, precision = self.variables.device.type, self.variables.precision
+        infers, casts = torch.is_inference_mode_enabled(), torch.is_autocast_enabled(device)
+        if not (infers or casts or device in tf32.DEVICES):
+            return _AS_THEY_ARE
         with ExitStack() as settings:
-            if torch.is_inference_mode_enabled():
+            if infers:
                 settings.enter_context(outside_inference_mode())
-            if torch.is_autocast_enabled(device):
+            if casts:
                 settings.enter_context(torch.autocast(device, enabled=False))
             if device in tf32.DEVICES:
                 settings.enter_context(tf32.allowing(precision == "tf32"))
@@ -151,7 +156,7 @@ class Executor:
                 pairs = zip(backward.losses, backward.loss_weights, strict=True)
                 tensors += [to_tensor(weight, self.graph[name].dtype) for name, weight in pairs]
             return program(*tensors, random=random)
-        with torch.set_grad_enabled(bool(backward)):
+        with torch.set_grad_enabled(bool(backward)), interpreting():
             if isinstance(program, replay.Recordable):
                 return self._replayer.run(program, backward or list, tensors, random)
             try:
@@ -228,24 +233,26 @@ def _program(
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")
     optimize = optimize and not observed
     compiling = optimize and variables.device == CPU and machine.is_supported()
-    function = plan(
-        graph,
-        feeds,
-        results,
-        training=training,
-        watched={*watched},
-        optimize=optimize,
-        compiling=compiling,
-    )
-    _arrange_filters(function.graph, variables)  # macros show their convolutions only now
-    variables.pin(watched)
-    if optimize and precision == "bfloat16":
-        narrow(function, variables)
+
+    def simplified() -> Function:
+        options = {"training": training, "optimize": optimize, "compiling": compiling}
+        function = plan(graph, feeds, results, watched={*watched}, **options)
+        _arrange_filters(function.graph, variables)  # macros show their convolutions only now
+        variables.pin(watched)
+        if optimize and precision == "bfloat16":
+            narrow(function, variables)
+        return function
+
     if compiling:
-        return CompiledPlan(function, variables, [strides for *_, strides in layouts], objective)
+        return CompiledPlan(simplified, variables, [strides for *_, strides in layouts], objective)
+    function = simplified()
     if optimize and may_replay and replay.suits(function):
         return replay.Recordable(function, variables)
     return Interpreter(function, variables, observed)
+
+
+def _footprint(plan: object) -> int:
+    return plan.footprint if isinstance(plan, CompiledPlan) else BUDGET
 
 
 def _arrange_filters(graph: Graph, variables: Variables) -> None:

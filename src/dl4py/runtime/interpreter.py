@@ -19,6 +19,7 @@ from dl4py.graph import (
     Macro,
     Node,
     Op,
+    Origin,
     RandomState,
     Type,
     Value,
@@ -89,7 +90,9 @@ class Interpreter:
         except Exception as error:
             if node is None:
                 raise
-            raise explained(error, node, [slots[slot] for slot in inputs]) from error.__cause__
+            raise explained(
+                error, node.op, node.origin, [slots[slot] for slot in inputs]
+            ) from error.__cause__
         return [slots[slot] for slot in self._results]
 
     def stored(self) -> list[Tensor]:
@@ -139,16 +142,16 @@ def kernel_for(node: Node, variables: Variables, observed: bool = False) -> Call
     return kernel
 
 
-def explained(error: Exception, node: Node, inputs: Sequence[Any]) -> Exception:
+def explained(error: Exception, op: Op, origin: Origin, inputs: Sequence[Any]) -> Exception:
     """What to raise for the error of a node's kernel: with its origin, and in our own words."""
-    if isinstance(node.op, Recorded | Pullback):  # the nodes inside have said it
+    if isinstance(op, Recorded | Pullback):  # the nodes inside have said it
         return error
-    error.add_note(f"while running {node.op.label} of {node.origin or 'the graph'}")
+    error.add_note(f"while running {op.label} of {origin or 'the graph'}")
     try:
-        with located(node.origin):
+        with located(origin):
             if not isinstance(error, Dl4pyError):
-                _check_types(node.op, inputs)
-                _check_support(node.op, inputs, error)
+                _check_types(op, inputs)
+                _check_support(op, inputs, error)
             raise error
     except Exception as better:
         return better

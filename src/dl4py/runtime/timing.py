@@ -1,21 +1,22 @@
 """Times each step of the programs that run, from inside their tables."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
-from dl4py.graph import Node
-from dl4py.kernels.assembly import Assembly, Call, Launch, assembling
-from dl4py.kernels.buffer import Buffer, Held
+from dl4py.kernels.assembly import Launch, assembling
+from dl4py.kernels.buffer import empty
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.language import Int, IntPointer, nanoseconds
+from dl4py.runtime.table import ABSOLUTE, Listed, Table
 
 
 class StepTime(NamedTuple):
-    step: Launch | Call
-    node: Node | None
+    step: Listed
     calls: int
     seconds: float
 
@@ -30,37 +31,50 @@ def _tick(_: Int, totals: IntPointer, row: int, clock: int) -> None:
 
 
 class Timed:
-    """An assembly with a tick after each of its steps."""
+    """A table with a tick after each of its steps."""
 
-    def __init__(self, plain: Assembly, clock: int) -> None:
-        self._plain = plain
-        self._totals = torch.zeros(len(plain.steps) + 1, 2, dtype=torch.int64)
-        totals = Buffer.like(self._totals, Held(self._totals))
-        with assembling() as self.assembly:
-            _tick(1, totals, 0, clock)
-            for row, (step, node) in enumerate(zip(plain.steps, plain.owners, strict=True), 1):
-                self.assembly.steps.append(step)
-                self.assembly.owners.append(node)
-                if isinstance(step, Launch | Call):
-                    _tick(1, totals, row, clock)
+    def __init__(self, plain: Table, arena_size: int, clock: int) -> None:
+        self._listing, self.arena_size = plain.listing, arena_size
+        self._totals = torch.zeros(len(plain.listing) + 1, 2, dtype=torch.int64, device="cpu")
+        with assembling() as assembly:
+            _tick(1, empty(1, dtype="int64"), 0, clock)
+        [launch] = assembly.steps
+        assert isinstance(launch, Launch)
+
+        def tick(row: int) -> list[int]:
+            cells = self._totals.data_ptr(), row, clock
+            return [launch.address, 1, len(cells), *(x for cell in cells for x in (ABSOLUTE, cell))]
+
+        ticks = {position: tick(row) for row, position in enumerate(plain.listing, 1)}
+        self.table = plain.interleaved(tick(0), ticks)
 
     def read(self) -> list[StepTime]:
-        rows = zip(self._plain.steps, self._plain.owners, self._totals[1:].tolist(), strict=True)
-        return [
-            StepTime(step, node, calls, elapsed / 1e9)
-            for step, node, (calls, elapsed) in rows
-            if isinstance(step, Launch | Call)
-        ]
+        rows = zip(self._listing.values(), self._totals[1:].tolist(), strict=True)
+        return [StepTime(step, calls, elapsed / 1e9) for step, (calls, elapsed) in rows]
 
 
 class Stopwatch:
-    """While it is the `STOPWATCH`, each program runs a timed twin of itself."""
+    """While it is the `STOPWATCH`, each program walks a timed copy of its table."""
 
     def __init__(self, clock: int | None = None) -> None:
-        self.clock = getattr(time, "CLOCK_MONOTONIC", 0) if clock is None else clock
-        self.twins: dict[Any, tuple[Timed, Any]] = {}
+        self._clock = clock
+        self.programs: dict[Table, Timed] = {}
         self.interpreted = 0.0
         """The seconds in plans that were not compiled."""
 
+    def timed(self, table: Table, arena_size: int) -> Table:
+        if table not in self.programs:
+            clock = time.CLOCK_MONOTONIC if self._clock is None else self._clock
+            self.programs[table] = Timed(table, arena_size, clock)
+        return self.programs[table].table
+
 
 STOPWATCH: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+
+
+@contextmanager
+def interpreting() -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    if stopwatch := STOPWATCH.get():
+        stopwatch.interpreted += time.perf_counter() - start
