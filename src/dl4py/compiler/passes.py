@@ -17,6 +17,7 @@ from dl4py.compiler.lowering import Lowering
 from dl4py.compiler.lowering.steps import Kernels
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns import select
+from dl4py.compiler.recurrent import pair_directions
 from dl4py.compiler.rewriting import nodes_of
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value, Variable
 from dl4py.graph.walks import descendants
@@ -73,6 +74,7 @@ def compile_function(
         changing = {x.op.name for x in _watched_variables(function) if isinstance(x.op, Variable)}
         function, exists, likes = _with_gradients(function, objective)
     function = decompose(function)
+    pair_directions(function)
     graph = function.graph
     fuse(function, _stored(function, changing))
     with assembling() as assembly:

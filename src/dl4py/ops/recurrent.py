@@ -137,18 +137,7 @@ class LSTM(Composite):
         peepholes: Value | None = None,
     ) -> tuple[Value, ...]:
         def step_by_step() -> tuple[Value, ...]:
-            peep_i, peep_f, peep_o = split(peepholes, 3, axis=0) if peepholes else (None,) * 3
-
-            def gate(z: Value, peephole: Value | None, c: Value) -> Value:
-                return self.gate_activation(z + peephole * c if peephole else z)
-
-            def cell(projected: Value, h: Value, c: Value) -> tuple[Value, Value]:
-                i, f, g, o = split(projected + h @ r, 4, axis=1)
-                c = gate(f, peep_f, c) * c + gate(i, peep_i, c) * self.activation(g)
-                c = clip_magnitude(c, self.cell_clip)
-                return gate(o, peep_o, c) * (self.output_activation or self.activation)(c), c
-
-            return recur(cell, [h, c], linear(x, w, b), mask, hold=self.hold_masked)
+            return self.step_by_step(x, w, r, b, h, c, mask, peepholes)
 
         if not mask or peepholes or self.hold_masked or not self.has_usual_cell:
             return step_by_step()
@@ -159,6 +148,30 @@ class LSTM(Composite):
 
         # Padding at the end cannot reach a real step, so the kernel may run over it.
         return if_else(_pads_only_the_end(mask), zeroed_afterwards, step_by_step)
+
+    def step_by_step(
+        self,
+        x: Value,
+        w: Value,
+        r: Value,
+        b: Value,
+        h: Value,
+        c: Value,
+        mask: Value | None,
+        peepholes: Value | None = None,
+    ) -> tuple[Value, ...]:
+        peep_i, peep_f, peep_o = split(peepholes, 3, axis=0) if peepholes else (None,) * 3
+
+        def gate(z: Value, peephole: Value | None, c: Value) -> Value:
+            return self.gate_activation(z + peephole * c if peephole else z)
+
+        def cell(projected: Value, h: Value, c: Value) -> tuple[Value, Value]:
+            i, f, g, o = split(projected + h @ r, 4, axis=1)
+            c = gate(f, peep_f, c) * c + gate(i, peep_i, c) * self.activation(g)
+            c = clip_magnitude(c, self.cell_clip)
+            return gate(o, peep_o, c) * (self.output_activation or self.activation)(c), c
+
+        return recur(cell, [h, c], linear(x, w, b), mask, hold=self.hold_masked)
 
     def reference(
         self,
