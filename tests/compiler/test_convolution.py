@@ -7,8 +7,10 @@ from support.oracle import check, needs_kernels, normal
 from dl4py import ops
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
+from dl4py.ops.elementwise import Unary
 from dl4py.ops.linalg import Linear
 from dl4py.ops.normalization import BatchNorm
+from dl4py.ops.pooling import MaxPool
 from dl4py.ops.window import Window
 
 pytestmark = needs_kernels
@@ -108,3 +110,23 @@ def test_a_batch_norm_is_folded_into_the_weights(op, x, w, has_bias):
     vectors["variance"] = vectors["variance"] ** 2 + 0.5
     ran = check(build, [] if has_bias else ["b"], x=normal(*x), w=normal(*w), **vectors)
     assert not ran & {"PyTorch", "BatchNorm"}
+
+
+@pytest.mark.parametrize("seed", seeds(6, 60))
+def test_max_pooling_makes_a_convolutions_gradients_sparse(seed):
+    rng = np.random.default_rng(seed)
+    window, (inputs, outputs) = random_window(rng), rng.choice([1, 3, 8, 19, 37], 2).tolist()
+    size, stride = (tuple(rng.integers(least, 4, 2).tolist()) for least in (1, 2))
+    pool = MaxPool(Window(size, stride, padding="same" if seed % 2 else ()))
+    activation = [None, "relu", "relu", "tanh"][seed % 4]
+
+    def build(x, w, b):
+        y = Conv(window)(x, w, b)
+        return pool(Unary(activation)(y) if activation else y)
+
+    sides = (rng.integers(4, 11, 2) * stride * window.stride + window.size).tolist()
+    # Small multiples of a power of two add up exactly, so both sides see the same ties.
+    shapes = {"x": (9, inputs, *sides), "w": (outputs, inputs, *window.size), "b": (outputs,)}
+    arrays = {name: (normal(*shape) * 2).round() / 16 for name, shape in shapes.items()}
+    ran = check(build, ["x"] if seed % 5 == 0 else [], **arrays)
+    assert "SparseGradient" in ran

@@ -38,7 +38,7 @@ class Axis(NamedTuple):
 
 
 def axes(sliding: Sliding, space: tuple[int, ...]) -> list[Axis]:
-    return [*map(Axis, space, *sliding)]
+    return [*map(Axis, space, *sliding[:4])]
 
 
 class Window:

@@ -1,6 +1,6 @@
 """The gradients of a convolution that max pooling follows.
 
-Only a window's winner has a gradient, and after a ReLU not every winner. So the products are
+Only a window's maximum has a gradient, and after a ReLU not every maximum. So the matmuls are
 sparse: the gradients that are not zero are listed, and each scales a patch or a filter.
 """
 
@@ -8,10 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
+from dl4py.kernels.assembly import hoisted
+from dl4py.kernels.buffer import Buffer, Sizes, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.images import Margins, Sliding, new_image
 from dl4py.kernels.language import (
@@ -26,6 +24,7 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
+from dl4py.kernels.loops import add_up, channels_last, copy
 from dl4py.kernels.machine import LANES, REGISTERS
 from dl4py.kernels.pooling import Axis, Window, axes
 from dl4py.kernels.tiles import Tile, ceil_div, even_share, padded, tasks_for
@@ -132,7 +131,7 @@ class _Pooled(NamedTuple):
     """The pooling's results: their gradients, and which cell each came from."""
 
     dy: Any
-    winners: Any
+    argmax: Any
     down: Axis
     across: Axis
 
@@ -148,9 +147,9 @@ class _Pooled(NamedTuple):
         return map(band, loop(count, step=_BAND))
 
     def results(self, position: Int, n: _Sizes) -> Iterator[tuple[Int, Int, Float]]:
-        """For each filter, the cell that won and its gradient."""
+        """For each filter, the argmax index and its gradient."""
         for filter in loop(n.filters):
-            cell = (self.winners + position + filter).read(Float).to_int()
+            cell = (self.argmax + position + filter).read(Float).to_int()
             yield filter, cell, (self.dy + position + filter).read(Float)
 
 
@@ -221,18 +220,18 @@ class Gradients:
     """Of a convolution's input of this shape and of its weights, given those of the pooling."""
 
     def __init__(
-        self, dy: Tensor, winners: Tensor, shape: torch.Size, moves: Sliding, pooling: Sliding
+        self, dy: Buffer, argmax: Buffer, shape: Sizes, moves: Sliding, pooling: Sliding
     ) -> None:
         (batch, channels, *_), filters, (runs, width) = shape, dy.shape[1], moves.size
         self._shape, self._moves, self._margins = shape, moves, Margins.around(shape, moves)
-        self._pooled = _Pooled(dy, winners, *axes(pooling, moves.windows))
+        self._pooled = _Pooled(channels_last(dy), argmax, *axes(pooling, moves.windows))
         self._tile = _tile_for(runs, width * channels)
         line, run_length = self._margins.out_length, padded(width * channels, self._tile.width)
         image = padded(self._margins.out_height * line + self._tile.width, LANES)
         lists = _Lists.floats(_BAND * math.prod(pooling.size), filters)
         self._n = _Sizes(
             batch,
-            even_share(batch, ceil_div(batch, tasks_for(dy.numel() * runs * run_length))),
+            even_share(batch, ceil_div(batch, tasks_for(dy.size * runs * run_length))),
             filters,
             runs,
             run_length,
@@ -243,20 +242,30 @@ class Gradients:
             padded(image + max(lists, _Lists.floats(filters, _BAND)), LANES),
         )
         self._tasks = ceil_div(batch, self._n.share)
-        self._workspaces = dy.new_empty(self._tasks, self._n.workspace)
+        self._workspaces = empty(self._tasks, self._n.workspace)
 
-    def _launch(self, kernel: Kernel, source: Tensor, margins: Margins, target: Tensor) -> None:
+    def _launch(self, kernel: Kernel, source: Buffer, margins: Margins, target: Buffer) -> None:
         operands = self._pooled, source, margins, self._n, self._workspaces, target
         kernel(self._tasks, *operands, tile=self._tile)
 
-    def of_weights(self, x: Tensor) -> Tensor:
-        n, run = self._n, (self._moves.size[1], self._shape[1])
-        parts = x.new_empty(self._tasks, n.filters, n.runs, n.run_length)
-        self._launch(_weight_gradient, x, self._margins, parts)
-        return torch.unflatten(parts.sum(0)[..., : math.prod(run)], 2, run).permute(0, 3, 1, 2)
+    def of_weights(self, x: Buffer, out: Buffer) -> Buffer:
+        parts = empty(self._tasks, self._n.filters, self._n.runs, self._n.run_length)
+        self._launch(_weight_gradient, channels_last(x), self._margins, parts)
+        add_up(_as_weights(parts, out.shape), out)
+        return out
 
-    def of_input(self, w: Tensor) -> Tensor:
-        runs, dx = w.permute(0, 2, 3, 1).flatten(2), new_image(*self._shape)
-        filters = F.pad(runs, (0, self._n.run_length - runs.shape[2])).contiguous()
+    def of_input(self, w: Buffer) -> Buffer:
+        filters, dx = hoisted(_in_runs, w, self._n.run_length), new_image(*self._shape)
         self._launch(_input_gradient, filters, self._margins.undone(), dx)
         return dx
+
+
+def _as_weights(runs: Buffer, shape: Sizes) -> Buffer:
+    *outer, line, _ = runs.strides
+    return runs.as_strided((*runs.shape[:-3], *shape), (*outer, 1, line, shape[1]))
+
+
+def _in_runs(w: Buffer, length: int) -> Buffer:
+    runs = copy(0.0, empty(w.shape[0], w.shape[2], length))
+    copy(w, _as_weights(runs, w.shape))
+    return runs

@@ -4,10 +4,18 @@ Each module has the rules that find a family of ops, and the native ops that sta
 their derivatives and their lowering. Element-wise ops need no pattern: the fuser takes any.
 """
 
-from dl4py.compiler.patterns import convolution, folding  # noqa: F401  First pick of batch norms.
+from dl4py.compiler.patterns import folding  # noqa: F401  It has the first pick of batch norms.
 
 # isort: split
-from dl4py.compiler.patterns import basic, matmul, normalization, pooling, resampling  # noqa: F401
+from dl4py.compiler.patterns import (  # noqa: F401  # noqa: F401
+    basic,
+    convolution,
+    matmul,
+    normalization,
+    pooled_convolution,
+    pooling,
+    resampling,
+)
 from dl4py.compiler.patterns.table import is_kept_whole, pattern
 
 select = pattern.apply
