@@ -11,10 +11,9 @@ from support.graphs import placeholder
 from dl4py import ops
 from dl4py.graph import Graph, Type
 from dl4py.ops.record import distinct
-from dl4py.runtime import Executor, Variables, to_numpy
-from dl4py.runtime.executor import CACHED_PLANS
+from dl4py.runtime import Executor, Variables, plan_cache, to_numpy
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.planner import needed_nodes, plan
-from dl4py.runtime.program import Program
 
 SHAPE = 2, 3, 7, 5
 
@@ -90,7 +89,9 @@ def test_rewrite(name):
     graph = Graph()
     y = build(placeholder(graph, "x", "batch", *SHAPE[1:]))
     function = plan(graph, {"x": Type("float64", SHAPE)}, [y.name], training=True)
-    assert [step.node.op.label for step in Program(function, Variables()).steps] == expected_steps
+    assert [
+        step.node.op.label for step in Interpreter(function, Variables()).steps
+    ] == expected_steps
 
     loss = ops.reduce("sum", ops.tanh(y + 0.3))
     planned, plain = (
@@ -147,11 +148,20 @@ def test_a_plan_stops_folding_when_it_holds_enough(monkeypatch):
 
 def test_plans_are_reused_and_their_number_is_bounded():
     y = ops.exp(placeholder(Graph(), "x", None))
-    executor = Executor(y.graph, Variables())
-    for length in [1, 1, 1, *range(2, 50)]:
+    executor, counts = Executor(y.graph, Variables()), []
+    for length in [1, 1, 1, *range(2, plan_cache.MOST + 9)]:
         executor.run({"x": np.ones(length)}, [y.name])
-    info = executor._program.cache_info()
-    assert (info.hits, info.currsize) == (2, CACHED_PLANS)
+        counts.append(len(executor._program))
+    assert counts[:4] == [1, 1, 1, 2]
+    assert counts[-1] == counts[-5] <= plan_cache.MOST
+
+
+def test_fewer_plans_are_kept_if_they_are_large():
+    built = []
+    cache = plan_cache.PlanCache(lambda n: built.append(n) or n, lambda _: plan_cache.BUDGET)
+    for n in range(1, 40):
+        assert (cache(n), cache(1)) == (n, 1)
+    assert (built, len(cache)) == ([*range(1, 40)], plan_cache.FEWEST)
 
 
 @pytest.mark.parametrize("wanted", [True, False])

@@ -1,22 +1,21 @@
-"""Tapes, and CUDA graphs. Without a GPU, a tape stands in for the driver's recording."""
+"""CUDA graphs. Without a GPU, a list of PyTorch's calls stands in for the driver's recording."""
 
 import numpy as np
 import pytest
 import torch
 from support.core_samples import RECORDS
 from support.graphs import placeholder
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import dl4py
 from dl4py import nn, ops, zoo
 from dl4py.graph import Graph, Trait, Type
 from dl4py.kernels import machine
-from dl4py.ops.elementwise import Binary, Unary
+from dl4py.ops.elementwise import Binary
 from dl4py.ops.shape import Reshape
 from dl4py.runtime import Executor, OpListener, Variables, replay
 from dl4py.runtime.planner import plan
-from dl4py.runtime.tape import Tape
-from dl4py.tensors import CPU
 from dl4py.train import Adam, ExponentialSchedule
 
 RNG = np.random.default_rng(0)
@@ -25,16 +24,27 @@ ON_HOST = {"_local_scalar_dense", "is_nonzero", "nonzero", "equal", "lift_fresh"
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
-class Recorder(Tape):
-    replays = 0
+class Recorder(TorchDispatchMode):
+    """It listens below autograd, and repeats each kernel on the same tensors."""
 
-    def __torch_dispatch__(self, kernel, *arguments, **options):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.replays = [], 0
+
+    def __torch_dispatch__(self, kernel, _, args=(), kwargs=None):
         assert kernel.overloadpacket.__name__ not in ON_HOST
-        return super().__torch_dispatch__(kernel, *arguments, **options)
+        results = kernel(*args, **kwargs or {})
+        if not kernel.is_view and "empty" not in kernel.overloadpacket.__name__:
+            self.calls.append((kernel, args, kwargs or {}, results))
+        return results
 
+    @torch.no_grad()
     def replay(self):
         self.replays += 1
-        super().replay()
+        for kernel, args, kwargs, results in self.calls:
+            for old, new in zip(*map(tree_leaves, (results, kernel(*args, **kwargs))), strict=True):
+                if old is not None:
+                    old.copy_(new)
 
 
 @pytest.fixture
@@ -42,30 +52,16 @@ def recorders(monkeypatch):
     """Plans and records as for a GPU."""
 
     def record(compute, device):
-        recorder, results = Recorder.of(compute)
+        with Recorder() as recorder:
+            results = compute()
         made.append(recorder)
         return recorder.replay, results
 
     made = []
     monkeypatch.setattr(machine, "is_supported", lambda: False)
     monkeypatch.setattr("dl4py.runtime.precision.CPU", None)
-    monkeypatch.setattr(replay, "CPU", None)
-    monkeypatch.setattr(replay, "replays_on", lambda device, learning: True)
+    monkeypatch.setattr(replay, "replays_on", lambda device: True)
     monkeypatch.setattr(replay, "record", record)
-    return made
-
-
-@pytest.fixture
-def tapes(monkeypatch):
-    """Those that were made, as on any CPU."""
-
-    class Noted(Recorder):
-        def __init__(self):
-            super().__init__()
-            made.append(self)
-
-    made = []
-    monkeypatch.setattr(replay, "Tape", Noted)
     return made
 
 
@@ -93,52 +89,8 @@ def train_and_run(network):
 def test_replays_see_new_feeds_masks_and_weights(recorders, monkeypatch, precision):
     found = train_and_run(cnn(precision=precision))
     assert [recorder.replays for recorder in recorders] == [5, 5, 3]
-    monkeypatch.setattr(replay, "replays_on", lambda device, learning: False)
+    monkeypatch.setattr(replay, "replays_on", lambda device: False)
     np.testing.assert_equal(found, train_and_run(cnn(precision=precision)))
-
-
-@pytest.mark.parametrize(
-    "options", [{}, {"precision": "bfloat16"}, {"dtype": "float64"}], ids=lambda x: str([*x])
-)
-def test_a_taped_step_changes_no_bit(tapes, monkeypatch, options):
-    found = train_and_run(cnn(**options))
-    assert [tape.replays for tape in tapes] == [1 + 5 + 15]  # the first is its proof
-    monkeypatch.setattr(replay, "REPEATS", None)
-    np.testing.assert_equal(found, train_and_run(cnn(**options)))
-
-
-def test_a_tape_sees_frozen_weights_change(tapes, monkeypatch):
-    def trained():
-        network = dl4py.TransferLearning(cnn()).set_feature_extractor(2).build()
-        for _ in range(2):
-            network.fit(X[:60], Y[:60], batch_size=4, progress=False)
-            network.set_param("0_W", network.param_table()["0_W"] * 2)
-        return network.params()
-
-    found = trained()
-    assert tapes[0].replays == 1 + 5 + 15
-    monkeypatch.setattr(replay, "REPEATS", None)
-    np.testing.assert_equal(found, trained())
-
-
-@pytest.mark.parametrize(
-    "kernel",
-    [lambda x: x * x.sum().item(), lambda x: x * float(x.detach().numpy().sum())],
-    ids=["seen", "unseen"],
-)
-def test_a_step_that_passes_through_python_is_not_replayed(monkeypatch, kernel):
-    monkeypatch.setattr(Unary, "run", lambda _, x: kernel(x))
-    graph = Graph()
-    loss = ops.tanh(placeholder(graph, "x", 3)).name
-    executor = Executor(graph, Variables())
-    found = [executor.gradients({"x": np.full(3, n)}, loss, ["x"]) for n in range(13)]
-    assert [x.gradients["x"][0] for x in found] == [3 * n for n in range(13)]
-
-
-def test_a_long_step_is_not_taped(tapes):
-    layers = [nn.DenseLayer(n_in=3, n_out=1 << 15), nn.OutputLayer(n_out=3)]
-    nn.MultiLayerNetwork(layers).fit(X[:, 0, 0, :3], Y, epochs=11, batch_size=62, progress=False)
-    assert not tapes
 
 
 def test_results_are_copies_and_a_variable_that_moves_is_followed(recorders):
@@ -187,8 +139,8 @@ def test_plans_with_work_on_the_host_are_not_recorded(build):
     graph = Graph()
     x, n = placeholder(graph, "x", 2, 3), placeholder(graph, "n", 2, dtype="int64")
     feeds = {"x": x.type, "n": n.type}
-    assert replay.suits(plan(graph, feeds, [ops.tanh(x).name], training=False), CPU)
-    assert not replay.suits(plan(graph, feeds, [build(x, n).name], training=False), CPU)
+    assert replay.suits(plan(graph, feeds, [ops.tanh(x).name], training=False))
+    assert not replay.suits(plan(graph, feeds, [build(x, n).name], training=False))
 
 
 @pytest.mark.sweep
@@ -233,7 +185,7 @@ def test_the_zoos_training_steps_can_be_recorded(make):
     feeds = {x: Type("float32", (2, *(n or 64 for n in graph[x].shape[1:]))) for x in names}
     results = ["/score", *rules, *(x.name for x in graph.updates.values())]
     step = plan(graph, feeds, results, training=True, watched=rules)
-    assert replay.suits(step, torch.device("cuda"))
+    assert replay.suits(step)
 
 
 @needs_cuda

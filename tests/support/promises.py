@@ -25,7 +25,7 @@ from dl4py.pipeline import codec as pipeline_codec
 
 SNAPSHOTS = Path(__file__).parents[1] / "compatibility" / "snapshots"
 NAMESPACES = "math", "nn", "cnn", "rnn", "loss", "linalg", "image", "random", "bitwise"
-NEVER_STORED = "dl4py.runtime", "dl4py.kernels", "dl4py.formats.onnx.writing"
+NEVER_STORED = "dl4py.compiler", "dl4py.runtime", "dl4py.kernels", "dl4py.formats.onnx.writing"
 MACHINERY = {
     *("__init__", "__new__", "__post_init__", "__repr__", "__eq__", "__hash__", "__replace__"),
     *("__setattr__", "__delattr__", "__getstate__", "__setstate__", "__getnewargs__"),

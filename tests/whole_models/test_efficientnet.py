@@ -10,8 +10,8 @@ from support.keras_models import inner_values, randomize
 
 import dl4py
 from dl4py.graph import Type
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.planner import plan
-from dl4py.runtime.program import Program
 
 pytestmark = [pytest.mark.whole_model, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 PICTURES = np.random.default_rng(0).uniform(0, 255, (2, 224, 224, 3)).astype("float32")
@@ -101,7 +101,7 @@ def test_the_planned_step_transposes_only_the_view_of_its_input():
     function = plan(
         net._assembly.graph, feeds, ["/score"], training=True, watched=net._trainer.rules
     )
-    labels = [step.node.op.label for step in Program(function, net._variables).steps]
+    labels = [step.node.op.label for step in Interpreter(function, net._variables).steps]
     assert (labels.count("Transpose"), labels.count("Pad")) == (1, 0)
 
 

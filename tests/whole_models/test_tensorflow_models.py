@@ -9,8 +9,8 @@ from support.freezing import INPUT, OUTPUT, application, freeze
 import dl4py
 from dl4py import nd4j
 from dl4py.graph import Type
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.planner import plan
-from dl4py.runtime.program import Program
 
 pytestmark = pytest.mark.whole_model
 
@@ -63,7 +63,7 @@ def test_it_matches_tensorflow_at_inner_tensors(frozen):
 def test_its_plan_transposes_no_image_between_its_convolutions(frozen):
     x, _, model = frozen
     function = plan(model._graph, {INPUT: Type("float32", x.shape)}, [OUTPUT], training=False)
-    nodes = [step.node for step in Program(function, model._variables).steps]
+    nodes = [step.node for step in Interpreter(function, model._variables).steps]
     convolutions = [node for node in nodes if node.op.label == "Conv"]
     between = nodes[nodes.index(convolutions[0]) : nodes.index(convolutions[-1])]
     transposed = {node.outputs[0] for node in between if node.op.label == "Transpose"}
