@@ -47,7 +47,7 @@ def test_a_plan_that_is_not_compiled_counts_as_pytorchs(monkeypatch):
 
 @needs_kernels
 def test_the_command_lists_the_program(tmp_path):
-    network().save(path := tmp_path / "model.zip")
+    dl4py.save(network(), path := tmp_path / "model.zip")
     result = CliRunner().invoke(app, ["profile", str(path), "--train", "--program"])
     assert result.exit_code == 0, result.output
-    assert all(x in result.output for x in ("Forward and backward", "hidden", "GemmWeightGradient"))
+    assert all(x in result.output for x in ("forward and backward", "hidden", "GemmWeightGradient"))

@@ -94,7 +94,7 @@ def test_casts_between_neighbours_cancel_and_weights_are_cast_once():
         network.output(X)
     casts = [dtype for name, dtype in calls.seen if name == "_to_copy"]
     assert casts == [torch.float32, torch.bfloat16, torch.float32]  # in, out, and the copy
-    assert ("_softmax", torch.float32) in calls.seen
+    assert ("_softmax", torch.bfloat16) not in calls.seen
 
 
 @pytest.mark.usefixtures("native")

@@ -15,6 +15,9 @@ import dl4py
 torch.nn.functional.conv2d(torch.ones(2, 2, 8, 7), torch.ones(2, 2, 4, 4), dilation=2)
 
 from dl4py import nn
+from dl4py.kernels import machine
+
+machine.is_supported = lambda: False  # or the convolution would be ours
 
 layer = nn.ConvolutionLayer(n_out=2, kernel_size=4, dilation=2)
 model = nn.MultiLayerNetwork(

@@ -1,6 +1,7 @@
 """`dl4py profile`."""
 
 from pathlib import Path
+from timeit import Timer
 
 from dl4py.debug import profile
 from dl4py.errors import UnsupportedError
@@ -23,9 +24,11 @@ def run(model: AnyModel, source: Path | None, *, train: bool, lists_steps: bool)
             executor.run(feeds, outputs)
 
     call()  # it compiles, packs weights and touches the arena's pages
+    calls, _ = Timer(call).autorange()
     with profile() as found:
-        call()
+        Timer(call).timeit(calls)
+    work = "forward and backward" if train else "inference"
     shapes = ", ".join(f"{name!r} {list(x.shape)}" for name, x in feeds.items())
-    print(f"{'Forward and backward' if train else 'One call'} on {shapes}: {found}")
+    print(f"{calls} × {work} on {shapes}: {found}")
     if lists_steps:
         print(f"\n{found.program()}")

@@ -9,7 +9,7 @@ from dl4py.runtime.table import Listed
 from dl4py.runtime.timing import STOPWATCH, StepTime, Stopwatch
 
 _INTERPRETER = "every op, in the interpreter"
-_NO_LAYER = "(none: packing, the update)"
+_NO_LAYER = "(none: the total loss, packing, the update)"
 _SHOWN = 15
 
 
