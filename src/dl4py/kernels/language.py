@@ -82,6 +82,9 @@ class Bit(Symbol):
     def __or__(self, other: Bit) -> Self:
         return self.of(f"or {self}, {other.name}")
 
+    def __invert__(self) -> Self:
+        return self.of(f"icmp eq {self}, zeroinitializer")
+
 
 class Mask(Bit):
     type = _BITS

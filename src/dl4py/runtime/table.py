@@ -1,15 +1,20 @@
 """A program's steps as the words that native code walks."""
 
 import ctypes
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dl4py.compiler.autograd import TAPE
 from dl4py.graph import Node, Op, Origin, Type
+from dl4py.kernels import openmp
 from dl4py.kernels.assembly import Assembly, Call, Jump, Launch, Slot
 from dl4py.kernels.buffer import Buffer
-from dl4py.kernels.walking import JUMP, MOST_CELLS, STOP
+from dl4py.kernels.pool import MOST_CELLS
+from dl4py.kernels.walking import JUMP, STOP
 
 ABSOLUTE = 0
 """The number of the base address that is zero."""
@@ -63,6 +68,7 @@ class Table:
         labels: dict[object, int] = {}
         jumps: dict[int, object] = {}
         callouts, listing, last_uses = {}, {}, dict[Slot, int]()
+        run = openmp.in_parallel if _has_large_call(assembly) else openmp.serially
         for step, node in zip(assembly.steps, assembly.owners, strict=True):
             position = len(words)
             if isinstance(step, Launch):
@@ -76,7 +82,7 @@ class Table:
                 listing[position] = listed = _listed(step.name, 0, node)
                 operands, op = [*map(fetch, step.operands)], node and node.op
                 callouts[position] = Callout(
-                    step.function, operands, step.results, [], op, listed.origin
+                    partial(run, step.function), operands, step.results, [], op, listed.origin
                 )
                 used = (x for x in (*step.operands, *step.results) if isinstance(x, Slot))
                 last_uses |= {x: position for x in used if not x.source and x not in kept}
@@ -112,6 +118,25 @@ class Table:
             end = position + 3 + 2 * words[position + 2]
             yield position, words[position:end]
             position = end
+
+
+def _has_large_call(assembly: Assembly) -> bool:
+    """Whether it gives PyTorch any work that is worth a parallel region."""
+    return any(
+        any(x.size > openmp.GRAIN for x in step.operands if isinstance(x, Buffer))
+        or (node and _is_large(node))
+        for step, node in zip(assembly.steps, assembly.owners, strict=True)
+        if isinstance(step, Call)
+    )
+
+
+def _is_large(node: Node) -> bool:
+    """A tensor of unknown size may be."""
+    types = (x.type for x in (*node.inputs, *node.outputs) if x and x.type != TAPE)
+    inner = (x for body in getattr(node.op, "bodies", ()) for x in body.graph.nodes)
+    return any(
+        x.is_tensor and (not x.is_static or math.prod(x.sizes) > openmp.GRAIN) for x in types
+    ) or any(map(_is_large, inner))
 
 
 def _listed(kernel: str, tasks: int, node: Node | None) -> Listed:
