@@ -16,7 +16,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 from dl4py.kernels.machine import LANES, LINE
 
-_TOGETHER = 4
+TOGETHER = 4
+"""So many chains of instructions are interleaved."""
 _PAGE = 1024  # floats
 _MOST_ON_STACK = 4 * _PAGE  # in one block. The caller's thread may have a stack of only 128 KB
 _FLOATS, _BITS, _WORDS = (f"<{LANES} x {element}>" for element in ("float", "i1", "i32"))
@@ -470,21 +471,28 @@ def lanes(length: Index) -> Iterator[Lanes]:
         yield Lanes(whole, first_lanes(_index(length) - whole))
 
 
+def in_turn(count: int) -> Iterator[int]:
+    """Like `range`, but interleaves the bodies: a long chain of instructions leaves a core waiting.
+
+    They must be alike, with no branch and no `Register`.
+    """
+    first = len(lines := LISTING.get().lines)
+    yield from range(count)
+    each = (len(lines) - first) // count
+    lines[first:] = [line for n in range(each) for line in lines[first + n :: each]]
+
+
 def overlapping_lanes(length: Index, *, interleaved: bool = False) -> Iterator[Lanes]:
     """For a body that may run twice on a lane. It spares the masked store, which can be slow.
 
-    A long chain of dependent instructions leaves a core waiting. If the body has no branch and
-    no `Register`, `interleaved` writes it for several vectors, an instruction of each in turn.
+    If `interleaved`, the body is written for several vectors `in_turn`.
     """
     size, done = _index(length), Int("0")
     if interleaved:
-        done, lines = size - size % (_TOGETHER * LANES), LISTING.get().lines
-        for start in loop(done, step=_TOGETHER * LANES):
-            first = len(lines)
-            for n in range(_TOGETHER):
+        done = size - size % (TOGETHER * LANES)
+        for start in loop(done, step=TOGETHER * LANES):
+            for n in in_turn(TOGETHER):
                 yield Lanes(start + n * LANES, None)
-            each = (len(lines) - first) // _TOGETHER
-            lines[first:] = [line for n in range(each) for line in lines[first + n :: each]]
     for start in loop(choose(size < LANES, 0, size), start=done, step=LANES):
         yield Lanes(least(start, size - LANES), None)
     with when(size < LANES):

@@ -7,10 +7,12 @@ on the sizes alone, and so the sums are the same on any number of threads.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple
 
 from dl4py.kernels.buffer import Buffer, empty, last, strides_for
+from dl4py.kernels.columns import MOST_COLUMNS, Blocks, Matrices, evaluate_by_columns
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.formula import COPY, Formula, Reduction, ScalarRule, Term
 from dl4py.kernels.language import (
@@ -31,6 +33,8 @@ from dl4py.kernels.machine import LANES
 from dl4py.kernels.tiles import ceil_div, even_share, padded
 
 Operand = Buffer | float
+Runs = list[list[int]]
+"""A size and then each buffer's stride, for each run of axes that all can step through."""
 
 _TASK_ELEMENTS = 16 * 1024
 _BLOCK = 1024  # so many are summed on their own, which keeps float32 accurate
@@ -215,9 +219,8 @@ def evaluate(
         )
         return evaluate(formula, shape, inputs, [*outputs, *sums], summed or [-1])
 
-    def merged(axes: Sequence[int]) -> list[list[int]]:
-        """A size and then each buffer's stride, for each run of axes that all can step through."""
-        runs: list[list[int]] = []
+    def merged(axes: Sequence[int]) -> Runs:
+        runs: Runs = []
         for axis in axes:
             size, steps = shape[axis], [x[axis] for x in strides]
             if runs and runs[-1][1:] == [step * size for step in steps]:
@@ -232,6 +235,8 @@ def evaluate(
             return _evaluate_gathered(formula, shape, inputs, outputs, along, sums)
     else:
         kept = kept or [[1] * (1 + len(strides))]
+        if _goes_by_columns(runs := [*kept[:-1], *merged(summed), kept[-1]], outputs, sums):
+            return _by_columns(formula, runs, len(kept) - 1, inputs, outputs, sums)
         is_short = kept[-1][0] < LANES // 4 and not sums
         inner = kept.pop(kept.index(max(kept)) if is_short else -1)
     outer = kept + merged(summed) or [[1] * (1 + len(strides))]
@@ -251,20 +256,58 @@ def evaluate(
         for at, x in enumerate(buffers, 1)
     )
     sources = tuple(next(described) if isinstance(x, Buffer) else x for x in inputs)
-    layouts = [
-        x.as_strided(
-            [*(run[0] for run in kept), 1, columns],
-            [*(run[at] for run in kept), columns, inner[at]],
-        )
-        for at, x in enumerate(sums, 1 + len(buffers))
-    ]
-    is_direct = n.parts == 1 and all(x.is_dense() for x in layouts)
-    partial = [x if is_direct else empty(*x.shape[:-2], n.parts, columns) for x in layouts]
-    operands = sources, tuple(described), tuple(partial), tuple(run[0] for run in outer[1:]), n
-    _loop(groups * n.parts * ceil_div(columns, span), *operands, formula=formula)
-    for parts, total in zip(partial, layouts, strict=True) if not is_direct else ():
-        add_up(parts, total)
+    with _partial_sums(sums, [*kept, inner], n.parts) as partial:
+        operands = sources, tuple(described), partial, tuple(run[0] for run in outer[1:]), n
+        _loop(groups * n.parts * ceil_div(columns, span), *operands, formula=formula)
     return None
+
+
+@contextmanager
+def _partial_sums(sums: Sequence[Buffer], kept: Runs, parts: int) -> Iterator[tuple[Buffer, ...]]:
+    """Buffers of [*groups, parts, columns] for tasks to write, which are then added up."""
+    *groups, columns = kept
+    layouts = [
+        x.as_strided([run[0] for run in kept], [run[at] for run in kept])[..., None, :]
+        for at, x in enumerate(sums, len(columns) - len(sums))
+    ]
+    if parts == 1 and all(x.is_dense() for x in layouts):
+        yield tuple(layouts)
+    else:
+        yield (
+            partial := tuple(empty(*(run[0] for run in groups), parts, columns[0]) for _ in sums)
+        )
+        for x, total in zip(partial, layouts, strict=True):
+            add_up(x, total)
+
+
+def _goes_by_columns(runs: Runs, outputs: Sequence[Buffer], sums: Sequence[Buffer]) -> bool:
+    if len(runs) < 2:
+        return False
+    (_, *down), (columns, *across) = runs[-2:]
+    written = across[len(across) - len(outputs) - len(sums) :][: len(outputs)]
+    fits = columns <= MOST_COLUMNS and {*across} <= {0, 1} and all(written)
+    return fits and bool(sums or (0, 1) in zip(down, across, strict=True))
+
+
+def _by_columns(
+    formula: Formula,
+    runs: Runs,
+    groups: int,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Buffer],
+    sums: Sequence[Buffer],
+) -> None:
+    """The sums keep the last run of axes, and the first so many `groups`."""
+    *outer, rows, columns = runs
+    described = iter(
+        Matrices(x, tuple(run[at] for run in outer) or (0,), rows[at] or None, not columns[at])
+        for at, x in enumerate((x for x in (*inputs, *outputs) if isinstance(x, Buffer)), 1)
+    )
+    sources = [next(described) if isinstance(x, Buffer) else x for x in inputs]
+    counts, n = [run[0] for run in outer] or [1], Blocks.of(rows[0], columns[0])
+    parts = math.prod(counts[groups:]) * n.parts
+    with _partial_sums(sums, [*outer[:groups], columns], parts) as partial:
+        evaluate_by_columns(formula, counts, n, sources, [*described], partial)
 
 
 def _access(stride: int) -> _Access:

@@ -46,7 +46,7 @@ class Moments(Native):
         return ((x - ys[0]) * slope + offset,)
 
     def lower(self, node: Node, x: Buffer) -> tuple[Buffer, ...]:
-        return tuple(vector.view(*node.outputs[0].type.sizes) for vector in moments(x))
+        return moments(x)
 
 
 class _Activated:
