@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dl4py.compiler.native import Anchor, is_dense_tensor
+from dl4py.compiler.native import Anchor, Pointwise, is_dense_tensor
 from dl4py.compiler.rewriting import Uses, nodes_of
 from dl4py.graph import Constant, Function, Node, Op, Value
 from dl4py.kernels.formula import Formula, Reduction, ScalarRule, Term
@@ -48,6 +48,8 @@ def scalar_rule(node: Node) -> ScalarRule | Reduction | None:
         return None
     inputs: Sequence[Any] = node.inputs
     match node.op:
+        case Pointwise():
+            return type(node.op).rule
         case Cast(dtype):
             return RULES["identity" if dtype == "float32" else "is_nonzero"]
         case Reduce("sum" | "max" as kind, _, True) if y.dtype == "float32":

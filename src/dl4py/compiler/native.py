@@ -6,6 +6,7 @@ from typing import Any, ClassVar, dataclass_transform
 from dl4py.graph import Node, Op, Value
 from dl4py.kernels.buffer import ITEM_BYTES
 from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.formula import ScalarRule
 
 
 @dataclass_transform(frozen_default=True)
@@ -21,6 +22,12 @@ class Native(Op):
         Inputs come with any strides, and must not be written to.
         """
         raise NotImplementedError
+
+
+class Pointwise(Native):
+    """An element-wise op. It needs no `lower`, since the fuser takes it."""
+
+    rule: ClassVar[ScalarRule]
 
 
 class Anchor(Native):

@@ -17,6 +17,7 @@ from dl4py.compiler.lowering import Lowering
 from dl4py.compiler.lowering.steps import Kernels
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns import select
+from dl4py.compiler.patterns.random import RandomSlot
 from dl4py.compiler.recurrent import pair_directions
 from dl4py.compiler.rewriting import nodes_of
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value, Variable
@@ -52,11 +53,12 @@ class Compiled(NamedTuple):
 
     assembly: Assembly
     parameters: Sequence[Buffer | Slot]
-    """The last is the random state."""
+    """The function's, the random state, and its keys for the `streams` if there are any."""
     results: Sequence[Any]
     """Buffers, slots, and None for a gradient that does not exist."""
     borrowed: Sequence[int]
     """The positions of the results that stay in the arena: the gradients."""
+    streams: Mapping[str, str]
 
 
 def compile_function(
@@ -78,7 +80,7 @@ def compile_function(
     graph = function.graph
     fuse(function, _stored(function, changing))
     with assembling() as assembly:
-        lowering = Lowering(assembly, variables, kernels, random := Slot())
+        lowering = Lowering(assembly, variables, kernels, random := RandomSlot())
         lowering.changing = changing
         given = [graph[name] for name in function.parameters]
         parameters = [_parameter(n, *pair) for n, pair in enumerate(zip_longest(given, strides))]
@@ -99,7 +101,9 @@ def compile_function(
                     emit(
                         Call("all-reduce", objective.announce, [likes[position], results[position]])
                     )
-    return Compiled(assembly, [*parameters, random], results, [*likes])
+    random.keys.source = Argument(len(parameters) + 1)
+    keys = [random.buffer()] if random.streams else []
+    return Compiled(assembly, [*parameters, random, *keys], results, [*likes], random.streams)
 
 
 def _copied(function: Function) -> Function:

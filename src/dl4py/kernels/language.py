@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -90,6 +90,9 @@ class Bit(Symbol):
 class Mask(Bit):
     type = _BITS
 
+    def __invert__(self) -> Mask:
+        return self.of(f"xor {self}, {_EVERY_LANE.name}")
+
     def any(self) -> Bit:
         return Bit.of(_call("i1", f"vector.reduce.or.v{LANES}i1", self))
 
@@ -147,8 +150,28 @@ class _Word(Symbol):
     type = "i32"
 
 
-class _Words(Symbol):
+class Words(Symbol):
+    """LANES unsigned integers of 32 bits, which wrap around."""
+
     type = _WORDS
+    __add__: Callable[[Words, Words | int], Words] = _operator("add")
+    __mul__: Callable[[Words, Words | int], Words] = _operator("mul")
+    __and__: Callable[[Words, Words | int], Words] = _operator("and")
+    __xor__: Callable[[Words, Words | int], Words] = _operator("xor")
+    __rshift__: Callable[[Words, int], Words] = _operator("lshr")
+
+    def maximum(self, other: Words) -> Words:
+        return self.of(_call(_WORDS, f"umax.v{LANES}i32", self, other))
+
+    def largest(self) -> Words:
+        return _splat(Words, _Word.of(_call("i32", f"vector.reduce.umax.v{LANES}i32", self)))
+
+    def to_floats(self) -> Vec:
+        """Of words below 2³¹."""
+        return Vec.of(f"sitofp {self} to {_FLOATS}")
+
+    def bitcast(self) -> Vec:
+        return Vec.of(f"bitcast {self} to {_FLOATS}")
 
 
 class _Ints(Symbol):
@@ -191,10 +214,11 @@ class Vec(Symbol):
     def is_nan(self) -> Mask:
         return Mask.of(f"fcmp uno {self}, {self.name}")
 
+    def bitcast(self) -> Words:
+        return Words.of(f"bitcast {self} to {_WORDS}")
+
     def shift_bits(self, places: int) -> Vec:
-        words = _Words.of(f"bitcast {self} to {_WORDS}")
-        shifted = _Words.of(f"shl {words}, splat (i32 {places})")
-        return self.of(f"bitcast {shifted} to {_FLOATS}")
+        return (self.bitcast() * 2**places).bitcast()
 
     def rounded(self, how: str) -> Vec:
         """By "floor", "ceil", "trunc" or "roundeven"."""
@@ -202,12 +226,8 @@ class Vec(Symbol):
 
     def frexp(self) -> tuple[Vec, Vec]:
         """For a positive normal float, (m, e) such that it is m·2ᵉ, with m from 1 to 2."""
-        words = _Words.of(f"bitcast {self} to {_WORDS}")
-        biased = _Words.of(f"lshr {words}, splat (i32 23)")
-        fraction = _Words.of(f"and {words}, splat (i32 {2**23 - 1})")
-        mantissa = _Words.of(f"or {fraction}, splat (i32 {127 << 23})")
-        exponent = self.of(f"sitofp {biased} to {_FLOATS}") - 127
-        return self.of(f"bitcast {mantissa} to {_FLOATS}"), exponent
+        bits = self.bitcast()
+        return ((bits & 2**23 - 1) ^ 127 << 23).bitcast(), (bits >> 23).to_floats() - 127
 
     def first(self) -> Float:
         return Float.of(f"extractelement {self}, i32 0")
@@ -237,10 +257,24 @@ def floats(value: Floats) -> Vec:
     return Vec(f"splat (float 0x{struct.pack('>d', rounded).hex()})")
 
 
+def words(value: Index) -> Words:
+    """Its low 32 bits, in every lane."""
+    return _splat(Words, _Word.of(f"trunc {_index(value)} to i32"))
+
+
+def _as_words(numbers: Iterable[int]) -> Words:
+    return Words(f"<{', '.join(f'i32 {number}' for number in numbers)}>")
+
+
+LANE_NUMBERS = _as_words(range(LANES))
+
+
 def _like(model: Symbol, value: Any) -> Symbol:
     if isinstance(value, Symbol):
         assert type(value) is type(model), f"{value} does not go with {model}"
         return value
+    if isinstance(model, Words):
+        return words(value)
     return floats(value) if isinstance(model, Vec) else _index(value)
 
 
@@ -268,9 +302,20 @@ def clamp(x: Vec, low: Floats | None = None, high: Floats | None = None) -> Vec:
 
 
 def first_lanes(count: Int) -> Mask:
-    limit = _splat(_Words, _Word.of(f"trunc {least(count, LANES)} to i32"))
-    numbers = ", ".join(f"i32 {lane}" for lane in range(LANES))
-    return Mask.of(f"icmp sgt {limit}, <{numbers}>")
+    return Mask.of(f"icmp sgt {words(least(count, LANES))}, {LANE_NUMBERS.name}")
+
+
+def transposed(rows: Sequence[Vec]) -> list[Vec]:
+    """The columns of a square of LANES vectors. Interleaving its halves log₂ LANES times does it."""
+    half = LANES // 2
+    picks = [
+        _as_words(start + lane // 2 + lane % 2 * LANES for lane in range(LANES))
+        for start in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [Vec.of(f"shufflevector {a}, {b}, {pick}") for a, b in pairs for pick in picks]
+    return [*rows]
 
 
 class Pointer(Symbol):

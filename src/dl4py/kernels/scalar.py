@@ -43,8 +43,12 @@ def _fitted(name: str, degree: int) -> list[float]:
 
 
 def fast_exp(x: Vec) -> Vec:
-    """2ⁿ·eʳ for a small r. It overflows a little early, and stops at the least normal float."""
-    x = clamp(x, -87.3, 88.7)
+    """It overflows a little early, and stops at the least normal float."""
+    return bounded_exp(clamp(x, -87.3, 88.7))
+
+
+def bounded_exp(x: Vec) -> Vec:
+    """2ⁿ·eʳ for a small r, where that is a normal float."""
     biased = x * (1 / _LN_2) + _ROUNDER
     r = x - (biased - _ROUNDER) * _LN_2  # one rounding, since the two are fused
     return _polynomial(r, [1, *_fitted("expm1(r) / r", 4)]) * biased.shift_bits(23)

@@ -2,17 +2,53 @@
 
 import hashlib
 import math
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
 import scipy
 import torch
 from torch import Tensor
 
 from dl4py.errors import DataError
 from dl4py.graph import Type, Value
-from dl4py.ops.record import Primitive, Sample, Samples
+from dl4py.ops.record import Array, Primitive, Sample, Samples
 from dl4py.ops.shape import Sizes, check_sizes, pack
+
+RANDOM_BITS = 24
+KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+"""What each draw adds to the two words of its stream's key. Philox has the same Weyl sequence."""
+_CHUNK = 1 << 15  # so many words stay in the cache
+
+_Words = TypeVar("_Words", bound=Any)
+
+
+def random_bits(position: _Words, first: Any, second: Any) -> _Words:
+    """A counter-based generator: the triple32 hash of Wellons, with two words of a key mixed in.
+
+    It takes unsigned words of 32 bits: NumPy's here, and vector registers in the kernels.
+    """
+    x: _Words = position + first
+    x ^= x >> 17
+    x *= 0xED5AD4BB
+    x ^= second
+    x ^= x >> 11
+    x *= 0xAC4C1B51
+    x ^= x >> 15
+    x *= 0x31848BAB
+    x >>= 32 - RANDOM_BITS
+    return x
+
+
+def _counter_based_uniform(shape: list[int], key: Array) -> Tensor:
+    out = torch.empty(shape, dtype=torch.float32, device="cpu")
+    flat = out.numpy().reshape(-1)
+    positions = np.arange(min(flat.size, _CHUNK), dtype="uint32")
+    for start in range(0, flat.size, _CHUNK):
+        part = flat[start : start + _CHUNK]
+        part[:] = random_bits(positions[: part.size], key[:1] + start, key[1]).view("int32")
+        part *= 2.0**-RANDOM_BITS
+    return out
 
 
 class RandomStreams:
@@ -26,14 +62,30 @@ class RandomStreams:
         self.device = device
         self._key = seed, step
         self._generators: dict[str, torch.Generator] = {}
+        self._keys: dict[str, Array] = {}
 
     def generator(self, stream: str, source: str = "") -> torch.Generator:
         if stream not in self._generators:
-            key = repr((*self._key, source or stream))
-            digest = hashlib.blake2b(key.encode(), digest_size=7).digest()
-            generator = torch.Generator(self.device).manual_seed(int.from_bytes(digest))
-            self._generators[stream] = generator
+            seed = int.from_bytes(self._digest(source or stream, 7))
+            self._generators[stream] = torch.Generator(self.device).manual_seed(seed)
         return self._generators[stream]
+
+    def keys(self, sources: Mapping[str, str]) -> Array:
+        """Starts these streams, and gives their state: two words each, which every draw advances."""
+        digests = (self._digest(source or stream, 8) for stream, source in sources.items())
+        keys = np.frombuffer(bytearray().join(digests), "uint32").reshape(-1, 2)
+        self._keys.update(zip(sources, keys, strict=True))
+        return keys
+
+    def next_key(self, stream: str, source: str = "") -> Array:
+        if stream not in self._keys:
+            self.keys({stream: source})
+        key = self._keys[stream].copy()
+        self._keys[stream] += np.array(KEY_STEPS, "uint32")
+        return key
+
+    def _digest(self, name: str, size: int) -> bytes:
+        return hashlib.blake2b(repr((*self._key, name)).encode(), digest_size=size).digest()
 
 
 def _truncated_normal(shape: list[int], **options: Any) -> Tensor:
@@ -111,8 +163,15 @@ class Random(Primitive):
     def infer_unranked(self, *types: Type) -> Type:
         return Type(self.dtype, None)
 
+    def is_counter_based(self, count: int) -> bool:
+        """Whether on a CPU each number is a hash of its position, which kernels can compute too."""
+        is_fresh_uniform = (self.distribution, self.dtype, self.seed) == ("uniform", "float32", 0)
+        return is_fresh_uniform and count <= 2**32
+
     def run(self, state: RandomStreams, shape: list[int], *parameters: Tensor) -> Tensor:
         check_sizes(shape)
+        if state.device.type == "cpu" and self.is_counter_based(math.prod(shape)):
+            return _counter_based_uniform(shape, state.next_key(self.stream, self.source))
         if self.seed:
             generator = torch.Generator(state.device).manual_seed(self.seed)
         else:

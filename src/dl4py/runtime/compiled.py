@@ -1,6 +1,6 @@
 """A plan for the CPU, as a native program that takes and gives tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,21 +38,22 @@ class CompiledPlan:
         return self._latest[1].footprint
 
     def __call__(self, *arguments: Tensor, random: RandomStreams) -> list[Any]:
-        replacements, program = self._latest
+        replacements, program, streams = self._latest
         if replacements != self._variables.replacements:
-            _, program = self._latest = self._compiled()
+            _, program, streams = self._latest = self._compiled()
+        keys = [torch.from_numpy(random.keys(streams).view("float32"))] if streams else []
         try:
             if not program.table.callouts:
-                return program(*arguments, random)
+                return program(*arguments, random, *keys)
             with torch.no_grad():
-                return program(*arguments, random)
+                return program(*arguments, random, *keys)
         except Fault:
             feeds = arguments[: len(self._strides)]
             Interpreter(self._simplified(), self._variables)(*feeds, random=random)
             raise
 
-    def _compiled(self) -> tuple[int, Program]:
+    def _compiled(self) -> tuple[int, Program, Mapping[str, str]]:
         function, variables = self._simplified(), self._variables
         replacements, kernels = variables.replacements, partial(kernel_for, variables=variables)
         compiled = compile_function(function, variables, kernels, self._strides, self._objective)
-        return replacements, Program(*compiled)
+        return replacements, Program(*compiled[:-1]), compiled.streams

@@ -13,6 +13,7 @@ from torch import Tensor
 from dl4py.compiler.fusion import Fused, number
 from dl4py.compiler.lowering.table import RULES
 from dl4py.compiler.native import Anchor, Native, is_dense_tensor
+from dl4py.compiler.patterns.random import NextKey, RandomSlot
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Constant, Node, Op, RandomState, Trait, Type, Value, Variable
 from dl4py.kernels.assembly import Assembly, Call, Slot, emit, hoisted
@@ -32,7 +33,11 @@ _MOST_HOISTED = 1 << 20  # elements, unless the inputs have as many
 
 class Lowering:
     def __init__(
-        self, assembly: Assembly, variables: Mapping[str, Tensor], kernels: Kernels, random: Slot
+        self,
+        assembly: Assembly,
+        variables: Mapping[str, Tensor],
+        kernels: Kernels,
+        random: RandomSlot,
     ) -> None:
         self._assembly, self._variables, self._kernels = assembly, variables, kernels
         self._random = random
@@ -78,6 +83,8 @@ class Lowering:
                 return self._random
             case Fused() | Anchor():
                 return self._fused(node)
+            case NextKey():
+                return op.lower(node, self._random)
             case Native():
                 return self._by_rule(node, op.lower)
         if not self._suits_kernels(node):

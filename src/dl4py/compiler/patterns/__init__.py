@@ -7,13 +7,15 @@ their derivatives and their lowering. Element-wise ops need no pattern: the fuse
 from dl4py.compiler.patterns import folding  # noqa: F401  It has the first pick of batch norms.
 
 # isort: split
-from dl4py.compiler.patterns import (  # noqa: F401  # noqa: F401
+from dl4py.compiler.patterns import (  # noqa: F401
+    attention,
     basic,
     convolution,
     matmul,
     normalization,
     pooled_convolution,
     pooling,
+    random,
     resampling,
 )
 from dl4py.compiler.patterns.table import is_kept_whole, pattern
