@@ -8,6 +8,7 @@ from typing import Any
 
 from dl4py.compiler.native import is_float32
 from dl4py.compiler.patterns.basic import small_power
+from dl4py.compiler.patterns.embedding import accumulated_in_place
 from dl4py.compiler.patterns.normalization import Excite, Normalize, Squeeze
 from dl4py.compiler.rewriting import Rules, Uses
 from dl4py.graph import Node, Value
@@ -20,6 +21,7 @@ from dl4py.ops.shape import reshape
 
 _rule = Rules()
 _rule(Binary)(small_power)
+_rule(Binary)(accumulated_in_place)
 decompose = _rule.apply
 
 

@@ -359,6 +359,17 @@ class Pointer(Symbol):
         lane = Int.of(f"extractelement {self._from_floats(value)}, i32 0")
         _write(f"store {self.element} {lane.name}, {self}, align 1")
 
+    def copy(self, source: Pointer, count: Index) -> None:
+        """So many elements, to here. A single one is not worth a call."""
+        end = self.of(f"getelementptr {self.element}, ptr null, {_index(count)}")
+        with when(_index(count) < 2):
+            _write(
+                f"store {self.element} {source.of(f'load {self.element}, {source}').name}, {self}"
+            )
+        with when(_index(count) >= 2):
+            size = Int.of(f"ptrtoint {end} to i64")
+            _write(_call("void", "memcpy.p0.p0.i64", self, source, size, "i1 false"))
+
     def _masked(self, access: str, stride: Int | None) -> tuple[str, str]:
         """The intrinsic's name, and its address or addresses."""
         name = f"masked.{access}.v{LANES}{self.element.replace('float', 'f32')}"

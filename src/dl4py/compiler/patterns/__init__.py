@@ -11,6 +11,7 @@ from dl4py.compiler.patterns import (  # noqa: F401
     attention,
     basic,
     convolution,
+    embedding,
     matmul,
     normalization,
     pooled_convolution,
