@@ -5,6 +5,7 @@ import pytest
 from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
+from dl4py.kernels import winograd
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.elementwise import Unary
@@ -80,14 +81,34 @@ def test_depthwise_convolutions(seed):
 def test_winograd(shape, outputs, padding, taps, mean):
     conv = Conv(Window((taps, taps), padding=padding))
     ran = check_layer(conv, outputs, normal(*shape) + mean, normal(outputs, shape[1], taps, taps))
-    assert "transposed winograd convolution" in ran
+    assert {"winograd convolution", "transposed winograd convolution"} <= ran
 
 
-def test_a_relu_passes_no_gradient_where_the_image_is_blank():
+@pytest.mark.parametrize("seed", seeds(6, 60))
+def test_winograd_dilated_and_along_one_axis(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    size = [(3, 3), (7,), (3, 1), (1, 5), (6, 1), (4,), (5, 5)][seed % 7]
+    dilation = tuple(rng.integers(1, 4, len(size)).tolist())
+    pads = tuple(map(tuple, rng.integers(0, 4, (len(size), 2)).tolist()))
+    window, (inputs, outputs) = Window(size, (), dilation, pads), rng.integers(32, 70, 2).tolist()
+    monkeypatch.setattr(winograd, "pays", lambda *_: True)
+    monkeypatch.setattr(winograd.narrow, "suits", lambda *_, **__: seed % 3)
+    x = normal(3, inputs, *(n + rng.integers(40) for n in window.extent))
+    if seed % 4 == 3:
+        op, w = ConvTranspose(window), normal(inputs, outputs, *size)
+        x = normal(3, inputs, *(n + 6 for n in x.shape[2:]))
+    else:
+        op, w = Conv(window), normal(outputs, inputs, *size)
+    assert "transposed winograd convolution" in check_layer(op, outputs, x, w)
+
+
+@pytest.mark.parametrize("size", [(3, 3), (1, 7)])
+def test_a_relu_passes_no_gradient_where_the_image_is_blank(size):
     x = normal(3, 33, 19, 17)
-    x[:, :, 5:14, 3:13] = 0
-    conv, w = Conv(Window((3, 3))), normal(35, 33, 3, 3)
-    check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=w, b=np.zeros(35, "float32"))
+    x[:, :, 5:14, 3:13] = x[1, :, :4] = x[2, :20] = 0
+    conv, w = Conv(Window(size, padding="same")), normal(35, 33, *size)
+    ran = check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=w, b=np.zeros(35, "float32"))
+    assert "winograd convolution" in ran
 
 
 @pytest.mark.parametrize(

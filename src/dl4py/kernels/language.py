@@ -538,10 +538,13 @@ def in_turn(count: int) -> Iterator[int]:
     lines[first:] = [line for n in range(each) for line in lines[first + n :: each]]
 
 
-def overlapping_lanes(length: Index, *, interleaved: bool = False) -> Iterator[Lanes]:
+def overlapping_lanes(
+    length: Index, *, interleaved: bool = False, is_long: bool = False
+) -> Iterator[Lanes]:
     """For a body that may run twice on a lane. It spares the masked store, which can be slow.
 
-    If `interleaved`, the body is written for several vectors `in_turn`.
+    If `interleaved`, the body is written for several vectors `in_turn`. If the row `is_long`, at
+    least a vector, it is not written again with a mask.
     """
     size, done = _index(length), Int("0")
     if interleaved:
@@ -551,8 +554,9 @@ def overlapping_lanes(length: Index, *, interleaved: bool = False) -> Iterator[L
                 yield Lanes(start + n * LANES, None)
     for start in loop(choose(size < LANES, 0, size), start=done, step=LANES):
         yield Lanes(least(start, size - LANES), None)
-    with when(size < LANES):
-        yield Lanes(Int("0"), first_lanes(size))
+    if not is_long:
+        with when(size < LANES):
+            yield Lanes(Int("0"), first_lanes(size))
 
 
 def nanoseconds(clock: Index) -> Int:

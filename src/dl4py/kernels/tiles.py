@@ -72,11 +72,13 @@ class Tile(NamedTuple):
         panel: Pointer,
         depth: Index,
         upcoming: Sequence[Upcoming] = (),
+        panel_step: Index | None = None,
     ) -> None:
         """Add the product of `left(row, k)` and a [depth, width] panel."""
+        stride = self.width if panel_step is None else panel_step
 
         def step(k: Int) -> None:
-            right = [(panel + k * self.width + v * LANES).load() for v in range(self.vectors)]
+            right = [(panel + k * stride + v * LANES).load() for v in range(self.vectors)]
             for row, registers in enumerate(sums):
                 factor = left(row, k).broadcast()
                 for register, vector in zip(registers, right, strict=True):

@@ -16,7 +16,6 @@ from dl4py.kernels.images import Sliding
 from dl4py.kernels.loops import channels_last
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
-from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.ops.shape import expand, move_axis, per_channel, reshape, transpose, unsqueeze
 from dl4py.ops.window import Window
 
@@ -44,7 +43,6 @@ def _image(x: Buffer) -> Buffer:
 class Convolution(Anchor):
     geometry: Geometry
     algorithm: Algorithm
-    backward: Algorithm
     columns: ClassVar[int] = 1
 
     @property
@@ -55,8 +53,8 @@ class Convolution(Anchor):
         return x.with_shape(x.shape[0], w.shape[0], *self.geometry.sliding.windows[4 - x.rank :])
 
     def vjp(self, grad: Value, _: Value, x: Value, w: Value) -> tuple[Value, Value]:
-        dx = TransposedConvolution(self.geometry, self.backward, self.backward)(grad, w)
-        return dx, ConvolutionWeightGradient(self.geometry, self.backward)(grad, x, w)
+        dx = TransposedConvolution(self.geometry, self.algorithm)(grad, w)
+        return dx, ConvolutionWeightGradient(self.geometry, self.algorithm)(grad, x, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
         x = channels_last(_image(x))
@@ -66,7 +64,6 @@ class Convolution(Anchor):
 class TransposedConvolution(Anchor):
     geometry: Geometry
     algorithm: Algorithm
-    backward: Algorithm
     columns: ClassVar[int] = 1
 
     @property
@@ -78,8 +75,8 @@ class TransposedConvolution(Anchor):
         return x.with_shape(x.shape[0], groups * w.sizes[1], *space[4 - x.rank :])
 
     def vjp(self, grad: Value, _: Value, x: Value, w: Value) -> tuple[Value, Value]:
-        dx = Convolution(self.geometry, self.backward, self.backward)(grad, w)
-        return dx, ConvolutionWeightGradient(self.geometry, self.backward)(x, grad, w)
+        dx = Convolution(self.geometry, self.algorithm)(grad, w)
+        return dx, ConvolutionWeightGradient(self.geometry, self.algorithm)(x, grad, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
         sliding, space, groups = self.geometry
@@ -120,17 +117,14 @@ def _geometry(window: Window, pads: Any, x: Value, y: Value, groups: int) -> Geo
     return Geometry(sliding, planar(x.shape[2:]), groups)
 
 
-def _algorithms(geometry: Geometry, y: Value, w: Value, uses: Uses) -> tuple[Algorithm, Algorithm]:
-    """For the forward pass, and for the backward one."""
+def _algorithm(geometry: Geometry, y: Value, w: Value, uses: Uses) -> Algorithm:
     (sliding, _, groups), (outputs, inputs, *_) = geometry, w.type.sizes
-    if inputs == 1 and outputs == groups and depthwise.takes(sliding, groups):
-        return "depthwise", "depthwise"
+    if inputs == 1 < outputs == groups and depthwise.takes(sliding, groups):
+        return "depthwise"
     trains = y in uses.trainable
     if groups > 1 or not winograd.pays(sliding, y.type.sizes[0], inputs, outputs, trains):
-        return "direct", "direct"
-    # On a blank input, a ReLU's derivative would hang on the sign of a rounding error.
-    is_normalized = all(x and isinstance(x.op, BatchNorm | BatchNormTraining) for x in uses[y])
-    return "direct" if trains and not is_normalized else "winograd", "winograd"
+        return "direct"
+    return "winograd"
 
 
 def _suits(node: Node) -> bool:
@@ -164,7 +158,7 @@ def convolution_(node: Node, uses: Uses) -> Value | None:
             if w.shape[1] == 1 < channels < outputs:
                 x, channels = _repeated(x, outputs // channels), outputs
             geometry = _geometry(window, pads, x, y, channels // w.type.sizes[1])
-            return _with_bias(Convolution(geometry, *_algorithms(geometry, y, w, uses))(x, w), b)
+            return _with_bias(Convolution(geometry, _algorithm(geometry, y, w, uses))(x, w), b)
     return None
 
 
@@ -173,6 +167,6 @@ def transposed_convolution(node: Node, uses: Uses) -> Value | None:
     match node:
         case Node(ConvTranspose() as op, [Value() as x, Value() as w, b], _, [y]) if _suits(node):
             geometry = _geometry(op.window, op.cuts, y, x, op.groups)
-            algorithms = _algorithms(geometry, y, w, uses)
-            return _with_bias(TransposedConvolution(geometry, *algorithms)(x, w), b)
+            algorithm = _algorithm(geometry, y, w, uses)
+            return _with_bias(TransposedConvolution(geometry, algorithm)(x, w), b)
     return None

@@ -63,7 +63,7 @@ def pooled_convolution(node: Node, uses: Uses) -> list[Value] | None:
                 return None
             y, bias = without_bias(y, uses)
             match y.producer:
-                case Node(Convolution((sliding, _, 1), _, "direct"), [x, w]) if (
+                case Node(Convolution((sliding, _, 1), "direct"), [x, w]) if (
                     y in uses.trainable
                     and sliding.dilation == (1, 1)
                     and sparse.pays(pooling, y.type.sizes[0])

@@ -1,0 +1,101 @@
+"""Winograd's convolutions. F(4 × 4, 3 × 3) needs 25% of the multiplications, F(2 × 2, 5 × 5) 36%,
+and along one axis F(6, 3) 44% and F(4, 7) 36%.
+
+Each piece of the input and each filter is transformed, each of their cells is a matmul over the
+channels, and the results are transformed back to pixels.
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
+
+A NaN or an infinity makes NaN of up to all the results of its pieces, not only of its windows.
+"""
+
+import math
+
+from dl4py.kernels.assembly import hoisted
+from dl4py.kernels.buffer import Buffer, Sizes, empty_strided, last
+from dl4py.kernels.compiling import Kernel
+from dl4py.kernels.epilogue import Epilogue
+from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.language import Index, Int, Pointer, overlapping_lanes
+from dl4py.kernels.loops import channels_last, copy
+from dl4py.kernels.machine import LINE
+from dl4py.kernels.matmul import Packed, pack
+from dl4py.kernels.winograd import narrow, wide
+from dl4py.kernels.winograd.pieces import Grid, Images, count_pieces
+from dl4py.kernels.winograd.transforms import Piece
+
+_SIZES = {(3, 3), (5, 5), *(size for k in range(3, 8) for size in ((1, k), (k, 1)))}
+_CHANNELS = range(32, 4097)  # each task keeps a piece of them
+
+
+def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, trains: bool) -> bool:
+    """The transforms and the larger weights take enough pieces and channels to earn back."""
+    if sliding.size not in _SIZES or sliding.stride != (1, 1):
+        return False
+    pieces = math.prod(count_pieces(sliding))
+    saving = math.prod((*sliding.windows, *sliding.size)) / (pieces * Piece(*sliding.size).cells)
+    is_wide = inputs in _CHANNELS and outputs in _CHANNELS
+    return is_wide and saving >= 1.4 and batch * pieces >= (48 if trains else 16)
+
+
+@Kernel
+def _filters(
+    output: Int,
+    w: Pointer,
+    tap_step: int,
+    cells: Pointer,
+    cell_step: int,
+    row_step: int,
+    inputs: int,
+    *,
+    piece: Piece,
+    backward: bool,
+) -> None:
+    """Between [out, height, width, in] and [cells, out, in]."""
+
+    def tap(i: Index, j: Index) -> Pointer:
+        return w + output * math.prod(piece) * inputs + (i * piece.width_taps + j) * tap_step
+
+    def cell(i: Index, j: Index) -> Pointer:
+        return cells + output * row_step + (i * piece.inputs[1] + j) * cell_step
+
+    for at in overlapping_lanes(inputs, is_long=True):
+        source, target = (cell, tap) if backward else (tap, cell)
+        piece.transform("filter", at, source, target, transposed=backward)
+
+
+def _packed(w: Buffer, transposed: bool) -> Packed:
+    (outputs, inputs), piece = w.shape[:2], Piece(*w.shape[2:])
+    # At a step of a power of two, the cells would share a cache set.
+    cells = empty_strided((piece.cells, outputs, inputs), (outputs * inputs + LINE, inputs, 1))
+    first = channels_last(w)[:, :, ::-1, ::-1] if transposed else channels_last(w)
+    step = -inputs if transposed else inputs
+    _filters(outputs, first, step, cells, *cells.strides[:2], inputs, piece=piece, backward=False)
+    return pack((cells if transposed else cells.transpose())[:, None, None])
+
+
+def convolve(
+    x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue, transposed: bool = False
+) -> None:
+    packed, piece = hoisted(_packed, w, transposed), Piece(*sliding.size)
+    source, target = Grid.pair(x.shape, packed.columns, sliding)
+    pieces = x.shape[0] * source.down * source.across
+    kernels = narrow if narrow.suits(piece, pieces, *w.shape[:2], is_gradient=False) else wide
+    kernels.convolve(Images(x, source), packed, target, pieces, piece, epilogue, not transposed)
+
+
+def convolve_transposed(
+    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
+) -> None:
+    convolve(dy, w, sliding.reversed(space), epilogue, transposed=True)
+
+
+def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
+    (outputs, inputs), piece = out.shape[:2], Piece(*sliding.size)
+    source, target = Grid.pair(x.shape, outputs, sliding)
+    pieces = x.shape[0] * source.down * source.across
+    kernels = narrow if narrow.suits(piece, pieces, outputs, inputs, is_gradient=True) else wide
+    cells = kernels.correlate(Images(dy, target), Images(x, source), pieces, piece)
+    dw = out if out.is_dense(last(1, 4)) else new_image(*out.shape)
+    _filters(outputs, dw, inputs, cells, *cells.strides[:2], inputs, piece=piece, backward=True)
+    if dw is not out:
+        copy(dw, out)
