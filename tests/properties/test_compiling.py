@@ -76,7 +76,8 @@ def check(seed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(QUICK), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(QUICK, SEEDS))]
+    "seed",
+    [*range(QUICK), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(QUICK, SEEDS))],
 )
 def test_random_graphs(seed, monkeypatch):
     check(seed, monkeypatch)

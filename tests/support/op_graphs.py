@@ -246,7 +246,9 @@ class Sketch:
         return parts[0] * e.sigmoid(parts[-1])
 
     def broadcast(self, x):
-        return ops.expand(x, [self.pick(1, 2), *(self.pick(1, 5) if n == 1 else n for n in x.shape)])
+        return ops.expand(
+            x, [self.pick(1, 2), *(self.pick(1, 5) if n == 1 else n for n in x.shape)]
+        )
 
     def steering(self, x):
         return self.pick(
@@ -273,13 +275,14 @@ class Sketch:
             items = lists.NewList()(x, [*x.shape], np.array(2))
             for n, item in enumerate((x, other * 2)):
                 items = lists.WriteList()(items, np.array(n), item)
-            self.values.append(self.arithmetic(x))
-            return lists.ReadList()(items, np.array(self.pick(0, 1)), [*x.shape])
+            self.values.append(self.pick(self.arithmetic, self.matmul)(x))
+            read = lambda: lists.ReadList()(items, np.array(self.pick(0, 1)), [*x.shape])  # noqa: E731
+            return read() if self.maybe() else e.tanh(read()) * read()
 
         def unknown_size():
             mask = self.rng.permutation(x.shape[0]) < max(x.shape[0] // 2, 1)
             rows = ops.gather(x, ops.reshape(NonZero()(self.fed(array=mask)), [-1]), 0)
-            self.values.append(self.arithmetic(x))
+            self.values.append(self.pick(self.arithmetic, self.matmul)(x))
             return ops.ensure_shape(ops.reduce("sum", e.tanh(rows), [0], keep_dims=True), kept) + x
 
         kept = 1, *x.shape[1:]

@@ -2,17 +2,18 @@
 
 import functools
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from dl4py.compiler.autograd import Pullback, Recorded
+from dl4py.compiler.autograd import AddLists, IfReached, Pullback, Recorded
 from dl4py.compiler.native import Native, is_dense_tensor
-from dl4py.compiler.rewriting import Uses, differentiable
-from dl4py.graph import Constant, Function, Graph, Node, Value
+from dl4py.compiler.rewriting import Uses
+from dl4py.graph import Node, Value
 from dl4py.graph.walks import ancestry
+from dl4py.ops.elementwise import logical_or, where
 from dl4py.ops.indexing import Pad, concat
-from dl4py.ops.passthrough import Watch
+from dl4py.ops.passthrough import Watch, WithGradientOf
 from dl4py.ops.reduction import reduce
 from dl4py.ops.shape import reshape
 
@@ -27,16 +28,12 @@ def differentiate(
     graph, results = loss.graph, [loss, *watched, *others]
     nodes = sorted(ancestry(graph, results), key=lambda node: not _is_source(node))
     uses = Uses(nodes, results)
-    active = {
-        node for node in ancestry(graph, [loss]) if not uses.trainable.isdisjoint(node.outputs)
-    }
+    active = _active(nodes, loss, uses)
     graph.nodes = [*_with_recordings(nodes, active, uses)]
-    backward = _Backward(graph.nodes, uses, {*watched})
-    if loss in uses.trainable:
-        backward.add(loss, graph.constant(1, loss.dtype))
+    backward = _Backward(active, {*watched})
+    backward.add(loss, graph.constant(1, loss.dtype))
     for node in graph.nodes[::-1]:
-        with graph.scope("", node.origin):
-            backward.through(node)
+        backward.through(node)
     return [backward.found.get(x) for x in watched]
 
 
@@ -45,121 +42,130 @@ def _is_source(node: Node) -> bool:
     return not any(x and (x.producer.inputs or not isinstance(node.op, Watch)) for x in node.inputs)
 
 
+def _active(nodes: Sequence[Node], loss: Value, uses: Uses) -> set[Value]:
+    """The values that the loss's gradient flows through on its way to a watched one."""
+    active: set[Any] = {loss} & uses.trainable
+    for node in reversed(nodes):
+        if not active.isdisjoint(node.outputs):
+            inputs = node.inputs[1:] if isinstance(node.op, WithGradientOf) else node.inputs
+            active |= uses.trainable.intersection(inputs)
+    return active
+
+
 def _has_rule(node: Node) -> bool:
-    values = [x for x in (*node.inputs, *node.outputs) if x]
     if isinstance(node.op, Watch):
-        return all(x.type.is_static and x.type.is_tensor for x in values)
+        return True
+    values = *node.inputs, *node.outputs
     return all(map(is_dense_tensor, values)) and node.op.has_vjp(*node.inputs)
 
 
-def _with_recordings(nodes: Sequence[Node], active: set[Node], uses: Uses) -> Iterator[Node]:
-    """Each run of active nodes without a rule becomes one node.
+def _with_recordings(nodes: Sequence[Node], active: set[Value], uses: Uses) -> Iterator[Node]:
+    """Each run of active nodes without a rule becomes one node, with inactive ones that follow."""
+    run: dict[Node, None] = {}
 
-    Rules need sizes, so a run goes on for as long as a list or a value without them is in use.
-    """
-    run: list[Node] = []
-    unsized: set[Node | None] = set()  # the nodes that have yet to read such a value
-    for node in nodes:
-        joins = not _has_rule(node) if node in active else bool(run) and _follows(node, run)
-        if joins or unsized:
-            run.append(node)
-            unsized.discard(node)
-            for x in node.outputs if node in active else ():
-                if x.type.is_list or not x.type.is_static:
-                    unsized |= active.intersection(uses[x])
-        else:
-            yield from _recorded(run, uses)
+    def joins(node: Node) -> bool:
+        if not active.isdisjoint(node.outputs):
+            return not _has_rule(node)
+        follows = run and any(x and x.producer in run for x in node.inputs)
+        return bool(follows) and not isinstance(node.op, Native)
+
+    for node in *nodes, None:
+        if node and joins(node):
+            run[node] = None
+            continue
+        if run:
+            outputs = [x for y in run for x in y.outputs if any(z not in run for z in uses[x])]
+            read = {x for y in run if not active.isdisjoint(y.outputs) for x in y.inputs if x}
+            yield Recorded.replacing([*run], outputs, read & active)
+            run = {}
+        if node:
             yield node
-            run = []
-    yield from _recorded(run, uses)
 
 
-def _follows(node: Node, run: Sequence[Node]) -> bool:
-    return not isinstance(node.op, Native) and any(x and x.producer in run for x in node.inputs)
+class _Term(NamedTuple):
+    gradient: Value
+    reached: Value | None
+    """Whether it exists in this run, if that depends on the data."""
 
+    def or_none(self) -> Value:
+        return IfReached()(self.gradient, self.reached) if self.reached else self.gradient
 
-def _recorded(run: Sequence[Node], uses: Uses) -> Iterator[Node]:
-    if not run:
-        return
-    body, members = Graph(), set(run)
-    copies: dict[Value | None, Value | None] = {None: None}
-    inputs: list[Value] = []
-    for node in run:
-        for x in node.inputs:
-            if x and x not in copies and isinstance(x.producer.op, Constant):
-                [copies[x]] = body.repeat(x.producer, ())
-            elif x and x not in copies:
-                copies[x] = body.placeholder(str(len(inputs)), x.type)
-                inputs.append(x)
-        copies |= zip(
-            node.outputs, body.repeat(node, [copies[x] for x in node.inputs]), strict=True
+    def or_zero(self) -> Value:
+        """A pullback gives zeros, but a rule may have multiplied them by infinity."""
+        is_clean = not self.gradient.type.is_tensor or type(self.gradient.producer.op) is Pullback
+        return (
+            where(self.reached, self.gradient, 0)
+            if self.reached and not is_clean
+            else self.gradient
         )
-    outputs = [x for node in run for x in node.outputs if not members.issuperset(uses[x])]
-    names = (tuple(copy.name for x in part if (copy := copies[x])) for part in (inputs, outputs))
-    op = Recorded(
-        (Function(body, *names),),
-        " + ".join(dict.fromkeys(node.op.label for node in run)),
-        tuple(n for n, x in enumerate(inputs) if x in uses.trainable and not x.type.is_list),
-        tuple(n for n, x in enumerate(outputs) if isinstance(x.producer.op, Watch)),
-    )
-    yield (node := Node(op, tuple(inputs), run[0].origin))
-    node.outputs = *outputs, Value("", op.infer()[-1], node, outputs[0].graph)
-    for x in outputs:
-        x.producer = node
 
 
 class _Backward:
-    def __init__(self, nodes: Sequence[Node], uses: Uses, watched: set[Value]) -> None:
-        self._uses, self._watched = uses, watched
-        self._readers = Counter(x for node in nodes for x in node.inputs)
-        self._terms: dict[Value, list[Value]] = defaultdict(list)
+    def __init__(self, active: set[Value], watched: set[Value]) -> None:
+        self._active, self._watched = active, watched
+        self._terms: dict[Value, list[_Term]] = defaultdict(list)
         self.found: dict[Value, Value] = {}
 
-    def add(self, x: Value | None, gradient: Value | None) -> None:
-        if x and gradient and x in self._uses.trainable:
-            self._terms[x].append(_summed_to(gradient, x))
+    def add(self, x: Value | None, gradient: Value | None, reached: Value | None = None) -> None:
+        if x in self._active and gradient:
+            self._terms[x].append(_Term(_summed_to(gradient, x), reached))
 
     def through(self, node: Node) -> None:
-        if not any(x in self._terms for x in differentiable(node)):
-            return None
-        gradients = tuple(_total(self._terms.pop(x, [])) for x in node.outputs)
-        if isinstance(node.op, Recorded):
-            return self._pull_back(node, node.op, gradients[:-1])
-        if gradients[0] and node.outputs[0] in self._watched:
-            self.found[node.outputs[0]] = gradients[0]
-        ends: Any = (gradients, node.outputs) if gradients[1:] else (*gradients, *node.outputs)
-        if not self._uses.trainable.isdisjoint(node.inputs):
-            for x, gradient in zip(node.inputs, node.op.vjp(*ends, *node.inputs), strict=False):
-                self.add(x, gradient)
-        return None
+        if self._terms.keys().isdisjoint(node.outputs):
+            return
+        with node.outputs[0].graph.scope("", node.origin):
+            totals = {x: _total(self._terms.pop(x)) for x in node.outputs if x in self._terms}
+            self.found |= {x: totals[x].or_none() for x in self._watched & totals.keys()}
+            if isinstance(node.op, Recorded):
+                self._pull_back(node, node.op, totals)
+            elif not self._active.isdisjoint(node.inputs):
+                self._by_rule(node, totals)
 
-    def _pull_back(self, node: Node, op: Recorded, gradients: Sequence[Value | None]) -> None:
+    def _by_rule(self, node: Node, totals: dict[Value, _Term]) -> None:
+        parts, reached = _aligned([*totals.values()])
+        gradients = tuple(map(dict(zip(totals, parts, strict=True)).get, node.outputs))
+        ends: Any = (gradients, node.outputs) if gradients[1:] else (*gradients, *node.outputs)
+        for x, gradient in zip(node.inputs, node.op.vjp(*ends, *node.inputs), strict=False):
+            self.add(x, gradient, reached)
+
+    def _pull_back(self, node: Node, op: Recorded, totals: dict[Value, _Term]) -> None:
+        *outputs, tape = node.outputs
         inputs: list[Any] = [node.inputs[n] for n in op.inputs]
-        inner = [node.outputs[n] for n in op.results]
-        optional = [
-            x in self._watched and self._readers[x] == 1 and _is_source(x.producer) for x in inputs
-        ]
-        types = tuple(x.type for x in (*inputs, *inner))
-        pullback = Pullback(op.name, types, (*optional, *[True] * len(inner)))
-        found = pullback.outputs(node.outputs[-1], *gradients, *node.inputs)
-        for x, gradient in zip(inputs, found, strict=False):
-            self.add(x, gradient)
-        self.found |= zip(inner, found[len(inputs) :], strict=True)
+        seeds = (totals[y].or_none() if y in totals else None for y in outputs)
+        found = Pullback(op.name, tuple(x.type for x in inputs)).outputs(tape, *seeds, *node.inputs)
+        is_open = op.depends_on_data or any(term.reached for term in totals.values())
+        for x, gradient, reached in zip(inputs, found, found[len(inputs) :], strict=False):
+            # An op may ignore a parameter, which its updater then leaves alone.
+            self.add(x, gradient, reached if is_open or _is_source(x.producer) else None)
+
+
+def _aligned(terms: Sequence[_Term]) -> tuple[list[Value], Value | None]:
+    """The gradients, and one flag for them all."""
+    flags = [*dict.fromkeys(term.reached for term in terms)]
+    if len(flags) == 1:
+        return [term.gradient for term in terms], flags[0]
+    reached = functools.reduce(logical_or, flags) if all(flags) else None
+    return [term.or_zero() for term in terms], reached
+
+
+def _total(terms: Sequence[_Term]) -> _Term:
+    parts, reached = _aligned(terms)
+    if len(parts) == 1:
+        return terms[0]
+    if parts[0].type.is_list:
+        return _Term(AddLists()(*parts), reached)
+    return _Term(_joined(parts) or functools.reduce(operator.add, parts), reached)
 
 
 def _summed_to(gradient: Value, x: Value) -> Value:
     """Over the axes that `x` was broadcast along."""
-    if gradient.shape == x.shape:
+    if not x.type.is_static or gradient.shape == x.shape:
         return gradient
     sizes = (1,) * (gradient.rank - x.rank) + x.type.sizes
     axes = [axis for axis, n in enumerate(gradient.shape) if n != sizes[axis]]
     return reshape(
         reduce("sum", gradient, axes, keep_dims=True) if axes else gradient, x.type.sizes
     )
-
-
-def _total(terms: Sequence[Value]) -> Value | None:
-    return (_joined(terms) or functools.reduce(operator.add, terms)) if terms else None
 
 
 def _joined(terms: Sequence[Value]) -> Value | None:

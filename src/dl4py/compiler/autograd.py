@@ -1,16 +1,21 @@
-"""Runs of ops that have no derivative rule are differentiated by PyTorch's autograd."""
+"""Runs of ops that have no derivative rule are differentiated by PyTorch's autograd.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+A list's gradient is a list of its items' gradients.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dl4py.graph import Function, Op, Type
+from dl4py.graph import Constant, Function, Graph, Node, Op, Type, Value
+from dl4py.ops.lists import TensorList
 
 TAPE = Type("tape", None)
-_Tape = tuple[Sequence[Any], Sequence[Tensor]]
+_FLAG = Type("bool", ())
+_Tape = tuple[Sequence[Any], Sequence[Any]]
 
 
 @dataclass(frozen=True)
@@ -20,54 +25,130 @@ class Recorded(Op):
     bodies: tuple[Function, ...]
     name: str
     inputs: tuple[int, ...]
-    results: tuple[int, ...]
-    """The positions of the inputs, and of the results, whose gradients are wanted."""
+    """The positions of the inputs whose gradients are wanted."""
+
+    @classmethod
+    def replacing(cls, run: Sequence[Node], outputs: Sequence[Value], wanted: set[Value]) -> Node:
+        """A node that takes the place of these, and becomes the producer of their `outputs`."""
+        body, inputs, copies = Graph(), list[Value](), dict[Value | None, Any]({None: None})
+        for node in run:
+            for x in node.inputs:
+                if x and x not in copies and isinstance(x.producer.op, Constant):
+                    [copies[x]] = body.repeat(x.producer, ())
+                elif x and x not in copies:
+                    copies[x] = body.placeholder(str(len(inputs)), x.type)
+                    inputs.append(x)
+            made = body.repeat(node, [copies[x] for x in node.inputs])
+            copies |= zip(node.outputs, made, strict=True)
+        op = cls(
+            (Function(body, *(tuple(copies[x].name for x in part) for part in (inputs, outputs))),),
+            " + ".join(dict.fromkeys(node.op.label for node in run)),
+            tuple(n for n, x in enumerate(inputs) if x in wanted),
+        )
+        node = Node(op, tuple(inputs), run[0].origin)
+        node.outputs = *outputs, Value("", TAPE, node, outputs[0].graph)
+        for x in outputs:
+            x.producer = node
+        return node
 
     @property
     def label(self) -> str:
         return self.name
 
+    @property
+    def depends_on_data(self) -> bool:
+        """Whether branches, loops or lists decide which inputs get a gradient."""
+        graph = self.bodies[0].graph
+        has_lists = any(x.type.is_list for x in graph.values.values())
+        return has_lists or any(hasattr(node.op, "bodies") for node in graph.nodes)
+
     def infer(self, *_: Type) -> tuple[Type, ...]:
         return *self.bodies[0].result_types, TAPE
 
     def run(self, body: Callable[..., Sequence[Any]], *given: Any) -> tuple[Any, ...]:
-        inputs = [
-            x.detach().requires_grad_() if n in self.inputs else x for n, x in enumerate(given)
-        ]
+        inputs = [_each(_leaf, x) if n in self.inputs else x for n, x in enumerate(given)]
         with torch.enable_grad():
             results = body(*inputs)
-        sources = [*(inputs[n] for n in self.inputs), *(results[n] for n in self.results)]
-        return *(x.detach() if isinstance(x, Tensor) else x for x in results), (results, sources)
+        tape = results, [inputs[n] for n in self.inputs]
+        return *(_each(Tensor.detach, x) for x in results), tape
 
 
 @dataclass(frozen=True)
 class Pullback(Op):
     """(tape, a gradient or None for each result, the inputs) → the gradients that are wanted.
 
+    Then comes a flag for each: whether the run reached it. If not, the gradient is zero.
     The tape points into the inputs, so they must last until here.
     """
 
     name: str
     types: tuple[Type, ...]
-    optional: tuple[bool, ...]
-    """Those that no op reads stay None, if the run never reached them."""
 
     @property
     def label(self) -> str:
         return f"gradient of {self.name}"
 
     def infer(self, *_: Type | None) -> tuple[Type, ...]:
-        return self.types
+        return *self.types, *[_FLAG] * len(self.types)
 
-    def run(self, tape: _Tape, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    def run(self, tape: _Tape, *gradients: Any) -> tuple[Any, ...]:
         results, sources = tape
-        pairs = zip(results, gradients, strict=False)
-        live = [(y, grad) for y, grad in pairs if grad is not None and y.requires_grad]
-        found: Sequence[Tensor | None] = [None] * len(sources)
-        if live:
+        live = [
+            (end, seed)
+            for y, grad in zip(results, gradients, strict=False)
+            for end, seed in zip(_tensors(y), _tensors(grad), strict=False)
+            if end.requires_grad
+        ]
+        leaves = [leaf for x in sources for leaf in _tensors(x)]
+        found: Sequence[Tensor | None] = [None] * len(leaves)
+        if live and leaves:
             ends, seeds = zip(*live, strict=True)
-            found = torch.autograd.grad(ends, sources, seeds, allow_unused=True)
-        return tuple(
-            torch.zeros_like(x) if grad is None and not optional else grad
-            for grad, x, optional in zip(found, sources, self.optional, strict=True)
+            found = torch.autograd.grad(ends, leaves, seeds, allow_unused=True)
+        reached = {id(x): grad for x, grad in zip(leaves, found, strict=True) if grad is not None}
+
+        def gradient(x: Tensor) -> Tensor:
+            return reached[id(x)] if id(x) in reached else torch.zeros_like(x)
+
+        flags = (any(id(leaf) in reached for leaf in _tensors(x)) for x in sources)
+        return *(_each(gradient, x) for x in sources), *(_FLAGS[flag] for flag in flags)
+
+
+@dataclass(frozen=True)
+class IfReached(Op):
+    """(gradient, flag) → the gradient, or None."""
+
+    def infer(self, gradient: Type, flag: Type) -> Type:
+        return gradient
+
+    def run(self, gradient: Any, flag: Tensor) -> Any:
+        return gradient if flag else None
+
+
+@dataclass(frozen=True)
+class AddLists(Op):
+    def infer(self, *lists: Type) -> Type:
+        return lists[0]
+
+    def run(self, *lists: TensorList) -> TensorList:
+        rows = zip(*(x.items for x in lists), strict=True)
+        return replace(
+            lists[0], items=tuple(None if x is None else sum(rest, x) for x, *rest in rows)
         )
+
+
+_FLAGS = torch.tensor(False, device="cpu"), torch.tensor(True, device="cpu")
+
+
+def _leaf(x: Tensor) -> Tensor:
+    return x.detach().requires_grad_()
+
+
+def _each(function: Callable[[Tensor], Tensor], x: Any) -> Any:
+    if isinstance(x, TensorList):
+        return replace(x, items=tuple(_each(function, item) for item in x.items))
+    return function(x) if isinstance(x, Tensor) else x
+
+
+def _tensors(x: Any) -> Iterator[Tensor]:
+    items = x.items if isinstance(x, TensorList) else [x]
+    return (item for item in items if isinstance(item, Tensor))

@@ -60,7 +60,7 @@ def reduction(node: Node, _: Uses) -> Value | None:
     """What is left is a sum or a maximum that keeps its axes, which are in order and above 1."""
     op: Any = node.op
     [x], [y] = node.inputs, node.outputs
-    if not x or not is_float32(node) or op.kind not in ("sum", "mean", "max", "min", "logsumexp"):
+    if not x or not is_float32(node) or op.kind == "prod":
         return None
     named = range(x.rank) if op.axes is None else {*map(x.type.axis, op.axes)}
     axes = tuple(axis for axis in sorted(named) if x.shape[axis] != 1)
@@ -68,7 +68,7 @@ def reduction(node: Node, _: Uses) -> Value | None:
         return reshape(x, y.type.sizes)
     if op in (total := Reduce("sum", axes, True), peak := Reduce("max", axes, True)):
         return None
-    match op.kind:
+    match op.kind.removeprefix("first_"):
         case "mean":
             x = total(x) / math.prod(x.type.sizes[axis] for axis in axes)
         case "min":

@@ -25,10 +25,6 @@ def passes_gradients(node: Node, trainable: set[Value | None]) -> bool:
     return not trainable.isdisjoint(node.inputs)
 
 
-def differentiable(node: Node) -> list[Value]:
-    return [x for x in node.outputs if "float" in x.dtype]
-
-
 class Uses:
     """What a rule may ask about the rest of the function."""
 
@@ -49,7 +45,7 @@ class Uses:
         for x in filter(None, node.inputs):
             self._users[x].append(node)
         if passes_gradients(node, self.trainable):
-            self.trainable.update(differentiable(node))
+            self.trainable.update(x for x in node.outputs if "float" in x.dtype)
 
     def redirect(self, old: Value, new: Value) -> None:
         for user in (users := self._users.pop(old, [])):

@@ -1,12 +1,11 @@
 """The activations that batch norm's kernels and the recurrent cells apply, in both passes."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 from dl4py.kernels import scalar
 from dl4py.kernels.language import Vec, choose
-from dl4py.kernels.scalar import RULES, fast_exp, normal_cdf, sigmoid
+from dl4py.kernels.scalar import RULES, sigmoid
 
 
 def _through_swish(x: Vec, dy: Vec) -> Vec:
@@ -15,7 +14,7 @@ def _through_swish(x: Vec, dy: Vec) -> Vec:
 
 
 def _through_gelu(x: Vec, dy: Vec) -> Vec:
-    return dy * (normal_cdf(x) + x * fast_exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi)))
+    return dy * scalar.erf_gelu_derivative(x)
 
 
 class Activation(NamedTuple):

@@ -205,6 +205,25 @@ class Vec(Symbol):
     def __abs__(self) -> Vec:
         return self.of(_call(_FLOATS, f"fabs.v{LANES}f32", self))
 
+    def fma(self, factor: Floats, term: Floats) -> Vec:
+        """With one rounding, for certain."""
+        return self.of(_call(_FLOATS, f"fma.v{LANES}f32", self, floats(factor), floats(term)))
+
+    def ldexp(self, n: Vec) -> Vec:
+        """Times 2ⁿ, for a whole n from −252 to 254."""
+        if LANES == 16:
+            scale = "x86.avx512.mask.scalef.ps.512"
+            return self.of(_call(_FLOATS, scale, self, n, self, "i16 -1", "i32 4"))
+        half = (n * 0.5).rounded("floor")  # 2ⁿ itself may not be a normal float
+        first, second = ((k + (2**23 + 127)).shift_bits(23) for k in (half, n - half))
+        return self * first * second
+
+    def with_sign_of(self, other: Vec) -> Vec:
+        return self.of(_call(_FLOATS, f"copysign.v{LANES}f32", self, other))
+
+    def widened(self) -> Doubles:
+        return Doubles.of(f"fpext {self} to {Doubles.type}")
+
     def sqrt(self) -> Vec:
         return self.of(_call(_FLOATS, f"sqrt.v{LANES}f32", self))
 
@@ -241,6 +260,19 @@ class Vec(Symbol):
         return _splat(Vec, Float.of(_call("float", f"vector.reduce.fmax.v{LANES}f32", self)))
 
 
+class Doubles(Symbol):
+    type = f"<{LANES} x double>"
+    __add__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fadd")
+    __sub__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fsub")
+    __mul__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fmul")
+
+    def rounded(self) -> Doubles:
+        return self.of(_call(self.type, f"roundeven.v{LANES}f64", self))
+
+    def narrowed(self) -> Vec:
+        return Vec.of(f"fptrunc {self} to {_FLOATS}")
+
+
 Index: TypeAlias = Int | int
 Floats: TypeAlias = Vec | float
 _S = TypeVar("_S", bound=Symbol)
@@ -250,11 +282,13 @@ def _index(value: Index) -> Int:
     return value if isinstance(value, Int) else Int(str(int(value)))
 
 
-def floats(value: Floats) -> Vec:
-    if isinstance(value, Vec):
-        return value
+def _float(value: float) -> str:
     [rounded] = struct.unpack("f", struct.pack("f", value))
-    return Vec(f"splat (float 0x{struct.pack('>d', rounded).hex()})")
+    return f"float 0x{struct.pack('>d', rounded).hex()}"
+
+
+def floats(value: Floats) -> Vec:
+    return value if isinstance(value, Vec) else Vec(f"splat ({_float(value)})")
 
 
 def words(value: Index) -> Words:
@@ -269,7 +303,16 @@ def _as_words(numbers: Iterable[int]) -> Words:
 LANE_NUMBERS = _as_words(range(LANES))
 
 
+def looked_up(table: Sequence[float], index: Vec) -> Vec:
+    """Of LANES numbers, those that the lowest bits of the lanes of `index` name."""
+    permute = "x86.avx512.permvar.sf.512" if LANES == 16 else "x86.avx2.permps"
+    entries = Vec(f"<{', '.join(map(_float, table))}>")
+    return Vec.of(_call(_FLOATS, permute, entries, index.bitcast()))
+
+
 def _like(model: Symbol, value: Any) -> Symbol:
+    if isinstance(model, Doubles) and not isinstance(value, Symbol):
+        return Doubles(f"splat (double 0x{struct.pack('>d', value).hex()})")
     if isinstance(value, Symbol):
         assert type(value) is type(model), f"{value} does not go with {model}"
         return value

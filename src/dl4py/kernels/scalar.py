@@ -1,45 +1,41 @@
 """What each element-wise op does to a vector register. An op with a row here fuses with any other.
 
-Rows have the names of their ops. Like PyTorch's, they are within a few roundings of the exact
-result, and keep to IEEE 754 at infinity and NaN. A bool is 0.0 or 1.0.
+Rows have the names of their ops. They are within 8 ulps of the exact result, and keep to IEEE 754
+at infinity and NaN. Like PyTorch's, GELU's left tail has only a small absolute error, and a sigmoid
+is 0 where it would be subnormal. A bool is 0.0 or 1.0.
 """
 
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
-from dl4py.kernels.language import Mask, Vec, choose, clamp, floats
+from dl4py.kernels.approximation import ROUNDER, Real, fitted, piecewise, polynomial
+from dl4py.kernels.language import Doubles, Mask, Vec, choose, clamp, floats
 
 _LN_2 = math.log(2)
 _LN_2_HIGH = float(np.float32(_LN_2))
-_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer, biased, in the lowest bits
 _LEAST_NORMAL = 2.0**-126
-_ERFC = 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
-"""Abramowitz and Stegun's formula 7.1.26."""
+_TURNS = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E4107F9
+"""2²⁰⁴/2π."""
+_GELU_FLAT = 5.8
+
+_EXPM1, _FAST_EXPM1 = (
+    fitted(lambda r: math.expm1(r) / r, -_LN_2 / 2, _LN_2 / 2 + 1e-6, degree) for degree in (5, 4)
+)
 
 
-def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
-    result = floats(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = result * x + coefficient
-    return result
+def _odd(function: Real, reach: float, degree: int) -> Callable[[Vec], Vec]:
+    """An odd function whose derivative at 0 is 1, from −reach to reach."""
+    rest = fitted(lambda s: (function(s**0.5) / s**0.5 - 1) / s, 0, reach**2, degree)
+    return lambda x: x * polynomial(x * x, [1, *rest])
 
 
-@functools.cache
-def _fitted(name: str, degree: int) -> list[float]:
-    function, domain = {
-        "expm1(r) / r": (lambda r: np.expm1(r) / r, (-_LN_2 / 2, _LN_2 / 2 + 1e-6)),
-        "tanh": (lambda s: (np.tanh(s**0.5) / s**0.5 - 1) / s, (0, 0.25)),
-        "atanh": (lambda s: (np.arctanh(s**0.5) / s**0.5 - 1) / s, (0, 0.03)),
-        "erf": (np.vectorize(lambda s: math.erf(s**0.5) / s**0.5), (0, 1)),
-    }[name]
-    fit: Any = Chebyshev.interpolate(function, degree, domain)
-    return [*map(float, fit.convert(kind=Polynomial).coef)]
+_small_atanh = _odd(math.atanh, 0.173, 2)
+_small_tanh = _odd(math.tanh, 0.5, 3)
+_small_sin = _odd(math.sin, math.pi / 2, 4)
 
 
 def fast_exp(x: Vec) -> Vec:
@@ -49,41 +45,71 @@ def fast_exp(x: Vec) -> Vec:
 
 def bounded_exp(x: Vec) -> Vec:
     """2ⁿ·eʳ for a small r, where that is a normal float."""
-    biased = x * (1 / _LN_2) + _ROUNDER
-    r = x - (biased - _ROUNDER) * _LN_2  # one rounding, since the two are fused
-    return _polynomial(r, [1, *_fitted("expm1(r) / r", 4)]) * biased.shift_bits(23)
+    biased = x.fma(1 / _LN_2, ROUNDER + 127)
+    r = (biased - (ROUNDER + 127)).fma(-_LN_2, x)
+    return polynomial(r, [1, *_FAST_EXPM1]) * biased.shift_bits(23)
 
 
 def exp(x: Vec) -> Vec:
     vanishes = x < -104  # computed, these would be subnormal on the way, which is slow
     x = choose(vanishes, 0, clamp(x, high=89))
-    n = (x * (1 / _LN_2)).rounded("roundeven")
-    r = x - n * _LN_2_HIGH - n * (_LN_2 - _LN_2_HIGH)
-    half = (n * 0.5).rounded("floor")  # 2ⁿ itself may not be a normal float
-    first, second = ((k + _ROUNDER).shift_bits(23) for k in (half, n - half))
-    return choose(vanishes, 0, _polynomial(r, [1, *_fitted("expm1(r) / r", 5)]) * first * second)
+    n = x.fma(1 / _LN_2, ROUNDER) - ROUNDER
+    r = n.fma(_LN_2_HIGH - _LN_2, n.fma(-_LN_2_HIGH, x))
+    return choose(vanishes, 0, polynomial(r, [1, *_EXPM1]).ldexp(n))
 
 
 def expm1(x: Vec) -> Vec:
-    return choose(abs(x) < _LN_2 / 2, x * _polynomial(x, _fitted("expm1(r) / r", 5)), exp(x) - 1)
+    return choose(abs(x) < _LN_2 / 2, x * polynomial(x, _EXPM1), exp(x) - 1)
 
 
-def log(x: Vec) -> Vec:
-    """e·ln 2 + 2·atanh((m − 1)/(m + 1)), for x = m·2ᵉ with m near 1."""
+def _log_parts(x: Vec) -> tuple[Vec, Vec]:
+    """e and ln m, for x = m·2ᵉ with m near 1. Where ln x is not finite, the second is that."""
     is_subnormal = x < _LEAST_NORMAL
     m, e = choose(is_subnormal, x * 2.0**24, x).frexp()
     is_large = m > math.sqrt(2)
     m, e = choose(is_large, m * 0.5, m), e + is_large.to_floats() - 24 * is_subnormal.to_floats()
-    s = (m - 1) / (m + 1)
-    y = e * _LN_2 + (s + s) * _polynomial(s * s, [1, *_fitted("atanh", 2)])
     irregular = choose(x.equals(0), -math.inf, choose(x < 0, math.nan, x))
-    return choose((x > 0) & (x < math.inf), y, irregular)
+    return e, choose((x > 0) & (x < math.inf), 2 * _small_atanh((m - 1) / (m + 1)), irregular)
+
+
+def log(x: Vec) -> Vec:
+    e, rest = _log_parts(x)
+    return e * _LN_2 + rest
 
 
 def log1p(x: Vec) -> Vec:
     """Goldberg's correction for what 1 + x rounds away."""
     u = 1 + x
     return choose(u.equals(1) | u.equals(math.inf), x, log(u) * (x / (u - 1)))
+
+
+def power(x: Vec, y: Vec) -> Vec:
+    """2^(y·e + y·log₂ m), of which the first product, the large one, is never rounded."""
+    e, rest = _log_parts(abs(x))
+    exponent = y * (e + rest * (1 / _LN_2))
+    n = exponent.rounded("roundeven")
+    r = y.fma(rest, y.fma(e, -n) * _LN_2)
+    extreme = choose(exponent < 0, 0, exponent * math.inf)
+    size = choose(abs(exponent) < 160, polynomial(r, [1, *_EXPM1]).ldexp(n), extreme)
+    size = choose(y.equals(0) | x.equals(1) | (x.equals(-1) & (abs(y) > 0)), 1, size)
+    half = y * 0.5
+    is_odd = abs(half - half.rounded("roundeven")).equals(0.5)
+    is_complex = (x < 0) & (x > -math.inf) & (y.rounded("floor") < y)
+    return choose(is_complex, math.nan, choose(is_odd, size.with_sign_of(x), size))
+
+
+def _turns(x: Vec) -> Doubles:
+    """x/2π but for whole turns. A float times 29 bits of 1/2π is exact in a double."""
+    wide = x.widened()
+    parts = (wide * math.ldexp(_TURNS >> n & 2**29 - 1, n - 204) for n in range(175, 0, -29))
+    return functools.reduce(operator.add, (part - part.rounded() for part in parts))
+
+
+def _sine(turns: Doubles) -> Vec:
+    halves = (turns * 2).rounded()
+    is_odd = abs((halves * 0.5 - (halves * 0.5).rounded()).narrowed()) > 0
+    y = _small_sin(((turns - halves * 0.5) * math.tau).narrowed())
+    return choose(is_odd, -y, y)
 
 
 def softplus(x: Vec) -> Vec:
@@ -99,28 +125,51 @@ def swish(x: Vec) -> Vec:
 
 
 def tanh(x: Vec) -> Vec:
-    near_zero = x * _polynomial(x * x, [1, *_fitted("tanh", 3)])
-    return choose(abs(x) < 0.5, near_zero, 1 - 2 / (1 + fast_exp(x + x)))
-
-
-def _normal_tail(x: Vec) -> Vec:
-    t = 1 / (1 + abs(x) * (0.3275911 / math.sqrt(2)))
-    return t * _polynomial(t, [a / 2 for a in _ERFC]) * fast_exp(x * x * -0.5)
-
-
-def normal_cdf(x: Vec) -> Vec:
-    tail = _normal_tail(x)
-    return choose(x < 0, choose(x < -13, 0, tail), 1 - tail)
+    return choose(abs(x) < 0.5, _small_tanh(x), 1 - 2 / (1 + fast_exp(x + x)))
 
 
 def erf(x: Vec) -> Vec:
-    far = 1 - 2 * _normal_tail(x * math.sqrt(2))
-    return choose(abs(x) < 1, x * _polynomial(x * x, _fitted("erf", 6)), choose(x < 0, -far, far))
+    return piecewise(math.erf, abs(x), 3.93, 1).with_sign_of(x)
 
 
-def tanh_gelu(x: Vec) -> Vec:
-    scale = -math.sqrt(8 / math.pi)
-    return x / (1 + fast_exp(x * (x * x * (0.044715 * scale) + scale)))
+def erfc(x: Vec) -> Vec:
+    """e^(−x²) times what varies slowly, which keeps the tail's relative error small."""
+    size = clamp(abs(x), high=10.5)
+    t, square = 2 / (2 + size), size * size
+    rest = t * polynomial(t - 0.5, fitted(_scaled_erfc, 2 / 12.5 - 0.5, 0.5, 10))
+    tail = exp(-square) * rest.fma((-size).fma(size, square), rest)
+    return choose(x < 0, 2 - tail, tail)
+
+
+def _scaled_erfc(shifted: float) -> float:
+    x = 2 / (t := shifted + 0.5) - 2
+    return math.erfc(x) * math.exp(x * x) / t
+
+
+def _gelu(gate: Real) -> tuple[Callable[[Vec], Vec], Callable[[Vec], Vec]]:
+    """x·gate(x) and its derivative, for a gate whose values at x and −x add up to 1."""
+
+    def derivative(x: float, h: float = 1e-5) -> float:
+        return gate(x) + x * (gate(x + h) - gate(x - h)) / (2 * h)
+
+    def mirrored(function: Real) -> Callable[[Vec], Vec]:
+        def left(size: float) -> float:
+            return function(-size)
+
+        def rule(x: Vec) -> Vec:
+            tail = piecewise(left, abs(x), _GELU_FLAT, 0)
+            return choose(x < 0, tail, 1 - tail)
+
+        return rule
+
+    share = mirrored(gate)
+    return lambda x: x * share(x), mirrored(derivative)
+
+
+erf_gelu, erf_gelu_derivative = _gelu(lambda x: math.erfc(-x / math.sqrt(2)) / 2)
+tanh_gelu, tanh_gelu_derivative = _gelu(
+    lambda x: 1 / (1 + math.exp(-math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)))
+)
 
 
 def maximum(a: Vec, b: Vec) -> Vec:
@@ -151,7 +200,7 @@ _CHEAP: dict[str, Callable[..., Vec]] = {
     "rsqrt": lambda x: 1 / x.sqrt(),
     "relu": lambda x: clamp(x, 0),
     "relu6": lambda x: clamp(x, 0, 6),
-    "hard_swish": lambda x: x * clamp(x + 3, 0, 6) / 6,
+    "hard_swish": lambda x: x * (clamp(x + 3, 0, 6) * (1 / 6)),
     "softsign": lambda x: x / (1 + abs(x)),
     "add": operator.add,
     "sub": operator.sub,
@@ -180,7 +229,11 @@ _COSTLY: dict[str, Callable[..., Vec]] = {
     "expm1": expm1,
     "log": log,
     "log1p": log1p,
+    "pow": power,
+    "sin": lambda x: choose(abs(x) < 1e-4, x, _sine(_turns(x))),
+    "cos": lambda x: _sine(_turns(x) + 0.25),
     "erf": erf,
+    "erfc": erfc,
     "sigmoid": sigmoid,
     "log_sigmoid": lambda x: -softplus(-x),
     "softplus": softplus,
@@ -189,8 +242,10 @@ _COSTLY: dict[str, Callable[..., Vec]] = {
     "mish": lambda x: x * tanh(softplus(x)),
     "elu": lambda x: choose(x > 0, x, expm1(x)),
     "selu": lambda x: 1.0507009873554805 * choose(x > 0, x, 1.6732632423543772 * expm1(x)),
-    "erf_gelu": lambda x: x * normal_cdf(x),
+    "erf_gelu": erf_gelu,
+    "erf_gelu_derivative": erf_gelu_derivative,
     "tanh_gelu": tanh_gelu,
+    "tanh_gelu_derivative": tanh_gelu_derivative,
 }
 RULES = _CHEAP | _COSTLY
 

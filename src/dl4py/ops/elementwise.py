@@ -35,7 +35,8 @@ _BFLOAT16_SAFE = {
 
 class Row(NamedTuple):
     kernel: Callable[..., Tensor]
-    reference: Callable[..., Any]
+    reference: Any
+    """None if only a `vjp` rule emits the op. It has no sample then, and no file holds it."""
     domain: tuple[float, float] | type[int] = (-2.0, 2.0)
     """Where the samples are drawn from: a range of floats, `bool` or `int`."""
     result: str | None = None
@@ -138,7 +139,8 @@ class Unary(Elementwise):
     @classmethod
     def samples(cls) -> Samples:
         for name, row in _UNARY.items():
-            yield Sample(cls(name), row.sample(2, 3, 5))
+            if row.reference:
+                yield Sample(cls(name), row.sample(2, 3, 5))
 
 
 class Binary(Elementwise):
@@ -214,23 +216,31 @@ def _swish_vjp(grad: Value, _: Value, x: Value) -> Value:
 
 
 def _hard_swish_vjp(grad: Value, _: Value, x: Value) -> Value:
-    return where(less_equal(x, -3), 0, where(less(x, 3), grad * (x / 3 + 0.5), grad))
+    return where(less_equal(x, -3), 0, where(greater_equal(x, 3), grad, grad * (x * (1 / 3) + 0.5)))
 
 
-def _erf_gelu_vjp(grad: Value, _: Value, x: Value) -> Value:
-    density = exp(x * x * -0.5) * (1 / math.sqrt(2 * math.pi))
-    return grad * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5 + x * density)
+def _gelu_vjp(name: str, approximate: str) -> Callable[..., Value]:
+    """The derivative is an op, since a kernel finds it as cheaply as the function."""
 
+    def kernel(x: Tensor) -> Any:
+        return torch.ops.aten.gelu_backward(torch.ones_like(x), x, approximate=approximate)
 
-def _tanh_gelu_vjp(grad: Value, _: Value, x: Value) -> Value:
-    scale, square = math.sqrt(8 / math.pi), x * x
-    share = sigmoid(x * (square * (0.044715 * scale) + scale))
-    return grad * (share + share * (1 - share) * x * (square * (3 * 0.044715 * scale) + scale))
+    derivative = unary(f"{name}_derivative", kernel, None)
+    return lambda grad, _, x: grad * derivative(x)
 
 
 def _mish_vjp(grad: Value, _: Value, x: Value) -> Value:
     gate = tanh(softplus(x))
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+def _zero_vjp(grad: Value, *_: Value) -> Value:
+    return sign(grad) * 0  # also where the gradient is not finite
+
+
+def _power_vjp(grad: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    is_flat = logical_and(equal(a, 0), greater_equal(b, 0))
+    return where(equal(b, 0), 0, grad * (b * a ** (b - 1))), grad * where(is_flat, 0, y * log(a))
 
 
 def _maximum_vjp(grad: Value, _: Value, a: Value, b: Value) -> tuple[Value, Value]:
@@ -249,7 +259,7 @@ rsqrt = unary(
     POSITIVE,
     vjp=lambda g, y, x: g * -0.5 * (y * y * y),
 )
-sign = unary("sign", torch.sign, np.sign)
+sign = unary("sign", torch.sign, np.sign, vjp=_zero_vjp)
 tanh = unary("tanh", torch.tanh, np.tanh, vjp=lambda g, y, x: g * (1 - y * y))
 relu = unary(
     "relu",
@@ -278,7 +288,7 @@ relu6 = unary(
     F.relu6,
     lambda x: np.clip(x, 0, 6),
     (-4.0, 9.0),
-    vjp=lambda g, y, x: where(logical_or(less_equal(y, 0), greater_equal(y, 6)), 0, g),
+    vjp=lambda g, y, x: where(greater(y, 0), where(less(y, 6), g, 0), 0),
 )
 hard_swish = unary(
     "hard_swish",
@@ -287,29 +297,31 @@ hard_swish = unary(
     (-5.0, 5.0),
     vjp=_hard_swish_vjp,
 )
-erf_gelu = unary("erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x), vjp=_erf_gelu_vjp)
+erf_gelu = unary(
+    "erf_gelu", _erf_gelu, lambda x: x * scipy.special.ndtr(x), vjp=_gelu_vjp("erf_gelu", "none")
+)
 tanh_gelu = unary(
     "tanh_gelu",
     partial(F.gelu, approximate="tanh"),
     lambda x: x * scipy.special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3)),
-    vjp=_tanh_gelu_vjp,
+    vjp=_gelu_vjp("tanh_gelu", "tanh"),
 )
 mish = unary("mish", F.mish, lambda x: x * np.tanh(np.logaddexp(x, 0)), vjp=_mish_vjp)
 elu = unary(
     "elu",
     F.elu,
     lambda x: np.where(x > 0, x, np.expm1(x)),
-    vjp=lambda g, y, x: where(less_equal(x, 0), g * exp(x), g),
+    vjp=lambda g, y, x: where(greater(x, 0), g, g * exp(x)),
 )
 selu = unary(
     "selu",
     F.selu,
     lambda x: _SELU_SCALE * np.where(x > 0, x, _SELU_ALPHA * np.expm1(x)),
-    vjp=lambda g, y, x: where(less_equal(x, 0), g * exp(x) * _SELU_ALPHA, g) * _SELU_SCALE,
+    vjp=lambda g, y, x: where(greater(x, 0), g, g * exp(x) * _SELU_ALPHA) * _SELU_SCALE,
 )
-floor = unary("floor", torch.floor, np.floor)
-ceil = unary("ceil", torch.ceil, np.ceil)
-round_to_even = unary("round_to_even", torch.round, np.rint)
+floor = unary("floor", torch.floor, np.floor, vjp=_zero_vjp)
+ceil = unary("ceil", torch.ceil, np.ceil, vjp=_zero_vjp)
+round_to_even = unary("round_to_even", torch.round, np.rint, vjp=_zero_vjp)
 log1p = unary("log1p", torch.log1p, np.log1p, POSITIVE, vjp=lambda g, y, x: g / (x + 1))
 erf = unary(
     "erf",
@@ -317,12 +329,17 @@ erf = unary(
     lambda x: scipy.special.erf(x),
     vjp=lambda g, y, x: g * exp(-(x * x)) * (2 / math.sqrt(math.pi)),
 )
-erfc = unary("erfc", torch.erfc, lambda x: scipy.special.erfc(x))
+erfc = unary(
+    "erfc",
+    torch.erfc,
+    lambda x: scipy.special.erfc(x),
+    vjp=lambda g, y, x: g * exp(-(x * x)) * (-2 / math.sqrt(math.pi)),
+)
 expm1 = unary("expm1", torch.expm1, np.expm1, vjp=lambda g, y, x: g * (y + 1))
 log_sigmoid = unary(
     "log_sigmoid", F.logsigmoid, lambda x: -np.logaddexp(-x, 0), vjp=lambda g, y, x: g * sigmoid(-x)
 )
-trunc = unary("trunc", torch.trunc, np.trunc)
+trunc = unary("trunc", torch.trunc, np.trunc, vjp=_zero_vjp)
 sin = unary("sin", torch.sin, np.sin, vjp=lambda g, y, x: g * cos(x))
 cos = unary("cos", torch.cos, np.cos, vjp=lambda g, y, x: g * -sin(x))
 tan = unary("tan", torch.tan, np.tan, UNIT)
@@ -344,7 +361,7 @@ add = binary("add", torch.add, np.add, vjp=lambda g, y, a, b: (g, g))
 sub = binary("sub", torch.sub, np.subtract, vjp=lambda g, y, a, b: (g, -g))
 mul = binary("mul", torch.mul, np.multiply, vjp=lambda g, y, a, b: (g * b, g * a))
 div = binary("div", torch.div, np.divide, POSITIVE, vjp=lambda g, y, a, b: (g / b, -g * (y / b)))
-power = binary("pow", torch.pow, np.power, POSITIVE)
+power = binary("pow", torch.pow, np.power, POSITIVE, vjp=_power_vjp)
 maximum = binary("maximum", torch.maximum, np.maximum, vjp=_maximum_vjp)
 minimum = binary(
     "minimum", torch.minimum, np.minimum, vjp=lambda g, y, a, b: _maximum_vjp(g, y, b, a)

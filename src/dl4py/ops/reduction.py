@@ -13,11 +13,12 @@ from torch import Tensor
 
 from dl4py.errors import ShapeError
 from dl4py.graph import Trait, Type, Value
-from dl4py.ops.elementwise import WITHOUT_KERNELS, cast, equal, exp
+from dl4py.ops.elementwise import WITHOUT_KERNELS, cast, equal, exp, is_nan, logical_or, where
 from dl4py.ops.record import Array, Primitive, Sample, Samples, distinct
 from dl4py.ops.shape import expand, reshape
 
 _TOP_BIT = -(2**63)
+_MOST_POSITIONS = 1 << 20
 
 
 def comparable(x: Tensor) -> Tensor:
@@ -103,7 +104,9 @@ class Reduce(Primitive):
         return from_comparable(kernel(comparable(x), axes, self.keep_dims), x.dtype)
 
     def has_vjp(self, x: Value) -> bool:
-        return self.kind in ("sum", "mean", "max", "min", "logsumexp")
+        if self.kind.startswith("first_"):  # its rule holds a constant with every position
+            return math.prod(x.type.sizes) <= _MOST_POSITIONS * math.prod(self.infer(x.type).sizes)
+        return self.kind != "prod"
 
     def vjp(self, grad: Value, y: Value, x: Value) -> tuple[Value]:
         kept = replace(self, keep_dims=True)
@@ -115,6 +118,11 @@ class Reduce(Primitive):
             ties = cast(equal(x, y), x.dtype)
             return (grad / replace(kept, kind="sum")(ties) * ties,)
         count = math.prod(x.type.sizes) // math.prod(shape)
+        if self.kind.startswith("first_"):
+            along = [n // left for n, left in zip(x.type.sizes, shape, strict=True)]
+            rank = np.arange(count, 0, -1, dtype=x.dtype).reshape(along)
+            ties = where(logical_or(equal(x, y), is_nan(x)), x.graph.constant(rank), 0)
+            return (where(equal(ties, replace(kept, kind="max")(ties)), grad, 0),)
         return (expand(grad if self.kind == "sum" else grad / count, x.type.sizes),)
 
     def reference(self, x: Array) -> Any:

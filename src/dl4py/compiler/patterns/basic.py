@@ -4,16 +4,16 @@ import functools
 import operator
 from typing import Any
 
-from dl4py.compiler.native import is_dense_tensor, is_float32
+from dl4py.compiler.native import Native, is_dense_tensor, is_float32
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
-from dl4py.graph import Constant, Node, Value
+from dl4py.graph import Constant, Node, Type, Value
+from dl4py.kernels.buffer import Buffer
 from dl4py.ops.elementwise import Binary, Cast, rsqrt, sqrt
-from dl4py.ops.indexing import Gather, Split, slice_axis
+from dl4py.ops.indexing import Gather, Slice, Split, flip, pad, slice_axis
 from dl4py.ops.normalization import MovingAverage
 from dl4py.ops.passthrough import EnsureShape, LoosenShape
-from dl4py.ops.reduction import Reduce
-from dl4py.ops.shape import reshape
+from dl4py.ops.shape import reshape, unsqueeze
 
 
 @pattern(Cast, EnsureShape, LoosenShape)
@@ -56,12 +56,43 @@ def one_index_as_a_slice(node: Node, _: Uses) -> Value | None:
     return None
 
 
-@pattern(Reduce)
-def extreme_without_a_gradient(node: Node, uses: Uses) -> Value | None:
+class Subsample(Native):
+    """Every so many elements along an axis, from its first to its last."""
+
+    axis: int
+    stride: int
+
+    def infer(self, x: Type) -> Type:
+        sizes = [*x.sizes]
+        sizes[self.axis] = sizes[self.axis] // self.stride + 1
+        return x.with_shape(*sizes)
+
+    def vjp(self, grad: Value, _: Value, x: Value) -> tuple[Value]:
+        axis, sizes = self.axis, x.type.sizes
+        pads = [(0, self.stride - 1), *[(0, 0)] * (x.rank - axis - 1)]
+        spaced = reshape(
+            pad(unsqueeze(grad, axis + 1), pads), [*sizes[:axis], -1, *sizes[axis + 1 :]]
+        )
+        return (slice_axis(spaced, axis, 0, sizes[axis]),)
+
+    def lower(self, node: Node, x: Buffer) -> Buffer:
+        return x[*[slice(None)] * self.axis, :: self.stride]
+
+
+@pattern(Slice)
+def strided_slice(node: Node, uses: Uses) -> Value | None:
     match node:
-        case Node(Reduce("first_max" | "first_min" as kind, axes, keep_dims), [Value() as x]):
-            plain = Reduce(kind.removeprefix("first_"), axes, keep_dims)
-            return None if x in uses.trainable else plain(x)
+        case Node(Slice() as op, [Value() as x, *bounds]) if x in uses.trainable:
+            taken = op.ranges(x, *filter(None, bounds)) if is_dense_tensor(x) else None
+            if not taken or not all(taken) or all(abs(picked.step) == 1 for picked in taken):
+                return None
+            for axis, picked in enumerate(taken):
+                if picked != range(x.type.sizes[axis]):
+                    low, high = sorted((picked[0], picked[-1]))
+                    x = slice_axis(x, axis, low, high + 1)
+                    x = Subsample(axis, abs(picked.step))(x) if high - low >= len(picked) else x
+                    x = x if picked.step > 0 else flip(x, axis)
+            return x
     return None
 
 
