@@ -6,6 +6,7 @@ from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
 from dl4py.graph import Graph, Type
+from dl4py.kernels import columns
 from dl4py.ops.elementwise import Clip, Unary
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.runtime import Executor, Variables
@@ -112,3 +113,22 @@ def test_squeeze_and_excite_of_which_one_end_has_no_gradient(stopped):
         return ops.stop_gradient(y * mean) + mean
 
     check(build, x=normal(3, 21, 5, 7), **parameters(21))
+
+
+def test_images_too_large_for_the_cache(monkeypatch):
+    monkeypatch.setattr(columns, "_LEAST_STREAMED", 1)
+
+    def build(x, **norm):
+        return normalized(ops.transpose(x, (0, 3, 1, 2)), norm, SWISH)
+
+    for channels in 48, 24:
+        check(build, x=normal(3, 13, 7, channels), **parameters(channels))
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_images_are_scaled_by_colour(channels):
+    vectors = {"mean": normal(channels), "spread": normal(1, 1, 1, channels) + 4}
+    ran = check(
+        lambda x, mean, spread: (x - mean) / spread, x=normal(2, 35, 37, channels), **vectors
+    )
+    assert "columns" in ran

@@ -1,40 +1,41 @@
 """A formula over matrices, where it reads vectors that all rows share or sums the columns.
 
-That is most work on channels-last images. The kernel goes down a few rows for each vector of
-columns, so the shared values and the sums stay in registers, and short rows cost no more than long.
+That is most work on channels-last images. The kernel takes a few rows at once, which share their
+loads of those vectors and their updates of the sums. So short rows cost no more than long ones.
 """
 
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from dl4py.kernels.buffer import Buffer
 from dl4py.kernels.compiling import Kernel, all_ints
-from dl4py.kernels.formula import Formula, Reduction
+from dl4py.kernels.formula import Formula
 from dl4py.kernels.language import (
     TOGETHER,
     Int,
     Lanes,
     Pointer,
     Vec,
-    accumulator,
-    choose,
     clear,
     first_lanes,
     in_turn,
     least,
     loop,
-    most,
+    scratch,
 )
-from dl4py.kernels.machine import LANES
+from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import ceil_div, even_share, padded
 
 MOST_COLUMNS = 2048
-_BLOCK_FLOATS = 512
-_AHEAD_FLOATS = 1024
 _TASK_FLOATS = 32 * 1024
-_TASK_ROWS = 64
+_TASK_ROWS = 64, 1024  # the fewest, and the most that keep a float32 sum accurate
+_AHEAD_FLOATS = 1024
+_LEAST_STREAMED = (
+    4 << 20
+)  # floats, of which the last-level cache would keep few until they are read
 
 
 class Matrices(NamedTuple):
@@ -48,33 +49,48 @@ class Matrices(NamedTuple):
     is_uniform: bool
     """Whether one column stands for all."""
 
-    def load(self, row: Pointer, at: Lanes) -> Vec:
-        return row.broadcast() if self.is_uniform else at.load(row)
-
-    def at(self, indices: Sequence[Int], row: Int) -> "Matrices":
-        offsets = (index * stride for index, stride in zip(indices, self.outer, strict=True))
-        start = self.start + sum(offsets, 0 if self.stride is None else row * self.stride)
-        return self._replace(start=start)
-
 
 @all_ints
 class Blocks(NamedTuple):
-    """A task takes a `share` of one matrix's rows, a `block` at a time."""
+    """A task takes a `share` of one matrix's rows."""
 
     rows: int
     columns: int
     share: int
-    block: int
 
     @classmethod
     def of(cls, rows: int, columns: int) -> "Blocks":
-        block = max(_BLOCK_FLOATS // padded(columns, LANES) // TOGETHER, 1) * TOGETHER
-        share = even_share(rows, max(_TASK_FLOATS // max(columns, LANES), _TASK_ROWS))
-        return cls(rows, columns, padded(share, TOGETHER), block)
+        most = min(max(_TASK_FLOATS // columns, _TASK_ROWS[0]), _TASK_ROWS[1])
+        return cls(rows, columns, padded(even_share(rows, most), TOGETHER))
 
     @property
     def parts(self) -> int:
         return ceil_div(self.rows, self.share)
+
+
+class _Operand:
+    """A task's part of a matrix. Without gaps, all operands share their address arithmetic."""
+
+    def __init__(self, x: Matrices, has_gaps: bool, indices: Sequence[Int], columns: Int) -> None:
+        self.is_shared, self._is_uniform, self._has_gaps = x.stride is None, x.is_uniform, has_gaps
+        self._stride, self._columns = x.stride if has_gaps else columns, columns
+        self._start: Pointer = x.start + sum(map(operator.mul, indices, x.outer))
+
+    def row(self, top: Int, k: int) -> Pointer:
+        return (
+            self._start if self.is_shared else self._start + top * self._stride + k * self._stride
+        )
+
+    def load(self, top: Int, k: int, at: Lanes) -> Vec:
+        return self.row(top, k).broadcast() if self._is_uniform else at.load(self.row(top, k))
+
+    def prefetch(self, top: Int, k: int, column: Int) -> None:
+        """Of later rows, and from start to end if they allow it, which memory serves best."""
+        if self._has_gaps:
+            (self.row(top + 2 * TOGETHER, k) + column).prefetch()
+        elif not self.is_shared:
+            ahead = (self._columns + column) * TOGETHER + _AHEAD_FLOATS
+            (self.row(top, 0) + ahead + k * LANES).prefetch()
 
 
 @Kernel
@@ -87,66 +103,62 @@ def _columns(
     n: Any,
     *,
     formula: Formula,
+    gaps: Sequence[bool],
     is_narrow: bool,
+    is_streamed: bool,
 ) -> None:
     matrix, part = task.split(n.parts)
     indices, first = [matrix], part * n.share
     for size in reversed(sizes):
         indices[:1] = indices[0].split(size)
-    sources: list[Any] = [x if isinstance(x, Vec) else x.at(indices, first) for x in inputs]
-    targets = [x.at(indices, first) for x in outputs]
-    own_sums, count = [x + task * n.columns for x in sums], least(n.rows - first, n.share)
-    for x in own_sums:
-        clear(x, n.columns)
+    operands: list[Any] = [
+        x if isinstance(x, Vec) else _Operand(x, has_gaps, indices, n.columns)
+        for x, has_gaps in zip((*inputs, *outputs), gaps, strict=True)
+    ]
+    sources, targets = operands[: len(inputs)], operands[len(inputs) :]
+    fetched = [x for x in (sources if is_streamed else operands) if not isinstance(x, Vec)]
+    totals = [scratch(MOST_COLUMNS) for _ in sums]
+    for total in totals:
+        clear(total, padded(n.columns, LANES))
 
-    ahead = n.block + _AHEAD_FLOATS // n.columns
+    def vectors() -> Iterator[tuple[Int, Lanes]]:
+        """The last overlaps the one before, which spares it a mask."""
+        if is_narrow:
+            yield Int("0"), Lanes(Int("0"), first_lanes(n.columns))
+        else:
+            for column in loop(n.columns, step=LANES):
+                yield column, Lanes(least(column, n.columns - LANES), None)
 
-    def address(x: Matrices, row: Int) -> Pointer:
-        """A later block is prefetched meanwhile, from start to end unless its rows have gaps."""
-        is_dense = x.stride.equals(n.columns)
-        pace = choose(n.columns < x.stride, 1, n.block), choose(is_dense, LANES, x.stride)
-        (x.start + ((top + ahead) * x.stride + column * pace[0] + (row - top) * pace[1])).prefetch()
-        found: Pointer = x.start + row * x.stride
-        return found
-
-    def evaluate(row: Int, at: Lanes, known: dict[int, Vec]) -> list[Vec]:
-        def load(number: int) -> Vec:
-            x: Matrices = sources[number]
-            return x.load(address(x, row), at)
-
-        values = [formula.value(number, known, load) for number in formula.outputs]
+    def evaluate(top: Int, k: int, column: Int, at: Lanes) -> list[Vec]:
+        for x in fetched:
+            x.prefetch(top, k, column)
+        values = formula([x if isinstance(x, Vec) else x.load(top, k, at) for x in sources])
         for target, value in zip(targets, values, strict=False):
-            at.store(address(target, row), value)
+            if is_streamed:
+                (target.row(top, k) + at.start).store_nontemporal(value)
+            else:
+                at.store(target.row(top, k), value)
         return values[len(targets) :]
 
-    for top in loop(count, step=n.block):
-        bottom = least(top + n.block, count)
-        whole = bottom - bottom % TOGETHER
-        for column in loop(n.columns, step=LANES):
-            # The last vector overlaps the one before, which spares it a mask.
-            start = most(least(column, n.columns - LANES), 0)
-            at = Lanes(start, first_lanes(n.columns) if is_narrow else None)
-            shared, totals = _shared(formula, sources, at), [accumulator() for _ in sums]
-            for begin, end, step in (top, whole, TOGETHER), (whole, bottom, 1):
-                for row in loop(end, start=begin, step=step):
-                    found = [evaluate(row + k, at, dict(shared)) for k in in_turn(step)]
-                    for total, *summands in zip(totals, *found, strict=True):
-                        total.value += functools.reduce(operator.add, summands)
-            for x, total in zip(own_sums, totals, strict=True):
-                at.add(x, choose(first_lanes(column - start), 0, total.value))
+    end = least(first + n.share, n.rows)
+    whole = end - end % TOGETHER
+    for start, stop, step in (first, whole, TOGETHER), (whole, end, 1):
+        for top in loop(stop, start=start, step=step):
+            for column, at in vectors():
+                found = [evaluate(top, k, column, at) for k in in_turn(step)]
+                for total, *summands in zip(totals, *found, strict=True):
+                    Lanes(column, None).add(total, functools.reduce(operator.add, summands))
+    for column, at in vectors() if sums else ():
+        for total, out in zip(totals, sums, strict=True):
+            at.store(out + task * n.columns, (total + column).load())
 
 
-def _shared(formula: Formula, inputs: Sequence[Matrices | Vec], at: Lanes) -> dict[int, Vec]:
-    """The values that are the same in all rows."""
-    known = {
-        number: x if isinstance(x, Vec) else x.load(x.start, at)
-        for number, x in enumerate(inputs)
-        if isinstance(x, Vec) or x.stride is None
-    }
-    for number, (rule, operands) in enumerate(formula.terms, formula.inputs):
-        if not isinstance(rule, Reduction) and all(n in known for n in operands):
-            known[number] = rule(*(known[n] for n in operands))
-    return known
+def _is_streamed(x: Matrices, n: Blocks) -> bool:
+    """Whether to write past the cache, which spares reading the lines first. They must be whole."""
+    buffer: Buffer = x.start
+    is_aligned = not any(k % LINE for k in (buffer.offset, n.columns, x.stride or 0, *x.outer))
+    is_ours = buffer.dtype == "float32" and not buffer.storage.source
+    return is_aligned and is_ours and buffer.size >= _LEAST_STREAMED
 
 
 def evaluate_by_columns(
@@ -155,8 +167,15 @@ def evaluate_by_columns(
     n: Blocks,
     inputs: Sequence[Matrices | float],
     outputs: Sequence[Matrices],
-    sums: Sequence[Any],
+    sums: Sequence[Buffer],
 ) -> None:
     """`counts` are the sizes of the outer axes. Each of the `sums` is [*counts, parts, columns]."""
-    operands = tuple(inputs), tuple(outputs), tuple(sums), tuple(counts[1:]), n
-    _columns(math.prod(counts) * n.parts, *operands, formula=formula, is_narrow=n.columns < LANES)
+    strides = (x.stride if isinstance(x, Matrices) else None for x in (*inputs, *outputs))
+    _columns(
+        math.prod(counts) * n.parts,
+        *(tuple(inputs), tuple(outputs), tuple(sums), tuple(counts[1:]), n),
+        formula=formula,
+        gaps=tuple(stride not in (None, n.columns) for stride in strides),
+        is_narrow=n.columns < LANES,
+        is_streamed=bool(outputs) and all(_is_streamed(x, n) for x in outputs),
+    )

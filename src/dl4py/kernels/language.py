@@ -397,6 +397,12 @@ class Pointer(Symbol):
                 _call("void", name, stored, where, "i32 1", _EVERY_LANE if mask is None else mask)
             )
 
+    def store_nontemporal(self, value: Vec) -> None:
+        """Past the caches, to an address that is a multiple of the vector's size."""
+        if (fence := "fence seq_cst") not in (releases := LISTING.get().releases):
+            releases.append(fence)
+        _write(f"store {value}, {self}, align {4 * LANES}, !nontemporal !{{i32 1}}")
+
     def store_first(self, value: Vec) -> None:
         """Only the first lane."""
         lane = Int.of(f"extractelement {self._from_floats(value)}, i32 0")
