@@ -13,6 +13,12 @@ from dl4py.train import async_loop
 from dl4py.train.progress import ProgressBar
 
 
+@pytest.fixture(autouse=True)
+def on_pytorchs_kernels(monkeypatch):
+    """As on a GPU. The fused update rounds differently."""
+    monkeypatch.setattr("dl4py.train.update.step.can_fuse", lambda weights: False)
+
+
 def run_late(monkeypatch):
     monkeypatch.setattr("dl4py.train.model.may_run_async", lambda device, listeners: True)
 

@@ -82,6 +82,9 @@ COPIES = {
 
 @pytest.fixture(params=["plain", "late"])
 def loop(request, monkeypatch):
+    if request.param == "late":  # as on a GPU. The fused update rounds differently
+        monkeypatch.setattr("dl4py.train.update.step.can_fuse", lambda weights: False)
+
     def begin():
         monkeypatch.setattr("dl4py.train.model.may_run_async", lambda *_: request.param == "late")
 

@@ -18,7 +18,7 @@ from dl4py.nn.scope import PRETRAIN_LOSS, Objective, Parameter, Scope
 from dl4py.nn.signal import Signal
 from dl4py.ops.shape import squeeze
 from dl4py.train.class_weights import CLASS_WEIGHTS
-from dl4py.train.trainer import UpdateRule
+from dl4py.train.rules import UpdateRule
 
 SCORE, BATCH_SIZE, PRETRAIN_SCORE = "/score", "/batch_size", "/pretrain_score"
 _START = "/start"

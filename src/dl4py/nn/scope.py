@@ -24,7 +24,7 @@ from dl4py.nn.losses import Loss
 from dl4py.nn.signal import Signal
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.regularization import Regularization
-from dl4py.train.trainer import LayerRule, UpdateRule
+from dl4py.train.rules import LayerRule, UpdateRule
 from dl4py.train.updaters import NoOp, Sgd
 
 CARRIED_IN, CARRIED_OUT, PRETRAIN_LOSS = "/carried_in", "/carried_out", "/pretrain_loss"

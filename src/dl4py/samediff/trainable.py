@@ -27,8 +27,9 @@ from dl4py.train.config import TrainingConfig, at_rate
 from dl4py.train.controls import Controls, Policy
 from dl4py.train.model import Model
 from dl4py.train.parts import Reductions
+from dl4py.train.rules import UpdateRule
 from dl4py.train.schedules import Rate, check_range, current
-from dl4py.train.trainer import Trainer, UpdateRule
+from dl4py.train.trainer import Trainer
 from dl4py.train.updaters import RateUpdater
 
 Key = SDVariable | str

@@ -10,8 +10,8 @@ from dl4py.errors import ConfigurationError
 from dl4py.train.controls import BIAS_PENALTIES, PENALTIES, Controls
 from dl4py.train.parameters import Parameter
 from dl4py.train.regularization import Coefficient, Decay, Regularization, WeightDecay
+from dl4py.train.rules import UpdateRule
 from dl4py.train.schedules import Rate
-from dl4py.train.trainer import UpdateRule
 from dl4py.train.updaters import RateUpdater, Updater
 
 _NAME_LISTS = ("features", "labels", "features_masks", "labels_masks")

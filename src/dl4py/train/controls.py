@@ -13,8 +13,8 @@ from dl4py.train.constraints import Constraint, Constraints
 from dl4py.train.normalization import GradientNormalization
 from dl4py.train.parameters import Parameter, depths
 from dl4py.train.regularization import Regularization, listed
+from dl4py.train.rules import LayerRule, UpdateRule
 from dl4py.train.schedules import ScaledSchedule, check_positive, check_range
-from dl4py.train.trainer import LayerRule, UpdateRule
 from dl4py.train.updaters import NoOp, RateUpdater
 
 _SPARED = {"bias": ("bias",), "norm": ("norm_scale", "norm_shift"), "embedding": ("embedding",)}

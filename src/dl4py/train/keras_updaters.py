@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from dl4py.kernels.mapping import rewrite
 from dl4py.train.schedules import Clock, Schedule, check_positive, current
 from dl4py.train.updaters import (
     AdaDelta,
@@ -74,32 +74,21 @@ class KerasRmsProp(_RootUpdater):
     def _initial_state(self) -> tuple[float, ...]:
         return (0.0,) * (3 if self.centered else 2 if self.momentum else 1)
 
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        formula = (self._plain, self._with_momentum, self._centered)[len(state) - 1]
-        rewrite(formula, (gradient, *state), (1 - self.rho, self.momentum, *self._numbers(clock)))
+    def _numbers(self, clock: Clock) -> tuple[float, ...]:
+        return 1 - self.rho, self.momentum, *super()._numbers(clock)
 
     @staticmethod
-    def _plain(gradient: Tensor, square: Tensor, pace: float, _: float, *numbers: float) -> Tensors:
+    def _formula(gradient: Tensor, *rest: Any) -> Tensors:
+        state, (pace, momentum, *numbers) = rest[:-5], rest[-5:]
+        if len(state) == 1:
+            square = toward(state[0], gradient * gradient, pace)
+            return _over_root(gradient, square, numbers), square
+        velocity, square, *centre = state
         square = toward(square, gradient * gradient, pace)
-        return _over_root(gradient, square, numbers), square
-
-    @staticmethod
-    def _with_momentum(
-        gradient: Tensor, velocity: Tensor, square: Tensor, *numbers: float
-    ) -> Tensors:
-        pace, momentum, *rest = numbers
-        square = toward(square, gradient * gradient, pace)
-        velocity = velocity * momentum + _over_root(gradient, square, rest)
-        return velocity, velocity, square
-
-    @staticmethod
-    def _centered(
-        gradient: Tensor, velocity: Tensor, square: Tensor, mean: Tensor, *numbers: float
-    ) -> Tensors:
-        pace, momentum, *rest = numbers
-        square, mean = toward(square, gradient * gradient, pace), toward(mean, gradient, pace)
-        velocity = velocity * momentum + _over_root(gradient, square - mean * mean, rest)
-        return velocity, velocity, square, mean
+        centre = [toward(mean, gradient, pace) for mean in centre]
+        variance = square - centre[0] * centre[0] if centre else square
+        velocity = velocity * momentum + _over_root(gradient, variance, numbers)
+        return velocity, velocity, square, *centre
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,9 @@ from dl4py.train.loop import Loop
 from dl4py.train.parameters import Parameter, parameters_of
 from dl4py.train.parts import Reductions
 from dl4py.train.progress import ProgressBar
+from dl4py.train.rules import UpdateRule
 from dl4py.train.state import TrainingState
-from dl4py.train.trainer import Trainer, UpdateRule
+from dl4py.train.trainer import Trainer
 
 Listener: TypeAlias = TrainingListener | OpListener
 

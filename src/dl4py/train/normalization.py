@@ -1,8 +1,8 @@
 """Rescaling or clipping gradients before the updater sees them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -34,6 +34,21 @@ class GradientNormalization:
         return cls(mode or "none", 1.0 if threshold is None else threshold)
 
 
+Keys: TypeAlias = tuple[Hashable, ...]
+"""Variables' names, or whole blocks of variables."""
+
+
+class Clippable(Protocol):
+    """The gradients of an update, as clipping has left them so far."""
+
+    def norms(self, keys: Keys) -> Tensor: ...
+
+    def scale(self, keys: Keys, factors: Tensor) -> None:
+        """By one factor for all, or by one for each name."""
+
+    def clamp(self, keys: Keys, limit: float) -> None: ...
+
+
 class Normalizer:
     """Normalises all layers that share a setting at once, and never waits for the device."""
 
@@ -41,19 +56,16 @@ class Normalizer:
         self, setting: GradientNormalization, layers: Sequence[Sequence[str]], device: torch.device
     ) -> None:
         self._setting = setting
-        self._names = [name for layer in layers for name in layer]
+        self._names = tuple(name for layer in layers for name in layer)
         owners = [index for index, layer in enumerate(layers) for _ in layer]
         self._owners = torch.tensor(owners, device=device)
 
-    def apply(self, gradients: Mapping[str, Tensor]) -> None:
-        """In place."""
+    def apply(self, gradients: Clippable) -> None:
         mode, threshold = self._setting.mode, self._setting.threshold
-        tensors = [gradients[name] for name in self._names]
         if mode == "clip_element_wise_absolute_value":
-            torch._foreach_clamp_min_(tensors, -threshold)
-            torch._foreach_clamp_max_(tensors, threshold)
+            gradients.clamp(self._names, threshold)
             return
-        norms = torch.stack(torch._foreach_norm(tensors))
+        norms = gradients.norms(self._names)
         if mode.endswith("per_layer"):
             totals = torch.zeros_like(norms).index_add_(0, self._owners, norms.square())
             norms = totals.sqrt_()[self._owners]
@@ -61,12 +73,16 @@ class Normalizer:
             factors = torch.where(norms > threshold, threshold / norms, 1)
         else:
             factors = torch.where(norms > 0, 1 / norms, 1)
-        torch._foreach_mul_(tensors, factors.unbind())
+        gradients.scale(self._names, factors)
 
 
-def clip_by_global_norm(tensors: list[Tensor], most: float, epsilon: float = 0.0) -> None:
-    """In place, and without waiting for the device."""
-    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
-    factor = (most / (norm + epsilon)).clamp(max=1)
-    for x in tensors:
-        x.mul_(factor)
+class GlobalClipper(NamedTuple):
+    """Clips by the norm of all the gradients together, and never waits for the device."""
+
+    keys: Keys
+    most: float
+    epsilon: float = 0.0
+
+    def apply(self, gradients: Clippable) -> None:
+        norm = torch.linalg.vector_norm(gradients.norms(self.keys))
+        gradients.scale(self.keys, (self.most / (norm + self.epsilon)).clamp(max=1))

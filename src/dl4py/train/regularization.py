@@ -67,22 +67,13 @@ class Regularization:
                 total += factor * torch.stack(norms).pow(power).sum()
         return total
 
-    def add_to_gradients(
-        self, gradients: list[Tensor], parameters: list[Tensor], clock: Clock
-    ) -> None:
-        if l1 := _total(self.l1, clock):
-            torch._foreach_add_(gradients, torch._foreach_sign(parameters), alpha=l1)
-        if l2 := _total(self.l2, clock):
-            torch._foreach_add_(gradients, parameters, alpha=l2)
-
-    def add_to_steps(
-        self, steps: list[Tensor], parameters: list[Tensor], clock: Clock, learning_rate: float
-    ) -> None:
-        if factor := sum(
+    def coefficients(self, clock: Clock, learning_rate: float) -> tuple[float, float, float]:
+        """Of l1, l2 and weight decay."""
+        decay = sum(
             current(decay.coeff, clock) * (learning_rate if decay.apply_lr else 1)
             for decay in self.weight_decay
-        ):
-            torch._foreach_add_(steps, parameters, alpha=factor)
+        )
+        return _total(self.l1, clock), _total(self.l2, clock), decay
 
 
 def _total(coefficients: Sequence[Rate], clock: Clock) -> float:

@@ -1,13 +1,11 @@
 """From a gradient to the step that is subtracted from the parameters, with DL4J's arithmetic."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, ClassVar, TypeAlias
 
 from torch import Tensor
 
-from dl4py.kernels.mapping import rewrite
 from dl4py.train.schedules import Clock, Rate, check_range, current
 
 Tensors: TypeAlias = tuple[Tensor, ...]
@@ -39,10 +37,6 @@ class Updater:
     def _formula(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
         """From the gradient, the state and the numbers to the step and the new state."""
         raise NotImplementedError
-
-    def _step(self, gradient: Tensor, state: Sequence[Tensor], clock: Clock) -> None:
-        """Overwrite the gradient with the step, and advance the state. All are flat vectors."""
-        rewrite(self._formula, (gradient, *state), self._numbers(clock))
 
 
 @dataclass(frozen=True)
@@ -224,7 +218,8 @@ class AdaBelief(MomentUpdater):
     def _formula(gradient: Tensor, mean: Tensor, variance: Tensor, *numbers: float) -> Tensors:
         rate, eps, pace, size_pace = numbers
         mean = toward(mean, gradient, pace)
-        variance = toward(variance, (gradient - mean) * (gradient - mean), size_pace) + eps
+        deviation = gradient - mean
+        variance = toward(variance, deviation * deviation, size_pace) + eps
         return mean / (variance.sqrt() + eps) * rate, mean, variance
 
 
