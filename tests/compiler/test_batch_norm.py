@@ -6,9 +6,11 @@ from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
 from dl4py.graph import Graph, Type
-from dl4py.kernels import columns
+from dl4py.kernels import streaming
+from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.elementwise import Clip, Unary
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
+from dl4py.ops.window import Window
 from dl4py.runtime import Executor, Variables
 
 pytestmark = needs_kernels
@@ -116,13 +118,15 @@ def test_squeeze_and_excite_of_which_one_end_has_no_gradient(stopped):
 
 
 def test_images_too_large_for_the_cache(monkeypatch):
-    monkeypatch.setattr(columns, "_LEAST_STREAMED", 1)
+    monkeypatch.setattr(streaming, "LEAST_STREAMED", 1)
 
-    def build(x, **norm):
-        return normalized(ops.transpose(x, (0, 3, 1, 2)), norm, SWISH)
+    def build(x, w, taps, **norm):
+        y = normalized(Conv(Window((1, 1)), groups=2)(x, w, None), norm, SWISH)
+        return ops.relu(DepthwiseConv(Window((3, 3), padding="same"))(y, taps, None))
 
-    for channels in 48, 24:
-        check(build, x=normal(3, 13, 7, channels), **parameters(channels))
+    for channels in 64, 48, 24:  # the lines of the results are whole, or only some, or none
+        weights = {"w": normal(channels, 4, 1, 1), "taps": normal(3, 3, channels, 1)}
+        check(build, x=normal(3, 8, 13, 7), **weights, **parameters(channels))
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])

@@ -26,14 +26,14 @@ from dl4py.kernels.language import (
     loop,
     scratch,
 )
-from dl4py.kernels.machine import LANES, LINE
+from dl4py.kernels.machine import LANES
+from dl4py.kernels.streaming import is_worth_streaming
 from dl4py.kernels.tiles import ceil_div, even_share, padded
 
 MOST_COLUMNS = 2048
 _TASK_FLOATS = 32 * 1024
 _TASK_ROWS = 64, 1024  # the fewest, and the most that keep a float32 sum accurate
 _AHEAD_FLOATS = 1024
-_LEAST_STREAMED = (
     4 << 20
 )  # floats, of which the last-level cache would keep few until they are read
 
@@ -134,10 +134,7 @@ def _columns(
             x.prefetch(top, k, column)
         values = formula([x if isinstance(x, Vec) else x.load(top, k, at) for x in sources])
         for target, value in zip(targets, values, strict=False):
-            if is_streamed:
-                (target.row(top, k) + at.start).store_nontemporal(value)
-            else:
-                at.store(target.row(top, k), value)
+            at.store(target.row(top, k), value, streamed=is_streamed)
         return values[len(targets) :]
 
     end = least(first + n.share, n.rows)
@@ -151,14 +148,6 @@ def _columns(
     for column, at in vectors() if sums else ():
         for total, out in zip(totals, sums, strict=True):
             at.store(out + task * n.columns, (total + column).load())
-
-
-def _is_streamed(x: Matrices, n: Blocks) -> bool:
-    """Whether to write past the cache, which spares reading the lines first. They must be whole."""
-    buffer: Buffer = x.start
-    is_aligned = not any(k % LINE for k in (buffer.offset, n.columns, x.stride or 0, *x.outer))
-    is_ours = buffer.dtype == "float32" and not buffer.storage.source
-    return is_aligned and is_ours and buffer.size >= _LEAST_STREAMED
 
 
 def evaluate_by_columns(
@@ -177,5 +166,5 @@ def evaluate_by_columns(
         formula=formula,
         gaps=tuple(stride not in (None, n.columns) for stride in strides),
         is_narrow=n.columns < LANES,
-        is_streamed=bool(outputs) and all(_is_streamed(x, n) for x in outputs),
+        is_streamed=is_worth_streaming([x.start for x in outputs], n.columns),
     )

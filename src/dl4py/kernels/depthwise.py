@@ -5,7 +5,7 @@ loop over the channels then has no edges to mind.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -114,13 +114,13 @@ class _Table:
                     (cells + 2 * n).store(choose(is_real, row + x * at.channels, self.zeros))
                 self._count.value += 1
 
-    def fetch(self, strips: Pointer, start: Int) -> None:
+    def fetch(self, strips: Sequence[Pointer], start: Int) -> None:
         """Prefetch as much as one vector of channels uses up, in the order of memory.
 
         The processor cannot guess what is next from loads that hop from pixel to pixel.
         """
         length, rate = self._strip.length, self._strip.rate
-        for tensor, share in (strips, Fraction(1)), (self._upcoming, rate):
+        for tensor, share in *((x, Fraction(1)) for x in strips), (self._upcoming, rate):
             for offset in range(0, math.ceil(length * LANES * share), LINE):
                 (tensor + start * length * share.numerator // share.denominator + offset).prefetch()
 
@@ -154,8 +154,9 @@ def _slide(
     table, results = _Table(strip, at), scratch(strip.length * at.channels)
     for line, column in _strips(task, at, strip):
         table.fill(source, weights, line, column)
+        beside = epilogue.worth_prefetching(line * at.width + column, 0)
         for here in overlapping_lanes(at.channels):
-            table.fetch(epilogue.outputs[0].at(line * at.width + column, 0), here.start)
+            table.fetch(beside, here.start)
             sums = [accumulator() for _ in range(strip.length)]
             for taps, pixels in table.lines():
                 factors = [here.load(tap) for tap in taps]
@@ -185,7 +186,7 @@ def _correlate(
             for n in range(strip.length)
         ]
         for here in lanes(at.channels):
-            table.fetch(first + strip.length * at.channels, here.start)
+            table.fetch([first + strip.length * at.channels], here.start)
             gradients = [here.load(address) for address in outputs]
             for taps, pixels in table.lines():
                 totals = [Register(here.load(tap)) for tap in taps]
@@ -216,14 +217,14 @@ def _by_tap(w: Buffer) -> Buffer:
 
 def convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue) -> None:
     tasks, at, strip = _layout(x.shape, sliding.windows, sliding)
-    _slide(tasks, x, hoisted(_by_tap, w), at, epilogue, strip=strip)
+    _slide(tasks, x, hoisted(_by_tap, w), at, epilogue.streamed(at.channels), strip=strip)
 
 
 def convolve_transposed(
     dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
 ) -> None:
     tasks, at, strip = _layout(dy.shape, space, sliding, transposed=True)
-    _slide(tasks, dy, hoisted(_by_tap, w), at, epilogue, strip=strip)
+    _slide(tasks, dy, hoisted(_by_tap, w), at, epilogue.streamed(at.channels), strip=strip)
 
 
 def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:

@@ -10,6 +10,7 @@ from dl4py.kernels.compiling import all_ints
 from dl4py.kernels.formula import COPY, Formula, Term
 from dl4py.kernels.language import Index, Int, Pointer, Vec, overlapping_lanes
 from dl4py.kernels.loops import Operand, dense, reshaped
+from dl4py.kernels.streaming import is_worth_streaming
 
 
 class Rows(NamedTuple):
@@ -65,6 +66,7 @@ class Epilogue(NamedTuple):
     formula: Formula = COPY
     lattice: Lattice | None = None
     """Which rows the results are for, if not for all."""
+    is_streamed: bool = False
 
     @classmethod
     def of(
@@ -80,6 +82,11 @@ class Epilogue(NamedTuple):
         sources = (x if isinstance(x, float) else Rows.of(x, shape, axis) for x in operands)
         return cls(tuple(filter(None, targets)), tuple(sources), formula)
 
+    def streamed(self, columns: int) -> "Epilogue":
+        """For a memory-bound kernel that finishes so many columns in runs of whole vectors."""
+        outputs = [x.start for x in self.outputs]
+        return self._replace(is_streamed=is_worth_streaming(outputs, columns))
+
     def after_adding(self, earlier: Rows) -> "Epilogue":
         """For results that are the last part of a sum."""
         count = self.formula.inputs
@@ -93,11 +100,14 @@ class Epilogue(NamedTuple):
         formula = Formula(count + 1, (Term(operator.add, (0, count)), *terms), outputs)
         return Epilogue(self.outputs, (*self.operands, earlier), formula)
 
-    def prefetch(self, row: Int, column: Index) -> None:
+    def worth_prefetching(self, row: Int, column: Index) -> list[Pointer]:
         row = self.lattice.pixel(row) if self.lattice else row
-        for matrix in *self.outputs, *self.operands:
-            if isinstance(matrix, Rows) and matrix.stride is not None:
-                matrix.at(row, column).prefetch()
+        cached = *(() if self.is_streamed else self.outputs), *self.operands
+        return [x.at(row, column) for x in cached if isinstance(x, Rows) and x.stride is not None]
+
+    def prefetch(self, row: Int, column: Index) -> None:
+        for address in self.worth_prefetching(row, column):
+            address.prefetch()
 
     def finish(self, results: Pointer, row: Int, column: Index, length: Index) -> None:
         """Write part of one row, from `column` on."""
@@ -107,4 +117,4 @@ class Epilogue(NamedTuple):
         for at in overlapping_lanes(length, interleaved=self.formula.is_costly):
             inputs = [x if isinstance(x, Vec) else at.load(x) for x in (results, *sources)]
             for target, value in zip(targets, self.formula(inputs), strict=True):
-                at.store(target, value)
+                at.store(target, value, streamed=self.is_streamed)

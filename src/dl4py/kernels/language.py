@@ -560,8 +560,11 @@ class Lanes(NamedTuple):
         (row + self.start + _PAGE).prefetch()
         return self.load(row)
 
-    def store(self, row: Pointer, value: Vec) -> None:
-        (row + self.start).store(value, self.mask)
+    def store(self, row: Pointer, value: Vec, *, streamed: bool = False) -> None:
+        if streamed and self.mask is None:
+            (row + self.start).store_nontemporal(value)
+        else:
+            (row + self.start).store(value, self.mask)
 
     def add(self, row: Pointer, value: Vec) -> None:
         self.store(row, self.load(row) + value)

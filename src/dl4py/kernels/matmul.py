@@ -36,6 +36,7 @@ from dl4py.kernels.tiles import (
 
 _BLOCK_FLOATS = 48 * 1024  # of the right factor: they stay in the second-level cache
 _BLOCK_COLUMNS = 256
+_MEMORY_BOUND_DEPTH = 64
 _BLOCK_TILES = 40
 _BAND = 16
 _MOST_DEPTH = 3072  # a deeper panel would not stay in the second-level cache
@@ -276,7 +277,7 @@ def multiply(
     _multiply(
         tasks,
         *operands,
-        epilogue,
+        epilogue.streamed(columns) if work.depth <= _MEMORY_BOUND_DEPTH else epilogue,
         tile=tile,
         left_width=left.panels.shape[3] if isinstance(left, Packed) else 0,
     )
