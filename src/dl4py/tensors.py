@@ -16,6 +16,7 @@ from dl4py.forking import new_lock
 from dl4py.graph import Type
 
 CPU = torch.device("cpu")
+_MOST_SERIAL_BYTES = 1 << 24  # to copy fewer takes less than an OpenMP region on a shared core
 
 
 def find_device(name: str) -> torch.device:
@@ -61,10 +62,11 @@ def to_feed(array: NDArray[Any], device: torch.device) -> Tensor:
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """A row-major copy, which no later step can change."""
-    copy = tensor.detach().to(CPU, memory_format=torch.contiguous_format, copy=True)
-    if copy.dtype == torch.bfloat16:
-        return np.asarray(copy.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
-    return copy.numpy()
+    if tensor.dtype == torch.bfloat16:
+        return to_numpy(tensor.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+    if tensor.is_cpu and tensor.nbytes <= _MOST_SERIAL_BYTES:
+        return tensor.numpy(force=True).copy()
+    return tensor.detach().to(CPU, memory_format=torch.contiguous_format, copy=True).numpy()
 
 
 def type_of(tensor: Tensor) -> Type:
