@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from support.launches import program_of
+from support.oracle import needs_kernels
 
 from dl4py.kernels import compiling, machine
+from dl4py.kernels.buffer import empty
 from dl4py.kernels.language import lanes
 
-pytestmark = pytest.mark.skipif(not machine.is_supported(), reason="no kernels for this processor")
+pytestmark = needs_kernels
 
 
 def double(task, x, length):
@@ -23,6 +26,7 @@ def double(task, x, length):
 def new_process(monkeypatch):
     """Runs the kernel with nothing but the disk to remember it by. Tells whether it compiled."""
     compilers = []
+    program_of(lambda: compiling.Kernel(double)(1, empty(1), 1))()  # the walker keeps its compiler
 
     def run():
         compilers.append(compiler := compiling._Compiler())
@@ -31,7 +35,8 @@ def new_process(monkeypatch):
         monkeypatch.setattr(compiling, "_compiler", lambda: compiler)
         kernel = compiling.Kernel(double)
         for length in 3, 37:
-            kernel(1, x := torch.arange(40.0), length)
+            x = torch.arange(40.0)
+            program_of(lambda x, length=length: kernel(1, x, length), x)(x)
             assert x.tolist() == [n * (2 if n < length else 1) for n in range(40)]
         return len(sources)
 
@@ -56,11 +61,12 @@ def test_a_cache_that_cannot_be_written_is_done_without(new_process, tmp_path, m
 def test_the_other_vector_width():
     """LLVM splits or leaves half empty the vectors that the processor lacks."""
     other = (16, 32) if machine.LANES == 8 else (8, 16)
+    folders = (Path(__file__).parents[1] / name for name in ("kernels", "compiler"))
     script = (
         f"import sys, pytest, dl4py.kernels.machine as m; m.LANES, m.REGISTERS = {other};"
         "sys.exit(pytest.main(sys.argv[1:]))"
     )
-    arguments = "-q", "-x", "-p", "no:cacheprovider", "-m", "not sweep", Path(__file__).parent
+    arguments = "-q", "-x", "-p", "no:cacheprovider", "-m", "not sweep", *folders
     environment = {key: x for key, x in os.environ.items() if not key.startswith("PYTEST")}
     run = subprocess.run(
         [sys.executable, "-c", script, *arguments], env=environment, text=True, capture_output=True

@@ -6,16 +6,19 @@ import gc
 import mmap
 import pickle
 import weakref
+from dataclasses import replace
 from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
 import torch
+from support.oracle import needs_kernels
 
 import dl4py
 from dl4py import ops, train
 from dl4py.graph import Graph, Type
-from dl4py.kernels import channels, compiling, machine
+from dl4py.kernels.assembly import Assembly, Call, Launch
+from dl4py.kernels.buffer import ITEM_BYTES, Buffer, Held, Storage
 from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
@@ -23,8 +26,9 @@ from dl4py.ops.pooling import MaxPool
 from dl4py.ops.shape import Expand
 from dl4py.ops.window import Window
 from dl4py.runtime import Executor, Variables
+from dl4py.runtime.program import Program
 
-pytestmark = pytest.mark.skipif(not machine.is_supported(), reason="no kernels for this processor")
+pytestmark = needs_kernels
 
 
 def model(build, dtype="float32", optimize=True, **shapes):
@@ -40,7 +44,7 @@ def output(executor):
     return executor.run({}, ["y"])["y"]
 
 
-def replayed():
+def layers():
     def build(x, w, b):
         for _ in range(9):
             x = ops.tanh(ops.linear(x, w, b))
@@ -52,7 +56,7 @@ def replayed():
 def test_a_dropped_model_frees_its_weights_at_once():
     gc.disable()
     try:
-        output(executor := replayed())
+        output(executor := layers())
         weights = weakref.ref(executor.variables["w"])
         del executor
         assert weights() is None
@@ -61,10 +65,10 @@ def test_a_dropped_model_frees_its_weights_at_once():
 
 
 def test_another_process_gets_weights_of_its_own():
-    before = output(executor := replayed())
+    before = output(executor := layers())
     sent = pickle.loads(ForkingPickler.dumps(executor.variables))
     sent.assign("b", np.ones(7), "float32")
-    assert not executor.variables["b"].is_shared()  # a recording would point to where it was
+    assert not executor.variables["b"].is_shared()  # a program would point to where it was
     assert not executor.variables["b"].equal(sent["b"])
     assert output(executor).equal(before)
 
@@ -84,11 +88,6 @@ def test_the_callers_autocast_changes_nothing():
     expected = output(executor)
     with torch.autocast("cpu"):
         assert output(executor).equal(expected)
-
-
-def test_a_kernel_refuses_other_element_types():
-    with pytest.raises(TypeError, match="float32"):
-        channels.moments(torch.ones(3, 5, dtype=torch.bfloat16))
 
 
 def test_a_bias_that_is_no_vector_is_left_to_pytorch():
@@ -123,30 +122,40 @@ def test_with_stored_statistics_a_nan_stays_in_its_example():
 
 @pytest.fixture(params=["before", "after"])
 def fenced(request, monkeypatch):
-    """Kernels work on copies of their tensors, which touch a page that cannot be read."""
-    launch, libc, page = compiling.Kernel.__call__, ctypes.CDLL(None), mmap.PAGESIZE
+    """Each launch works on copies of its storages, which touch a page that cannot be read."""
+    link, libc, page = Program.__init__, ctypes.CDLL(None), mmap.PAGESIZE
 
-    def fence(x, copies):
-        if isinstance(x, tuple):
-            return tuple.__new__(type(x), [fence(part, copies) for part in x])
-        if not isinstance(x, torch.Tensor):
-            return x
-        size = 4 + 4 * sum((n - 1) * step for n, step in zip(x.shape, x.stride(), strict=True))
+    def fence(size):
         end = page + size + -size % page
         memory = torch.frombuffer(mmap.mmap(-1, end + page), dtype=torch.uint8)
         for guard in memory, memory[end:]:
             assert libc.mprotect(ctypes.c_void_p(guard.data_ptr()), ctypes.c_size_t(page), 0) == 0
-        inside = memory[page if request.param == "before" else end - size :][:size]
-        ctypes.memmove(inside.data_ptr(), x.data_ptr(), size)
-        copies.append((x.data_ptr(), inside.data_ptr(), size))
-        return inside.view(torch.float32)
+        return Storage(size, Held(memory[page if request.param == "before" else end - size :][:size]))
 
-    def call(kernel, tasks, *operands, **options):
-        launch(kernel, tasks, *(_alive := fence(operands, copies := [])), **options)
-        for back in copies:
-            ctypes.memmove(*back)
+    def move(source, target):
+        ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)
 
-    monkeypatch.setattr(compiling.Kernel, "__call__", call)
+    def around(step):
+        if not isinstance(step, Launch):
+            return [step]
+        types = {x.storage: x.dtype for x in step.operands if isinstance(x, Buffer)}
+        copies = {storage: fence(storage.size) for storage in types}
+        pairs = [
+            [Buffer(x, dtype, (x.size // ITEM_BYTES[dtype],), (1,)) for x in (own, copies[own])]
+            for own, dtype in types.items()
+        ]
+        operands = [
+            replace(x, storage=copies[x.storage]) if isinstance(x, Buffer) else x
+            for x in step.operands
+        ]
+        there, back = ([Call("move", move, pair[::way]) for pair in pairs] for way in (1, -1))
+        return [*there, step._replace(operands=operands), *back]
+
+    def link_fenced(self, assembly, *rest, **options):
+        steps = [part for step in assembly.steps for part in around(step)]
+        link(self, Assembly(steps, [None] * len(steps)), *rest, **options)
+
+    monkeypatch.setattr(Program, "__init__", link_fenced)
 
 
 @pytest.mark.sweep

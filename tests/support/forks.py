@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import dl4py
-from dl4py.kernels import compiling
+from dl4py import forking
 
 X = np.random.default_rng(0).normal(size=(8, 3, 24, 20)).astype("float32")
 Y = np.arange(8) % 3
@@ -43,14 +43,14 @@ def in_child(work):
 @contextmanager
 def held_by_another_thread(*locks):
     """Until a fork has begun."""
-    taken, forking = threading.Event(), threading.Event()
-    os.register_at_fork(before=forking.set)
+    taken, has_begun = threading.Event(), threading.Event()
+    os.register_at_fork(before=has_begun.set)
 
     def hold():
         for lock in locks:
             lock.acquire()
         taken.set()
-        forking.wait()
+        has_begun.wait()
         threading.Event().wait(0.2)
         for lock in locks:
             lock.release()
@@ -62,8 +62,6 @@ def held_by_another_thread(*locks):
 
 
 def main(path):
-    from dl4py.runtime.fused.prepared import Prepared
-
     torch.set_num_threads(2)
     model = dl4py.load(path)
     after_load = in_child(lambda: use(model))
@@ -72,10 +70,7 @@ def main(path):
     assert after_load == after_output == use(model)
     assert in_child(lambda: use(model)) == use(model)  # after fit
 
-    locks = [x._lock for x in Prepared._alive.values()]
-    locks += compiling._LOCK, model._trainer.variables._lock
-    locks += [x._replayer._lock for x in model._runner._executors.values()]
-    with held_by_another_thread(*locks):
+    with held_by_another_thread(*forking._LOCKS):
         assert in_child(lambda: use(model, X[:3])) == use(model, X[:3])
 
 
