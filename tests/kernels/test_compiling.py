@@ -11,7 +11,6 @@ from support.launches import program_of
 from support.oracle import needs_kernels
 
 from dl4py.kernels import compiling, machine
-from dl4py.kernels.buffer import empty
 from dl4py.kernels.language import lanes
 
 pytestmark = needs_kernels
@@ -26,17 +25,18 @@ def double(task, x, length):
 def new_process(monkeypatch):
     """Runs the kernel with nothing but the disk to remember it by. Tells whether it compiled."""
     compilers = []
-    program_of(lambda: compiling.Kernel(double)(1, empty(1), 1))()  # the walker keeps its compiler
 
     def run():
         compilers.append(compiler := compiling._Compiler())
         sources, compile = [], compiler.compile
         compiler.compile = lambda source: sources.append(source) or compile(source)
-        monkeypatch.setattr(compiling, "_compiler", lambda: compiler)
         kernel = compiling.Kernel(double)
         for length in 3, 37:
             x = torch.arange(40.0)
-            program_of(lambda x, length=length: kernel(1, x, length), x)(x)
+            with monkeypatch.context() as patch:
+                patch.setattr(compiling, "_compiler", lambda: compiler)
+                program = program_of(lambda x, length=length: kernel(1, x, length), x)
+            program(x)
             assert x.tolist() == [n * (2 if n < length else 1) for n in range(40)]
         return len(sources)
 
@@ -46,7 +46,7 @@ def new_process(monkeypatch):
 def test_a_kernel_is_compiled_once_for_all_sizes_and_processes(new_process, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert (new_process(), new_process()) == (1, 0)
-    [stored] = tmp_path.rglob("*.o")
+    [stored] = tmp_path.rglob("double_*.o")
     stored.write_bytes(stored.read_bytes()[:-100])
     assert (new_process(), new_process()) == (1, 0)
 

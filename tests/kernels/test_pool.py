@@ -11,16 +11,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import forks
 from support.launches import ROUNDS, count_rounds, program_of, sleep, thread_ids
 from support.oracle import needs_kernels
 
+from dl4py import forking, nn
 from dl4py.kernels import openmp, pool, walking
 from dl4py.kernels.assembly import Call, Jump, Label, emit
 from dl4py.kernels.buffer import empty
 from dl4py.kernels.compiling import Kernel
+from dl4py.runtime.program import Program
 
 pytestmark = [needs_kernels, pytest.mark.filterwarnings("ignore:.*fork")]
 
@@ -186,6 +189,59 @@ def test_a_fork_from_a_thread_while_another_is_in_a_launch(workers):
         finally:
             is_done.set()
         busy.result()
+
+
+def wide_network():
+    layers = [nn.DenseLayer(n_out=300, activation="relu"), nn.OutputLayer(n_out=200)]
+    x = np.random.default_rng(0).normal(size=(190, 250)).astype("float32")
+    return (
+        nn.MultiLayerNetwork(layers, input_type=nn.InputType.feed_forward(250)),
+        x,
+        np.arange(190),
+    )
+
+
+def test_training_gives_the_same_bits_whichever_threads_ran_the_tasks(monkeypatch):
+    def trained(cores):
+        monkeypatch.setattr(pool, "_cores", lambda: cores)
+        network, x, y = wide_network()
+        network.fit(x, y, batch_size=190, epochs=3, progress=False)
+        return network.params().tobytes()
+
+    monkeypatch.setattr(pool, "_BUSY", {0, 1, 2})
+    assert trained(4) == trained(12) == trained(16)
+
+
+def test_a_model_takes_up_threads_that_it_is_given_later(monkeypatch):
+    def noting(self, *arguments):
+        tasks.append(max(step.tasks for step in self.table.listing.values()))
+        return call(self, *arguments)
+
+    (network, x, _), call, tasks, most = wide_network(), Program.__call__, [], []
+    monkeypatch.setattr(Program, "__call__", noting)
+    for threads in 1, 8:
+        torch.set_num_threads(threads)
+        network.output(x)
+        most.append(tasks[-1])
+    assert most[0] < 8 <= most[1]
+
+
+@pytest.mark.parametrize("job", ["output", "fit"])
+def test_the_usual_calls_start_no_openmp_region(job, monkeypatch):
+    """A region would start OpenMP's threads again."""
+
+    def work():
+        if job == "fit":
+            network.fit(x, y, batch_size=190, epochs=2, progress=False)
+        network.output(x)
+        return set(Path("/proc/self/task").iterdir())
+
+    network, x, y = wide_network()
+    monkeypatch.setattr(openmp, "should_borrow", lambda: False)
+    work()
+    forking._stop_openmp_threads()
+    before = set(Path("/proc/self/task").iterdir())
+    assert work() <= before
 
 
 @pytest.mark.sweep

@@ -130,7 +130,9 @@ def fenced(request, monkeypatch):
         memory = torch.frombuffer(mmap.mmap(-1, end + page), dtype=torch.uint8)
         for guard in memory, memory[end:]:
             assert libc.mprotect(ctypes.c_void_p(guard.data_ptr()), ctypes.c_size_t(page), 0) == 0
-        return Storage(size, Held(memory[page if request.param == "before" else end - size :][:size]))
+        return Storage(
+            size, Held(memory[page if request.param == "before" else end - size :][:size])
+        )
 
     def move(source, target):
         ctypes.memmove(target.data_ptr(), source.data_ptr(), source.nbytes)

@@ -38,7 +38,7 @@ class _Seat:
 
     def __init__(self, team: Word, number: Index) -> None:
         start = team[_FIRST_SEAT + number * _APART]
-        self.range, self.state, self.number, self.own = (start[n] for n in range(4))
+        self.range, self.state, self.number, self.spare = (start[n] for n in range(4))
 
     def has_tasks(self) -> Bit:
         end, first = self.range.load().split(_END)
@@ -146,7 +146,7 @@ class Caller(_Team):
                 with when(seat.state.load().equals(_UNSTARTED)):
                     seat.state.store(_AWAKE)  # if no thread can be had, its tasks are stolen
                     seat.number.store(n)
-                    call("pthread_create", seat.own.address, 0, self._main, seat.number.address)
+                    call("pthread_create", seat.spare.address, 0, self._main, seat.number.address)
 
     def dismiss(self) -> None:
         """Gives OpenMP its threads back. The pool's own fall asleep by themselves."""
@@ -171,9 +171,9 @@ class _Worker(_Team):
     def borrowed_thread(cls, address: Int) -> None:
         """One of OpenMP's, in a region that lasts for the whole `run`."""
         self, number = cls(address), call("omp_get_thread_num") % 2**32
-        self._seat(number).own.save_float_mode()
+        self._seat(number).spare.save_float_mode()
         self._serve(number, lambda: self._in_region.load().equals(0))
-        self._seat(number).own.restore_float_mode()
+        self._seat(number).spare.restore_float_mode()
 
     def _serve(self, number: Int, is_dismissed: Callable[[], Bit]) -> None:
         seat = self._seat(number)
@@ -214,7 +214,7 @@ def run(body: Callable[..., Int], *arguments: int) -> int:
 
 @functools.cache
 def _compiled(body: Callable[..., Int], count: int, is_borrowing: bool) -> Callable[..., int]:
-    def lead(main: Int, team: Int, threads: Int, *arguments: Int) -> Int:
+    def enter(main: Int, team: Int, threads: Int, *arguments: Int) -> Int:
         result = body(caller := Caller(team, threads, main, is_borrowing), *arguments)
         caller.dismiss()
         return result
@@ -222,7 +222,7 @@ def _compiled(body: Callable[..., Int], count: int, is_borrowing: bool) -> Calla
     openmp.link()
     main = native(_Worker.borrowed_thread if is_borrowing else _Worker.own_thread, 1)
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (3 + count))
-    return functools.partial(signature(native(lead, 3 + count)), main)
+    return functools.partial(signature(native(enter, 3 + count)), main)
 
 
 def _new_team() -> int:

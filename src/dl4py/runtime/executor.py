@@ -146,7 +146,8 @@ class Executor:
         )
         listeners, is_replica = LISTENERS.get(), bool(REPLICA.get())
         may_replay = not is_replica and replay.replays_on(device)
-        manner = _Manner(training, self.variables.precision, bool(listeners), may_replay)
+        precision, threads = self.variables.precision, torch.get_num_threads()
+        manner = _Manner(training, precision, bool(listeners), may_replay, threads)
         objective = backward and backward.objective(is_replica)
         program = self._program(layouts, results, objective, manner)
         workspaces.activate()
@@ -172,6 +173,8 @@ class _Manner(NamedTuple):
     precision: str
     observed: bool
     may_replay: bool
+    threads: int
+    """Kernels cut their work into tasks for so many."""
 
 
 @dataclass(frozen=True)
@@ -225,7 +228,7 @@ def _program(
     manner: _Manner,
 ) -> CompiledPlan | Interpreter | replay.Recordable:
     watched = results[objective.losses :][: objective.watched] if objective else ()
-    training, precision, observed, may_replay = manner
+    training, precision, observed, may_replay, _ = manner
     workspaces.close_gaps()
     feeds = {name: Type(graph[name].dtype, shape) for name, shape, _ in layouts}
     check_shapes(graph, feeds)
