@@ -34,8 +34,6 @@ MOST_COLUMNS = 2048
 _TASK_FLOATS = 32 * 1024
 _TASK_ROWS = 64, 1024  # the fewest, and the most that keep a float32 sum accurate
 _AHEAD_FLOATS = 1024
-    4 << 20
-)  # floats, of which the last-level cache would keep few until they are read
 
 
 class Matrices(NamedTuple):
