@@ -36,7 +36,8 @@ MODERATE = 1e12
 """No step of this size takes a finite float32 to infinity."""
 REPORT = 4
 """The floats that each task of `update` reports."""
-_BLOCK = 1024  # so many are summed on their own, which keeps float32 accurate
+_BLOCK = 256  # so many are summed on their own: it is accurate, and a core overlaps such sums
+_LEAST_NORMAL = 2.0**-126
 
 
 class Segment(NamedTuple):
@@ -149,6 +150,8 @@ def update(
                 step, *parts = variant.formula(own.prepared(given, at), *parts, *own.numbers)
                 step = step + weight * own.coefficients.decay if variant.is_regularized else step
                 weight = weight + step if variant.ascends else weight - step
+            # An average of zeros would stay subnormal for ever, and make each step 3 times slower.
+            parts = [choose(abs(x) < _LEAST_NORMAL, 0, x) for x in parts]
             new = [
                 x if at.mask is None else choose(at.mask, x, floats(0)) for x in (weight, *parts)
             ]

@@ -63,6 +63,7 @@ def truncated_bptt(
         state = _next_state(found.outputs)
         following = state | {_NEXT_STEP: np.array(end)} if (end := start + length) < steps else {}
         yield found._replace(outputs={k: to_tensor(x, "float64") for k, x in following.items()})
+        del found  # its memory serves the next piece
 
 
 def time_step(

@@ -49,16 +49,19 @@ def accumulated(parts: Iterable[Callable[[Mapping[str, Tensor]], Gradients]]) ->
     """The parts' sum. Each is given the running statistics that the one before it left."""
     total = Gradients(torch.zeros(()), {}, {}, {})
     for differentiate in parts:
-        loss, gradients, updates, carried = differentiate(total.updates)
-        if carried:
-            raise UnsupportedError(
-                "truncated BPTT updates after each piece, so it takes no gradient_accumulation"
-            )
-        for name, x in gradients.items():
-            if name in total.gradients:
-                total.gradients[name] += x
-            else:  # it may be a view that the next part writes to
-                wide = torch.promote_types(x.dtype, torch.float32)
-                total.gradients[name] = x.to(wide, copy=True)
-        total = total._replace(loss=total.loss + loss, updates=total.updates | updates)
+        total = _added(total, differentiate(total.updates))
     return total
+
+
+def _added(total: Gradients, part: Gradients) -> Gradients:
+    """It keeps none of the part's gradients, so their memory serves the next part."""
+    if part.outputs:
+        raise UnsupportedError(
+            "truncated BPTT updates after each piece, so it takes no gradient_accumulation"
+        )
+    for name, x in part.gradients.items():
+        if name in total.gradients:
+            total.gradients[name] += x
+        else:
+            total.gradients[name] = x.to(torch.promote_types(x.dtype, torch.float32), copy=True)
+    return total._replace(loss=total.loss + part.loss, updates=total.updates | part.updates)

@@ -17,11 +17,11 @@ _BUCKET_BYTES = 4 << 20
 
 
 class _Bucket:
-    def __init__(self, variables: Mapping[str, Tensor]) -> None:
+    def __init__(self, variables: Mapping[str, Tensor], strides: Mapping[str, Any]) -> None:
         sizes, first = [x.numel() for x in variables.values()], next(iter(variables.values()))
         self.flat = first.new_empty(sum(sizes), dtype=_wide(first))
         pieces = zip(variables.items(), torch.split(self.flat, sizes), strict=True)
-        self.views = {name: piece.view(x.shape) for (name, x), piece in pieces}
+        self.views = {name: piece.as_strided(x.shape, strides[name]) for (name, x), piece in pieces}
 
 
 class GradientAllReduce:
@@ -50,7 +50,7 @@ class GradientAllReduce:
             self._lay_out(mine)
         for name, view in self._views.items():
             if name not in self._arrived:
-                self.arrive(name, mine.gradients.get(name, view.zero_()))
+                self.arrive(name, mine.gradients[name] if name in mine.gradients else view.zero_())
         return self._joined(mine, rows if steps else 0)
 
     def alone(self) -> AbstractContextManager[None]:
@@ -79,6 +79,9 @@ class GradientAllReduce:
 
     def _lay_out(self, mine: Gradients) -> None:
         seen = self._group.gather((list(self._arrived), list(mine.updates)))
+        # In rank 0's memory order, which is as a rule everyone's, so the update copies nothing.
+        own = {name: self._trainer.variables[name].stride() for name in self._trainer.rules}
+        strides = self._group.gather(own)[0]
         self._statistics = list(dict.fromkeys(name for _, names in seen for name in names))
         order = [*(name for names, _ in seen for name in names), *self._trainer.rules]
         groups: list[dict[str, Tensor]] = []
@@ -90,7 +93,7 @@ class GradientAllReduce:
                 room, dtype = _BUCKET_BYTES, _wide(x)
             groups[-1][name] = x
             room -= x.nbytes
-        self._buckets = [_Bucket(group) for group in groups]
+        self._buckets = [_Bucket(group, strides) for group in groups]
         self._views = {name: x for bucket in self._buckets for name, x in bucket.views.items()}
         self._arrived = {}
 
