@@ -86,9 +86,10 @@ def assert_same_steps(updater, **settings):
 
 @pytest.fixture
 def dry_runs(monkeypatch):
-    runs, run = [], fused.FusedUpdate._passes_dry_run
-    monkeypatch.setattr(fused.FusedUpdate, "_passes_dry_run", lambda x: runs.append(1) or run(x))
-    return runs
+    """Each follows a program that a check has stopped."""
+    stops, completes = [], fused._completes
+    monkeypatch.setattr(fused, "_completes", lambda x: completes(x) or bool(stops.append(x)))
+    return stops
 
 
 @pytest.mark.parametrize("updater", UPDATERS, ids=lambda x: type(x).__name__)
@@ -170,6 +171,14 @@ def test_a_gradient_may_be_a_view_of_a_variable():
     expected = given.updates["var"].clone()
     assert ours.apply(given)
     assert torch.equal(ours.variables["var"], expected)
+
+
+def test_an_average_of_zeros_does_not_stay_subnormal():
+    ours, given = trainer(train.Adam()), found(0)
+    ours.state.updater = {"one": (torch.tensor(1e-44), torch.tensor(1e-40))}
+    given.gradients["one"].zero_()
+    assert ours.apply(given)
+    assert ours.state.updater["one"] == (0, 0)
 
 
 def test_writes_are_counted_and_no_gradient_is_kept():

@@ -13,6 +13,7 @@ from dl4py.kernels.language import (
     Int,
     IntPointer,
     Lanes,
+    Mask,
     Pointer,
     Vec,
     accumulator,
@@ -34,8 +35,9 @@ Tensor, a `Vec` and an `Interval` all have."""
 
 MODERATE = 1e12
 """No step of this size takes a finite float32 to infinity."""
-REPORT = 4
-"""The floats that each task of `update` reports."""
+REPORT = 5
+"""The floats that a task reports: the sum of the squared gradients, the largest magnitude of a
+weight or state that it wrote, and how far each part of that state goes below zero."""
 _BLOCK = 256  # so many are summed on their own: it is accurate, and a core overlaps such sums
 _LEAST_NORMAL = 2.0**-126
 
@@ -54,10 +56,15 @@ class Segment(NamedTuple):
 
 class Tables(NamedTuple):
     segments: Any
+    reports: Any
     gradients: Any
     """Each tensor's address."""
     clipping: Any
     """Each tensor's factor and limit before the penalties, and then those after them."""
+    numbers: Any
+    """The `Coefficients`, and then the formula's."""
+    passes: Any
+    """One bool, which a task clears if its check fails."""
 
 
 class Coefficients(NamedTuple, Generic[T]):
@@ -82,7 +89,7 @@ class Variant(NamedTuple):
 class _Task:
     """Writes the code that finds a segment, and that turns its gradient into the updater's."""
 
-    def __init__(self, task: Int, tables: Tables, numbers: Pointer, variant: Variant) -> None:
+    def __init__(self, task: Int, tables: Tables, variant: Variant) -> None:
         row: IntPointer = tables.segments + task * len(Segment._fields)
         tensor, start, self.length, _, state = (
             (row + n).index() for n in range(len(Segment._fields))
@@ -92,9 +99,15 @@ class _Task:
         self.state_start, self._variant = state + start, variant
         self._clipping = [(tables.clipping + (4 * tensor + n)).broadcast() for n in range(4)]
         l1, l2, decay, *self.numbers = (
-            (numbers + n).broadcast() for n in range(3 + variant.numbers)
+            (tables.numbers + n).broadcast() for n in range(3 + variant.numbers)
         )
         self.coefficients = Coefficients(l1, l2, decay)
+        self.report = [tables.reports + (task * REPORT + n) for n in range(REPORT)]
+        self._passes: Pointer = tables.passes
+
+    def check(self, holds: Mask) -> None:
+        with when((~holds).any()):
+            self._passes.store_first(floats(0))
 
     def prepared(self, gradient: Vec, at: Lanes) -> Vec:
         gradient = self._clipped(gradient, *self._clipping[:2])
@@ -108,11 +121,9 @@ class _Task:
 
 
 @Kernel
-def sum_squares(
-    task: Int, tables: Tables, numbers: Pointer, sums: Pointer, *, variant: Variant
-) -> None:
-    """Of the gradients as the updater would get them."""
-    own, total = _Task(task, tables, numbers, variant), accumulator()
+def sum_squares(task: Int, tables: Tables, limits: Pointer, *, variant: Variant) -> None:
+    """Of the gradients as the updater would get them. It checks the whole report by the limits."""
+    own, total = _Task(task, tables, variant), accumulator()
     for start in loop(own.length, step=_BLOCK):
         part = accumulator()
         for lane in lanes(least(own.length - start, _BLOCK)):
@@ -120,53 +131,49 @@ def sum_squares(
             gradient = own.prepared(at.stream(own.gradient), at)
             part.value += gradient * gradient
         total.value += part.value
-    (sums + task).store_first(total.value.total())
+    own.report[0].store_first(total.value.total())
+    for n, reported in enumerate(own.report):
+        own.check(reported.broadcast() <= (limits + n).broadcast())
 
 
 @Kernel
 def update(
-    task: Int,
-    tables: Tables,
-    numbers: Pointer,
-    state: Sequence[Pointer],
-    reports: Pointer,
-    commits: Int,
-    *,
-    variant: Variant,
+    task: Int, tables: Tables, state: Sequence[Pointer], is_dry: Int, *, variant: Variant
 ) -> None:
-    """If it `commits`, it reports the largest magnitude of a new weight or state, and how far each
-    part of the state goes below zero. A dry run reports 1 if a gradient or a step is not sound.
-    """
-    own = _Task(task, tables, numbers, variant)
+    """A dry run writes nothing, and checks that the gradients and the update are finite."""
+    own = _Task(task, tables, variant)
     targets = [own.weights, *(part + own.state_start for part in state)]
-    report = largest, *depths = [accumulator() for _ in range(1 + len(state))]
 
-    def sweep(is_dry: bool) -> None:
+    def updated(at: Lanes) -> tuple[Vec, Vec, list[Vec]]:
+        """The gradient, the step, and the new values of the targets."""
+        gradient = at.stream(own.gradient)
+        if not variant.formula:
+            return gradient, gradient, [gradient]
+        weight, *parts = map(at.stream, targets)
+        step, *parts = variant.formula(own.prepared(gradient, at), *parts, *own.numbers)
+        step = step + weight * own.coefficients.decay if variant.is_regularized else step
+        # An average of zeros would stay subnormal for ever, and make each step 3 times slower.
+        parts = [choose(abs(x) < _LEAST_NORMAL, 0, x) for x in parts]
+        new = weight + step if variant.ascends else weight - step, *parts
+        return (
+            gradient,
+            step,
+            [choose(at.mask, x, floats(0)) if at.mask is not None else x for x in new],
+        )
+
+    with when(is_dry.equals(1)):
         for at in lanes(own.length):
-            weight = step = given = at.stream(own.gradient)
-            parts: list[Vec] = []
-            if variant.formula:
-                weight, *parts = map(at.stream, targets)
-                step, *parts = variant.formula(own.prepared(given, at), *parts, *own.numbers)
-                step = step + weight * own.coefficients.decay if variant.is_regularized else step
-                weight = weight + step if variant.ascends else weight - step
-            # An average of zeros would stay subnormal for ever, and make each step 3 times slower.
-            parts = [choose(abs(x) < _LEAST_NORMAL, 0, x) for x in parts]
-            new = [
-                x if at.mask is None else choose(at.mask, x, floats(0)) for x in (weight, *parts)
-            ]
-            if is_dry:
-                is_sound = (abs(new[0]) < math.inf) | (abs(step) < MODERATE)
-                largest.value = choose(is_sound & (abs(given) < math.inf), largest.value, floats(1))
-                continue
+            gradient, step, (weight, *_) = updated(at)
+            stays_finite = (abs(weight) < math.inf) | (abs(step) < MODERATE)
+            own.check(stays_finite & (abs(gradient) < math.inf))
+    with when(is_dry.equals(0)):
+        extremes = largest, *depths = [accumulator() for _ in targets]
+        for at in lanes(own.length):
+            *_, new = updated(at)
             for target, x in zip(targets, new, strict=True):
                 at.store(target, x)
             largest.value = largest.value.maximum(functools.reduce(Vec.maximum, map(abs, new)))
             for depth, x in zip(depths, new[1:], strict=True):
                 depth.value = depth.value.maximum(-x)
-
-    for is_dry in True, False:
-        with when(commits.equals(not is_dry)):
-            sweep(is_dry)
-    for n, register in enumerate(report):
-        (reports + (task * REPORT + n)).store_first(register.value.largest())
+        for reported, extreme in zip(own.report[1:], extremes, strict=False):
+            reported.store_first(extreme.value.largest())

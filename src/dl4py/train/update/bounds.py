@@ -3,43 +3,53 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
-from dl4py.kernels.update import UpdaterFormula
+import numpy as np
+from numpy.typing import NDArray
+
+from dl4py.kernels.update import REPORT, UpdaterFormula
 
 _TINY, _HUGE = 1e-37, 1e37  # within the normal float32s, with room for rounding
+_MAGNITUDES = 1e12, 1e8, 1e4, 1e2
+"""None is below 1, to which normalisation may raise a gradient."""
+_SIGN_AND_EXPONENT = np.array(0xFF800000, np.uint32)
 
 
-def stays_finite(
-    formula: UpdaterFormula, numbers: Sequence[float], largest: float, depths: Sequence[float]
-) -> bool:
-    """False if it cannot tell. `numbers` start with the coefficients of l1, l2 and weight decay.
+def safe_limits(
+    formula: UpdaterFormula, parts: int, numbers: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """If every task's report is within these, the update is finite. They may be out of reach.
 
-    No gradient, weight or state is above `largest` in magnitude, and each part of the state goes
-    no further below zero than its depth.
+    The state has so many `parts`, and the `numbers` start with the `Coefficients`.
     """
-    if not math.isfinite(largest + sum(numbers)):
-        return False
-    # Whole powers of two, so that a schedule seldom needs a new proof.
-    rounded = [x and math.copysign(2.0 ** (math.frexp(x)[1] - 1), x) for x in numbers]
-    # Normalisation may raise a gradient to 1.
-    return _proves(formula, (*rounded,), math.frexp(max(largest, 1))[1], (*map(bool, depths),))
+    # One proof serves each number up to the next power of two, and so most steps of a schedule.
+    return _limits(formula, parts, (numbers.view(np.uint32) & _SIGN_AND_EXPONENT).tobytes())
 
 
 @functools.lru_cache(1024)
-def _proves(
-    formula: UpdaterFormula, numbers: tuple[float, ...], exponent: int, signed: tuple[bool, ...]
-) -> bool:
-    try:
-        most = 2.0**exponent
-        weight, gradient = Interval(-most, most), Interval(-most, most)
-        state = [Interval(-most * is_signed, most) for is_signed in signed]
-        l1, l2, decay, *rest = (Interval(x, 2 * x) for x in numbers)
-        step, *_ = formula(gradient + l1 * Interval(-1, 1) + l2 * weight, *state, *rest)
-        weight - (step + decay * weight)
-    except ArithmeticError:
-        return False
-    return True
+def _limits(formula: UpdaterFormula, parts: int, powers: bytes) -> NDArray[np.float32]:
+    limits = np.full(REPORT, -1, np.float32)
+    for most in _MAGNITUDES:
+        with suppress(ArithmeticError):
+            numbers = [Interval(x, 2 * x) for x in np.frombuffer(powers, np.float32).tolist()]
+            # The first run shows which parts of the state turn negative. The second allows it.
+            state = _new_state(formula, [Interval(0, most)] * parts, numbers, most)
+            depths = [most if x.low < 0 else 0 for x in state]
+            _new_state(formula, [Interval(-x, most) for x in depths], numbers, most)
+            limits[:] = most**2, most, *depths, *[0] * (REPORT - 2 - parts)
+            break
+    return limits
+
+
+def _new_state(
+    formula: UpdaterFormula, state: Sequence["Interval"], numbers: Sequence["Interval"], most: float
+) -> list["Interval"]:
+    weight, gradient, (l1, l2, decay, *rest) = Interval(-most, most), Interval(-most, most), numbers
+    step, *new = formula(gradient + l1 * Interval(-1, 1) + l2 * weight, *state, *rest)
+    weight - (step + decay * weight)  # it raises if that may overflow
+    return new
 
 
 class Interval:

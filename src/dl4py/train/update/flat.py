@@ -26,16 +26,17 @@ class FlatUpdate:
         self._gradients: dict[Hashable, Tensor] = {x.block: x.vector for x in self._blocks}
         self._gradients.update(self._views)
 
-    def gather(self, given: Mapping[str, Tensor]) -> list[Tensor]:
+    def gather(self, given: Mapping[str, Tensor], clock: Clock) -> list[Tensor]:
         """It gives the gradients and the new statistics in a few vectors."""
+        self._clock = clock
         if self._views:
             torch._foreach_copy_([*self._views.values()], [given[name] for name in self._views])
         self._new_statistics = [given[name] for name in self._statistics]
         vectors = [block.vector for block in self._blocks]
         return [*vectors, _flat(self._new_statistics)] if self._statistics else vectors
 
-    def begin(self, given: Mapping[str, Tensor]) -> None:
-        vectors = self.gather(given)
+    def begin(self, given: Mapping[str, Tensor], clock: Clock) -> None:
+        vectors = self.gather(given, clock)
         self._norms = [*map(_norm, vectors)]
         self._is_finite = all(map(_is_finite, vectors, self._norms))
 
@@ -55,18 +56,18 @@ class FlatUpdate:
         torch._foreach_clamp_min_(tensors, -limit)
         torch._foreach_clamp_max_(tensors, limit)
 
-    def add_penalties(self, clock: Clock) -> None:
+    def add_penalties(self) -> None:
         for block in self._blocks:
-            block.add_penalties(clock)
+            block.add_penalties(self._clock)
 
-    def commit(self, clock: Clock) -> bool:
+    def commit(self) -> bool:
         if not self._is_finite:
             return False
         # Copying the state would slow every step, so it is done only where one may overflow.
-        is_risky = any(map(_FlatBlock.is_risky, self._blocks, self._norms, repeat(clock)))
+        is_risky = any(map(_FlatBlock.is_risky, self._blocks, self._norms, repeat(self._clock)))
         earlier = [(x, x.clone()) for flat in self._blocks for x in flat.block.state if is_risky]
         for block in self._blocks:
-            block.make_steps(clock)
+            block.make_steps(self._clock)
         if not all(block.stays_finite() for block in self._blocks):
             for part, before in earlier:
                 part.copy_(before)
@@ -74,13 +75,13 @@ class FlatUpdate:
         self._write(self._new_statistics)
         return True
 
-    def commit_if(self, condition: Tensor, clock: Clock) -> Tensor:
+    def commit_if(self, condition: Tensor) -> Tensor:
         """A step that is not taken becomes zeros, so no kernel is launched for each variable.
 
         The updater's state advances either way.
         """
         for block in self._blocks:
-            block.make_steps(clock)
+            block.make_steps(self._clock)
             condition = condition & block.would_be_finite()
         for block in self._blocks:
             block.vector.masked_fill_(~condition, 0)

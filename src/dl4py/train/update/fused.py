@@ -4,12 +4,11 @@ Clipping and penalties only fill small tables, which the last pass applies to ea
 pass writes as it goes, so unless `bounds` proves the update finite, a dry run comes first.
 """
 
-import math
 import operator
 from array import array
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,18 +17,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dl4py.kernels import machine
-from dl4py.kernels.assembly import assembling
+from dl4py.kernels.assembly import Fault, assembling, require
 from dl4py.kernels.buffer import Buffer, Held
 from dl4py.kernels.update import REPORT, Segment, Tables, Variant, sum_squares, update
 from dl4py.runtime.program import Program
 from dl4py.train.normalization import Keys
 from dl4py.train.schedules import Clock
 from dl4py.train.update.block import Block
-from dl4py.train.update.bounds import stays_finite
+from dl4py.train.update.bounds import safe_limits
 
 _TASK_FLOATS = 16 * 1024
 _VERSION = operator.attrgetter("_version")  # counts the writes to a tensor
-_UNCLIPPED = 1.0, np.finfo(np.float32).max
+_LARGEST = np.finfo(np.float32).max
 
 
 def can_fuse(weights: Sequence[Tensor]) -> bool:
@@ -41,9 +40,19 @@ class _Launch(NamedTuple):
     """A block, or the statistics."""
 
     tasks: slice
-    numbers: NDArray[np.float32]
     state: Sequence[Tensor]
     variant: Variant
+    numbers: NDArray[np.float32]
+    limits: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, tasks: slice, block: Block | None, is_clipped: bool) -> "_Launch":
+        variant = Variant(None)
+        if block:
+            formula, count = block.updater._formula, len(block.updater._numbers(Clock()))
+            variant = Variant(formula, count, is_clipped, block.is_regularized, block.rule.ascends)
+        numbers, limits = np.zeros(3 + variant.numbers, np.float32), np.full(REPORT, _LARGEST)
+        return cls(tasks, block.state if block else (), variant, numbers, limits)
 
 
 class FusedUpdate:
@@ -52,7 +61,7 @@ class FusedUpdate:
     def __init__(
         self, blocks: Sequence[Block], statistics: Mapping[str, Tensor], is_clipped: bool
     ) -> None:
-        self._blocks = blocks
+        self._blocks, self._is_clipped = blocks, is_clipped
         groups = [block.weights for block in blocks] + [[*statistics.values()]] * bool(statistics)
         self._names = [*(name for block in blocks for name in block.names), *statistics]
         self._weights = [x for group in groups for x in group]
@@ -62,40 +71,41 @@ class FusedUpdate:
         segments = _segments(groups)
         self._first_tasks = np.flatnonzero([segment.start == 0 for segment in segments])
         """Of each tensor."""
-        ends = [*pairwise(accumulate(map(len, groups), initial=0))]
+        tensors = [range(*x) for x in pairwise(accumulate(map(len, groups), initial=0))]
         self._rows: dict[Hashable, Any] = {name: [n] for n, name in enumerate(self._names)}
-        self._rows |= {block: range(*rows) for block, rows in zip(blocks, ends, strict=False)}
-        self._launch_starts = self._first_tasks[[first for first, _ in ends]]
+        self._rows.update(zip(blocks, tensors, strict=False))
+        spans = pairwise([*(int(self._first_tasks[x.start]) for x in tensors), len(segments)])
+        self._launches = [
+            _Launch.of(slice(*span), block, is_clipped)
+            for span, block in zip_longest(spans, blocks)
+        ]
 
         self._segments = np.array(segments, np.int64)
+        self._reports = np.zeros((len(segments), REPORT), np.float32)
         self._addresses = np.zeros(len(self._names), np.int64)
         self._clipping = np.zeros((len(self._names), 2, 2), np.float32)
-        """By tensor, and by whether it comes after the penalties: a factor and a limit."""
-        self._sums = np.zeros(len(segments), np.float32)
-        self._reports = np.zeros((len(segments), REPORT), np.float32)
-        self._is_clipped = is_clipped
-        spans = [slice(*x) for x in pairwise([*self._launch_starts.tolist(), len(segments)])]
-        self._launches = [_launch(*pair, is_clipped) for pair in zip(spans, blocks, strict=False)]
-        if statistics:
-            self._launches.append(_Launch(spans[-1], np.zeros(3, np.float32), (), Variant(None)))
+        self._passes = np.zeros(1, np.bool_)
         self._versions: list[int] | None = None
-        """Those of the weights that `_reports` tell of."""
+        """Those of the weights that the reports tell of."""
 
-    def begin(self, given: Mapping[str, Tensor]) -> None:
+    def begin(self, given: Mapping[str, Tensor], clock: Clock) -> None:
         found = map(given.__getitem__, self._names)
         self._given = [*map(self._readable, found, self._weights, self._layouts)]
         self._addresses[:] = [*map(Tensor.data_ptr, self._given)]
-        self._measure()
-        self._squares: list[float] = np.maximum.reduceat(self._sums, self._launch_starts).tolist()
-        """For each launch, no less than any gradient's square."""
+        for block, (_, state, _, numbers, limits) in zip(
+            self._blocks, self._launches, strict=False
+        ):
+            # An array overflows to infinity without a warning.
+            numbers[:] = array("f", block.coefficients(clock) + block.updater._numbers(clock))
+            limits[:] = safe_limits(block.updater._formula, len(state), numbers)
+        self._passes[0] = self._versions == [*map(_VERSION, self._weights)]
         if self._is_clipped:
-            self._clipping[:], self._stage = _UNCLIPPED, 0
-            self._norms: NDArray[np.float64] | None = self._measured_norms()
+            self._clipping[:], self._stage = (1, _LARGEST), 0
+            self._norms: NDArray[np.float64] | None = self._measured_by(self._measure)
 
     def norms(self, keys: Keys) -> Tensor:
         if self._norms is None:
-            self._measure_again()
-            self._norms = self._measured_norms()
+            self._norms = self._measured_by(self._measure_again)
         return torch.from_numpy(self._norms[self._rows_of(keys)])
 
     @np.errstate(all="ignore")  # what is not finite is refused later
@@ -112,38 +122,20 @@ class FusedUpdate:
             None,
         )
 
-    def add_penalties(self, clock: Clock) -> None:
-        self._numbers = [(*x.coefficients(clock), *x.updater._numbers(clock)) for x in self._blocks]
-        for launch, numbers in zip(self._launches, self._numbers, strict=False):
-            launch.numbers[:] = array("f", numbers)  # which overflows without a warning
-            if numbers[0] or numbers[1]:
-                self._norms = None
+    def add_penalties(self) -> None:
         self._stage = 1
+        if self._is_clipped and any(launch.numbers[:2].any() for launch in self._launches):
+            self._norms = None
 
-    def commit(self, clock: Clock) -> bool:
-        is_sound = self._is_proven() or self._passes_dry_run()
-        if is_sound:
-            self._write()
+    def commit(self) -> bool:
+        if not (is_taken := _completes(self._write_if_proven)):
+            self._passes[0] = True
+            is_taken = _completes(self._write_after_dry_run)
+        if is_taken:
             torch.autograd.graph.increment_version(self._weights)
-        self._versions = [*map(_VERSION, self._weights)] if is_sound else None
+            self._versions = [*map(_VERSION, self._weights)]
         self._given = []  # the arena is lent for as long as a gradient lives
-        return is_sound
-
-    def _is_proven(self) -> bool:
-        if self._versions != [*map(_VERSION, self._weights)] or not sum(self._squares) < math.inf:
-            return False
-        reports = np.maximum.reduceat(self._reports, self._launch_starts).tolist()
-        for block, numbers, square, (largest, *depths) in zip(
-            self._blocks, self._numbers, self._squares, reports, strict=False
-        ):
-            most = max(math.sqrt(square), largest)
-            if not stays_finite(block.updater._formula, numbers, most, depths[: len(block.state)]):
-                return False
-        return True
-
-    def _passes_dry_run(self) -> bool:
-        self._dry_run()
-        return not self._reports.any()
+        return is_taken
 
     def _readable(self, x: Tensor, weight: Tensor, layout: tuple[Any, tuple[int, ...]]) -> Tensor:
         """In its variable's memory order, and in no memory that the update writes."""
@@ -164,46 +156,58 @@ class FusedUpdate:
             )
         return rows
 
-    def _measured_norms(self) -> NDArray[np.float64]:
-        return np.sqrt(np.add.reduceat(self._sums, self._first_tasks, dtype=np.float64))
+    def _measured_by(self, program: Program) -> NDArray[np.float64]:
+        program()
+        return np.sqrt(np.add.reduceat(self._reports[:, 0], self._first_tasks, dtype=np.float64))
 
     @cached_property
     def _measure(self) -> Program:
-        everything = _Launch(slice(0, len(self._sums)), np.zeros(3, np.float32), (), Variant(None))
-        return self._program(self._sum_squares, [everything])
+        return _program(self._sum_squares)
 
     @cached_property
     def _measure_again(self) -> Program:
         """After what changes a norm by more than a factor: clipping by value, and the penalties."""
-        return self._program(self._sum_squares, self._launches)
+        return _program(partial(self._sum_squares, is_prepared=True))
 
     @cached_property
-    def _dry_run(self) -> Program:
-        return self._program(self._update, self._launches, False)
+    def _write_if_proven(self) -> Program:
+        return _program(*[] if self._is_clipped else [self._sum_squares], self._update)
 
     @cached_property
-    def _write(self) -> Program:
-        return self._program(self._update, self._launches, True)
+    def _write_after_dry_run(self) -> Program:
+        return _program(partial(self._update, is_dry=True), self._update)
 
-    def _program(
-        self, driver: Callable[..., None], launches: Iterable[_Launch], *operands: Any
-    ) -> Program:
-        with assembling() as assembly:
-            for launch in launches:
-                tables = self._segments[launch.tasks], self._addresses, self._clipping
-                tasks = launch.tasks.stop - launch.tasks.start
-                driver(tasks, Tables(*map(_held, tables)), launch, *operands)
-        return Program(assembly, (), ())
+    def _sum_squares(self, is_prepared: bool = False) -> None:
+        for launch in self._launches:
+            prepared = Variant(None, 0, launch.variant.is_clipped, launch.variant.is_regularized)
+            variant = prepared if is_prepared else Variant(None)
+            sum_squares(*self._operands(launch), _held(launch.limits), variant=variant)
 
-    def _sum_squares(self, tasks: int, tables: Tables, launch: _Launch) -> None:
-        variant = launch.variant._replace(formula=None, numbers=0, ascends=False)
-        sums = _held(self._sums[launch.tasks])
-        sum_squares(tasks, tables, _held(launch.numbers), sums, variant=variant)
+    def _update(self, is_dry: bool = False) -> None:
+        require(_held(self._passes))
+        for launch in self._launches:
+            state = tuple(map(_held, launch.state))
+            update(*self._operands(launch), state, int(is_dry), variant=launch.variant)
 
-    def _update(self, tasks: int, tables: Tables, launch: _Launch, commits: bool) -> None:
-        state, reports = (*map(_held, launch.state),), _held(self._reports[launch.tasks])
-        numbers = _held(launch.numbers)
-        update(tasks, tables, numbers, state, reports, int(commits), variant=launch.variant)
+    def _operands(self, launch: _Launch) -> tuple[int, Tables]:
+        segments, reports = self._segments[launch.tasks], self._reports[launch.tasks]
+        tables = segments, reports, self._addresses, self._clipping, launch.numbers, self._passes
+        return len(segments), Tables(*map(_held, tables))
+
+
+def _program(*drivers: Callable[[], None]) -> Program:
+    with assembling() as assembly:
+        for driver in drivers:
+            driver()
+    return Program(assembly, (), ())
+
+
+def _completes(program: Program) -> bool:
+    try:
+        program()
+    except Fault:
+        return False
+    return True
 
 
 def _segments(groups: Sequence[Sequence[Tensor]]) -> list[Segment]:
@@ -215,13 +219,6 @@ def _segments(groups: Sequence[Sequence[Tensor]]) -> list[Segment]:
         for n, (x, offset) in enumerate(zip(weights, offsets, strict=True))
         for start in range(0, x.numel() or 1, _TASK_FLOATS)
     ]
-
-
-def _launch(tasks: slice, block: Block, is_clipped: bool) -> _Launch:
-    updater = block.updater
-    count = len(updater._numbers(Clock()))
-    variant = Variant(updater._formula, count, is_clipped, block.is_regularized, block.rule.ascends)
-    return _Launch(tasks, np.zeros(3 + count, np.float32), block.state, variant)
 
 
 def _held(x: Tensor | NDArray[Any]) -> Buffer:

@@ -63,21 +63,21 @@ class Step:
     def take(self, found: Gradients, clock: Clock) -> bool:
         """Or change nothing, if a gradient, a statistic or the update is not finite."""
         update = self._fastest
-        update.begin(self._given(found))
-        self._prepare(update, clock)
-        if is_taken := update.commit(clock):
+        update.begin(self._given(found), clock)
+        self._prepare(update)
+        if is_taken := update.commit():
             self._constrain()
         return is_taken
 
     def take_if(self, condition: Tensor, found: Gradients, clock: Clock) -> Tensor:
         update = self._flat
-        for vector in update.gather(self._given(found)):
+        for vector in update.gather(self._given(found), clock):
             condition = condition & vector.isfinite().all()
-        self._prepare(update, clock)
+        self._prepare(update)
         constrained = self._variables.several(dict.fromkeys(name for name, _ in self._constraints))
         guarded = [*(part for block in self._blocks for part in block.state), *constrained]
         earlier = [x.clone() for x in guarded]
-        condition = update.commit_if(condition, clock)
+        condition = update.commit_if(condition)
         self._constrain()
         for x, before in zip(guarded, earlier, strict=True):
             torch.where(condition, x, before, out=x)
@@ -89,11 +89,11 @@ class Step:
             given[name] = self._variables[name] - given[name]
         return given
 
-    def _prepare(self, update: FlatUpdate | FusedUpdate, clock: Clock) -> None:
+    def _prepare(self, update: FlatUpdate | FusedUpdate) -> None:
         """Everything that comes before the updater."""
         for clipper in self._before_penalties:
             clipper.apply(update)
-        update.add_penalties(clock)
+        update.add_penalties()
         for clipper in self._after_penalties:
             clipper.apply(update)
 
