@@ -1,7 +1,7 @@
 """The border between the caller's NumPy arrays and the engine's tensors."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -63,10 +63,18 @@ def to_feed(array: NDArray[Any], device: torch.device) -> Tensor:
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
     """A row-major copy, which no later step can change."""
     if tensor.dtype == torch.bfloat16:
-        return to_numpy(tensor.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+        return np.asarray(to_numpy(tensor.detach().view(torch.int16)).view(ml_dtypes.bfloat16))
     if tensor.is_cpu and tensor.nbytes <= _MOST_SERIAL_BYTES:
         return tensor.numpy(force=True).copy()
     return tensor.detach().to(CPU, memory_format=torch.contiguous_format, copy=True).numpy()
+
+
+def are_nonzero(tensors: Sequence[Tensor]) -> list[bool]:
+    """Whether each has any element but 0. It waits for a GPU once, and starts no OpenMP region."""
+    if not all(x.is_cpu and x.dtype != torch.bfloat16 for x in tensors):
+        return torch.stack([x.any() for x in tensors]).tolist()
+    arrays = (x.numpy(force=True) for x in tensors)
+    return [bool(x.flat[:64].any() or x.any()) for x in arrays]  # NumPy would read to the end
 
 
 def type_of(tensor: Tensor) -> Type:

@@ -14,6 +14,7 @@ from torch import Tensor
 from dl4py.data.dataset import Batches, Share
 from dl4py.errors import Dl4pyError
 from dl4py.runtime import Gradients, Part
+from dl4py.tensors import are_nonzero
 from dl4py.train.evaluation import Validation
 from dl4py.train.gradient_flow import check_gradient_flow
 from dl4py.train.history import History
@@ -115,7 +116,7 @@ class Loop:
 
     def _check_gradient_flow(self, gradients: Mapping[str, Tensor]) -> None:
         model, self._is_first_step = self._model, False
-        moves = torch.stack([x.any() for x in gradients.values()]).tolist() if gradients else []
+        moves = are_nonzero([*gradients.values()])
         idle = model._trainer.rules.keys() - compress(gradients, moves)
         if idle and (losses := model._loss_names()):
             check_gradient_flow(model._graph, losses, idle)
