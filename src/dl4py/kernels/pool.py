@@ -34,7 +34,10 @@ _UNSTARTED, _AWAKE, _ASLEEP = range(3)
 
 
 class _Seat:
-    """A thread's place in a team. The caller has seat 0."""
+    """A thread's place in a team. The caller has seat 0.
+
+    `spare` takes an own thread's handle, or the float mode that a borrowed one came with.
+    """
 
     def __init__(self, team: Word, number: Index) -> None:
         start = team[_FIRST_SEAT + number * _APART]
@@ -71,7 +74,7 @@ class _Seat:
 
 
 class _Team:
-    """The memory that one caller shares with its workers."""
+    """The memory that one caller shares with its workers. Zeros are a team with none yet."""
 
     def __init__(self, address: Int) -> None:
         self._start = start = Word(address)
