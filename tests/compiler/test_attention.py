@@ -7,6 +7,7 @@ from support.oracle import check, executor, needs_kernels, normal
 
 from dl4py import ops
 from dl4py.ops.attention import Attention
+from dl4py.ops.randomness import Random
 
 pytestmark = needs_kernels
 
@@ -51,6 +52,13 @@ def test_slices_of_one_projection(order):
     assert is_native(check(build, x=x))
 
 
+def test_keys_that_all_heads_share():
+    def build(q, k, v):
+        return attend(q, *(ops.expand(x, [2, 3, *x.shape[2:]]) for x in (k, v)))
+
+    assert is_native(check(build, **operands(1, 1) | {"q": normal(2, 3, 37, 20)}))
+
+
 @pytest.mark.parametrize(
     "shape", [(70,), (37, 70), (3, 37, 70), (6, 1, 1, 70), (6, 3, 37, 70), (1, 3, 1, 70)]
 )
@@ -84,11 +92,45 @@ def test_masks(kind, penalty):
 @pytest.mark.parametrize("name", ["k", "v"])
 @pytest.mark.parametrize("value", [np.nan, 1e6])
 def test_a_hidden_key_is_skipped_only_if_that_changes_nothing(name, value):
-    arrays = operands(1, 2, 5, 150) | {"bias": np.float32([np.arange(150) > 8]) * -1e4}
+    arrays = operands(1, 2, 5, 150) | {"bias": np.float32(np.arange(150) > 8) * -1e4}
     arrays[name][0, 1, 140, 0] = value
     found, expected = (
         executor(attend, arrays, dtype).run({}, ["y"])["y"] for dtype in ("float32", "float64")
     )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_fill_in_the_place_of_scores():
+    def build(q, k, v, bias, mask, kept):
+        return Attention(0.3)(q, k, v, bias, mask, kept)
+
+    masks = {"mask": normal(2, 1, 37, 70) > 0, "kept": normal(1, 3, 1, 70) > -1}
+    assert is_native(check(build, **operands(), bias=normal(37, 70), **masks))
+
+
+@pytest.mark.parametrize(("test", "chance"), [(ops.less, 0.8), (ops.greater_equal, 0.3)])
+def test_dropout_is_drawn_inside(test, chance):
+    def build(q, k, v, bias):
+        drawn = Random("uniform", "float32", "a")(q.graph.random_state(), [2, 3, 137, 150])
+        return Attention(0.3)(q, k, v, bias, None, test(drawn, chance))
+
+    bias = np.where(visible("window", 137, 150), 0, -np.inf).astype("float32")
+    ran = check(build, ["bias"], **operands(2, 3, 137, 150), bias=bias)
+    assert is_native(ran)
+    assert "Uniform" not in ran
+
+
+@pytest.mark.parametrize("nan_to_zero", [False, True])
+def test_queries_whose_softmax_is_nan(nan_to_zero):
+    def build(q, k, v):
+        return Attention(0.3, nan_to_zero)(q, k, v, None)
+
+    arrays = operands()
+    arrays["q"][:, 1, 20, 0] = arrays["v"][1, 1, 69, 4] = np.nan
+    found, expected = (
+        executor(build, arrays, dtype).run({}, ["y"])["y"] for dtype in ("float32", "float64")
+    )
+    assert found[0].isnan().any() != nan_to_zero
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 

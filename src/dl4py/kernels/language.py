@@ -349,7 +349,7 @@ def first_lanes(count: Int) -> Mask:
 
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:
-    """The columns of a square of LANES vectors. Interleaving its halves log₂ LANES times does it."""
+    """The columns of a square of LANES vectors: its halves, interleaved log₂ LANES times."""
     half = LANES // 2
     picks = [
         _as_words(start + lane // 2 + lane % 2 * LANES for lane in range(LANES))

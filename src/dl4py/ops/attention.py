@@ -71,6 +71,7 @@ class Attention(Composite):
         if bias is not None and any(x.requires_grad for x in (q, k, v, bias)):
             # The fused backward pass loses a row's sum where a large penalty masks all of that row.
             return torch._scaled_dot_product_attention_math(q, k, v, bias, scale=self.scale)[0]
+        bias = bias if bias is None or bias.ndim > 1 else bias.reshape(1, -1)
         if bias is not None and bias.is_cuda:  # whose kernels cannot broadcast it over the keys
             bias = bias.expand(*bias.shape[:-1], k.shape[2]).contiguous()
         return F.scaled_dot_product_attention(q, k, v, bias, scale=self.scale)

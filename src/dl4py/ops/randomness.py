@@ -71,7 +71,7 @@ class RandomStreams:
         return self._generators[stream]
 
     def keys(self, sources: Mapping[str, str]) -> Array:
-        """Starts these streams, and gives their state: two words each, which every draw advances."""
+        """Starts these streams, and gives their state: two words each, which a draw advances."""
         digests = (self._digest(source or stream, 8) for stream, source in sources.items())
         keys = np.frombuffer(bytearray().join(digests), "uint32").reshape(-1, 2)
         self._keys.update(zip(sources, keys, strict=True))

@@ -173,7 +173,9 @@ class Lowering:
             return self._joined[node]
 
         parts = [self.buffer(x) for x in node.inputs if x]
-        return join(*parts) if node in self._joined else _hoisted(node, node.op, join, parts)
+        if node in self._joined:
+            return join(*parts)
+        return _as_one(parts, node) or _hoisted(node, node.op, join, parts)
 
     def _called(self, node: Node) -> Any:
         operands = [self.places[x] for x in node.inputs]
@@ -196,6 +198,22 @@ class Lowering:
 
         is_pure = Trait.CAPTURABLE in node.op.traits and all(x.type.is_static for x in node.outputs)
         return _hoisted(node, node.op, call, operands) if is_pure else call(*operands)
+
+
+def _as_one(parts: Sequence[Buffer], join: Node) -> Buffer | None:
+    """The concatenation as a view, if equal parts follow one another in one storage."""
+    op: Any = join.op
+    first, strides = parts[0], [*parts[0].strides]
+    step = parts[len(parts) > 1].offset - first.offset
+    if first.shape[op.axis] == 1:
+        strides[op.axis] = step
+    follow = all(
+        (x.storage, x.shape, x.offset) == (first.storage, first.shape, first.offset + n * step)
+        and x.has_strides(strides)
+        for n, x in enumerate(parts)
+    )
+    fits = follow and 0 < step == strides[op.axis] * first.shape[op.axis]
+    return first.as_strided(join.outputs[0].type.sizes, strides) if fits else None
 
 
 def _call(name: str, function: Callable[..., Any], operand: Any) -> Slot:

@@ -17,12 +17,12 @@ _BIAS_GROUPS = 4  # of examples, each with a gradient of its own for a bias that
 
 
 class FlashAttention(Native):
-    """(q, k, v, bias, mask, the dropout's key or nothing) → the result, and the softmax's statistics."""
+    """(`Attention`'s six inputs, any key for dropout) → the result, the softmax's statistics."""
 
     scale: float
     nan_to_zero: bool
     bias_trains: bool
-    kept: tuple[float, float] | None
+    dropout: tuple[float, float] | None
     """The interval of uniform numbers for which dropout keeps a weight."""
 
     def infer(self, q: Type, k: Type, v: Type, *_: Type | None) -> tuple[Type, Type]:
@@ -33,16 +33,16 @@ class FlashAttention(Native):
         return FlashAttentionGradients(self).outputs(*outputs, grads[0], *inputs)
 
     def operands(self, *inputs: Any) -> attention.Operands:
-        q, k, v, bias, mask, *key = inputs
-        dropout = self.kept and attention.Dropout(uniform, tuple(key), *self.kept)
-        return attention.Operands(q, k, v, bias, mask, dropout, self.scale)
+        q, k, v, bias, mask, kept, *key = inputs
+        dropout = self.dropout and attention.Dropout(uniform, tuple(key), *self.dropout)
+        return attention.Operands(q, k, v, bias, mask, kept, dropout, self.scale)
 
     def lower(self, node: Node, *inputs: Buffer | None) -> tuple[Buffer, Buffer]:
         return attention.attend(self.operands(*inputs), self.nan_to_zero)
 
 
 class FlashAttentionGradients(Native):
-    """(the forward op's outputs, its result's gradient, its inputs) → those of q, k, v and the bias."""
+    """(the forward op's outputs, a gradient, its inputs) → those of q, k, v and the bias."""
 
     forward: FlashAttention
 
@@ -81,13 +81,9 @@ def flash_attention(node: Node, uses: Uses) -> Any:
     scores = *q.shape[:3], k.shape[2]
     if any(x and not _broadcasts(x.shape, scores) for x in inputs[3:]):
         return None  # PyTorch says what is wrong
-    if kept and not (dropout := _as_dropout(kept, scores)):
-        return None
-    interval, *key = dropout if kept else [None]
-    flash = FlashAttention(
-        op.scale, getattr(op, "nan_to_zero", False), bias in uses.trainable, interval
-    )
-    return flash.outputs(q, k, v, bias, mask, *key)[0]
+    interval, *key = (kept and _as_dropout(kept, scores)) or [None]
+    flash = FlashAttention(op.scale, op.nan_to_zero, bias in uses.trainable, interval)
+    return flash.outputs(q, k, v, bias, mask, None if key else kept, *key)[0]
 
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

@@ -58,7 +58,7 @@ def uniform(first: Vec, second: Vec, *offsets: Vec) -> Vec:
 
 
 class Uniform(Pointwise):
-    """It takes a key, and the offsets along each axis. So any memory order gets the same numbers."""
+    """It takes a key and the offsets along each axis, so the memory order changes no number."""
 
     shape: tuple[int, ...]
     rule = staticmethod(uniform)
