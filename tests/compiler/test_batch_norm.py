@@ -9,6 +9,7 @@ from dl4py.graph import Graph, Type
 from dl4py.kernels import streaming
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.elementwise import Clip, Unary
+from dl4py.ops.layer_norm import LayerNorm
 from dl4py.ops.normalization import BatchNorm, BatchNormTraining
 from dl4py.ops.window import Window
 from dl4py.runtime import Executor, Variables
@@ -136,3 +137,34 @@ def test_images_are_scaled_by_colour(channels):
         lambda x, mean, spread: (x - mean) / spread, x=normal(2, 35, 37, channels), **vectors
     )
     assert "columns" in ran
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "spelling"),
+    [
+        ((3, 24, 13, 7), 4, "flat"),
+        ((1, 18, 5, 1), 9, "flat"),
+        ((2, 18, 1, 1), 2, "flat"),
+        ((3, 20, 67), 5, "split"),
+        ((2, 19, 13, 7), 19, "flat"),
+        ((2, 19, 130), 19, "instance"),
+    ],
+)
+def test_group_norm_after_a_convolution(shape, groups, spelling):
+    batch, channels, *space = shape
+    split = [channels // groups, *space]
+    grouped = {"flat": [-1], "split": split, "instance": space}[spelling]
+
+    def build(x, w, b, gamma, beta, factor, term):
+        y = ops.reshape(Conv(Window((1,) * len(space)))(x, w, b), [batch, groups, *grouped])
+        y = LayerNorm(1e-3, axis=2)(y, None, None)
+        y = ops.reshape(y * ops.per_channel(factor, y) + ops.per_channel(term, y), shape)
+        return ops.swish(y * ops.per_channel(gamma, y) + ops.per_channel(beta, y))
+
+    w, by_group = normal(channels, 3, *[1] * len(space)), [normal(groups, seed=n) for n in (3, 4)]
+    arrays = {"x": normal(batch, 3, *space), "w": w, "b": normal(channels) + 10}
+    ran = check(
+        build, ["b"], factor=by_group[0], term=by_group[1], **arrays, **parameters(channels)
+    )
+    assert "Moments" in ran
+    assert "PyTorch" not in ran

@@ -1,9 +1,10 @@
-"""Each channel's mean and variance, in one pass.
+"""A mean and a variance in one pass.
 
 It sums deviations from a typical value, so a large mean cancels before anything is squared.
 """
 
 import operator
+from collections.abc import Sequence
 
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.formula import Formula, Term
@@ -26,15 +27,16 @@ def _variance(total: Vec, squares: Vec, count: Vec) -> Vec:
     return clamp(squares - total * (total / count), 0) / count
 
 
-def moments(x: Buffer) -> tuple[Buffer, Buffer]:
-    """They keep the rank of `x`. The variance is the biased one."""
+def moments(x: Buffer, axes: Sequence[int]) -> tuple[Buffer, Buffer]:
+    """The axes are kept, with the size 1. The variance is the biased one."""
 
     def sample(eighths: int) -> Buffer:
         """Away from the borders, where padding makes values stand out."""
-        places = [slice(first := n * eighths // 8, first + 1) for n in x.shape]
-        return x[places[0], :, *places[2:]]
+        places = (slice(first := n * eighths // 8, first + 1) for n in x.shape)
+        return x[*(place if axis in axes else slice(None) for axis, place in enumerate(places))]
 
-    origin, count = mapped(_median, *map(sample, (2, 4, 5))), float(x.size // x.shape[1])
+    origin = mapped(_median, *map(sample, (2, 4, 5)))
+    count = float(x.size // origin.size)
     total, squares = empty(*origin.shape), empty(*origin.shape)
     evaluate(_DEVIATIONS, x.shape, [x, origin], [], sums=[total, squares])
     return mapped(_mean, origin, total, count), mapped(_variance, total, squares, count)

@@ -14,6 +14,7 @@ from dl4py.compiler.patterns import (  # noqa: F401
     embedding,
     matmul,
     normalization,
+    normalization_by_group,
     pooled_convolution,
     pooling,
     random,

@@ -35,18 +35,20 @@ def _sum(x: Value, *axes: int) -> Value:
 
 
 class Moments(Native):
-    """Each channel's mean and biased variance, with the rank of the input."""
+    """The mean and the biased variance over some axes, which are kept."""
+
+    axes: tuple[int, ...]
 
     def infer(self, x: Type) -> tuple[Type, Type]:
-        return (x.with_shape(*_vector_shape(x)),) * 2
+        return (Reduce("mean", self.axes, True).infer(x),) * 2
 
     def vjp(self, grads: Sequence[Value], ys: Sequence[Value], x: Value) -> tuple[Value]:
-        share = x.type.sizes[1] / math.prod(x.type.sizes)
+        share = 1 / math.prod(x.type.sizes[axis] for axis in self.axes)
         offset, slope = grads[0] * share, grads[1] * (2 * share)
         return ((x - ys[0]) * slope + offset,)
 
     def lower(self, node: Node, x: Buffer) -> tuple[Buffer, ...]:
-        return moments(x)
+        return moments(x, self.axes)
 
 
 class _Activated:
@@ -69,7 +71,10 @@ class _Activated:
 
 
 class Rematerialized(Native):
-    """It takes x, the mean, the scale and the shift, and is decomposed after differentiation."""
+    """It takes x, the mean, the scale and the shift, and is decomposed after differentiation.
+
+    Those three vary by channel, and by example only if the mean does.
+    """
 
     activation: Op | None = None
 
@@ -88,7 +93,8 @@ class Normalize(Rematerialized):
         return _Activated(self.activation, *inputs).y
 
     def vjp(self, grad: Value, _: Value, *inputs: Value) -> tuple[Value, ...]:
-        sums = _Activated(self.activation, *inputs).sums(grad, 0, *_space(grad))
+        axes = [axis for axis, n in enumerate(inputs[1].shape) if n == 1]
+        sums = _Activated(self.activation, *inputs).sums(grad, *axes)
         return self._gradients(grad, sums, *inputs)
 
 
@@ -108,7 +114,7 @@ class Squeeze(Rematerialized):
     def vjp(
         self, grads: Sequence[Value], ys: Sequence[Value], x: Value, *vectors: Value
     ) -> tuple[Value, ...]:
-        sums = [_sum(grads[0] * derivative, 0) for derivative in ys[1:]]
+        sums = [grads[0] * derivative for derivative in ys[1:]]
         return self._gradients(expand(grads[0], x.type.sizes), sums, x, *vectors)
 
 
@@ -125,7 +131,7 @@ class Excite(Rematerialized):
         *norm, gate = inputs
         activated, space = _Activated(self.activation, *norm), _space(grad)
         for_gate, ungated = _sum(grad * activated.y, *space), activated.sums(grad, *space)
-        sums = [_sum(x * gate, 0) for x in ungated]
+        sums = [x * gate for x in ungated]
         return *self._gradients(grad * gate, sums, *norm), for_gate
 
 
@@ -136,7 +142,7 @@ def batch_norm(node: Node, _: Uses) -> list[Value] | None:
     if not is_float32(node) or any(vector.rank != 1 for vector in vectors):
         return None
     gamma, beta, *stored = (reshape(vector, _vector_shape(x.type)) for vector in vectors)
-    mean, variance = stored or Moments().outputs(x)
+    mean, variance = stored or Moments((0, *_space(x))).outputs(x)
     y = Normalize()(x, mean, gamma * rsqrt(variance + op.eps), beta)
     found = () if stored else (mean, variance)
     return [y, *(reshape(stop_gradient(vector), x.type.sizes[1:2]) for vector in found)]
