@@ -1,6 +1,6 @@
 """Convolutions as matmuls over patches that are never copied out.
 
-Images are channels-last. Weights are [out, in / groups, height, width], in any memory order.
+Weights are [out, in / groups, height, width], in any memory order.
 """
 
 import math
@@ -14,7 +14,7 @@ from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue, Lattice
 from dl4py.kernels.images import Margins, Sliding, new_image
 from dl4py.kernels.language import Int, Pointer, clear, loop, scratch
-from dl4py.kernels.loops import copy
+from dl4py.kernels.loops import channels_last, copy
 from dl4py.kernels.matmul import Packed, Patches, multiply, pack
 from dl4py.kernels.transposed import multiply_transposed
 
@@ -29,6 +29,7 @@ def _pad(image: Int, x: Pointer, margins: Margins, out: Pointer) -> None:
 
 def _patches(x: Buffer, sliding: Sliding, groups: int) -> tuple[Buffer, Patches | None]:
     """`x` with its padding, and where the patches lie in it, unless they are its pixels."""
+    x = channels_last(x)
     if groups == 1 and sliding[:4] == (_ONES, _ONES, (0, 0), x.shape[2:]):
         return x, None
     (batch, channels, height, width), (top, left) = x.shape, sliding.before
@@ -111,4 +112,4 @@ def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> Non
     target = _by_group(out, groups).permute(0, 4, 1, 2, 3)
     length = math.prod(out.shape[1:]) // (patches.runs if patches else 1)
     shape = groups, dy.size // dy.shape[1], dy.shape[1] // groups, length
-    copy(multiply_transposed(dy, x, shape, patches).view(*target.shape), target)
+    copy(multiply_transposed(channels_last(dy), x, shape, patches).view(*target.shape), target)

@@ -236,6 +236,10 @@ class Vec(Symbol):
     def bitcast(self) -> Words:
         return Words.of(f"bitcast {self} to {_WORDS}")
 
+    def permuted(self, lanes: Words) -> Vec:
+        name = "x86.avx512.permvar.sf.512" if LANES == 16 else "x86.avx2.permps"
+        return self.of(_call(_FLOATS, name, self, lanes))
+
     def shift_bits(self, places: int) -> Vec:
         return (self.bitcast() * 2**places).bitcast()
 

@@ -9,7 +9,7 @@ from dl4py.compiler.native import Anchor, Native, is_float32
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Type, Value
-from dl4py.kernels import convolution, depthwise, winograd
+from dl4py.kernels import convolution, depthwise, strips, winograd
 from dl4py.kernels.buffer import Buffer, Sizes, empty_like
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Sliding
@@ -19,11 +19,12 @@ from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.shape import expand, move_axis, per_channel, reshape, transpose, unsqueeze
 from dl4py.ops.window import Window
 
-Algorithm = Literal["direct", "winograd", "depthwise"]
+Algorithm = Literal["direct", "winograd", "depthwise", "strips"]
 _KERNELS: dict[Algorithm, Any] = {
     "direct": convolution,
     "winograd": winograd,
     "depthwise": depthwise,
+    "strips": strips,
 }
 
 
@@ -57,8 +58,7 @@ class Convolution(Anchor):
         return dx, ConvolutionWeightGradient(self.geometry, self.algorithm)(grad, x, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
-        x = channels_last(_image(x))
-        _KERNELS[self.algorithm].convolve(x, _image(w), self.geometry.sliding, epilogue)
+        _KERNELS[self.algorithm].convolve(_image(x), _image(w), self.geometry.sliding, epilogue)
 
 
 class TransposedConvolution(Anchor):
@@ -81,7 +81,9 @@ class TransposedConvolution(Anchor):
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
         sliding, space, groups = self.geometry
         operands = channels_last(_image(x)), _image(w), sliding, space, epilogue
-        if self.algorithm == "direct":
+        if self.algorithm == "strips" and groups > 1:
+            strips.convolve_transposed(*operands, groups)
+        elif self.algorithm in ("direct", "strips"):
             convolution.convolve_transposed(*operands, groups)
         else:
             _KERNELS[self.algorithm].convolve_transposed(*operands)
@@ -101,7 +103,7 @@ class ConvolutionWeightGradient(Native):
         return w
 
     def lower(self, node: Node, grad: Buffer, x: Buffer, w: Buffer) -> Buffer:
-        images, out = (channels_last(_image(z)) for z in (grad, x)), empty_like(w)
+        images, out = map(_image, (grad, x)), empty_like(w)
         _KERNELS[self.algorithm].weight_gradient(*images, self.geometry.sliding, _image(out))
         return out
 
@@ -119,6 +121,8 @@ def _geometry(window: Window, pads: Any, x: Value, y: Value, groups: int) -> Geo
 
 def _algorithm(geometry: Geometry, y: Value, w: Value, uses: Uses) -> Algorithm:
     (sliding, _, groups), (outputs, inputs, *_) = geometry, w.type.sizes
+    if strips.takes(sliding, groups, inputs, outputs // groups):
+        return "strips"
     if inputs == 1 < outputs == groups and depthwise.takes(sliding, groups):
         return "depthwise"
     trains = y in uses.trainable

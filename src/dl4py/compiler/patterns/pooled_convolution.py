@@ -7,11 +7,10 @@ from dl4py.compiler.patterns.pooling import MaxPool2D
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Type, Value
-from dl4py.kernels import convolution, sparse
+from dl4py.kernels import sparse
 from dl4py.kernels.buffer import Buffer, empty_like
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding, new_image
-from dl4py.kernels.loops import channels_last
+from dl4py.kernels.images import new_image
 from dl4py.ops.elementwise import Unary
 
 _MONOTONE = Unary("relu"), Unary("tanh"), Unary("sigmoid")
@@ -21,11 +20,11 @@ _MONOTONE = Unary("relu"), Unary("tanh"), Unary("sigmoid")
 class PooledConvolution(Native):
     """It also gives the argmax indices."""
 
-    sliding: Sliding
+    convolution: Convolution
     pool: MaxPool2D
 
     def infer(self, x: Type, w: Type) -> tuple[Type, ...]:
-        return self.pool.infer(x.with_shape(x.shape[0], w.shape[0], *self.sliding.windows))
+        return self.pool.infer(self.convolution.infer(x, w))
 
     def vjp(
         self, grads: tuple[Value, None], ys: tuple[Value, Value], x: Value, w: Value
@@ -34,8 +33,8 @@ class PooledConvolution(Native):
         return gradient(grads[0], ys[1], w, None), gradient(grads[0], ys[1], w, x)
 
     def lower(self, node: Node, x: Buffer, w: Buffer) -> tuple[Buffer, ...]:
-        y = new_image(x.shape[0], w.shape[0], *self.sliding.windows)
-        convolution.convolve(channels_last(x), w, self.sliding, Epilogue.of([y], 1))
+        y = new_image(x.shape[0], w.shape[0], *self.convolution.geometry.sliding.windows)
+        self.convolution.multiply(node, Epilogue.of([y], 1), x, w)
         return self.pool.lower(node, y)
 
 
@@ -49,8 +48,8 @@ class SparseGradient(Native):
         return w if x else w.with_shape(*self.shape)
 
     def lower(self, _: Node, grad: Buffer, argmax: Buffer, w: Buffer, x: Buffer | None) -> Buffer:
-        op = self.forward
-        gradients = sparse.Gradients(grad, argmax, self.shape, op.sliding, op.pool.sliding)
+        op, sliding = self.forward, self.forward.convolution.geometry.sliding
+        gradients = sparse.Gradients(grad, argmax, self.shape, sliding, op.pool.sliding)
         return gradients.of_weights(x, empty_like(w)) if x else gradients.of_input(w)
 
 
@@ -63,12 +62,12 @@ def pooled_convolution(node: Node, uses: Uses) -> list[Value] | None:
                 return None
             y, bias = without_bias(y, uses)
             match y.producer:
-                case Node(Convolution((sliding, _, 1), "direct"), [x, w]) if (
+                case Node(Convolution((sliding, _, 1), "direct" | "strips") as op, [x, w]) if (
                     y in uses.trainable
                     and sliding.dilation == (1, 1)
                     and sparse.pays(pooling, y.type.sizes[0])
                 ):
-                    y, argmax = PooledConvolution(sliding, pool).outputs(x, w)
+                    y, argmax = PooledConvolution(op, pool).outputs(x, w)
                     y = y + bias if bias else y
                     return [activation(y) if activation else y, argmax]
     return None

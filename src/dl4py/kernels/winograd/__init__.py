@@ -80,7 +80,9 @@ def convolve(
     source, target = Grid.pair(x.shape, packed.columns, sliding)
     pieces = x.shape[0] * source.down * source.across
     kernels = narrow if narrow.suits(piece, pieces, *w.shape[:2], is_gradient=False) else wide
-    kernels.convolve(Images(x, source), packed, target, pieces, piece, epilogue, not transposed)
+    kernels.convolve(
+        Images(channels_last(x), source), packed, target, pieces, piece, epilogue, not transposed
+    )
 
 
 def convolve_transposed(
@@ -94,7 +96,9 @@ def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> Non
     source, target = Grid.pair(x.shape, outputs, sliding)
     pieces = x.shape[0] * source.down * source.across
     kernels = narrow if narrow.suits(piece, pieces, outputs, inputs, is_gradient=True) else wide
-    cells = kernels.correlate(Images(dy, target), Images(x, source), pieces, piece)
+    cells = kernels.correlate(
+        Images(channels_last(dy), target), Images(channels_last(x), source), pieces, piece
+    )
     dw = out if out.is_dense(last(1, 4)) else new_image(*out.shape)
     _filters(outputs, dw, inputs, cells, *cells.strides[:2], inputs, piece=piece, backward=True)
     if dw is not out:

@@ -19,6 +19,7 @@ from dl4py.kernels.winograd.transforms import Piece
 
 _BLOCK_FLOATS = 96 * 1024
 _BLOCK_PIECES = 18, 48  # the fewest that earn back a pass over the weights, and the most of use
+_CACHED_FLOATS = 1 << 20
 _MOST_WEIGHTS = 1 << 20
 _MOST_SUMS = 640 * 1024
 
@@ -37,6 +38,8 @@ class _Blocks(NamedTuple):
     size: int
     step: int
     """From cell to cell. It is an odd number of cache lines, so that they spread over the cache."""
+    prefetched: int
+    """1 if the images are too large to be in the cache already, and else 0."""
 
     @classmethod
     def of(cls, pieces: int, tasks: int, floats: int, columns: int, rows: int) -> "_Blocks":
@@ -44,7 +47,8 @@ class _Blocks(NamedTuple):
         size = min(max(_BLOCK_FLOATS // floats, _BLOCK_PIECES[0]), _BLOCK_PIECES[1])
         share = padded(ceil_div(pieces, tasks), rows)
         size = padded(even_share(share, size), rows)
-        return cls(pieces, share, size, (ceil_div(size * columns, LINE) | 1) * LINE)
+        step = (ceil_div(size * columns, LINE) | 1) * LINE
+        return cls(pieces, share, size, step, int(pieces * floats > _CACHED_FLOATS))
 
     @property
     def tasks(self) -> int:
@@ -98,7 +102,9 @@ def _convolve(
         source = _ahead(piece, x.grid, first + count, is_input=True)
         target = _ahead(piece, grid, first + count, is_input=False)
         tiles = ceil_div(count, tile.rows)
-        prefetcher = _Prefetcher(piece, count, tiles * (columns // tile.width) * piece.cells)
+        prefetcher = _Prefetcher(
+            piece, count * blocks.prefetched, tiles * (columns // tile.width) * piece.cells
+        )
         for cell in loop(piece.cells):
             for column in loop(columns, step=tile.width):
                 panel = weights + (cell * columns + column) * inputs
@@ -145,7 +151,7 @@ def _correlate(
         target = _ahead(piece, dy.grid, first + count, is_input=False)
         source = _ahead(piece, x.grid, first + count, is_input=True)
         tiles = rows // tile.rows * (columns // tile.width) * piece.cells
-        prefetcher = _Prefetcher(piece, count, tiles)
+        prefetcher = _Prefetcher(piece, count * blocks.prefetched, tiles)
         for cell in loop(piece.cells):
             for top in loop(rows, step=tile.rows):
                 for column in loop(columns, step=tile.width):
