@@ -9,6 +9,7 @@ from dl4py.kernels import winograd
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.elementwise import Unary
+from dl4py.ops.indexing import slice_axis
 from dl4py.ops.linalg import Linear
 from dl4py.ops.normalization import BatchNorm
 from dl4py.ops.pooling import MaxPool
@@ -34,7 +35,8 @@ def random_image(rng, channels, least):
 
 def check_layer(op, outputs, x, w):
     ran = check(lambda x, w, b: op(x, w, b), x=x, w=w, b=normal(outputs))
-    assert "PyTorch" not in ran
+    is_left_out = min(max(op.window.stride), max(op.window.dilation)) > 1
+    assert "PyTorch" not in ran or (is_left_out and getattr(op, "groups", 2) > 1)
     return ran
 
 
@@ -67,6 +69,47 @@ def test_depthwise_convolutions(seed):
     channels, multiplier = int(rng.choice([2, 5, 16, 43])), 3 if seed % 3 == 2 else 1
     x, w = random_image(rng, channels, window.extent), normal(*window.size, channels, multiplier)
     check_layer(DepthwiseConv(window), channels * multiplier, x, w)
+
+
+@pytest.mark.parametrize("seed", seeds(5, 100))
+def test_groups_of_equal_inputs_and_outputs(seed):
+    rng = np.random.default_rng(seed)
+    width, groups = [8, 4, 16, 24, 2, 80][seed % 6], int(rng.choice([2, 3, 7]))
+    window = random_window(rng, 2, 3 if seed % 5 == 4 else 1)
+    x, w = (
+        random_image(rng, groups * width, window.extent),
+        normal(groups * width, width, *window.size),
+    )
+    check_layer(Conv(window, groups), groups * width, x, w)
+
+
+@pytest.mark.parametrize(
+    ("window", "groups", "x", "outputs"),
+    [
+        (Window((3, 3), (2, 2), padding="same"), 1, (2, 3, 9, 8001), 19),  # spans of a line
+        (Window((3, 3), (2, 2), padding=((1, 1), (1, 1))), 43, (1, 688, 5, 75), 688),
+        (Window((31,), padding="same"), 21, (2, 21, 700), 21),
+        (Window((3, 3), dilation=(6, 12), padding="same"), 35, (2, 35, 5, 29), 35),
+        (Window((5, 1), (2, 1), padding="same"), 1, (2, 3, 41, 1), 19),  # a sequence as a column
+        (Window((5, 1), padding="same"), 6, (2, 6, 41, 1), 6),
+        (Window((8, 8), (8, 8)), 1, (2, 3, 19, 33), 40),  # patches
+        (Window((1, 1), (2, 3), padding=((1, 0), (2, 2))), 1, (2, 19, 8, 7), 21),
+    ],
+)
+def test_unusual_layers(window, groups, x, outputs):
+    w = normal(outputs, x[1] // groups, *window.size)
+    check_layer(Conv(window, groups), outputs, normal(*x), w)
+
+
+@pytest.mark.parametrize(("size", "channels"), [((3, 2), 3), ((1, 1), 9), ((2, 2), 9)])
+def test_inputs_that_are_channels_last_or_slices(size, channels):
+    def build(x, w):
+        return Conv(Window(size))(
+            ops.transpose(slice_axis(x, 3, 0, channels), (0, 3, 1, 2)), w, None
+        )
+
+    for extra in 0, 2:
+        check(build, x=normal(2, 5, 11, channels + extra), w=normal(7, channels, *size))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from dl4py.kernels.assembly import hoisted
 from dl4py.kernels.buffer import Buffer, Sizes, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding
+from dl4py.kernels.images import Geometry, Sliding
 from dl4py.kernels.language import (
     Int,
     Pointer,
@@ -30,7 +30,7 @@ from dl4py.kernels.language import (
     scratch,
     when,
 )
-from dl4py.kernels.loops import add_up, dense
+from dl4py.kernels.loops import add_up, channels_last, dense
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.tiles import ceil_div, tasks_for
 
@@ -215,20 +215,20 @@ def _by_tap(w: Buffer) -> Buffer:
     return dense(w.permute(2, 3, 1, 0))
 
 
-def convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue) -> None:
-    tasks, at, strip = _layout(x.shape, sliding.windows, sliding)
-    _slide(tasks, x, hoisted(_by_tap, w), at, epilogue.streamed(at.channels), strip=strip)
+def convolve(x: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    tasks, at, strip = _layout(x.shape, geometry.sliding.windows, geometry.sliding)
+    epilogue = epilogue.streamed(at.channels)
+    _slide(tasks, channels_last(x), hoisted(_by_tap, w), at, epilogue, strip=strip)
 
 
-def convolve_transposed(
-    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
-) -> None:
-    tasks, at, strip = _layout(dy.shape, space, sliding, transposed=True)
-    _slide(tasks, dy, hoisted(_by_tap, w), at, epilogue.streamed(at.channels), strip=strip)
+def convolve_transposed(dy: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    tasks, at, strip = _layout(dy.shape, geometry.space, geometry.sliding, transposed=True)
+    epilogue = epilogue.streamed(at.channels)
+    _slide(tasks, channels_last(dy), hoisted(_by_tap, w), at, epilogue, strip=strip)
 
 
-def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
-    tasks, at, strip = _layout(x.shape, sliding.windows, sliding)
-    sums = empty(tasks, *sliding.size, 1, at.channels)
-    _correlate(tasks, x, dy, at, sums, strip=strip)
-    add_up(sums, out.permute(2, 3, 1, 0))
+def weight_gradient(dy: Buffer, x: Buffer, geometry: Geometry) -> Buffer:
+    tasks, at, strip = _layout(x.shape, dy.shape[2:], geometry.sliding)
+    sums = empty(tasks, *geometry.sliding.size, 1, at.channels)
+    _correlate(tasks, channels_last(x), channels_last(dy), at, sums, strip=strip)
+    return add_up(sums, empty(*sums.shape[1:])).permute(3, 2, 0, 1)

@@ -34,6 +34,15 @@ class Sliding(NamedTuple):
         return all(lead < k and (count - 1) * step - lead < n for n, k, step, lead, count in axes)
 
 
+class Geometry(NamedTuple):
+    """Of a convolution, and so of its transpose and its weights' gradient."""
+
+    sliding: Sliding
+    space: Sizes
+    """The input's height and width."""
+    groups: int
+
+
 @all_ints
 class Margins(NamedTuple):
     """From one image to another that has zeros around it, or is cut. Lengths are in floats."""

@@ -391,8 +391,9 @@ def _as_words(x: Buffer) -> Buffer:
 def add_up(x: Buffer, out: Buffer) -> Buffer:
     """The sums of `x` over the axes that `out` lacks, or where it has the size 1."""
     if x.size == out.size:
-        return copy(x, out.view(*x.shape))
-    evaluate(COPY, x.shape, [x], [], sums=[out])
+        copy(x, out.view(*x.shape))
+    else:
+        evaluate(COPY, x.shape, [x], [], sums=[out])
     return out
 
 

@@ -68,7 +68,8 @@ class ConvTranspose(Primitive):
         y = torch.convolution(
             x, w, None, window.stride, alike, window.dilation, True, zeros, self.groups
         )
-        y = F.pad(y, rest) if any(rest) else y
+        for pads in [max(n, 0) for n in rest], [min(n, 0) for n in rest]:  # a cut may reach a pad
+            y = F.pad(y, pads) if any(pads) else y
         return y if b is None else y + b.reshape(-1, *[1] * len(zeros))
 
     def reference(self, x: Array, w: Array, b: Array | None) -> Any:

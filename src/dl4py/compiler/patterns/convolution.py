@@ -3,21 +3,22 @@
 A convolution and its transpose are each other's input gradient. A bias is an addition of its own.
 """
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from dl4py.compiler.native import Anchor, Native, is_float32
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Type, Value
 from dl4py.kernels import convolution, depthwise, strips, winograd
-from dl4py.kernels.buffer import Buffer, Sizes, empty_like
+from dl4py.kernels.buffer import Buffer, Sizes
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding
-from dl4py.kernels.loops import channels_last
+from dl4py.kernels.images import Geometry, Sliding
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
 from dl4py.ops.shape import expand, move_axis, per_channel, reshape, transpose, unsqueeze
 from dl4py.ops.window import Window
+
+_LEAST_GROUP = 64  # weights for a tap. A matmul for each smaller group would be slower than PyTorch
 
 Algorithm = Literal["direct", "winograd", "depthwise", "strips"]
 _KERNELS: dict[Algorithm, Any] = {
@@ -28,17 +29,20 @@ _KERNELS: dict[Algorithm, Any] = {
 }
 
 
-class Geometry(NamedTuple):
-    """Of a convolution, and so of its transpose. A sequence is an image of one line."""
+def _planar(geometry: Geometry, *images: Buffer) -> tuple[Any, ...]:
+    """The images and then the geometry, with a sequence as one line: kernels go along lines."""
+    (sliding, space, groups), lines = (
+        geometry,
+        [x if x.ndim == 4 else x[:, :, None] for x in images],
+    )
+    if not _is_column(geometry):
+        return *lines, geometry
+    turned = Sliding._make(field[::-1] for field in sliding)
+    return *(x.transpose() for x in lines), Geometry(turned, space[::-1], groups)
 
-    sliding: Sliding
-    space: Sizes
-    """The input's height and width."""
-    groups: int
 
-
-def _image(x: Buffer) -> Buffer:
-    return x if x.ndim == 4 else x[:, :, None]
+def _is_column(geometry: Geometry) -> bool:
+    return geometry.space[1] == geometry.sliding.windows[1] == 1
 
 
 class Convolution(Anchor):
@@ -58,7 +62,7 @@ class Convolution(Anchor):
         return dx, ConvolutionWeightGradient(self.geometry, self.algorithm)(grad, x, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
-        _KERNELS[self.algorithm].convolve(_image(x), _image(w), self.geometry.sliding, epilogue)
+        _KERNELS[self.algorithm].convolve(*_planar(self.geometry, x, w), epilogue)
 
 
 class TransposedConvolution(Anchor):
@@ -79,19 +83,10 @@ class TransposedConvolution(Anchor):
         return dx, ConvolutionWeightGradient(self.geometry, self.algorithm)(x, grad, w)
 
     def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
-        sliding, space, groups = self.geometry
-        operands = channels_last(_image(x)), _image(w), sliding, space, epilogue
-        if self.algorithm == "strips" and groups > 1:
-            strips.convolve_transposed(*operands, groups)
-        elif self.algorithm in ("direct", "strips"):
-            convolution.convolve_transposed(*operands, groups)
-        else:
-            _KERNELS[self.algorithm].convolve_transposed(*operands)
+        _KERNELS[self.algorithm].convolve_transposed(*_planar(self.geometry, x, w), epilogue)
 
 
 class ConvolutionWeightGradient(Native):
-    """In the memory order of the weights."""
-
     geometry: Geometry
     algorithm: Algorithm
 
@@ -103,9 +98,8 @@ class ConvolutionWeightGradient(Native):
         return w
 
     def lower(self, node: Node, grad: Buffer, x: Buffer, w: Buffer) -> Buffer:
-        images, out = map(_image, (grad, x)), empty_like(w)
-        _KERNELS[self.algorithm].weight_gradient(*images, self.geometry.sliding, _image(out))
-        return out
+        dw: Buffer = _KERNELS[self.algorithm].weight_gradient(*_planar(self.geometry, grad, x))
+        return (dw.transpose() if _is_column(self.geometry) else dw).view(*w.shape)
 
 
 def _geometry(window: Window, pads: Any, x: Value, y: Value, groups: int) -> Geometry:
@@ -119,16 +113,16 @@ def _geometry(window: Window, pads: Any, x: Value, y: Value, groups: int) -> Geo
     return Geometry(sliding, planar(x.shape[2:]), groups)
 
 
-def _algorithm(geometry: Geometry, y: Value, w: Value, uses: Uses) -> Algorithm:
-    (sliding, _, groups), (outputs, inputs, *_) = geometry, w.type.sizes
-    if strips.takes(sliding, groups, inputs, outputs // groups):
-        return "strips"
+def _algorithm(geometry: Geometry, y: Value, w: Value, uses: Uses) -> Algorithm | None:
+    [(sliding, _, groups)], (outputs, inputs, *_) = _planar(geometry), w.type.sizes
     if inputs == 1 < outputs == groups and depthwise.takes(sliding, groups):
         return "depthwise"
-    trains = y in uses.trainable
-    if groups > 1 or not winograd.pays(sliding, y.type.sizes[0], inputs, outputs, trains):
-        return "direct"
-    return "winograd"
+    if strips.takes(sliding, groups, inputs, outputs // groups):
+        return "strips"
+    if groups > 1:
+        return "direct" if inputs * outputs >= _LEAST_GROUP * groups else None
+    pays = winograd.pays(sliding, y.type.sizes[0], inputs, outputs, y in uses.trainable)
+    return "winograd" if pays else "direct"
 
 
 def _suits(node: Node) -> bool:
@@ -162,7 +156,8 @@ def convolution_(node: Node, uses: Uses) -> Value | None:
             if w.shape[1] == 1 < channels < outputs:
                 x, channels = _repeated(x, outputs // channels), outputs
             geometry = _geometry(window, pads, x, y, channels // w.type.sizes[1])
-            return _with_bias(Convolution(geometry, _algorithm(geometry, y, w, uses))(x, w), b)
+            if algorithm := _algorithm(geometry, y, w, uses):
+                return _with_bias(Convolution(geometry, algorithm)(x, w), b)
     return None
 
 
@@ -171,6 +166,6 @@ def transposed_convolution(node: Node, uses: Uses) -> Value | None:
     match node:
         case Node(ConvTranspose() as op, [Value() as x, Value() as w, b], _, [y]) if _suits(node):
             geometry = _geometry(op.window, op.cuts, y, x, op.groups)
-            algorithm = _algorithm(geometry, y, w, uses)
-            return _with_bias(TransposedConvolution(geometry, algorithm)(x, w), b)
+            if algorithm := _algorithm(geometry, y, w, uses):
+                return _with_bias(TransposedConvolution(geometry, algorithm)(x, w), b)
     return None

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 import torch
 
+from dl4py.kernels import convolution
 from dl4py.kernels.assembly import hoisted
-from dl4py.kernels.buffer import Buffer, Sizes, empty
+from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding
+from dl4py.kernels.images import Geometry, Sliding, new_image
 from dl4py.kernels.language import (
     Int,
     Pointer,
@@ -45,7 +46,8 @@ def takes(sliding: Sliding, groups: int, inputs: int, outputs: int) -> bool:
     if sliding.size[1] > _MOST_TAPS or sliding.stride[1] > 4:
         return False
     if groups == 1:
-        return inputs <= _MOST_COLOURS and not is_dilated and sliding.size[1] > 1
+        has_strips = sliding.size[1] > 1 and sliding.windows[1] >= min(_LENGTHS)
+        return inputs <= _MOST_COLOURS and has_strips and not is_dilated
     return max(inputs, outputs) <= _MOST_GROUP and not (is_dilated and max(sliding.stride) > 1)
 
 
@@ -147,10 +149,11 @@ def _correlate(
 
 
 def _plan(
-    x: Buffer, target: Sizes, sliding: Sliding, groups: int, transposed: bool, most_tasks: int = 0
+    x: Buffer, targets: int, geometry: Geometry, transposed: bool, most_tasks: int = 0
 ) -> tuple[int, tuple[Buffer, Axis, Axis, Layout], Strip]:
-    """The tasks and the first operands, for a target of (channels, height, width)."""
-    (batch, channels, *source), (targets, *space) = x.shape, target
+    """The tasks and the first operands, for so many channels in the target."""
+    (batch, channels, *source), (sliding, space, groups) = x.shape, geometry
+    space = space if transposed else sliding.windows
     mixing = _mixing(groups, depth := channels // groups, targets // groups)
     is_planar = mixing is Mixing.STEM and x.is_dense()
     is_by_lane = mixing in (Mixing.DEPTHWISE, Mixing.SEGMENTS)
@@ -201,29 +204,29 @@ def _packed(w: Buffer, groups: int, transposed: bool) -> Buffer:
     return pack(_by_block(w, groups, transposed), panel_width=LANES).panels
 
 
-def convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue) -> None:
-    groups = x.shape[1] // w.shape[1]
-    tasks, operands, strip = _plan(x, (w.shape[0], *sliding.windows), sliding, groups, False)
-    _slide(tasks, *operands, hoisted(_packed, w, groups, False), epilogue, strip=strip)
+def convolve(x: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    tasks, operands, strip = _plan(x, w.shape[0], geometry, False)
+    epilogue = epilogue.streamed(w.shape[0])
+    _slide(tasks, *operands, hoisted(_packed, w, geometry.groups, False), epilogue, strip=strip)
 
 
-def convolve_transposed(
-    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue, groups: int
-) -> None:
-    tasks, operands, strip = _plan(dy, (groups * w.shape[1], *space), sliding, groups, True)
-    _slide(tasks, *operands, hoisted(_packed, w, groups, True), epilogue, strip=strip)
+def convolve_transposed(dy: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    if geometry.groups == 1:  # it has many channels to sum over
+        return convolution.convolve_transposed(dy, w, geometry, epilogue)
+    tasks, operands, strip = _plan(dy, targets := geometry.groups * w.shape[1], geometry, True)
+    weights = hoisted(_packed, w, geometry.groups, True)
+    return _slide(tasks, *operands, weights, epilogue.streamed(targets), strip=strip)
 
 
-def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
-    groups = x.shape[1] // out.shape[1]
-    most_tasks = (
-        torch.get_num_threads() if out.size > _CANVAS_FLOATS else 0
-    )  # each has its own sums
-    tasks, operands, strip = _plan(x, dy.shape[1:], sliding, groups, False, most_tasks)
-    target = _by_block(out, groups)
+def weight_gradient(dy: Buffer, x: Buffer, geometry: Geometry) -> Buffer:
+    dw = new_image(dy.shape[1], x.shape[1] // geometry.groups, *geometry.sliding.size)
+    most_tasks = torch.get_num_threads() if dw.size > _CANVAS_FLOATS else 0  # each has its own sums
+    tasks, operands, strip = _plan(x, dy.shape[1], geometry, False, most_tasks)
+    target = _by_block(dw, geometry.groups)
     matrices, *window, columns = target.shape
     sums = empty(tasks, matrices, ceil_div(columns, LANES), *window, LANES)
     _correlate(tasks, *operands, channels_last(dy), sums, strip=strip)
     total = empty(matrices, *window, sums.shape[2], LANES)
     add_up(sums, total.permute(0, 4, 1, 2, 3, 5))
     copy(total.view(matrices, *window, sums.shape[2] * LANES)[..., :columns], target)
+    return dw

@@ -204,7 +204,7 @@ class Canvas:
                     (own + offset).prefetch()
 
     def rows(self, block: Int) -> Iterator[tuple[Int, "Row"]]:
-        """Each real line of the window with each channel of a group: its taps' number, and itself."""
+        """For each real line of the window and channel of a group, their weights' number."""
         n, strip = self._n, self._strip
         for line in loop(self._count.value):
             cell = self._active + 4 * line

@@ -11,12 +11,12 @@ A NaN or an infinity makes NaN of up to all the results of its pieces, not only 
 import math
 
 from dl4py.kernels.assembly import hoisted
-from dl4py.kernels.buffer import Buffer, Sizes, empty_strided, last
+from dl4py.kernels.buffer import Buffer, empty_strided
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.images import Sliding, new_image
+from dl4py.kernels.images import Geometry, Sliding, new_image
 from dl4py.kernels.language import Index, Int, Pointer, overlapping_lanes
-from dl4py.kernels.loops import channels_last, copy
+from dl4py.kernels.loops import channels_last
 from dl4py.kernels.machine import LINE
 from dl4py.kernels.matmul import Packed, pack
 from dl4py.kernels.winograd import narrow, wide
@@ -73,9 +73,7 @@ def _packed(w: Buffer, transposed: bool) -> Packed:
     return pack((cells if transposed else cells.transpose())[:, None, None])
 
 
-def convolve(
-    x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue, transposed: bool = False
-) -> None:
+def _convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue, transposed: bool) -> None:
     packed, piece = hoisted(_packed, w, transposed), Piece(*sliding.size)
     source, target = Grid.pair(x.shape, packed.columns, sliding)
     pieces = x.shape[0] * source.down * source.across
@@ -85,21 +83,20 @@ def convolve(
     )
 
 
-def convolve_transposed(
-    dy: Buffer, w: Buffer, sliding: Sliding, space: Sizes, epilogue: Epilogue
-) -> None:
-    convolve(dy, w, sliding.reversed(space), epilogue, transposed=True)
+def convolve(x: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    _convolve(x, w, geometry.sliding, epilogue, transposed=False)
 
 
-def weight_gradient(dy: Buffer, x: Buffer, sliding: Sliding, out: Buffer) -> None:
-    (outputs, inputs), piece = out.shape[:2], Piece(*sliding.size)
-    source, target = Grid.pair(x.shape, outputs, sliding)
+def convolve_transposed(dy: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:
+    _convolve(dy, w, geometry.sliding.reversed(geometry.space), epilogue, transposed=True)
+
+
+def weight_gradient(dy: Buffer, x: Buffer, geometry: Geometry) -> Buffer:
+    outputs, inputs, piece = dy.shape[1], x.shape[1], Piece(*geometry.sliding.size)
+    source, target = Grid.pair(x.shape, outputs, geometry.sliding)
     pieces = x.shape[0] * source.down * source.across
     kernels = narrow if narrow.suits(piece, pieces, outputs, inputs, is_gradient=True) else wide
-    cells = kernels.correlate(
-        Images(channels_last(dy), target), Images(channels_last(x), source), pieces, piece
-    )
-    dw = out if out.is_dense(last(1, 4)) else new_image(*out.shape)
+    images = Images(channels_last(dy), target), Images(channels_last(x), source)
+    cells, dw = kernels.correlate(*images, pieces, piece), new_image(outputs, inputs, *piece)
     _filters(outputs, dw, inputs, cells, *cells.strides[:2], inputs, piece=piece, backward=True)
-    if dw is not out:
-        copy(dw, out)
+    return dw
