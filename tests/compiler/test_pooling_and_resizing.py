@@ -20,7 +20,7 @@ def random_window(rng, axes):
 
 
 def random_images(rng, axes):
-    return normal(rng.choice([1, 3]), rng.choice([1, 3, 19, 32]), *rng.integers(3, 12, axes))
+    return normal(rng.choice([1, 3]), rng.choice([1, 3, 19, 37, 83]), *rng.integers(3, 12, axes))
 
 
 @pytest.mark.parametrize("seed", range(12))

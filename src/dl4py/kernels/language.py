@@ -621,5 +621,17 @@ def nanoseconds(clock: Index) -> Int:
     return time.read(Int) * 10**9 + (time + 2).read(Int)
 
 
+def grouped_lanes(length: Int) -> Iterator[list[Lanes]]:
+    """Like `overlapping_lanes`, but several vectors at once, so that they share an inner loop."""
+    is_short, done = length < LANES, counter()
+    for count, spared in (TOGETHER, TOGETHER // 2), (TOGETHER // 2, 0):
+        stop = choose(is_short, 0, length - spared * LANES)  # the rest suits the smaller group
+        for start in loop(stop, start=done.value, step=count * LANES):
+            yield [Lanes(least(start + n * LANES, length - LANES), None) for n in range(count)]
+            done.value = start + count * LANES
+    with when(is_short):
+        yield [Lanes(Int("0"), first_lanes(length))]
+
+
 def clear(row: Pointer, length: Index) -> None:
     _write(_call("void", "memset.p0.i64", row, "i8 0", _index(length) * 4, "i1 false"))

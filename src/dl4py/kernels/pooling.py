@@ -11,14 +11,16 @@ from dl4py.kernels.language import (
     Int,
     Pointer,
     Register,
+    accumulator,
     choose,
     clear,
+    counter,
     floats,
+    grouped_lanes,
     lanes,
     least,
     loop,
     most,
-    overlapping_lanes,
 )
 from dl4py.kernels.loops import channels_last
 from dl4py.kernels.tiles import ceil_div, tasks_for
@@ -73,16 +75,18 @@ def _max_pool(
                 Window(down, across, row, column),
                 (line * across.windows + column) * channels,
             )
-            for at in overlapping_lanes(channels):
-                best, index = Register(floats(-math.inf)), Register(floats(0))
+            for group in grouped_lanes(channels):
+                found = {at: (Register(floats(-math.inf)), accumulator()) for at in group}
                 for cell, pixel in window.cells(across.length * channels, channels):
-                    value = at.load(source + pixel)
-                    wins = (value > best.value) | value.is_nan()
-                    best.value = choose(wins, value, best.value)
-                    index.value = choose(wins, cell.to_floats(), index.value)
-                at.store(y + position, best.value)
-                if argmax is not None:
-                    at.store(argmax + position, index.value)
+                    for at, (best, index) in found.items():
+                        value = at.stream(source + pixel)
+                        wins = (value > best.value) | value.is_nan()
+                        best.value = choose(wins, value, best.value)
+                        index.value = choose(wins, cell.to_floats(), index.value)
+                for at, (best, index) in found.items():
+                    at.store(y + position, best.value)
+                    if argmax is not None:
+                        at.store(argmax + position, index.value)
 
 
 def max_pool(x: Buffer, sliding: Sliding, *, with_argmax: bool) -> tuple[Buffer, Buffer | None]:
@@ -106,16 +110,20 @@ def _max_pool_gradient(
     across: Axis,
     channels: int,
 ) -> None:
-    size = down.length * across.length * channels
-    clear(target := dx + image * size, size)
+    line = across.length * channels
+    target, cleared = dx + image * down.length * line, counter()
     for row in loop(down.windows):
+        # Lines are cleared as the windows reach them, and so are still in the cache.
+        reached = choose(row + 1 < down.windows, down.cells(row)[1], Int("0") + down.length)
+        clear(target + cleared.value * line, (reached - cleared.value) * line)
+        cleared.value = reached
         for column in loop(across.windows):
             position = ((image * down.windows + row) * across.windows + column) * channels
             window = Window(down, across, row, column)
             for cell, pixel in window.cells(across.length * channels, channels):
                 for at in lanes(channels):
-                    has_won = at.load(argmax + position).equals(cell.to_floats())
-                    at.add(target + pixel, choose(has_won, at.load(dy + position), floats(0)))
+                    has_won = at.stream(argmax + position).equals(cell.to_floats())
+                    at.add(target + pixel, choose(has_won, at.stream(dy + position), floats(0)))
 
 
 def max_pool_gradient(dy: Buffer, argmax: Buffer, sliding: Sliding, shape: Sizes) -> Buffer:

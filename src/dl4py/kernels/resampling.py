@@ -19,9 +19,9 @@ from dl4py.kernels.language import (
     Pointer,
     Register,
     floats,
+    grouped_lanes,
     least,
     loop,
-    overlapping_lanes,
     scratch,
 )
 from dl4py.kernels.loops import channels_last
@@ -62,12 +62,14 @@ class _CompressedRows(NamedTuple):
 
     def combine(self, row: Int, source: Pointer, target: Pointer, channels: Int) -> None:
         start, stop = ((self.starts + row + n).index() for n in range(2))
-        for at in overlapping_lanes(channels):
-            total = Register(floats(-0.0))
+        for group in grouped_lanes(channels):
+            totals = {at: Register(floats(-0.0)) for at in group}
             for entry in loop(stop, start=start):
-                pixel = source + (self.offsets + entry).index()
-                total.value += (self.values + entry).broadcast() * at.load(pixel)
-            at.store(target, total.value)
+                pixel, weight = source + (self.offsets + entry).index(), self.values + entry
+                for at, total in totals.items():
+                    total.value += weight.broadcast() * at.stream(pixel)
+            for at, total in totals.items():
+                at.store(target, total.value)
 
 
 @Kernel
@@ -101,4 +103,6 @@ def resample(x: Buffer, down: SparseMatrix, across: SparseMatrix, epilogue: Epil
     share = ceil_div(lines, tasks_for(8 * lines * channels * max(across.shape)))
     matrices = _CompressedRows.of(down, x.strides[2]), _CompressedRows.of(across, channels)
     sizes = width, channels, lines, share
-    _resample(ceil_div(lines, share), x, x.strides[::3], *matrices, epilogue, *sizes)
+    _resample(
+        ceil_div(lines, share), x, x.strides[::3], *matrices, epilogue.streamed(channels), *sizes
+    )
