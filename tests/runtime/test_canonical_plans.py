@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from support.graphs import placeholder
 
+import dl4py
 from dl4py import ops
 from dl4py.graph import Graph, Type
 from dl4py.ops import formulas
@@ -547,3 +549,32 @@ def test_extreme_inputs(name):
 def test_an_export_keeps_what_was_written(name):
     y, feeds = built(CASES[name].build, inputs_of(CASES[name]), "float32")
     assert steps_of(y, feeds, keep_sources=True) == steps_of(y, feeds, optimize=False)
+
+
+class Attending(torch.nn.Module):
+    """Attention in three of PyTorch's spellings."""
+
+    def __init__(self):
+        super().__init__()
+        self.heads = torch.nn.MultiheadAttention(12, 3, batch_first=True)
+
+    def forward(self, x):
+        real = x[..., 0] > -1
+        x = self.heads(x, x, x, key_padding_mask=~real)[0]
+        x = x.reshape(2, 7, 3, 4).transpose(1, 2)
+        x = torch.nn.functional.scaled_dot_product_attention(x, x.sin(), x, real[:, None, None])
+        scores = (x @ x.transpose(2, 3) / 2).masked_fill(torch.ones(7, 7).tril() == 0, -1e4)
+        return scores.softmax(-1) @ x
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+def test_attention_as_pytorch_exports_it(tmp_path):
+    torch.manual_seed(0)
+    module, x = Attending().eval(), torch.randn(2, 7, 12)
+    torch.onnx.export(module, (x,), tmp_path / "m.onnx", input_names=["x"], dynamo=False)
+    model, feeds = dl4py.load(tmp_path / "m.onnx"), {"x": x.numpy()}
+    [name] = model.outputs
+    steps = steps_of(model._graph[name], feeds).split()
+    assert steps.count("Attention") == 3
+    assert {"MatMul", "Softmax", "is_nan", "Gather"}.isdisjoint(steps)
+    np.testing.assert_allclose(model.output(feeds, [name])[name], module(x).detach(), atol=1e-6)

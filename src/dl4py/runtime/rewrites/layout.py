@@ -34,7 +34,8 @@ def drop_identities(op: Op, inputs: Inputs) -> Value | None:
             return x
         case Reshape() | Expand(), [Value() as x, Value() as shape] if x.type.is_static:
             is_known = isinstance(shape.producer.op, Constant)
-            return x if is_known and Graph.infer(op, inputs)[0].dims == x.shape else None
+            may_fit = is_known and (isinstance(op, Expand) or shape.shape == (x.rank,))
+            return x if may_fit and Graph.infer(op, inputs)[0].dims == x.shape else None
     return None
 
 
@@ -69,7 +70,8 @@ def merge_reshapes(op: Op, inputs: Inputs) -> Value | None:
 @rewrite(Unsqueeze)
 def unsqueeze_by_reshaping(op: Op, inputs: Inputs) -> Value | None:
     [x] = inputs
-    return Reshape()(x, Graph.infer(op, inputs)[0].sizes) if is_sized(x) else None
+    is_data = x and is_sized(x) and not x.type.values  # shapes are folded anyway
+    return Reshape()(x, Graph.infer(op, inputs)[0].sizes) if is_data else None
 
 
 @rewrite(Reshape)
