@@ -15,6 +15,7 @@ import torch
 import dl4py
 from dl4py import nn
 from dl4py.listeners import CheckpointListener, CSVListener, OpListener, ScoreIterationListener
+from dl4py.runtime.replica import REPLICA
 from support import distributed_data, runs
 from support.distributed_cases import CASES, graph, mlp, parameters, rows, run_case, weighted_rows
 
@@ -54,7 +55,7 @@ def sums_during_backward():
 
     def watched(x, **options):
         if x.numel() > 1000:
-            during.append(torch._C._current_graph_task_id() >= 0)
+            during.append(REPLICA.get() is not None)
         return all_reduce(x, **options)
 
     layers = [nn.DenseLayer(n_out=n, activation="tanh") for n in (1000, 1100, 1200)]

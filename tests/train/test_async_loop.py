@@ -132,4 +132,4 @@ def test_a_gpu_is_waited_for_once_in_several_steps():
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = sum("called a synchronizing" in str(x.message) for x in caught)
-    assert waits == 2  # to see that the first step has gradients, and for the eight scores
+    assert waits == 1  # for the eight scores

@@ -114,6 +114,14 @@ def test_all_kinds_of_clipping_with_penalties_between_them(mode, clipping):
     )
 
 
+def test_the_penalty_in_the_score():
+    ours = trainer(train.Sgd(), regularization=Regularization.of(0.002, 0.003, 0.04))
+    for _ in range(2):
+        w = np.concatenate([ours.variables[x].double().flatten() for x in SHAPES if x != "b"])
+        assert float(ours.penalty()) == pytest.approx(0.002 * abs(w).sum() + 0.043 / 2 * w @ w)
+        ours.variables.rearrange("W", lambda x: 2 * x)
+
+
 def assert_refused(trainer, given):
     before = everything(trainer), trainer.state.clock
     assert not trainer.apply(given)

@@ -85,7 +85,7 @@ class DataSet:
 
     def __len__(self) -> int:
         features: Any = self.features
-        return len(next(iter(features.values())) if isinstance(features, Mapping) else features)
+        return len(next(iter(features.values())) if isinstance(features, dict) else features)
 
     def __getitem__(self, rows: slice | Array) -> Self:
         parts = *PARTS, "_provenance"
@@ -105,6 +105,8 @@ def names_of(data: Any) -> list[str] | None:
     """What the features of a DataSet or a frame are called."""
     if not isinstance(data, DataSet):
         return frame_names(data)
+    if not len(data.feature_names):
+        return None
     shape, axis = getattr(only_array(data.features), "shape", ()), data._named_axis
     are_named = axis is not None and shape[1:] and shape[axis] == len(data.feature_names)
     return list(data.feature_names) if are_named else None
@@ -139,10 +141,11 @@ def by_name(arrays: Arrays | None, names: Collection[str], kind: str) -> dict[st
     """The arrays keyed by the model's input or output (`kind`) that they belong to."""
     if arrays is None:
         return {}
-    if not isinstance(arrays, Mapping):
+    if isinstance(arrays, np.ndarray) or not isinstance(arrays, Mapping):  # the first is faster
         if len(names) != 1:
             raise DataError(f"the model has the {kind}s {list(names)}. Pass a dict by those names")
-        arrays = dict.fromkeys(names, arrays)
+        [name] = names
+        return {name: as_array(f"values for {name!r}", arrays)}
     for name in arrays:
         check_name(kind, name, names)
     return {name: as_array(f"values for {name!r}", array) for name, array in arrays.items()}
@@ -172,6 +175,8 @@ def share_of(count: int, shard: tuple[int, int]) -> slice:
 
 
 def shared(batch: DataSet, shard: tuple[int, int]) -> Share:
+    if shard[1] == 1:
+        return Share(batch, len(batch))
     part = share_of(total := len(batch), shard)
     count = part.stop - part.start
     return Share(batch if count == total else batch[part] if count else None, total)

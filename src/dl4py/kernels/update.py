@@ -6,8 +6,16 @@ Tasks find their tensors in tables, so one launch serves any number of them, whe
 import functools
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, chain
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dl4py.kernels import machine
+from dl4py.kernels.buffer import Buffer, Held
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.language import (
     Int,
@@ -38,6 +46,7 @@ MODERATE = 1e12
 REPORT = 5
 """The floats that a task reports: the sum of the squared gradients, the largest magnitude of a
 weight or state that it wrote, and how far each part of that state goes below zero."""
+_TASK_FLOATS = 16 * 1024
 _BLOCK = 256  # so many are summed on their own: it is accurate, and a core overlaps such sums
 _LEAST_NORMAL = 2.0**-126
 
@@ -45,13 +54,39 @@ _LEAST_NORMAL = 2.0**-126
 class Segment(NamedTuple):
     """One task's part of a tensor: a row of int64."""
 
-    tensor: int
-    start: int
-    length: int
-    weights: int
-    """The address of the whole variable."""
-    state: int
-    """Where the variable's state starts, in floats."""
+    tensor: Any
+    start: Any
+    length: Any
+    state: Any
+    """Where it starts in each part of the state."""
+    weights: Any
+    """Its address in the variable."""
+
+
+def segments_of(groups: Sequence[Sequence[Tensor]]) -> NDArray[np.int64]:
+    """The state of each group's variables lies end to end. Even an empty variable has a segment."""
+    offsets = (n for group in groups for n in accumulate(map(Tensor.numel, group[:-1]), initial=0))
+    rows = [
+        Segment(n, at, min(x.numel() - at, _TASK_FLOATS), offset + at, x.data_ptr() + 4 * at)
+        for n, (x, offset) in enumerate(zip(chain(*groups), offsets, strict=True))
+        for at in range(0, x.numel() or 1, _TASK_FLOATS)
+    ]
+    return np.array(rows, np.int64)
+
+
+def _segment(segments: IntPointer, task: Int) -> Segment:
+    *numbers, address = (segments + (task * len(Segment._fields) + n) for n in range(5))
+    return Segment._make([*map(IntPointer.index, numbers), address.read(Pointer)])
+
+
+def held(x: Tensor | NDArray[Any]) -> Buffer:
+    tensor = x if isinstance(x, Tensor) else torch.from_numpy(x)
+    return Buffer.like(tensor, Held(tensor))
+
+
+def can_fuse(weights: Sequence[Tensor]) -> bool:
+    is_float32 = all(x.is_cpu and x.dtype == torch.float32 for x in weights)
+    return bool(weights) and is_float32 and machine.is_supported()
 
 
 class Tables(NamedTuple):
@@ -90,13 +125,9 @@ class _Task:
     """Writes the code that finds a segment, and that turns its gradient into the updater's."""
 
     def __init__(self, task: Int, tables: Tables, variant: Variant) -> None:
-        row: IntPointer = tables.segments + task * len(Segment._fields)
-        tensor, start, self.length, _, state = (
-            (row + n).index() for n in range(len(Segment._fields))
-        )
+        tensor, start, self.length, self.state_start, self.weights = _segment(tables.segments, task)
         self.gradient = (tables.gradients + tensor).read(Pointer) + start
-        self.weights = (row + Segment._fields.index("weights")).read(Pointer) + start
-        self.state_start, self._variant = state + start, variant
+        self._variant = variant
         self._clipping = [(tables.clipping + (4 * tensor + n)).broadcast() for n in range(4)]
         l1, l2, decay, *self.numbers = (
             (tables.numbers + n).broadcast() for n in range(3 + variant.numbers)
@@ -120,18 +151,38 @@ class _Task:
         return clamp(x * factor, -limit, limit) if self._variant.is_clipped else x
 
 
+def _sum(length: Int, term: Callable[[Lanes], Vec]) -> Vec:
+    total = accumulator()
+    for start in loop(length, step=_BLOCK):
+        part = accumulator()
+        for at in lanes(least(length - start, _BLOCK)):
+            part.value += term(Lanes(at.start + start, at.mask))
+        total.value += part.value
+    return total.value.total()
+
+
+@Kernel
+def sum_powers(task: Int, segments: IntPointer, sums: Pointer, *, power: int) -> None:
+    """Of the weights' magnitudes, for the score's penalty."""
+    segment = _segment(segments, task)
+
+    def term(at: Lanes) -> Vec:
+        weight = at.stream(segment.weights)
+        return abs(weight) if power == 1 else weight * weight
+
+    (sums + task).store_first(_sum(segment.length, term))
+
+
 @Kernel
 def sum_squares(task: Int, tables: Tables, limits: Pointer, *, variant: Variant) -> None:
     """Of the gradients as the updater would get them. It checks the whole report by the limits."""
-    own, total = _Task(task, tables, variant), accumulator()
-    for start in loop(own.length, step=_BLOCK):
-        part = accumulator()
-        for lane in lanes(least(own.length - start, _BLOCK)):
-            at = Lanes(lane.start + start, lane.mask)
-            gradient = own.prepared(at.stream(own.gradient), at)
-            part.value += gradient * gradient
-        total.value += part.value
-    own.report[0].store_first(total.value.total())
+    own = _Task(task, tables, variant)
+
+    def square(at: Lanes) -> Vec:
+        gradient = own.prepared(at.stream(own.gradient), at)
+        return gradient * gradient
+
+    own.report[0].store_first(_sum(own.length, square))
     for n, reported in enumerate(own.report):
         own.check(reported.broadcast() <= (limits + n).broadcast())
 
@@ -154,12 +205,10 @@ def update(
         step = step + weight * own.coefficients.decay if variant.is_regularized else step
         # An average of zeros would stay subnormal for ever, and make each step 3 times slower.
         parts = [choose(abs(x) < _LEAST_NORMAL, 0, x) for x in parts]
-        new = weight + step if variant.ascends else weight - step, *parts
-        return (
-            gradient,
-            step,
-            [choose(at.mask, x, floats(0)) if at.mask is not None else x for x in new],
-        )
+        new = [weight + step if variant.ascends else weight - step, *parts]
+        if at.mask is not None:  # the other lanes may hold 0 / 0
+            new = [choose(at.mask, x, floats(0)) for x in new]
+        return gradient, step, new
 
     with when(is_dry.equals(1)):
         for at in lanes(own.length):

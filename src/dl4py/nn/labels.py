@@ -31,9 +31,14 @@ def class_axis(output: InputType) -> int:
     return -1 if output.channels_last else 1
 
 
-def check_labels(labels: Array, objective: Objective) -> bool:
-    """Whether these are class numbers, as opposed to an array shaped like the output."""
+def check_labels(labels: Array, objective: Objective) -> None:
     output = objective.loss.labels_type(objective.logits.type)
+    if _are_class_numbers(labels, objective, output) and output.size and output.size > 1:
+        check_class_numbers(labels, output.size)
+
+
+def _are_class_numbers(labels: Array, objective: Objective, output: InputType) -> bool:
+    """As opposed to an array shaped like the output. It refuses any other shape."""
     check_numeric(labels)
     if objective.loss._cross_entropy == "binary":
         expected = "labels for the loss 'xent' must be from 0 to 1"
@@ -50,8 +55,6 @@ def check_labels(labels: Array, objective: Objective) -> bool:
             f"{numbers if takes_numbers or classifies(objective) else ''}, "
             f"found {format_shape(labels.shape)}"
         )
-    if output.size and output.size > 1:
-        check_class_numbers(labels, output.size)
     return True
 
 
@@ -62,9 +65,9 @@ def check_finite(labels: Array) -> None:
 
 def encode_labels(labels: Array, objective: Objective) -> Array:
     """Labels shaped like the output: class numbers become one-hot."""
-    if not check_labels(labels, objective):
-        return labels
     output = objective.loss.labels_type(objective.logits.type)
+    if not _are_class_numbers(labels, objective, output):
+        return labels
     column = labels
     if labels.ndim < output.rank:
         column = labels[..., None] if output.channels_last else labels[:, None]
@@ -72,6 +75,8 @@ def encode_labels(labels: Array, objective: Objective) -> Array:
         return column
     later_axes = 0 if output.channels_last else output.rank - 2
     one_hot: Array = column == np.arange(objective.logits.size).reshape(-1, *[1] * later_axes)
+    if output.size and np.count_nonzero(one_hot) != labels.size:  # cheaper than their range
+        check_class_numbers(labels, output.size)
     return one_hot
 
 

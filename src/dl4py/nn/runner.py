@@ -51,17 +51,18 @@ class Runner:
         names = self.assembly.graph.values if isinstance(features, Mapping) else types
         feeds = by_name(features, names, "input")
         for name, x in feeds.items():
-            if is_assumed(x) and name in types and types[name].channels_last:
-                raise scaled_along_wrong_axis(f"input {name!r}", x)
-        feeds |= {name: _as_rows(x, types[name]) for name, x in feeds.items() if name in types}
+            if type := types.get(name):
+                if type.channels_last and is_assumed(x):
+                    raise scaled_along_wrong_axis(f"input {name!r}", x)
+                feeds[name] = _as_rows(x, type)
         return Call(feeds, by_name(mask, types, "input"))
 
     def labelled(self, batch: DataSet, class_weights: Sequence[float] | None = None) -> Call:
         objectives = self.assembly.objectives
-        features, feature_masks, _ = self.unlabelled(batch.features, batch.features_mask)
-        given = self._labels(batch)
-        feeds = dict(features)
-        masks = {**feature_masks, **by_name(batch.labels_mask, list(objectives), "output")}
+        features, masks, _ = self.unlabelled(batch.features, batch.features_mask)
+        feeds, given = dict(features), self._labels(batch)
+        if batch.labels_mask is not None:
+            masks = {**masks, **by_name(batch.labels_mask, objectives, "output")}
         for name, objective in objectives.items():
             with located(f"output {name!r}"):
                 feeds[labels_name(name)] = encode_labels(given[name], objective)
@@ -156,9 +157,9 @@ class Runner:
                 f"none of the outputs {outputs} has a loss. End the network in an OutputLayer, "
                 "also where it comes from Keras with a loss that dl4py lacks"
             )
-        labels = by_name(data.labels, list(objectives), "output")
-        if missing := objectives.keys() - labels.keys():
-            raise DataError(f"the labels for {sorted(missing)} are missing")
+        labels = by_name(data.labels, objectives, "output")
+        if len(labels) < len(objectives):
+            raise DataError(f"the labels for {sorted(objectives.keys() - labels)} are missing")
         for name, y in labels.items():
             if is_assumed(y) and self.assembly.signal(name).type.channels_last:
                 raise scaled_along_wrong_axis(f"output {name!r}", y)
@@ -166,8 +167,10 @@ class Runner:
 
     def _prepare(self, call: Call) -> tuple[Executor, dict[str, Any]]:
         configuration = self.assembly.configuration
-        masks = {name: x[:, None] if x.ndim == 1 else x for name, x in call.masks.items()}
-        ranks = {name: mask.ndim for name, mask in masks.items()}
+        feeds, ranks = dict(call.feeds), {}
+        for name, mask in call.masks.items():
+            feeds[mask_name(name)] = mask[:, None] if mask.ndim == 1 else mask
+            ranks[name] = feeds[mask_name(name)].ndim
         classes = len(call.feeds[CLASS_WEIGHTS]) if CLASS_WEIGHTS in call.feeds else None
         key = _Variant(frozenset(ranks.items()), call.any_length, classes)
         if key not in self._executors:
@@ -180,7 +183,6 @@ class Runner:
             ).graph
             self._executors[key] = Executor(graph, self._trainer.variables)
         executor = self._executors[key]
-        feeds = {**call.feeds, **{mask_name(name): mask for name, mask in masks.items()}}
         if feeds and next(iter(configuration.inputs)) not in feeds:
             feeds[BATCH_SIZE] = len(next(iter(feeds.values())))
         if CLOCK in executor.graph.values:

@@ -43,7 +43,7 @@ class Loop:
         self._model, self._training, self._validation = model, training, validation
         self._class_weights, self._last_epoch = class_weights, last_epoch
         self._state, self._accumulation = model.training_state, accumulation
-        self._seed, self._is_first_step = self._state.seed, True
+        self._seed = self._state.seed
         self._listeners = sorted(listeners, key=lambda x: getattr(x, "_hears_last", False))
         self._history, self._interrupts = History(), Interrupts()
         self._handlers = DeferredHandlers(self._state.lock.mutex)
@@ -106,7 +106,7 @@ class Loop:
             ahead = map(Share.kept, ahead)
         while shares := [*islice(ahead, self._accumulation)]:
             for gradients in self._steps(shares):
-                if self._is_first_step:
+                if not self._model._trainer.is_flow_checked:
                     self._check_gradient_flow(gradients.gradients)
                 self._take(gradients, shares)
                 del gradients  # their memory serves the next step
@@ -115,11 +115,12 @@ class Loop:
         return True
 
     def _check_gradient_flow(self, gradients: Mapping[str, Tensor]) -> None:
-        model, self._is_first_step = self._model, False
+        model = self._model
         moves = are_nonzero([*gradients.values()])
         idle = model._trainer.rules.keys() - compress(gradients, moves)
         if idle and (losses := model._loss_names()):
             check_gradient_flow(model._graph, losses, idle)
+        model._trainer.is_flow_checked = True
 
     def _take(self, gradients: Gradients, shares: list[Share]) -> None:
         model, interrupts, trainer = self._model, self._interrupts, self._model._trainer

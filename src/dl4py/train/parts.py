@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dl4py.data.dataset import DataSet
 from dl4py.errors import UnsupportedError
+from dl4py.kernels.machine import beside_kernels
 from dl4py.runtime import Gradients
 
 
@@ -49,7 +50,7 @@ def accumulated(parts: Iterable[Callable[[Mapping[str, Tensor]], Gradients]]) ->
     """The parts' sum. Each is given the running statistics that the one before it left."""
     total = Gradients(torch.zeros(()), {}, {}, {})
     for differentiate in parts:
-        total = _added(total, differentiate(total.updates))
+        total = beside_kernels(_added, total, differentiate(total.updates))
     return total
 
 

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self, TypeAlias, TypeVar
 
-import torch
-from torch import Tensor
-
 from dl4py.train.schedules import Clock, Rate, check_range, current
 
 T = TypeVar("T")
@@ -56,16 +53,10 @@ class Regularization:
     def __bool__(self) -> bool:
         return bool(self.l1 or self.l2 or self.weight_decay)
 
-    def penalty(self, parameters: list[Tensor], clock: Clock) -> Tensor | float:
-        """What the score gains. Weight decay counts like l2, as in DL4J."""
+    def penalty_factors(self, clock: Clock) -> tuple[float, float]:
+        """In the score, of Σ|w| and Σw². Weight decay counts like l2, as in DL4J."""
         squared = [*self.l2, *(decay.coeff for decay in self.weight_decay)]
-        wide = torch.promote_types(parameters[0].dtype, torch.float32)
-        total: Tensor | float = 0.0
-        for power, factor in (1, _total(self.l1, clock)), (2, _total(squared, clock) / 2):
-            if factor:
-                norms = torch._foreach_norm(parameters, power, dtype=wide)
-                total += factor * torch.stack(norms).pow(power).sum()
-        return total
+        return _total(self.l1, clock), _total(squared, clock) / 2
 
     def coefficients(self, clock: Clock, learning_rate: float) -> tuple[float, float, float]:
         """Of l1, l2 and weight decay."""

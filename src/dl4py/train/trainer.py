@@ -1,13 +1,12 @@
 """A model's variables, its update rules and its training state, as one."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
 
 from dl4py.runtime import Gradients, Variables
-from dl4py.train.regularization import Regularization
+from dl4py.train.penalty import Penalty
 from dl4py.train.rules import UpdateRule
 from dl4py.train.schedules import Clock
 from dl4py.train.state import TrainingState
@@ -35,16 +34,20 @@ class Trainer:
         """Change settings, such as a learning rate. Every variable keeps its own state."""
         self.rules, self.max_grad_norm = dict(rules), max_grad_norm
         self._step: Step | None = None
-        self._penalized: dict[Regularization, list[str]] = defaultdict(list)
-        for name, rule in rules.items():
-            if rule.regularization and (self._pretraining or not rule.pretrain_only):
-                self._penalized[rule.regularization].append(name)
+        self._penalty: Penalty | None = None
+        self._penalized = {
+            name: rule.regularization
+            for name, rule in rules.items()
+            if rule.regularization and (self._pretraining or not rule.pretrain_only)
+        }
+        self.is_flow_checked = False
+        """Whether a gradient is known to reach each variable that these rules train."""
 
     def penalty(self) -> Tensor | float:
-        return sum(
-            regularization.penalty([self.variables[name] for name in names], self.state.clock)
-            for regularization, names in self._penalized.items()
-        )
+        penalty = self._penalty
+        if not penalty or penalty.replacements != self.variables.replacements:
+            penalty = self._penalty = Penalty(self.variables, self._penalized)
+        return penalty(self.state.clock)
 
     def score(self, found: Gradients) -> Tensor:
         return found.loss + self.penalty() if self._penalized else found.loss
@@ -76,4 +79,4 @@ class Trainer:
         self.state.clock = Clock(iteration + 1, epoch)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_step": None}
+        return vars(self) | {"_step": None, "_penalty": None}

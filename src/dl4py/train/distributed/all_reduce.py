@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dl4py.kernels.machine import beside_kernels
 from dl4py.runtime import Gradients
 from dl4py.runtime.replica import REPLICA
 from dl4py.train.distributed.group import ProcessGroup
@@ -71,7 +72,7 @@ class GradientAllReduce:
             return
         self._arrived[name] = None
         if name in self._views:
-            self._views[name].copy_(gradient)
+            beside_kernels(self._views[name].copy_, gradient)
         for bucket in self._buckets[len(self._sums) :]:
             if not bucket.views.keys() <= self._arrived.keys():
                 break

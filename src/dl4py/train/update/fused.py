@@ -18,22 +18,24 @@ from torch import Tensor
 
 from dl4py.kernels import machine
 from dl4py.kernels.assembly import Fault, assembling, require
-from dl4py.kernels.buffer import Buffer, Held
-from dl4py.kernels.update import REPORT, Segment, Tables, Variant, sum_squares, update
+from dl4py.kernels.update import (
+    REPORT,
+    Segment,
+    Tables,
+    Variant,
+    held,
+    segments_of,
+    sum_squares,
+    update,
+)
 from dl4py.runtime.program import Program
 from dl4py.train.normalization import Keys
 from dl4py.train.schedules import Clock
 from dl4py.train.update.block import Block
 from dl4py.train.update.bounds import safe_limits
 
-_TASK_FLOATS = 16 * 1024
 _VERSION = operator.attrgetter("_version")  # counts the writes to a tensor
 _LARGEST = np.finfo(np.float32).max
-
-
-def can_fuse(weights: Sequence[Tensor]) -> bool:
-    is_float32 = all(x.is_cpu and x.dtype == torch.float32 for x in weights)
-    return bool(weights) and is_float32 and machine.is_supported()
 
 
 class _Launch(NamedTuple):
@@ -68,8 +70,8 @@ class FusedUpdate:
         self._layouts = [(x.shape, x.stride()) for x in self._weights]
         self._storages = {x.untyped_storage().data_ptr() for x in self._weights}
 
-        segments = _segments(groups)
-        self._first_tasks = np.flatnonzero([segment.start == 0 for segment in segments])
+        self._segments = segments = segments_of(groups)
+        self._first_tasks = np.flatnonzero(Segment(*segments.T).start == 0)
         """Of each tensor."""
         tensors = [range(*x) for x in pairwise(accumulate(map(len, groups), initial=0))]
         self._rows: dict[Hashable, Any] = {name: [n] for n, name in enumerate(self._names)}
@@ -80,7 +82,6 @@ class FusedUpdate:
             for span, block in zip_longest(spans, blocks)
         ]
 
-        self._segments = np.array(segments, np.int64)
         self._reports = np.zeros((len(segments), REPORT), np.float32)
         self._addresses = np.zeros(len(self._names), np.int64)
         self._clipping = np.zeros((len(self._names), 2, 2), np.float32)
@@ -147,7 +148,7 @@ class FusedUpdate:
         is_apart = x.untyped_storage().data_ptr() not in self._storages
         if lies_alike and is_apart and x.dtype is torch.float32 and x.is_cpu:
             return x
-        return weight.new_empty_strided(shape, strides).copy_(x)
+        return machine.beside_kernels(weight.new_empty_strided(shape, strides).copy_, x)
 
     def _rows_of(self, keys: Keys) -> NDArray[np.intp]:
         if (rows := self._rows.get(keys)) is None:
@@ -181,18 +182,18 @@ class FusedUpdate:
         for launch in self._launches:
             prepared = Variant(None, 0, launch.variant.is_clipped, launch.variant.is_regularized)
             variant = prepared if is_prepared else Variant(None)
-            sum_squares(*self._operands(launch), _held(launch.limits), variant=variant)
+            sum_squares(*self._operands(launch), held(launch.limits), variant=variant)
 
     def _update(self, is_dry: bool = False) -> None:
-        require(_held(self._passes))
+        require(held(self._passes))
         for launch in self._launches:
-            state = tuple(map(_held, launch.state))
+            state = tuple(map(held, launch.state))
             update(*self._operands(launch), state, int(is_dry), variant=launch.variant)
 
     def _operands(self, launch: _Launch) -> tuple[int, Tables]:
         segments, reports = self._segments[launch.tasks], self._reports[launch.tasks]
         tables = segments, reports, self._addresses, self._clipping, launch.numbers, self._passes
-        return len(segments), Tables(*map(_held, tables))
+        return len(segments), Tables(*map(held, tables))
 
 
 def _program(*drivers: Callable[[], None]) -> Program:
@@ -208,19 +209,3 @@ def _completes(program: Program) -> bool:
     except Fault:
         return False
     return True
-
-
-def _segments(groups: Sequence[Sequence[Tensor]]) -> list[Segment]:
-    """Every tensor has one, even if it is empty."""
-    offsets = (n for group in groups for n in accumulate(map(torch.numel, group[:-1]), initial=0))
-    weights = (x for group in groups for x in group)
-    return [
-        Segment(n, start, min(x.numel() - start, _TASK_FLOATS), x.data_ptr(), offset)
-        for n, (x, offset) in enumerate(zip(weights, offsets, strict=True))
-        for start in range(0, x.numel() or 1, _TASK_FLOATS)
-    ]
-
-
-def _held(x: Tensor | NDArray[Any]) -> Buffer:
-    tensor = x if isinstance(x, Tensor) else torch.from_numpy(x)
-    return Buffer.like(tensor, Held(tensor))

@@ -8,13 +8,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from dl4py.kernels.machine import beside_kernels
+from dl4py.kernels.update import can_fuse
 from dl4py.runtime import Gradients, Variables
 from dl4py.train.normalization import GlobalClipper, GradientNormalization, Normalizer
 from dl4py.train.rules import UpdateRule
 from dl4py.train.schedules import Clock
 from dl4py.train.update.block import Block, UpdaterState
 from dl4py.train.update.flat import FlatUpdate
-from dl4py.train.update.fused import FusedUpdate, can_fuse
+from dl4py.train.update.fused import FusedUpdate
 from dl4py.train.updaters import NoOp
 
 _KERAS_CLIPPING = {"clipnorm": "clip_l2_per_layer", "clipvalue": "clip_element_wise_absolute_value"}
@@ -99,7 +101,7 @@ class Step:
 
     def _constrain(self) -> None:
         for name, constraint in self._constraints:
-            constraint.apply(self._variables[name])
+            beside_kernels(constraint.apply, self._variables[name])
 
     def _layout_of(self, found: Gradients) -> object:
         return tuple(found.gradients), tuple(found.updates), self._variables.replacements
