@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,9 +10,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from dl4py.kernels.buffer import Buffer, Source, Storage
+from dl4py.kernels.buffer import Argument, Buffer, Source, Storage
+from dl4py.kernels.machine import LINE
 
 T = TypeVar("T")
+_MOST_MEMOIZED = 2048
+_OUTSIDE = Argument(0)
 
 
 class Launch(NamedTuple):
@@ -94,6 +98,54 @@ def emit(step: Step) -> None:
 
 def require(condition: Buffer) -> None:
     emit(Jump(None, [condition]))
+
+
+def memoized(driver: Callable[..., None]) -> Callable[..., None]:
+    """For a driver of launches alone, on tuples of buffers and floats and with hashable options.
+
+    It runs once for each choice of layouts, numbers and options. Its launches are then copied, as
+    the layers of a model mostly repeat. Of where a buffer lies, it sees only whether that is the
+    arena, and the offset within a cache line.
+    """
+
+    @functools.lru_cache(_MOST_MEMOIZED)
+    def recorded(layouts: Any, **options: Any) -> tuple[list[Storage], list[Any]]:
+        groups = [tuple(map(_stand_in, group)) for group in layouts]
+        with assembling() as assembly:
+            driver(*groups, **options)
+        return [x.storage for x in _places(tuple(groups)) if isinstance(x, Buffer)], assembly.steps
+
+    def replayed(*groups: Sequence[Buffer | float], **options: Any) -> None:
+        layouts = tuple([tuple(map(_layout, group)) for group in groups])
+        stand_ins, launches = recorded(layouts, **options)
+        given = (x for group in groups for x in group if isinstance(x, Buffer))
+        places = {
+            stand_in: (x.storage, x.offset - x.offset % LINE)
+            for stand_in, x in zip(stand_ins, given, strict=True)
+        }
+
+        def moved(x: Buffer) -> Buffer:
+            if x.storage not in places:
+                places[x.storage] = Storage(x.storage.size), 0
+            storage, offset = places[x.storage]
+            return Buffer(storage, x.dtype, x.shape, x.strides, x.offset + offset)
+
+        for *head, operands in launches:
+            emit(Launch(*head, [moved(x) if type(x) is Buffer else x for x in operands]))
+
+    return replayed
+
+
+def _layout(x: Buffer | float) -> Any:
+    if isinstance(x, Buffer):
+        return x.storage.source and _OUTSIDE, x.dtype, x.shape, x.strides, x.offset % LINE
+    return x.hex()
+
+
+def _stand_in(layout: Any) -> Buffer | float:
+    if isinstance(layout, str):
+        return float.fromhex(layout)
+    return Buffer(Storage(0, layout[0]), *layout[1:])
 
 
 @dataclass(eq=False)

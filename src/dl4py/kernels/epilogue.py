@@ -9,7 +9,8 @@ from dl4py.kernels.buffer import Buffer, last
 from dl4py.kernels.compiling import all_ints
 from dl4py.kernels.formula import COPY, Formula, Term
 from dl4py.kernels.language import Index, Int, Pointer, Vec, overlapping_lanes
-from dl4py.kernels.loops import Operand, dense, reshaped
+from dl4py.kernels.loops import dense, reshaped
+from dl4py.kernels.nests import Operand
 from dl4py.kernels.streaming import is_worth_streaming
 
 

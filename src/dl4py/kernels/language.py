@@ -261,7 +261,9 @@ class Vec(Symbol):
         return _splat(Vec, Float.of(call.replace("call", "call reassoc")))
 
     def largest(self) -> Vec:
-        return _splat(Vec, Float.of(_call("float", f"vector.reduce.fmax.v{LANES}f32", self)))
+        """NaN if any lane is."""
+        call = _call("float", f"vector.reduce.fmax.v{LANES}f32", self).replace("call", "call nnan")
+        return choose(self.is_nan().any(), float("nan"), _splat(Vec, Float.of(call)))
 
 
 class Doubles(Symbol):
@@ -307,6 +309,13 @@ def _as_words(numbers: Iterable[int]) -> Words:
 LANE_NUMBERS = _as_words(range(LANES))
 
 
+def rounded_off(x: Vec) -> Vec:
+    """If the last instruction is the product `x`, no sum will merge with it."""
+    lines = LISTING.get().lines
+    lines[-1] = lines[-1].replace(f"{x.name} = fmul contract", f"{x.name} = fmul")
+    return x
+
+
 def looked_up(table: Sequence[float], index: Vec) -> Vec:
     """Of LANES numbers, those that the lowest bits of the lanes of `index` name."""
     permute = "x86.avx512.permvar.sf.512" if LANES == 16 else "x86.avx2.permps"
@@ -350,6 +359,15 @@ def clamp(x: Vec, low: Floats | None = None, high: Floats | None = None) -> Vec:
 
 def first_lanes(count: Int) -> Mask:
     return Mask.of(f"icmp sgt {words(least(count, LANES))}, {LANE_NUMBERS.name}")
+
+
+def shuffled(vectors: Sequence[Vec], picks: Sequence[int]) -> Vec:
+    """For each lane, the element at that position in all the vectors, one after another."""
+    result = Vec("poison")
+    for n, x in enumerate(vectors):
+        lanes = (LANES + at % LANES if at // LANES == n else own for own, at in enumerate(picks))
+        result = Vec.of(f"shufflevector {result}, {x}, {_as_words(lanes)}")
+    return result
 
 
 def transposed(rows: Sequence[Vec]) -> list[Vec]:

@@ -1,193 +1,24 @@
-"""One kernel for any formula over tensors of any strides: element-wise ops, broadcasts, reductions.
+"""Any formula over tensors of any strides: element-wise ops, broadcasts, reductions and copies.
 
-It goes through rows, and along each row once for every reduction that waits for another. A row is
-still in the cache then, so nothing between the inputs and the outputs is stored. The tasks depend
-on the sizes alone, and so the sums are the same on any number of threads.
+This file chooses the order of the loops and the kernel. The tasks depend on the sizes alone, and so
+the sums are the same on any number of threads.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from enum import Enum
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
+from dl4py.kernels.assembly import memoized
 from dl4py.kernels.buffer import Buffer, empty, last, strides_for
 from dl4py.kernels.columns import MOST_COLUMNS, Blocks, Matrices, evaluate_by_columns
-from dl4py.kernels.compiling import Kernel, all_ints
-from dl4py.kernels.formula import COPY, Formula, Reduction, ScalarRule, Term
-from dl4py.kernels.language import (
-    Int,
-    Lanes,
-    Pointer,
-    Register,
-    Vec,
-    choose,
-    clear,
-    floats,
-    lanes,
-    least,
-    loop,
-    overlapping_lanes,
-)
+from dl4py.kernels.formula import COPY, Formula, ScalarRule
 from dl4py.kernels.machine import LANES
-from dl4py.kernels.tiles import ceil_div, even_share, padded
+from dl4py.kernels.nests import Nest, Operand, compact, order_of, runs_of, spread
+from dl4py.kernels.rows import Tasks, evaluate_abreast, evaluate_by_rows
+from dl4py.kernels.transposing import transpose
 
-Operand = Buffer | float
-Runs = list[list[int]]
-"""A size and then each buffer's stride, for each run of axes that all can step through."""
-
-_TASK_ELEMENTS = 16 * 1024
-_BLOCK = 1024  # so many are summed on their own, which keeps float32 accurate
-_SUMMED_ROWS = 64, 512  # the fewest and the most that one task adds to its own sums
-
-
-class _Access(Enum):
-    SAME = 0
-    """One element for the whole row."""
-    DENSE = 1
-    STRIDED = 2
-
-
-class _Strided(NamedTuple):
-    start: Any
-    outer: tuple[Any, ...]
-    inner: Any
-    access: _Access
-
-    def at(self, indices: Sequence[Int], column: Int) -> "_Strided":
-        offset = column * self.inner
-        for index, stride in zip(indices, self.outer, strict=True):
-            offset += index * stride
-        return self._replace(start=self.start + offset)
-
-    def load(self, at: Lanes) -> Vec:
-        start: Pointer = self.start
-        if self.access is _Access.DENSE:
-            return at.load(start)
-        return (start + at.start * self.inner).load(at.mask, self.inner)
-
-    def store(self, at: Lanes, value: Vec) -> None:
-        if self.access is _Access.DENSE:
-            at.store(self.start, value)
-        else:
-            (self.start + at.start * self.inner).store(value, at.mask, self.inner)
-
-
-@all_ints
-class _Tasks(NamedTuple):
-    """Each takes a `share` of the rows of one group, and a `span` of their columns."""
-
-    groups: int
-    rows: int
-    share: int
-    columns: int
-    span: int
-
-    @property
-    def parts(self) -> int:
-        return ceil_div(self.rows, self.share)
-
-
-@Kernel
-def _loop(
-    task: Int,
-    inputs: Sequence[_Strided | Vec],
-    outputs: Sequence[_Strided],
-    sums: Sequence[Pointer],
-    sizes: Sequence[int],
-    n: _Tasks,
-    *,
-    formula: Formula,
-) -> None:
-    task, span = task.split(ceil_div(n.columns, n.span))
-    group, part = task.split(n.parts)
-    column, first = span * n.span, group * n.rows + part * n.share
-    length = least(n.columns - column, n.span)
-    own_sums = [x + (task * n.columns + column) for x in sums]
-    for x in own_sums:
-        clear(x, length)
-    for row in loop(first + least(n.rows - part * n.share, n.share), start=first):
-        indices = [row]
-        for size in reversed(sizes):
-            indices[:1] = indices[0].split(size)
-        sources = [x if isinstance(x, Vec) else x.at(indices, column) for x in inputs]
-        _Row(formula, sources, length).write([x.at(indices, column) for x in outputs], own_sums)
-
-
-class _Row:
-    """Writes the code for one row."""
-
-    def __init__(self, formula: Formula, inputs: Sequence[_Strided | Vec], length: Int) -> None:
-        self._formula, self._inputs, self._length = formula, inputs, length
-        self._uniform: dict[int, Vec] = {}
-        """The values that are the same all along the row."""
-        for number, x in enumerate(inputs):
-            if isinstance(x, Vec) or x.access is _Access.SAME:
-                self._uniform[number] = x if isinstance(x, Vec) else x.start.broadcast()
-        self._passes = [0] * formula.inputs
-        """For each value, after how many passes along the row it can be computed."""
-        for rule, operands in formula.terms:
-            latest = max(self._passes[n] for n in operands)
-            self._passes.append(latest + isinstance(rule, Reduction))
-
-    def write(self, outputs: Sequence[_Strided], sums: Sequence[Pointer]) -> None:
-        numbered = [*enumerate(self._formula.terms, self._formula.inputs)]
-        for done in range(max(self._passes) + 1):
-            now = [(n, *term) for n, term in numbered if self._passes[n] == done]
-            if reductions := [(n, x, at[0]) for n, x, at in now if isinstance(x, Reduction)]:
-                self._reduce(reductions)
-            for number, rule, operands in now:
-                if not isinstance(rule, Reduction) and all(n in self._uniform for n in operands):
-                    self._uniform[number] = rule(*(self._uniform[n] for n in operands))
-        stored = [*zip(self._formula.outputs, outputs, strict=False)]
-        summed = [*zip(self._formula.outputs[len(outputs) :], sums, strict=True)]
-        for number, out in stored:
-            if out.access is _Access.SAME:
-                out.start.store_first(self._uniform[number])
-        stored = [(number, out) for number, out in stored if out.access is not _Access.SAME]
-        if stored or summed:
-            for at in self._lanes(may_overlap=not summed):
-                value = self._evaluator(at)
-                for number, out in stored:
-                    out.store(at, value(number))
-                for number, total in summed:
-                    at.add(total, value(number))
-
-    def _lanes(self, may_overlap: bool) -> Iterator[Lanes]:
-        if may_overlap:
-            return overlapping_lanes(self._length, interleaved=self._formula.is_costly)
-        return lanes(self._length)
-
-    def _evaluator(self, at: Lanes) -> Callable[[int], Vec]:
-        known, inputs = dict(self._uniform), list[Any](self._inputs)
-        return lambda number: self._formula.value(number, known, lambda n: inputs[n].load(at))
-
-    def _reduce(self, reductions: Sequence[tuple[int, Reduction, int]]) -> None:
-        totals = [Register(floats(kind.value)) for _, kind, _ in reductions]
-        for start in loop(self._length, step=_BLOCK):
-            parts = [Register(floats(kind.value)) for _, kind, _ in reductions]
-            for at in lanes(least(self._length - start, _BLOCK)):
-                value = self._evaluator(Lanes(at.start + start, at.mask))
-                for part, (_, kind, operand) in zip(parts, reductions, strict=True):
-                    x = value(operand)
-                    x = x if at.mask is None else choose(at.mask, x, floats(kind.value))
-                    part.value = kind.join(part.value, x)
-            for total, part, (_, kind, _) in zip(totals, parts, reductions, strict=True):
-                total.value = kind.join(total.value, part.value)
-        for total, (number, kind, _) in zip(totals, reductions, strict=True):
-            self._uniform[number] = kind.across_lanes(total.value)
-
-
-def order_of(operands: Sequence[Operand], shape: Sequence[int]) -> tuple[int, ...]:
-    """The memory order of the operand that is broadcast least."""
-    tensors = [x.expand(*shape) for x in operands if isinstance(x, Buffer)]
-
-    def real_size(x: Buffer) -> int:
-        return math.prod(n for n, stride in zip(shape, x.strides, strict=True) if stride)
-
-    largest = max(tensors, key=real_size, default=None)
-    is_whole = largest and real_size(largest) == math.prod(shape)
-    return largest.order if largest and is_whole else tuple(range(len(shape)))
+_SHORT_ROW = 2 * LANES
+_MANY_ROWS = 256
 
 
 def evaluate(
@@ -201,167 +32,175 @@ def evaluate(
     """All buffers broadcast to `shape`, and no output may share memory with an input.
 
     The formula's reductions go `along` these axes, where the outputs that they make uniform have
-    the size 1. Its last outputs are added up into `sums`, over the axes where those have the size 1.
-    With both, those must be all the other axes.
+    the size 1. Its last outputs are added up into `sums`, over the axes where those have size 1.
+    Without `along` these are the same axes for all. With it they include it, or are all the others.
     """
-    buffers = [x for x in (*inputs, *outputs) if isinstance(x, Buffer)]
-    order = order_of([*(() if along or sums else outputs), *inputs], shape)
-    order = tuple(axis for axis in order if shape[axis] > 1)
-    strides = [x.expand(*shape).strides for x in (*buffers, *sums)]
-    summed = [axis for axis in order if sums and not strides[-1][axis]]
-    if sums and not along and (not order or order[-1] in summed or not summed):
-        # Along the innermost axis, a sum is a row's reduction.
-        first, count = formula.inputs + len(formula.terms), len(outputs)
-        ends = formula.outputs[count:]
-        terms = formula.terms + tuple(Term(Reduction.SUM, (number,)) for number in ends)
-        formula = Formula(
-            formula.inputs, terms, (*formula.outputs[:count], *range(first, first + len(ends)))
-        )
-        return evaluate(formula, shape, inputs, [*outputs, *sums], summed or [-1])
+    _evaluate((*inputs,), (*outputs,), (*sums,), formula=formula, shape=(*shape,), along=(*along,))
 
-    def merged(axes: Sequence[int]) -> Runs:
-        runs: Runs = []
-        for axis in axes:
-            size, steps = shape[axis], [x[axis] for x in strides]
-            if runs and runs[-1][1:] == [step * size for step in steps]:
-                size *= runs.pop()[0]
-            runs.append([size, *steps])
-        return runs
 
-    kept = merged([axis for axis in order if axis not in summed and axis not in along])
-    if along:
-        *scattered, inner = merged([x for x in order if x in along]) or [[1, *[0] * len(strides)]]
-        if scattered:
-            return _evaluate_gathered(formula, shape, inputs, outputs, along, sums)
-    else:
-        kept = kept or [[1] * (1 + len(strides))]
-        if _goes_by_columns(runs := [*kept[:-1], *merged(summed), kept[-1]], outputs, sums):
-            return _by_columns(formula, runs, len(kept) - 1, inputs, outputs, sums)
-        is_short = kept[-1][0] < LANES // 4 and not sums
-        inner = kept.pop(kept.index(max(kept)) if is_short else -1)
-    outer = kept + merged(summed) or [[1] * (1 + len(strides))]
-    columns, rows = inner[0], math.prod(run[0] for run in outer)
-    groups = math.prod(run[0] for run in kept) if sums else 1
-    span = (
-        columns
-        if along
-        else padded(even_share(columns, _TASK_ELEMENTS // (8 if sums else 1)), LANES)
+@memoized
+def _evaluate(
+    inputs: Sequence[Operand],
+    outputs: Sequence[Buffer],
+    sums: Sequence[Buffer],
+    *,
+    formula: Formula,
+    shape: Sequence[int],
+    along: Sequence[int],
+) -> None:
+    nest = Nest.of(shape, inputs, outputs, sums)
+    leaders = nest.inputs if along or sums else nest.outputs
+    order = [axis for axis in order_of(leaders, shape) if shape[axis] > 1]
+    row, others = ([axis for axis in order if (axis in along) == side] for side in (True, False))
+    if formula == COPY and order and not sums and _copied_in_squares(nest, order):
+        return
+    if row and _suits_lanes(nest, row, others, order[-1]):
+        *outer, beside = nest.runs(others)
+        with _rearranged(
+            nest, [*(x for x in others if x not in beside), *row, *beside], row
+        ) as nest:
+            _abreast(formula, nest.over([*(outer or [[]]), row, beside]))
+        return
+    with _rearranged(nest, [*others, *row], row) as nest:
+        if along:
+            _by_rows(formula, nest.over([*(nest.runs(others) or [[]]), row]), is_whole=True)
+        else:
+            _without_rows(formula, nest, order)
+
+
+def _is_transposed(x: Buffer, innermost: int) -> bool:
+    return x.strides[innermost] > 1 and 1 in x.strides
+
+
+def _copied_in_squares(nest: Nest, order: Sequence[int]) -> bool:
+    [x], [out] = nest.inputs, nest.outputs
+    if not isinstance(x, Buffer) or not _is_transposed(x, order[-1]) or out.strides[order[-1]] != 1:
+        return False
+    *outer, columns = nest.runs(order)
+    outer.remove(rows := next(run for run in outer if x.strides.index(1) in run))
+    transpose(*nest.over([*(outer or [[]]), rows, columns]).buffers)
+    return True
+
+
+def _suits_lanes(nest: Nest, row: Sequence[int], others: Sequence[int], innermost: int) -> bool:
+    """Whether each lane had better take a row of its own."""
+    if not others or any(x.strides[axis] for x in nest.sums for axis in row):
+        return False
+    length, width = (
+        math.prod(nest.shape[n] for n in axes) for axes in (row, nest.runs(others)[-1])
     )
-    share = max(_TASK_ELEMENTS // span, 1)
-    share = min(max(share, _SUMMED_ROWS[0]), _SUMMED_ROWS[1]) if sums else share
-    n = _Tasks(groups, rows // groups, even_share(rows // groups, share), columns, span)
-
-    described = iter(
-        _Strided(x, tuple(run[at] for run in outer), inner[at], _access(inner[at]))
-        for at, x in enumerate(buffers, 1)
-    )
-    sources = tuple(next(described) if isinstance(x, Buffer) else x for x in inputs)
-    with _partial_sums(sums, [*kept, inner], n.parts) as partial:
-        operands = sources, tuple(described), partial, tuple(run[0] for run in outer[1:]), n
-        _loop(groups * n.parts * ceil_div(columns, span), *operands, formula=formula)
-    return None
+    return width >= LANES if innermost in others else length < _SHORT_ROW and width >= _MANY_ROWS
 
 
 @contextmanager
-def _partial_sums(sums: Sequence[Buffer], kept: Runs, parts: int) -> Iterator[tuple[Buffer, ...]]:
-    """Buffers of [*groups, parts, columns] for tasks to write, which are then added up."""
-    *groups, columns = kept
-    layouts = [
-        x.as_strided([run[0] for run in kept], [run[at] for run in kept])[..., None, :]
-        for at, x in enumerate(sums, len(columns) - len(sums))
-    ]
-    if parts == 1 and all(x.is_dense() for x in layouts):
-        yield tuple(layouts)
+def _rearranged(nest: Nest, order: Sequence[int], row: Sequence[int]) -> Iterator[Nest]:
+    """On copies of the buffers that lie across this order, or in which the `row` is not one run."""
+    units = [axis for axis in range(len(nest.shape)) if axis not in order]
+    results = []
+
+    def suitable(x: Buffer) -> Buffer:
+        if not order or (len(runs_of([x], row)) < 2 and not _is_transposed(x, order[-1])):
+            return x
+        varies = any(x.strides[axis] for axis in row)
+        sizes = [
+            n if x.strides[at] or (varies and at in row) else 1 for at, n in enumerate(x.shape)
+        ]
+        # A formula takes integers and bools as floats anyway.
+        own, twin = x.as_strided(sizes, x.strides), empty(*sizes, order=[*units, *order])
+        if x in nest.inputs:
+            copy(own, twin)
+        else:
+            results.append((twin, own))
+        return spread(twin, nest.shape)
+
+    yield nest.map(suitable)
+    for twin, own in results:
+        copy(twin, own)
+
+
+def _abreast(formula: Formula, nest: Nest) -> None:
+    *outer, _, width = nest.shape
+    with _partial_sums(nest.sums, *outer, 1, width) as partial:
+        outputs = [*nest.outputs, *(spread(x, nest.shape) for x in partial)]
+        formula = formula.summing(range(len(nest.outputs), len(outputs)))
+        evaluate_abreast(formula, nest.shape, nest.inputs, outputs)
+
+
+def _without_rows(formula: Formula, nest: Nest, order: Sequence[int]) -> None:
+    """The innermost run of axes serves as a row. Those that are summed come just before it."""
+    *outer, inner = nest.runs(order) or [[]]
+    axes = [axis for run in outer for axis in run]
+    if nest.sums:
+        axes.sort(key=lambda axis: not nest.sums[0].strides[axis])
+    nest = nest.over([*(nest.runs(axes) or [[]]), inner])
+    if _goes_by_columns(nest):
+        _by_columns(formula, nest)
     else:
-        yield (
-            partial := tuple(empty(*(run[0] for run in groups), parts, columns[0]) for _ in sums)
-        )
-        for x, total in zip(partial, layouts, strict=True):
+        _by_rows(formula, nest, is_whole=False)
+
+
+def _by_rows(formula: Formula, nest: Nest, is_whole: bool) -> None:
+    """A sum along the rows is one of their reductions. Others are made column by column."""
+    outer = nest.shape[:-1]
+    first = len(nest.outputs)
+    down = {n: x for n, x in enumerate(nest.sums, first) if x.strides[-1]}
+    totals = {n: x for n, x in enumerate(nest.sums, first) if not x.strides[-1]}
+    formula = formula.summing(totals).giving([*range(first), *totals, *down])
+    groups = compact(next(iter(down.values()))).shape[:-1] if down else [1]
+    n = Tasks.of(nest.shape, math.prod(groups), is_whole=is_whole, sums=bool(down))
+    with (
+        _partial_sums([*totals.values()], *outer, n.spans) as row_sums,
+        _column_sums([*down.values()], n.parts) as column_sums,
+    ):
+        outputs = [*nest.outputs, *(spread(x, x.shape) for x in row_sums)]
+        evaluate_by_rows(formula, nest.shape, n, nest.inputs, outputs, column_sums)
+
+
+def _goes_by_columns(nest: Nest) -> bool:
+    """Whether rows share a vector, or are added up."""
+    if nest.shape[-1] > MOST_COLUMNS or any(x.strides[-1] not in (0, 1) for x in nest.buffers):
+        return False
+    if nest.shape[-2] == 1 or not all(x.strides[-1] for x in (*nest.outputs, *nest.sums)):
+        return False
+    if nest.sums:
+        return not nest.sums[0].strides[-2]
+    return any(x.strides[-2:] == (0, 1) for x in nest.buffers)
+
+
+def _by_columns(formula: Formula, nest: Nest) -> None:
+    def described(x: Buffer) -> Matrices:
+        *outer, down, across = x.strides
+        return Matrices(x, tuple(outer) or (0,), down or None, not across)
+
+    *counts, rows, columns = nest.shape
+    n = Blocks.of(rows, columns)
+    groups = math.prod(compact(nest.sums[0]).shape[:-1]) if nest.sums else 1
+    inputs = [described(x) if isinstance(x, Buffer) else x for x in nest.inputs]
+    outputs = [*map(described, nest.outputs)]
+    with _column_sums(nest.sums, math.prod(counts) // groups * n.parts) as partial:
+        evaluate_by_columns(formula, counts or [1], n, inputs, outputs, partial)
+
+
+def _column_sums(sums: Sequence[Buffer], parts: int) -> AbstractContextManager[list[Buffer]]:
+    """Buffers of [*groups, parts, columns]."""
+    totals = [compact(x)[..., None, :] for x in sums]
+    *groups, _, columns = totals[0].shape if totals else (1, 1)
+    return _partial_sums(totals, *groups, parts, columns)
+
+
+@contextmanager
+def _partial_sums(sums: Sequence[Buffer], *shape: int) -> Iterator[list[Buffer]]:
+    """Dense buffers for the tasks to write, which are then added up unless they are the sums."""
+    totals = [*map(compact, sums)]
+    partial = [x if x.shape == shape and x.is_dense() else empty(*shape) for x in totals]
+    yield partial
+    for x, total in zip(partial, totals, strict=True):
+        if x is not total:
             add_up(x, total)
 
 
-def _goes_by_columns(runs: Runs, outputs: Sequence[Buffer], sums: Sequence[Buffer]) -> bool:
-    if len(runs) < 2:
-        return False
-    (_, *down), (columns, *across) = runs[-2:]
-    written = across[len(across) - len(outputs) - len(sums) :][: len(outputs)]
-    fits = columns <= MOST_COLUMNS and {*across} <= {0, 1} and all(written)
-    return fits and bool(sums or (0, 1) in zip(down, across, strict=True))
-
-
-def _by_columns(
-    formula: Formula,
-    runs: Runs,
-    groups: int,
-    inputs: Sequence[Operand],
-    outputs: Sequence[Buffer],
-    sums: Sequence[Buffer],
-) -> None:
-    """The sums keep the last run of axes, and the first so many `groups`."""
-    *outer, rows, columns = runs
-    described = iter(
-        Matrices(x, tuple(run[at] for run in outer) or (0,), rows[at] or None, not columns[at])
-        for at, x in enumerate((x for x in (*inputs, *outputs) if isinstance(x, Buffer)), 1)
-    )
-    sources = [next(described) if isinstance(x, Buffer) else x for x in inputs]
-    counts, n = [run[0] for run in outer] or [1], Blocks.of(rows[0], columns[0])
-    parts = math.prod(counts[groups:]) * n.parts
-    with _partial_sums(sums, [*outer[:groups], columns], parts) as partial:
-        evaluate_by_columns(formula, counts, n, sources, [*described], partial)
-
-
-def _access(stride: int) -> _Access:
-    return _Access(stride) if stride in (0, 1) else _Access.STRIDED
-
-
-def _evaluate_gathered(
-    formula: Formula,
-    shape: Sequence[int],
-    inputs: Sequence[Operand],
-    outputs: Sequence[Buffer],
-    along: Sequence[int],
-    sums: Sequence[Buffer],
-) -> None:
-    """For reduced axes that make no one row in memory: on copies in which they do."""
-    rank = len(shape)
-    order = [*(axis for axis in range(rank) if axis not in along), *sorted(along)]
-
-    def row_shape(x: Buffer) -> list[int]:
-        own = [*[1] * (rank - x.ndim), *x.shape]
-        varies = any(own[axis] > 1 for axis in along)
-        return [shape[axis] if varies and axis in along else n for axis, n in enumerate(own)]
-
-    def gathered(x: Buffer) -> Buffer:
-        x = x.expand(*row_shape(x))
-        # A formula takes integers as floats anyway.
-        return x if x.is_dense(order) else copy(x, empty(*x.shape, order=order))
-
-    def target(x: Buffer) -> Buffer:
-        return x if x.is_dense(order) else empty(*x.shape, order=order, dtype=x.dtype)
-
-    sources = [gathered(x) if isinstance(x, Buffer) else x for x in inputs]
-    stored, added = [*map(target, outputs)], [*map(target, sums)]
-    sources = [x.permute(*order) if isinstance(x, Buffer) else x for x in sources]
-    kept = [shape[axis] for axis in order[: rank - len(along)]]
-
-    def as_rows(x: Buffer) -> Buffer:
-        return x.view(*x.shape[: len(kept)], math.prod(x.shape[len(kept) :]))
-
-    evaluate(
-        formula,
-        [*kept, math.prod(shape[axis] for axis in along)],
-        [as_rows(x) if isinstance(x, Buffer) else x for x in sources],
-        [as_rows(x.permute(*order)) for x in stored],
-        [len(kept)],
-        [as_rows(x.permute(*order)) for x in added],
-    )
-    for made, wanted in zip((*stored, *added), (*outputs, *sums), strict=True):
-        if made is not wanted:
-            copy(made, wanted)
-
-
 def mapped(rule: ScalarRule, *operands: Operand, out: Buffer | None = None) -> Buffer:
-    """The rule on each element. It is compiled once for each function object: pass no new lambda."""
+    """The rule on each element. It is compiled for each function object: pass no new lambda."""
     if out is None:
         shapes = [x.shape for x in operands if isinstance(x, Buffer)]
         rank = max(map(len, shapes))

@@ -20,7 +20,8 @@ from dl4py.kernels.assembly import Assembly, Call, Slot, emit, hoisted
 from dl4py.kernels.buffer import Buffer, Held, empty, last
 from dl4py.kernels.epilogue import Epilogue, Rows
 from dl4py.kernels.formula import COPY
-from dl4py.kernels.loops import copy, evaluate, order_of
+from dl4py.kernels.loops import copy, evaluate
+from dl4py.kernels.nests import order_of
 from dl4py.ops.indexing import Concat, Pad
 from dl4py.tensors import to_tensor
 
