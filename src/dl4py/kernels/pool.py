@@ -108,6 +108,7 @@ class _Team:
             break_if(~is_own & self._seat(own).has_tasks())  # the next launch has begun
             end, first = (seen := word.load()).split(_END)
             break_if(first >= end)
+            break_if(own >= self._sharers.load())  # a late worker, and a launch for fewer threads
             with when(word.compare_exchange(seen, choose(is_own, seen + 1, seen - _END))):
                 yield choose(is_own, first, end - 1)
 
