@@ -168,3 +168,15 @@ def test_group_norm_after_a_convolution(shape, groups, spelling):
     )
     assert "Moments" in ran
     assert "PyTorch" not in ran
+
+
+@pytest.mark.parametrize("shape", [(3, 21, 13, 11), (1, 37, 1, 90)])
+def test_a_gate_joins_the_weights_of_the_next_convolution(shape):
+    def build(x, w, residual, **norm):
+        x = ops.stop_gradient(x)
+        gated = x * ops.sigmoid(ops.reduce("mean", x, (2, 3), keep_dims=True))
+        return normalized(Conv(Window((1, 1)))(gated, w, None), norm) + residual
+
+    arrays = {"w": normal(19, shape[1], 1, 1), "residual": normal(shape[0], 19, *shape[2:])}
+    norm = parameters(19, by_batch=False)
+    assert "GatedConvolution" in check(build, ["w", *norm], x=normal(*shape), **arrays, **norm)

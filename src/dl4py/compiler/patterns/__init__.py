@@ -12,6 +12,7 @@ from dl4py.compiler.patterns import (  # noqa: F401
     basic,
     convolution,
     embedding,
+    gated_convolution,
     matmul,
     normalization,
     normalization_by_group,

@@ -162,7 +162,7 @@ def squeeze(node: Node, uses: Uses) -> Value | None:
     match node:
         case Node(Reduce("mean", axes), [Value(producer=Node(Normalize() as op)) as x], _, [y]):
             others = [user for user in uses[x] if user is not node]
-            if x in uses.trainable and axes == _space(x) and all(_gate(u, x) for u in others):
+            if x in uses.trainable and axes == _space(x) and all(gate_of(u, x) for u in others):
                 count = math.prod(x.type.sizes[2:])
                 sums = Squeeze(op.activation).outputs(*x.producer.inputs)[0]
                 return reshape(sums / count, y.type.sizes) if count > 1 else None
@@ -173,11 +173,11 @@ def squeeze(node: Node, uses: Uses) -> Value | None:
 def excite(node: Node, uses: Uses) -> Value | None:
     for x in filter(None, node.inputs):
         if isinstance(op := x.producer.op, Normalize) and x in uses.trainable and len(uses[x]) == 1:
-            return (gate := _gate(node, x)) and Excite(op.activation)(*x.producer.inputs, gate)
+            return (gate := gate_of(node, x)) and Excite(op.activation)(*x.producer.inputs, gate)
     return None
 
 
-def _gate(node: Node | None, x: Value) -> Value | None:
+def gate_of(node: Node | None, x: Value) -> Value | None:
     """The other operand, if the node multiplies `x` by a factor for each example and channel."""
     match node:
         case Node(Binary("mul"), [Value() as a, Value() as b]):
