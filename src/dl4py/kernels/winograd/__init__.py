@@ -11,13 +11,12 @@ A NaN or an infinity makes NaN of up to all the results of its pieces, not only 
 import math
 
 from dl4py.kernels.assembly import hoisted
-from dl4py.kernels.buffer import Buffer, empty_strided
+from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import Geometry, Sliding, new_image
 from dl4py.kernels.language import Index, Int, Pointer, overlapping_lanes
 from dl4py.kernels.loops import channels_last
-from dl4py.kernels.machine import LINE
 from dl4py.kernels.matmul import Packed, pack
 from dl4py.kernels.winograd import narrow, wide
 from dl4py.kernels.winograd.pieces import Grid, Images, count_pieces
@@ -39,38 +38,37 @@ def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, trains: bool) 
 
 @Kernel
 def _filters(
-    output: Int,
-    w: Pointer,
-    tap_step: int,
+    task: Int,
+    taps: Pointer,
     cells: Pointer,
-    cell_step: int,
-    row_step: int,
-    inputs: int,
+    steps: tuple[int, int],
+    length: int,
     *,
     piece: Piece,
     backward: bool,
 ) -> None:
-    """Between [out, height, width, in] and [cells, out, in]."""
+    """Between [tasks, height, width, length] and [cells, tasks, length], which has these steps."""
 
     def tap(i: Index, j: Index) -> Pointer:
-        return w + output * math.prod(piece) * inputs + (i * piece.width_taps + j) * tap_step
+        return taps + (task * math.prod(piece) + i * piece.width_taps + j) * length
 
     def cell(i: Index, j: Index) -> Pointer:
-        return cells + output * row_step + (i * piece.inputs[1] + j) * cell_step
+        return cells + (task * steps[1] + (i * piece.inputs[1] + j) * steps[0])
 
-    for at in overlapping_lanes(inputs, is_long=True):
+    for at in overlapping_lanes(length, is_long=True):
         source, target = (cell, tap) if backward else (tap, cell)
         piece.transform("filter", at, source, target, transposed=backward)
 
 
 def _packed(w: Buffer, transposed: bool) -> Packed:
-    (outputs, inputs), piece = w.shape[:2], Piece(*w.shape[2:])
-    # At a step of a power of two, the cells would share a cache set.
-    cells = empty_strided((piece.cells, outputs, inputs), (outputs * inputs + LINE, inputs, 1))
-    first = channels_last(w)[:, :, ::-1, ::-1] if transposed else channels_last(w)
-    step = -inputs if transposed else inputs
-    _filters(outputs, first, step, cells, *cells.strides[:2], inputs, piece=piece, backward=False)
-    return pack((cells if transposed else cells.transpose())[:, None, None])
+    """The taps are packed before they are transformed, as they are fewer than the cells."""
+    piece = Piece(*w.shape[2:])
+    w = w[:, :, ::-1, ::-1].permute(2, 3, 0, 1) if transposed else w.permute(2, 3, 1, 0)
+    (taps, columns), depth = pack(w[None]), w.shape[2]
+    _, panels, _, width = taps.shape
+    cells = empty(piece.cells, panels, depth, width)
+    _filters(panels, taps, cells, cells.strides[:2], depth * width, piece=piece, backward=False)
+    return Packed(cells, columns)
 
 
 def _convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue, transposed: bool) -> None:
@@ -98,5 +96,5 @@ def weight_gradient(dy: Buffer, x: Buffer, geometry: Geometry) -> Buffer:
     kernels = narrow if narrow.suits(piece, pieces, outputs, inputs, is_gradient=True) else wide
     images = Images(channels_last(dy), target), Images(channels_last(x), source)
     cells, dw = kernels.correlate(*images, pieces, piece), new_image(outputs, inputs, *piece)
-    _filters(outputs, dw, inputs, cells, *cells.strides[:2], inputs, piece=piece, backward=True)
+    _filters(outputs, dw, cells, cells.strides[:2], inputs, piece=piece, backward=True)
     return dw
