@@ -217,6 +217,7 @@ class _Task:
         x, n = self._x, self._n
         for top in _share(self.part, n.share, n.queries, WIDTH):
             x.q.at(*self._place).block(top).to_panel(self._queries, x.scale)
+            self.used = n.queries - top
             self.statistics = x.statistics.at(*self._place).row(top // WIDTH)
             self._bias, self._mask, self._kept = (
                 y and y.at(*self._place).row(top // WIDTH) for y in (x.bias, x.mask, x.kept)
@@ -248,7 +249,7 @@ class _Task:
     def scores(self, first: Int, end: Int) -> Iterator[tuple[Int, list[Vec]]]:
         for top in loop(end, start=first, step=TILE.rows):
             self._prefetch()
-            for key, found in panels.multiply(self.keys, top, self._queries):
+            for key, found in panels.multiply(self.keys, top, self._queries, self.used):
                 found = self.masked(key, found)
                 if self._bias is not None:
                     found = [*map(Vec.__add__, found, load(self._bias, key))]
@@ -324,7 +325,7 @@ def _attention(task: Int, x: _Inputs, n: _Tasks, out: _Heads, nan_to_zero: Int) 
                 decays = [*map(_weight, before, after)]
                 for total, decay, part in zip(totals, decays, parts, strict=True):
                     total.value = total.value * decay + part.value
-                panels.add_to_panel(y, own.values, first, end, block, decays)
+                panels.add_to_panel(y, own.values.between(first, end), block, own.used, decays)
             inverses = own.statistics + WIDTH
             store(own.statistics, 0, _finite(peaks))
             store(inverses, 0, [choose(z.value.equals(0), 0, 1 / z.value) for z in totals])
@@ -381,7 +382,7 @@ def _attention_gradients(
                 for key, scores in own.scores(first, end):
                     store(weights, key - first, scores)
                 for tile in loop(end, start=first, step=TILE.rows):
-                    for key, found in panels.multiply(own.values, tile, dy_panel):
+                    for key, found in panels.multiply(own.values, tile, dy_panel, own.used):
                         store(dscores, key - first, found)
                 for key in loop(end, start=first):
                     p = [
@@ -395,7 +396,7 @@ def _attention_gradients(
                         panels.add(dbias, key, ds)
                 panels.add_to_rows(dv, first, end, weights, dy_strips)
                 panels.add_to_rows(dk, first, end, dscores, q_strips)
-                panels.add_to_panel(dq, own.keys, first, end, dscores)
+                panels.add_to_panel(dq, own.keys.between(first, end), dscores, own.used)
             out.q.at(example, head).block(top).from_panel(dq, lambda _: x.scale)
         out.k.at(own.part * n.batch + example, head).unpack(dk)
         out.v.at(own.part * n.batch + example, head).unpack(dv)

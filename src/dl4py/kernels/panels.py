@@ -14,9 +14,11 @@ from dl4py.kernels.language import (
     Register,
     Vec,
     first_lanes,
+    lanes,
     least,
     loop,
     transposed,
+    when,
     words,
 )
 from dl4py.kernels.machine import LANES
@@ -25,6 +27,7 @@ from dl4py.kernels.tiles import Tile, Upcoming, padded
 TILE = Tile(LANES // 2, 2)
 WIDTH = TILE.width
 VECTORS = range(0, WIDTH, LANES)
+_AHEAD = 16  # rows, which are prefetched while packing
 
 
 class Matrix(NamedTuple):
@@ -42,23 +45,28 @@ class Matrix(NamedTuple):
         """Past the end, the last one."""
         return self.start + least(number, self.rows - 1) * self.stride
 
+    def between(self, first: Int, end: Int) -> "Matrix":
+        return self._replace(start=self.row(first), rows=least(end, self.rows) - first)
+
     def block(self, top: Int) -> "Matrix":
-        return self._replace(start=self.row(top), rows=least(self.rows - top, WIDTH))
+        return self.between(top, top + WIDTH)
 
     def pack(self, to: Pointer, rows: Index, scale: Vec | None = None) -> "Matrix":
-        width = self.width
+        width, whole = self.width, self.columns // LANES * LANES
         for row in loop(rows):
-            source = self.row(row)
-            for column in loop(width, step=LANES):
-                x = (source + column).load(first_lanes(self.columns - column))
-                (to + (row * width + column)).store(x if scale is None else x * scale)
+            source, target = self.row(row), to + row * width
+            for start, stop, is_masked in (0, whole, False), (whole, width, True):
+                for column in loop(stop, start=start, step=LANES):
+                    (source + (column + _AHEAD * self.stride)).prefetch()
+                    mask = first_lanes(self.columns - column) if is_masked else None
+                    x = (source + column).load(mask)
+                    (target + column).store(x if scale is None else x * scale)
         return self._replace(start=to, stride=width)
 
     def unpack(self, source: Pointer) -> None:
         for row in loop(self.rows):
-            for column in loop(self.columns, step=LANES):
-                x = (source + (row * self.width + column)).load()
-                (self.row(row) + column).store(x, first_lanes(self.columns - column))
+            for at in lanes(self.columns):
+                at.store(self.row(row), at.load(source + row * self.width))
 
     def in_strips(self, to: Pointer, scale: Vec | None = None) -> "Matrix":
         """A block as `add_to_rows` takes it: each `WIDTH` of its columns packed on their own."""
@@ -108,26 +116,37 @@ def magnitude(panel: Pointer, rows: Int) -> Vec:
     return peaks[0].value.maximum(peaks[1].value).largest().bitcast()
 
 
+class _HalfTile(Tile):
+    @property
+    def width(self) -> int:
+        return WIDTH
+
+
 def _tile(
-    left: Callable[[int, Int], Pointer], panel: Pointer, depth: Int, *upcoming: Upcoming
+    left: Callable[[int, Int], Pointer], panel: Pointer, depth: Int, used: Int
 ) -> Iterable[tuple[int, list[Vec]]]:
-    TILE.accumulate(sums := TILE.new_sums(), left, panel, depth, upcoming)
+    """If the panel's `used` lanes fit in one vector, the other's products are left at 0."""
+    sums = TILE.new_sums()
+    with when(used < LANES + 1):
+        _HalfTile(TILE.rows, 1).accumulate([row[:1] for row in sums], left, panel, depth)
+    with when(used >= LANES + 1):
+        TILE.accumulate(sums, left, panel, depth)
     return enumerate([x.value for x in row] for row in sums)
 
 
-def multiply(packed: Matrix, top: Int, panel: Pointer) -> list[tuple[Int, list[Vec]]]:
+def multiply(packed: Matrix, top: Int, panel: Pointer, used: Int) -> list[tuple[Int, list[Vec]]]:
     """For one tile of packed rows, each row's number and its product with the panel."""
     starts = [packed.start + (top + n) * packed.stride for n in range(TILE.rows)]
-    return [(top + n, x) for n, x in _tile(lambda n, k: starts[n] + k, panel, packed.columns)]
+    return [(top + n, x) for n, x in _tile(lambda n, k: starts[n] + k, panel, packed.columns, used)]
 
 
 def add_to_panel(
-    out: Pointer, packed: Matrix, first: Int, end: Int, panel: Pointer, scales: Sequence[Vec] = ()
+    out: Pointer, packed: Matrix, panel: Pointer, used: Int, scales: Sequence[Vec] = ()
 ) -> None:
-    """out = scales·out + packed[first:end]ᵀ·panel."""
+    """out = scales·out + packedᵀ·panel."""
     for top in loop(packed.columns, step=TILE.rows):
-        start = packed.start + (first * packed.stride + top)
-        for n, found in _tile(lambda n, k: start + k * packed.stride + n, panel, end - first):
+        start = packed.start + top
+        for n, found in _tile(lambda n, k: start + k * packed.stride + n, panel, packed.rows, used):
             old = load(out, top + n)
             scaled = map(Vec.__mul__, old, scales) if scales else old
             store(out, top + n, map(Vec.__add__, scaled, found))
@@ -140,5 +159,7 @@ def add_to_rows(out: Pointer, first: Int, end: Int, panel: Pointer, strips: Matr
         for top in loop(end, start=first, step=TILE.rows):
             start, strip = panel + (top - first) * WIDTH, strips.start + column * WIDTH
             later = Upcoming(out + (top + 2 * TILE.rows) * width, width * TILE.rows // WIDTH)
-            for n, found in _tile(lambda n, k: start + k + n * WIDTH, strip, strips.rows, later):
-                add(out + ((top + n) * width + column), 0, found)
+            sums = TILE.new_sums()
+            TILE.accumulate(sums, lambda n, k: start + k + n * WIDTH, strip, strips.rows, [later])
+            for n, row in enumerate(sums):
+                add(out + ((top + n) * width + column), 0, [x.value for x in row])
