@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
 from dl4py.graph import Node, Op, Value
+from dl4py.graph.types import RANDOM_STATE
+from dl4py.ops.control import Backward, If, Scan
 from dl4py.kernels.buffer import ITEM_BYTES
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.formula import ScalarRule
@@ -44,6 +46,17 @@ class Anchor(Native):
 def is_dense_tensor(x: Value | None) -> bool:
     """Whether a buffer can hold it. Kernels trust their sizes, and have no case for no elements."""
     return not x or (x.dtype in ITEM_BYTES and x.type.is_static and 0 not in x.shape)
+
+
+def has_dense_bodies(node: Node) -> bool:
+    """Whether buffers can hold all that a branch or a loop takes, and what it must keep in one."""
+    op: Any = node.op
+    taken = [*node.inputs, *(body.graph[name] for body in op.bodies for name in body.parameters)]
+    if isinstance(op, Scan | Backward):
+        taken += *node.outputs, *(op.bodies[0].graph[name] for name in op.bodies[0].results)
+    elif not isinstance(op, If):
+        taken.append(op.bodies[0].graph[op.bodies[0].results[0]])
+    return all(is_dense_tensor(x) or (x and x.type == RANDOM_STATE) for x in taken)
 
 
 def is_float32(node: Node) -> bool:

@@ -35,6 +35,7 @@ from dl4py.kernels.loops import copy, dense
 from dl4py.ops.elementwise import cast
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.reduction import reduce
+from dl4py.ops.shape import full
 
 
 class Objective(NamedTuple):
@@ -75,12 +76,10 @@ def compile_function(
     if objective:
         changing = {x.op.name for x in _watched_variables(function) if isinstance(x.op, Variable)}
         function, exists, likes = _with_gradients(function, objective)
-    function = decompose(function)
-    pair_directions(function)
+    function = _fused(function, changing)
     graph = function.graph
-    fuse(function, _stored(function, changing))
     with assembling() as assembly:
-        lowering = Lowering(assembly, variables, kernels, random := RandomSlot())
+        lowering = Lowering(assembly, variables, kernels, random := RandomSlot(), optimized_body)
         lowering.changing = changing
         given = [graph[name] for name in function.parameters]
         parameters = [_parameter(n, *pair) for n, pair in enumerate(zip_longest(given, strides))]
@@ -106,21 +105,56 @@ def compile_function(
     return Compiled(assembly, [*parameters, random, *keys], results, [*likes], random.streams)
 
 
-def _copied(function: Function) -> Function:
-    """On a graph that simplifies nothing, and that the passes may edit."""
+def optimized_body(body: Function, stored: Mapping[int, Node | None], differentiated: int) -> Function:
+    """The body of a branch or a loop. Some parameters are `stored`, and these nodes give them.
+
+    It may become the gradients of so many of its first parameters. It then takes those of its
+    results last.
+    """
+    function = select(_copied(body, stored, differentiated))
+    if differentiated:
+        function = _pulled_back(function, differentiated)
+    return _fused(function, set(), [function.graph[function.parameters[n]] for n in stored])
+
+
+def _fused(function: Function, changing: set[str], stored: Sequence[Value] = ()) -> Function:
+    function = decompose(function)
+    pair_directions(function)
+    fuse(function, _stored(function, changing, stored))
+    return function
+
+
+def _copied(function: Function, sources: Mapping[int, Node | None] = {}, watched: int = 0) -> Function:
+    """On a graph that simplifies nothing, and that the passes may edit.
+
+    Where a parameter's source is given, that is used. The first ones may be `watched`, and then
+    follow the results.
+    """
     graph, copies = Graph(), dict[Value | None, Any]({None: None})
-    for name in function.parameters:
-        [copies[function.graph[name]]] = graph.apply(Placeholder(function.graph[name].type))
+    given, results = ([function.graph[x] for x in part] for part in (function.parameters, function.results))
+    parameters = [graph.apply(Placeholder(x.type))[0] for x in given]
+    for n, (x, parameter) in enumerate(zip(given, parameters, strict=True)):
+        [copies[x]] = graph.repeat(source, ()) if (source := sources.get(n)) else [parameter]
+        copies[x] = Watch()(copies[x]) if n < watched else copies[x]
     for node in nodes_of(function):
         if node.outputs[0] not in copies:
             copies |= zip(
                 node.outputs, graph.repeat(node, [copies[x] for x in node.inputs]), strict=True
             )
-    names = (
-        tuple(copies[function.graph[x]].name for x in part)
-        for part in (function.parameters, function.results)
-    )
-    return Function(graph, *names)
+    names = tuple(copies[x].name for x in (*results, *given[:watched]))
+    return Function(graph, tuple(x.name for x in parameters), names)
+
+
+def _pulled_back(function: Function, count: int) -> Function:
+    """Its last so many results are watched."""
+    graph, values = function.graph, [function.graph[name] for name in function.results]
+    results, watched = values[:-count], values[-count:]
+    seeds = [graph.apply(Placeholder(x.type))[0] for x in results]
+    terms = [reduce("sum", x * seed) for x, seed in zip(results, seeds, strict=True) if x.type.is_float]
+    loss = functools.reduce(operator.add, terms or [graph.constant(0, "float32")])
+    pairs = zip(differentiate(loss, watched, ()), watched, strict=True)
+    names = tuple((gradient or full(x.type.sizes, 0, x)).name for gradient, x in pairs)
+    return Function(graph, (*function.parameters, *(x.name for x in seeds)), names)
 
 
 def _watched_variables(function: Function) -> list[Node]:
@@ -163,10 +197,10 @@ def _with_gradients(
     return function, [x is not None for x in found], likes
 
 
-def _stored(function: Function, changing: set[str]) -> set[Value | None]:
-    """What follows from constants and frozen variables alone."""
+def _stored(function: Function, changing: set[str], given: Sequence[Value]) -> set[Value | None]:
+    """What follows from constants, frozen variables and the `given` values alone."""
     nodes = function.graph.nodes
-    sources = (node for node in nodes if not node.inputs)
+    sources = (node for node in nodes if not node.inputs and node.outputs[0] not in given)
     varying = [
         node.outputs[0]
         for node in sources

@@ -49,10 +49,12 @@ class Call(NamedTuple):
     results: Sequence[Slot] = ()
 
 
+@dataclass(eq=False)
 class Label:
     """A place among the steps."""
 
-    operands = ()
+    operands: Sequence[Buffer] = ()
+    """They count as in use here."""
 
 
 class Jump(NamedTuple):
@@ -71,11 +73,19 @@ Step: TypeAlias = Launch | Call | Label | Jump
 
 
 @dataclass
+class _Loop:
+    start: int
+    """Its position among the steps."""
+    invariants: set[Storage | Slot]
+
+
+@dataclass
 class Assembly:
     steps: list[Step] = field(default_factory=list)
     owners: list[Any] = field(default_factory=list)
     """For each step, the `owner` when it was added: the node that it is part of."""
     owner: Any = None
+    loop: _Loop | None = None
 
 
 _CURRENT: ContextVar[Assembly] = ContextVar("assembly")
@@ -148,6 +158,29 @@ def _stand_in(layout: Any) -> Buffer | float:
     return Buffer(Storage(0, layout[0]), *layout[1:])
 
 
+@contextmanager
+def looping(invariants: Sequence[Buffer]) -> Iterator[None]:
+    """For the steps of a loop. Weights that are not stored are still packed once, before it."""
+    assembly = _CURRENT.get()
+    outer, assembly.loop = assembly.loop, _Loop(len(assembly.steps), {*map(_memory, invariants)})
+    yield
+    assembly.loop = outer
+
+
+def _before_the_loop(function: Callable[..., T], operands: tuple[Any, ...]) -> T:
+    assembly = _CURRENT.get()
+    loop = assembly.loop
+    if not loop or not all(x.key or _memory(x) in loop.invariants for x in _places(operands)):
+        return function(*operands)
+    with assembling() as own:
+        result = function(*operands)
+    place = slice(loop.start, loop.start)
+    assembly.steps[place], assembly.owners[place] = own.steps, [assembly.owner] * len(own.steps)
+    loop.start += len(own.steps)
+    loop.invariants.update(map(_memory, _places(result)))
+    return result
+
+
 @dataclass(eq=False)
 class Recipe:
     """Steps that read stored values alone, and so run again only when one of those has changed."""
@@ -181,7 +214,7 @@ def hoisted(function: Callable[..., T], *operands: Any, key: Hashable = None) ->
     """
     places = [*_places(operands)]
     if not all(x.key for x in places):
-        return function(*operands)
+        return function(*operands) if key else _before_the_loop(function, operands)
     sources = (_memory(x).source for x in places)
     earlier = {id(part): part for x in sources if isinstance(x, Hoisted) for part in x.recipe.parts}
     if len(earlier) > _MOST_PARTS:

@@ -473,6 +473,11 @@ class IntPointer(Pointer):
             found if self.element == "i64" else Int.of(f"sext {self.element} {found.name} to i64")
         )
 
+    def store_index(self, value: Int) -> None:
+        """Its lowest bits, if it does not fit."""
+        own = value if self.element == "i64" else Int.of(f"trunc {value} to {self.element}")
+        _write(f"store {self.element} {own.name}, {self}, align 1")
+
     def broadcast(self) -> Vec:
         return self.index().to_floats()
 
@@ -491,6 +496,9 @@ class _BoolPointer(IntPointer):
     """In registers, true is 1.0 and false is 0.0."""
 
     element = "i8"
+
+    def store_index(self, value: Int) -> None:
+        super().store_index(choose(value.equals(0), 0, Int("1")))
 
     def _as_floats(self, instruction: str) -> Vec:
         found = Vec.of(instruction).name

@@ -46,13 +46,13 @@ class ControlFlow(Primitive):
         bodies = _settled(lambda types: [plan(x, [*types, *rest]) for x in self.bodies], state)
         return replace(self, bodies=tuple(bodies))
 
-    def _stacks(
+    def stacks(
         self, steps: Sequence[Sequence[Tensor]], states: int, device: torch.device
-    ) -> list[Tensor]:
+    ) -> tuple[Tensor, ...]:
         """What a loop's steps gave after their state, each along a new first axis."""
         if steps:
-            return [*map(_stack, zip(*steps, strict=True))]
-        return [_no_steps(type, device) for type in self.bodies[-1].result_types[states:]]
+            return tuple(map(_stack, zip(*steps, strict=True)))
+        return tuple(_no_steps(type, device) for type in self.bodies[-1].result_types[states:])
 
 
 class If(ControlFlow):
@@ -133,7 +133,7 @@ class Unfold(ControlFlow):
             results = tuple(step(*state, *captures))
             state = results[: self.states]
             outputs.append(results[self.states :])
-        return (*state, *self._stacks(outputs, self.states, state[0].device))
+        return (*state, *self.stacks(outputs, self.states, state[0].device))
 
     def reference(self, start: Array, x: Array) -> tuple[Array, Array]:
         return np.maximum(start, 3), np.multiply.outer(np.arange(int(start), 3), x)
@@ -173,7 +173,7 @@ class Scan(ControlFlow):
             results = tuple(step(*state, *items, *captures))
             state = results[: self.states]
             outputs.append(results[self.states :])
-        return (*state, *self._stacks(outputs, self.states, sequences[0].device))
+        return (*state, *self.stacks(outputs, self.states, sequences[0].device))
 
     def reference(self, start: Array, xs: Array, factor: Array) -> tuple[Array, Array]:
         sums = start + np.cumsum(xs, axis=0)

@@ -45,6 +45,9 @@ class After(Primitive):
     def run(self, x: Tensor, *checked: Tensor) -> Tensor:
         return x
 
+    def vjp(self, grad: Value, *_: Value) -> tuple[Value]:
+        return (grad,)
+
     def reference(self, x: Array, *checked: Array) -> Array:
         return x
 

@@ -26,9 +26,12 @@ from dl4py.graph import (
     Value,
 )
 from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
-from dl4py.ops.control import ByMode, ControlFlow, If
+from dl4py.ops.control import ByMode, ControlFlow, If, Unfold, While
+from dl4py.ops.elementwise import logical_not
 from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
+from dl4py.ops.requiring import After, require
+from dl4py.runtime.counted_loops import NotCounted, as_scan
 from dl4py.runtime.rewrites import rewrites_of
 from dl4py.tensors import to_numpy, to_tensor
 
@@ -81,6 +84,9 @@ def plan(
     parameters = [
         keep(graph[name], planned.apply(Placeholder(type))[0]) for name, type in feeds.items()
     ]
+    for name, type in feeds.items() if is_body and optimize and not exporting else ():
+        if type.values and all(isinstance(x, int) for x in type.values):
+            keep(graph[name], planned.constant(np.reshape(type.values, type.sizes), type.dtype))
     wanted = [graph[name] for name in results]
     nodes = needed_nodes(graph, wanted, given=copies, training=training)
     _check_fed(nodes)
@@ -168,6 +174,8 @@ class _RewritingGraph(Graph):
         self._exporting, self._compiling = exporting, compiling
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
         self._folded_elements = 0
+        self._clashes: list[tuple[Function, Dl4pyError]] = []
+        """The bodies of the latest op that do not fit its operands."""
 
     def apply(self, op: Op, *operands: Operand) -> tuple[Value, ...]:
         inputs = self.as_values(operands)
@@ -181,11 +189,8 @@ class _RewritingGraph(Graph):
             self.infer(op, inputs)  # its own checks give the clearer message
             parts = op.decompose(*inputs)
             return parts if isinstance(parts, tuple) else (parts,)
-        match op, inputs:
-            case If(bodies), [Value(producer=Node(Constant(condition))), *_] if self._optimize:
-                op = If((bodies[0 if condition else 1],) * 2)  # which makes the types exact
         if isinstance(op, ControlFlow):
-            return super().apply(op.planned(self._body, [x.type for x in inputs if x]), *inputs)
+            return self._control_flow(op, [x for x in inputs if x])
         if isinstance(op, Macro) and self._optimize:
             with suppress(UnknownRank):
                 return op.expand(*inputs)
@@ -207,6 +212,37 @@ class _RewritingGraph(Graph):
     def unique_name(self, label: str) -> str:
         return super().unique_name(_NEW + label)
 
+    def _control_flow(self, op: ControlFlow, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        simplifies = self._optimize and not self._exporting
+        match op, inputs:
+            case If(bodies), [Value(producer=Node(Constant(condition))), *_] if self._optimize:
+                if simplifies:
+                    return self._inlined(bodies[0 if condition else 1], inputs[1:])
+                op = If((bodies[0 if condition else 1],) * 2)  # which makes the types exact
+        self._clashes.clear()
+        planned = op.planned(self._body, [x.type for x in inputs])
+        if isinstance(op, If) and self._compiling and len(self._clashes) == 1:
+            [(unfit, error)] = self._clashes
+            is_first = unfit is op.bodies[1]
+            avoids = inputs[0] if is_first else logical_not(inputs[0])
+            checked = require(avoids, avoids, str(error))
+            found = self._inlined(op.bodies[not is_first], inputs[1:])
+            return tuple(After()(x, checked) for x in found)
+        if simplifies and isinstance(planned, While | Unfold):
+            with suppress(NotCounted, Dl4pyError):  # the error is the run's to raise
+                return as_scan(planned, inputs)
+        return super().apply(planned, *inputs)
+
+    def _inlined(self, body: Function, arguments: Sequence[Value]) -> tuple[Value, ...]:
+        parameters, results = ([body.graph[x] for x in part] for part in (body.parameters, body.results))
+        copies: dict[Value | None, Any] = {None: None, **dict(zip(parameters, arguments, strict=True))}
+        for node in needed_nodes(body.graph, results, copies, self._training):
+            inputs = [copies[x] for x in _live_inputs(node, self._training)]
+            with self.scope("", node.origin):
+                outputs = inputs if isinstance(node.op, ByMode) else self.apply(node.op, *inputs)
+            copies |= zip(node.outputs, outputs, strict=True)
+        return tuple(copies[x] for x in results)
+
     def _body(self, body: Function, types: Sequence[Type]) -> Function:
         def planned(types: Iterable[Type]) -> Function:
             feeds = dict(zip(body.parameters, types, strict=True))
@@ -222,8 +258,10 @@ class _RewritingGraph(Graph):
             )
 
         # A body that does not fit these operands may be one that they never enter.
-        with suppress(Dl4pyError):
+        try:
             return planned(types)
+        except Dl4pyError as error:
+            self._clashes.append((body, error))
         return planned(x if x == RANDOM_STATE else Type(x.dtype, None) for x in types)
 
     @property

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor
 
 from dl4py.compiler.fusion import Fused, number
-from dl4py.compiler.lowering.table import RULES
+from dl4py.compiler.lowering import control
+from dl4py.compiler.lowering.table import CONDITIONS, RULES
 from dl4py.compiler.native import Anchor, Native, is_dense_tensor
 from dl4py.compiler.patterns.random import NextKey, RandomSlot
 from dl4py.compiler.rewriting import Uses
-from dl4py.graph import Constant, Node, Op, RandomState, Trait, Type, Value, Variable
+from dl4py.graph import Constant, Function, Node, Op, RandomState, Trait, Type, Value, Variable
 from dl4py.kernels.assembly import Assembly, Call, Slot, emit, hoisted
 from dl4py.kernels.buffer import Buffer, Held, empty, last
 from dl4py.kernels.epilogue import Epilogue, Rows
@@ -27,6 +29,8 @@ from dl4py.tensors import to_tensor
 
 Kernels: TypeAlias = Callable[[Node], Callable[..., Any]]
 """Gives PyTorch's kernel for a node."""
+Passes: TypeAlias = Callable[[Function, Mapping[int, Node | None], int], Function]
+"""Makes a body ready to be lowered: see `passes.optimized_body`."""
 
 _SMALL = 4096
 _MOST_HOISTED = 1 << 20  # elements, unless the inputs have as many
@@ -39,9 +43,10 @@ class Lowering:
         variables: Mapping[str, Tensor],
         kernels: Kernels,
         random: RandomSlot,
+        passes: Passes,
     ) -> None:
         self._assembly, self._variables, self._kernels = assembly, variables, kernels
-        self._random = random
+        self._random, self._passes = random, passes
         self.places: dict[Value | None, Any] = {None: None}
         self.changing: set[str] = set()
         """The variables that training writes to after each run."""
@@ -68,6 +73,26 @@ class Lowering:
             self._loaded[x] = hoisted(_loaded, place, x.type)
         return self._loaded[x]
 
+    def inlined(
+        self, body: Function, arguments: Sequence[Value | Buffer], differentiated: int = 0
+    ) -> list[Any]:
+        """Adds its steps, and gives the places of its results."""
+        given = [self.places[x] if isinstance(x, Value) else x for x in arguments]
+        stored = {
+            n: x.producer if isinstance(x.producer.op, Constant | Variable) else None
+            for n, x in enumerate(arguments)
+            if isinstance(x, Value) and given[n].key
+        }
+        for n, x in enumerate(arguments):
+            given[n] = self._loaded.get(x, given[n]) if isinstance(x, Value) else x
+        function, owner = self._passes(body, stored, differentiated), self._assembly.owner
+        inner = Lowering(self._assembly, self._variables, self._kernels, self._random, self._passes)
+        inner.places |= zip(map(function.graph.__getitem__, function.parameters), given, strict=True)
+        results = [function.graph[name] for name in function.results]
+        deque(inner.lower(function.graph.nodes, results), 0)
+        self._assembly.owner = owner
+        return [inner.buffer(x) if is_dense_tensor(x) else inner.places[x] for x in results]
+
     def _lowered(self, node: Node) -> Any:
         op, y = node.op, node.outputs[0]
         match op:
@@ -88,6 +113,8 @@ class Lowering:
                 return op.lower(node, self._random)
             case Native():
                 return self._by_rule(node, op.lower)
+        if (found := control.lowered(self, node)) is not None:
+            return found
         if not self._suits_kernels(node):
             return self._called(node)
         if isinstance(op, Concat):
@@ -101,6 +128,8 @@ class Lowering:
         if type(op) not in (*RULES, Concat) or not all(
             map(is_dense_tensor, (*inputs, *node.outputs))
         ):
+            return False
+        if type(op) in CONDITIONS and not CONDITIONS[type(op)](node):
             return False
         if isinstance(op, Pad) and op.fill and "int" in inputs[0].dtype:
             return False

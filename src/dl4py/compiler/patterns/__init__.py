@@ -10,6 +10,7 @@ from dl4py.compiler.patterns import folding  # noqa: F401  It has the first pick
 from dl4py.compiler.patterns import (  # noqa: F401
     attention,
     basic,
+    control,
     convolution,
     embedding,
     gated_convolution,

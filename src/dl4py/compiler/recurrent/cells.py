@@ -23,7 +23,7 @@ from dl4py.ops.elementwise import Cast, Clip, Elementwise, Where
 from dl4py.ops.indexing import Concat, Slice, Split, slice_axis
 from dl4py.ops.linalg import Linear, MatMul, linear
 from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape, Watch
-from dl4py.ops.shape import Reshape, Unsqueeze, reshape
+from dl4py.ops.shape import Expand, Reshape, Unsqueeze, expand, reshape
 
 Blocks: TypeAlias = tuple[Value, ...]
 """A row, as a scalar for each of its blocks."""
@@ -224,6 +224,9 @@ class Step:
                 )
             elif isinstance(op, Reshape | Unsqueeze | EnsureShape | LoosenShape):
                 self._outer[x] = reshape(given[0], [self._time, *x.type.sizes])
+            elif isinstance(op, Expand):
+                spread = self._ranked(given[0], True, x.rank)
+                self._outer[x] = expand(spread, [self._time, *x.type.sizes])
             elif isinstance(op, MatMul | Linear) and all(
                 not y or (self._is_fixed(y) and y.rank == 3 - n)
                 for n, y in enumerate(node.inputs)

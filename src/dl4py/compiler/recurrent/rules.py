@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from dl4py.compiler.native import is_dense_tensor
+from dl4py.compiler.patterns.control import with_a_gradient
 from dl4py.compiler.patterns.matmul import Gemm
 from dl4py.compiler.patterns.table import KEPT_WHOLE, pattern
 from dl4py.compiler.recurrent.cells import NoCell, Step
@@ -41,7 +42,7 @@ def recurrent_cell(node: Node, uses: Uses) -> Sequence[Value] | None:
         step = Step(node, op, uses.trainable)
         cell, adjoint = step.cells()
     except NoCell:
-        return None
+        return with_a_gradient(node, uses)
     sources = [_projection(x.value, uses) if x.varies else (x.value, None) for x in step.operands]
     varying = (pair[0] for pair, x in zip(sources, step.operands, strict=True) if x.varies)
     largest = max(varying, key=lambda x: x.type.sizes[1:])

@@ -13,6 +13,7 @@ from dl4py.runtime.rewrites import (  # noqa: F401
     constants,
     images,
     layer_norm,
+    lists,
     matmul,
     sequences,
     slices,

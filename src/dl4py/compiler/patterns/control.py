@@ -1,0 +1,89 @@
+"""The gradients of branches and scans. Their backward passes compute each body again."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from dl4py.compiler.native import Native, has_dense_bodies, is_dense_tensor
+from dl4py.compiler.patterns.table import pattern
+from dl4py.compiler.rewriting import Uses
+from dl4py.graph import Function, Node, Type, Value
+from dl4py.ops.control import Backward, If, Scan, if_else, scan
+from dl4py.ops.indexing import flip
+from dl4py.ops.shape import full
+
+
+class Differentiable(Native):
+    """Stands for its op until the backward pass is made. A scan also stacks the states it takes."""
+
+    op: If | Scan
+    trainable: tuple[int, ...]
+    """The positions of the inputs that require a gradient."""
+
+    def infer(self, *types: Type) -> tuple[Type, ...]:
+        return self.op.infer(*types)
+
+    def vjp(self, grads: Any, outputs: Any, *inputs: Value) -> Sequence[Value | None]:
+        if isinstance(outputs, Value):
+            grads, outputs = [grads], [outputs]
+        if isinstance(self.op, If):
+            found = self._through_branches(self.op, grads, *inputs)
+        else:
+            found = self._through_scan(self.op, grads, outputs, inputs)
+        return [*map(found.get, range(len(inputs)))]
+
+    def _through_branches(
+        self, op: If, grads: Sequence[Value | None], condition: Value, *captures: Value
+    ) -> dict[int, Value]:
+        wanted = [n - 1 for n in self.trainable]
+        branches = (partial(_pulled_back, x, grads, captures, wanted) for x in op.bodies)
+        return dict(zip(self.trainable, if_else(condition, *branches), strict=True))
+
+    def _through_scan(
+        self, op: Scan, grads: Sequence[Value | None], outputs: Sequence[Value], inputs: Sequence[Value]
+    ) -> dict[int, Value]:
+        """A scan from the end. It carries the states' gradients, and the sums of the captures'."""
+        fixed = op.states + op.sequences
+        states = [n for n in range(op.states) if inputs[n].type.is_float]
+        carried = states + [n for n in self.trainable if n >= fixed]
+        wanted = carried + [n for n in self.trainable if op.states <= n < fixed]
+        seeded = [n for n, grad in enumerate(grads) if grad and n >= op.states]
+
+        def step(*values: Value) -> list[Value]:
+            carry, items = values[: len(carried)], values[len(carried) :]
+            seeds = dict(zip(states + seeded, carry[: len(states)] + items[fixed:], strict=True))
+            arguments = *items[:fixed], *inputs[fixed:]
+            found = _pulled_back(op.bodies[0], [*map(seeds.get, range(len(grads)))], arguments, wanted)
+            return [x + carry[k] if len(states) <= k < len(carry) else x for k, x in enumerate(found)]
+
+        start = [(n in states and grads[n]) or full(inputs[n].type.sizes, 0, inputs[n]) for n in carried]
+        history = outputs[len(outputs) - op.states :]
+        sequences: list[Any] = [*history, *inputs[op.states : fixed], *(grads[n] for n in seeded)]
+        found = scan(step, start, [flip(x, 0) for x in sequences])
+        return {n: x if n in carried else flip(x, 0) for n, x in zip(wanted, found, strict=True)}
+
+
+def _pulled_back(
+    body: Function, seeds: Sequence[Value | None], arguments: Sequence[Value], wanted: Sequence[int]
+) -> tuple[Value, ...]:
+    order = [*wanted, *(n for n in range(len(arguments)) if n not in wanted)]
+    results = tuple(name for name, seed in zip(body.results, seeds, strict=True) if seed)
+    function = Function(body.graph, tuple(body.parameters[n] for n in order), results)
+    return Backward((function,), len(wanted)).outputs(*filter(None, seeds), *(arguments[n] for n in order))
+
+
+def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
+    """A body that draws random numbers would draw others the second time, and is left out."""
+    op: Any = node.op
+    trainable = tuple(n for n, x in enumerate(node.inputs) if x in uses.trainable)
+    are_dense = all(map(is_dense_tensor, (*node.inputs, *node.outputs)))
+    if not trainable or not are_dense or not has_dense_bodies(node):
+        return None
+    if isinstance(op, Scan):
+        [body] = op.bodies
+        op = replace(op, bodies=(replace(body, results=body.results + body.parameters[: op.states]),))
+    return Differentiable(op, trainable).outputs(*node.inputs)[: len(node.outputs)]
+
+
+pattern(If)(with_a_gradient)
