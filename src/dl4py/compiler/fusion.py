@@ -55,10 +55,7 @@ def scalar_rule(node: Node) -> ScalarRule | Reduction | None:
         case Reduce("sum" | "max" as kind, _, True) if y.dtype == "float32":
             return Reduction[kind.upper()]
         case Binary() if "int" in inputs[0].dtype:  # rounding them to floats keeps this comparison
-            is_small = (
-                abs(number(x) or 0) < _EXACT_INTEGERS for x in inputs if number(x) is not None
-            )
-            return RULES.get(node.op.label) if any(is_small) else None
+            return RULES.get(node.op.label) if any(map(_is_small, inputs)) else None
         case Unary() | Binary() | Where():
             is_arithmetic_on_bools = inputs[-1].dtype == y.dtype == "bool" and not (
                 node.op.label.startswith("logical") or isinstance(node.op, Where)
@@ -66,6 +63,11 @@ def scalar_rule(node: Node) -> ScalarRule | Reduction | None:
             is_fit = "int" not in inputs[0].dtype and not is_arithmetic_on_bools
             return RULES.get(node.op.label) if is_fit else None
     return None
+
+
+def _is_small(x: Value) -> bool:
+    op = x.producer.op
+    return isinstance(op, Constant) and -_EXACT_INTEGERS < op.array.min() <= op.array.max() < _EXACT_INTEGERS
 
 
 def number(x: Value) -> float | None:

@@ -7,8 +7,9 @@ from typing import Any
 from dl4py.kernels.assembly import require
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.language import Bit, Int, IntPointer, Pointer, Register, choose, least, loop, most
-from dl4py.kernels.loops import dense
+from dl4py.kernels.language import Bit, Int, IntPointer, Pointer, Register, choose, counter, least, loop, most, when
+from dl4py.kernels.gather import Axis, positions
+from dl4py.kernels.loops import copy, dense
 
 _ZERO, _ONE = Int("0"), Int("1")
 
@@ -98,16 +99,51 @@ def reduced(rule: str, x: Buffer, length: int, dtype: str) -> Buffer:
 
 
 @Kernel
-def _count(task: Int, counter: IntPointer, goes_on: Any, end: int, *, starts: bool) -> None:
-    counter.store_index(turn := _ZERO if starts else counter.index() + 1)
+def _top_k(
+    task: Int, x: IntPointer, length: int, k: int, out: IntPointer, order: IntPointer, *, smallest: bool
+) -> None:
+    for n in loop(length):
+        own, rank = (x + n).index(), counter()
+        for m in loop(length):
+            other = (x + m).index()
+            is_ahead = (other < own if smallest else own < other) | (other.equals(own) & (m < n))
+            rank.value += choose(is_ahead, 1, _ZERO)
+        with when((place := rank.value) < k):
+            (out + place).store_index(own)
+            (order + place).store_index(n)
+
+
+def top_k(x: Buffer, k: int, *, smallest: bool) -> tuple[Buffer, Buffer]:
+    """Of a short vector, and their positions. Each element counts those that come before it."""
+    out, order = empty(k, dtype=x.dtype), empty(k, dtype="int64")
+    _top_k(1, dense(x), x.size, k, out, order, smallest=smallest)
+    return out, order
+
+
+@Kernel
+def _scatter(task: Int, updates: IntPointer, at: IntPointer, count: int, out: IntPointer) -> None:
+    for n in loop(count):
+        (out + (at + n).index()).store_index((updates + n).index())
+
+
+def scattered(x: Buffer, indices: Buffer, updates: Buffer) -> Buffer:
+    """Of vectors. The last update of an element wins."""
+    at = positions(indices[:, None], [Axis(-x.size, x.size)], None)
+    _scatter(1, dense(updates), at, at.size, out := copy(x, empty(x.size, dtype=x.dtype)))
+    return out
+
+
+@Kernel
+def _count(task: Int, turns: IntPointer, goes_on: Any, end: int, *, starts: bool) -> None:
+    turns.store_index(turn := _ZERO if starts else turns.index() + 1)
     goes_on.store_index(choose(turn < end, 1, _ZERO))
 
 
 @Kernel
 def _copy_item(
-    task: Int, source: Pointer, target: Pointer, counter: IntPointer, size: int, strides: tuple[int, int]
+    task: Int, source: Pointer, target: Pointer, turns: IntPointer, size: int, strides: tuple[int, int]
 ) -> None:
-    turn = counter.index()
+    turn = turns.index()
     (target + turn * strides[1]).copy(source + turn * strides[0], size)
 
 

@@ -139,8 +139,11 @@ class LSTM(Composite):
         def step_by_step() -> tuple[Value, ...]:
             return self.step_by_step(x, w, r, b, h, c, mask, peepholes)
 
-        if not mask or peepholes or self.hold_masked or not self.has_usual_cell:
+        if not mask or peepholes or not self.has_usual_cell:
             return step_by_step()
+        if self.hold_masked:  # some exporters always write the lengths, and the kernel takes no mask
+            are_whole = equal(reduce("min", absolute(mask)), 1)
+            return if_else(are_whole, lambda: self.outputs(x, w, r, b, h, c, None), step_by_step)
 
         def zeroed_afterwards() -> list[Value]:
             steps, *last = self.outputs(x, w, r, b, h, c, None)
@@ -299,7 +302,7 @@ class StepsWithin(Composite):
     def decompose(self, x: Value, lengths: Value) -> Value:
         ends, time = unsqueeze(cast(lengths, "int64"), 1), size(x, 1)
         ends = require(ends, is_below(ends, time + 1), "a length is outside the sequence")
-        return less(arange(time, x), ends)
+        return less(np.arange(time) if isinstance(time, int) else arange(time, x), ends)
 
     def reference(self, x: Array, lengths: Array) -> Array:
         return np.array([[t < length for t in range(x.shape[1])] for length in lengths])

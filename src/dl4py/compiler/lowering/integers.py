@@ -9,19 +9,23 @@ from dl4py.kernels import integers
 from dl4py.kernels.buffer import Buffer
 from dl4py.ops.elementwise import Binary, Cast, Unary, Where
 from dl4py.ops.reduction import Reduce
+from dl4py.ops.scattering import ScatterElements
+from dl4py.ops.searching import TopK
 
 _MOST = 1 << 15  # elements. With more, PyTorch's vectors and threads are worth a call
+_SHORT = 256
 _REDUCTIONS = {"sum": "add", "min": "minimum", "max": "maximum"}
 
 
 def _are_few_integers(node: Node) -> bool:
-    values = [x for x in (*node.inputs, *node.outputs) if x]
-    are_few = all(not x.type.is_float and math.prod(x.type.sizes) <= _MOST for x in values)
-    return are_few and any("int" in x.dtype for x in values)
+    """Or bools."""
+    values = filter(None, (*node.inputs, *node.outputs))
+    return all(not x.type.is_float and math.prod(x.type.sizes) <= _MOST for x in values)
 
 
 def _has_rule(node: Node) -> bool:
-    return node.op.label in integers.RULES and _are_few_integers(node)
+    has_integers = any(x and "int" in x.dtype for x in (*node.inputs, *node.outputs))
+    return has_integers and node.op.label in integers.RULES and _are_few_integers(node)
 
 
 @lowers(Unary, Binary, Where, Cast, when=_has_rule)
@@ -41,3 +45,20 @@ def reduction(op: Reduce, node: Node, x: Buffer) -> Buffer:
     rows = x.permute(*sorted(range(x.ndim), key=lambda axis: axis in axes))
     length = math.prod(x.shape[axis] for axis in axes)
     return integers.reduced(_REDUCTIONS[op.kind], rows, length, y.dtype).view(*y.type.sizes)
+
+
+def _are_short_vectors(node: Node) -> bool:
+    """Such as the lengths of a batch's sequences, which PyTorch's packed sequences sort."""
+    inputs = filter(None, node.inputs)
+    is_plain = getattr(node.op, "reduction", "none") == "none"
+    return is_plain and all("int" in x.dtype and x.rank == 1 and x.type.sizes[0] <= _SHORT for x in inputs)
+
+
+@lowers(TopK, when=_are_short_vectors)
+def top_k(op: TopK, node: Node, x: Buffer, k: list[int]) -> tuple[Buffer, Buffer]:
+    return integers.top_k(x, *k, smallest=op.smallest)
+
+
+@lowers(ScatterElements, when=_are_short_vectors)
+def scatter(op: Op, node: Node, x: Buffer, indices: Buffer, updates: Buffer) -> Buffer:
+    return integers.scattered(x, indices, updates)

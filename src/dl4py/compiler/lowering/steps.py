@@ -133,8 +133,10 @@ class Lowering:
             return False
         if isinstance(op, Pad) and op.fill and "int" in inputs[0].dtype:
             return False
-        # A view of what PyTorch made is left to it: the next op may be PyTorch's too.
-        is_at_hand = any(isinstance(self.places[x], Buffer) for x in inputs)
+        # A view of much that PyTorch made is left to it: the next op may be PyTorch's too.
+        is_at_hand = any(
+            isinstance(self.places[x], Buffer) or math.prod(x.type.sizes) <= _SMALL for x in inputs
+        )
         return is_at_hand and all(isinstance(x.producer.op, Constant) for x in sizes)
 
     def _by_rule(self, node: Node, rule: Callable[..., Any]) -> Any:

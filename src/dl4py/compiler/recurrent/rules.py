@@ -16,7 +16,7 @@ from dl4py.ops.control import Scan
 from dl4py.ops.elementwise import Binary
 from dl4py.ops.indexing import Slice, flip
 from dl4py.ops.linalg import Linear
-from dl4py.ops.recurrent import LSTM
+from dl4py.ops.recurrent import LSTM, StepsWithin
 from dl4py.ops.shape import Transpose, transpose
 
 
@@ -33,6 +33,14 @@ KEPT_WHOLE[LSTM] = _runs_best_here
 def lstm_as_a_scan(node: Node, _: Uses) -> Sequence[Value] | None:
     op: Any = node.op
     return op.step_by_step(*node.inputs) if _runs_best_here(op, node.inputs) else None
+
+
+@pattern(StepsWithin)
+def lengths_as_a_mask(node: Node, _: Uses) -> Value | None:
+    match node:
+        case Node(StepsWithin() as op, [Value() as x, Value() as lengths]) if is_dense_tensor(x):
+            return op.decompose(x, lengths) if lengths.dtype in ("int32", "int64") else None
+    return None
 
 
 @pattern(Scan)

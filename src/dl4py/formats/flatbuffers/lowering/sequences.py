@@ -38,9 +38,7 @@ def _lstm(
     functions = op.gate_activation, op.activation, op.output_activation or op.activation
     names = [name for each in functions for name, f in _LSTM_ACTIVATIONS.items() if f == each]
     if mask or len(names) < len(functions):
-        # With peepholes, even of zeros, it decomposes into a Scan and no If.
-        nothing = ops.full([3, known_size(r, 0)], 0, like=r)
-        return op.decompose(x, w, r, b, h, c, mask, peepholes or nothing)
+        return op.step_by_step(x, w, r, b, h, c, mask, peepholes)
     return call_for_all(
         "lstmLayer",
         *(x, w, r, b, h, c, peepholes and ops.reshape(peepholes, [-1])),

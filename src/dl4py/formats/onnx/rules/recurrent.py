@@ -214,15 +214,7 @@ def lstm(
             weights = [_output_gate_last(part) for part in (p.w, p.r, bias)]
             core = ops.LSTM(g, f, hold_masked=True, output_activation=squash)
             peeps = peeps and ops.gather(peeps, [0, 2, 1], 0)
-
-            def run(mask: Value | None) -> tuple[Value, ...]:
-                return core.outputs(p.x, *weights, *p.state, mask, peeps)
-
-            if not p.mask:
-                return run(None)
-            # Some exporters always write the lengths, and the kernel takes no mask.
-            are_whole = ops.equal(ops.reduce("min", p.mask), 1)
-            return ops.if_else(are_whole, lambda: run(None), lambda: run(p.mask))
+            return core.outputs(p.x, *weights, *p.state, p.mask, peeps)
 
         def coupled(projected: Value, h: Value, c: Value) -> tuple[Value, Value]:
             i, o, _, candidate = ops.split(projected + h @ p.r, 4, 1)

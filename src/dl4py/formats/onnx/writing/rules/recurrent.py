@@ -43,7 +43,7 @@ def _lstm(
     return ops.if_else(
         _is_length(mask),
         lambda: _masked(node(_lengths(mask)), [h, c], mask, hold=op.hold_masked),
-        lambda: op.decompose(x, w, r, b, h, c, mask, peepholes),
+        lambda: op.step_by_step(x, w, r, b, h, c, mask, peepholes),
     )
 
 
