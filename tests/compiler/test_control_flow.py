@@ -3,23 +3,34 @@
 import numpy as np
 import pytest
 import torch
+from support.oracle import assert_close, check, executor, needs_kernels, normal
 
 from dl4py import ops
 from dl4py.errors import DataError, Dl4pyError
 from dl4py.graph import Graph, Type
 from dl4py.ops.control import backward, unfold
+from dl4py.ops.elementwise import floor_mod
+from dl4py.ops.indexing import Slice
 from dl4py.ops.lists import ListLength, NewList, ReadList, WriteList
 from dl4py.ops.ragged import InsertInList, JoinList
 from dl4py.ops.randomness import Random
 from dl4py.runtime import Executor, Variables
-from support.oracle import check, executor, needs_kernels, normal
+from dl4py.runtime.timing import STOPWATCH, Stopwatch
 
 pytestmark = needs_kernels
 
 
 def infers(build, **arrays):
-    """Without a gradient. It gives what ran."""
-    return check(build, fixed=arrays, **arrays)
+    """Without a gradient, and with all but `w` fed. It gives what ran."""
+    ours, plain = (executor(build, arrays, dtype) for dtype in ("float32", "float64"))
+    token = STOPWATCH.set(stopwatch := Stopwatch())
+    try:
+        found = ours.run({name: x for name, x in arrays.items() if name != "w"}, ["y"])["y"]
+    finally:
+        STOPWATCH.reset(token)
+    assert_close(found, plain.run({}, ["y"])["y"], "inference", 1e-5)
+    steps = [step for table in stopwatch.programs for step in table.listing.values()]
+    return {name for x in steps for name in ([x.kernel, x.ops] if x.tasks else ["PyTorch"])}
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
@@ -33,13 +44,15 @@ def test_a_branch_and_its_gradient(sign):
         return ops.concat([first, ops.transpose(second, (1, 0))], 1)
 
     ran = check(build, ["side"], x=normal(7, 5), w=normal(5, 3), side=np.array(sign, "float32"))
-    assert "PyTorch" not in ran
+    assert "GemmWeightGradient" in ran
 
 
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_branches_that_give_different_sizes(sign):
     def build(x, side):
-        [y] = ops.if_else(ops.less(side, 0), lambda: [ops.tanh(x)], lambda: [ops.slice_axis(x, 0, 2)])
+        [y] = ops.if_else(
+            ops.less(side, 0), lambda: [ops.tanh(x)], lambda: [ops.slice_axis(x, 0, 2)]
+        )
         return ops.reshape(ops.reduce("sum", y, [0]), [5])
 
     arrays = {"x": normal(7, 5), "side": np.array(sign)}
@@ -49,7 +62,10 @@ def test_branches_that_give_different_sizes(sign):
 
 def test_a_branch_that_does_not_fit_is_refused_only_when_it_is_taken():
     graph = Graph()
-    x, side = graph.placeholder("x", Type("float32", (None,))), graph.placeholder("side", Type("bool", ()))
+    x, side = (
+        graph.placeholder("x", Type("float32", (None,))),
+        graph.placeholder("side", Type("bool", ())),
+    )
     [y] = ops.if_else(side, lambda: [x + np.ones(3, "float32")], lambda: [x * 2])
     run = Executor(graph, Variables()).run
     feeds = {"x": np.ones(4, "float32"), "side": np.array(False)}
@@ -75,7 +91,7 @@ def test_a_loop_whose_states_change_places(turns):
 def test_nested_loops_and_branches():
     def build(x, w, count):
         def inner(j, y):
-            is_even = ops.equal(ops.floor_mod(j, 2), 0)
+            is_even = ops.equal(floor_mod(j, 2), 0)
             return [j + 1, *ops.if_else(is_even, lambda: [ops.tanh(y @ w)], lambda: [y + x])]
 
         def outer(i, y):
@@ -83,13 +99,17 @@ def test_nested_loops_and_branches():
 
         return ops.while_loop(lambda i, _: ops.less(i, count), outer, [count * 0, x])[1]
 
-    assert "PyTorch" not in infers(build, x=normal(3, 5), w=normal(5, 5), count=np.array(5, "int32"))
+    assert "PyTorch" not in infers(
+        build, x=normal(3, 5), w=normal(5, 5), count=np.array(5, "int32")
+    )
 
 
 @pytest.mark.parametrize("turns", [0, 3])
 def test_outputs_of_a_loop_that_the_data_ends(turns):
     def build(x, count):
-        found = unfold(lambda i, _: ops.less(i, count), lambda i, y: [i + 1, y * x, y], [count * 0, x])
+        found = unfold(
+            lambda i, _: ops.less(i, count), lambda i, y: [i + 1, y * x, y], [count * 0, x]
+        )
         return ops.reshape(ops.reduce("sum", found[2], [0]), [3, 5]) + found[1]
 
     infers(build, x=normal(3, 5), count=np.array(turns))
@@ -124,6 +144,41 @@ def test_a_recurrent_layer_inside_a_branch_and_a_scan():
     assert "PyTorch" not in ran
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_recurrent_layer_in_a_loop_under_autograd(masked):
+    def build(x, w, r, b, h, mask, count):
+        def step(i, h):
+            return [i + 1, ops.LSTM().outputs(x, w, r, b, h, h, mask if masked else None)[1]]
+
+        return ops.while_loop(lambda i, _: ops.less(i, count), step, [count * 0, h])[1]
+
+    weights = {"w": normal(3, 52), "r": normal(13, 52) / 4, "b": normal(52), "h": normal(5, 13)}
+    mask = (normal(5, 7) > -1).astype("float32")
+    ran = check(build, ["mask"], x=normal(5, 7, 3), mask=mask, count=np.array(2), **weights)
+    assert {"recurrence", "GemmWeightGradient"} <= ran
+
+
+def test_a_scan_after_a_size_that_the_data_decides():
+    def build(xs, h, r, count):
+        bounds = np.array([0]), ops.unsqueeze(count, 0), np.array([1])
+        return ops.scan(lambda h, x: [ops.tanh(x + h @ r)], [h], [Slice((0,))(xs, *bounds)])[0]
+
+    ran = check(build, xs=normal(6, 3, 5), h=normal(3, 5), r=normal(5, 5), count=np.array(4))
+    assert {"recurrence", "GemmWeightGradient"} <= ran
+
+
+def test_a_state_that_grows_leaves_the_rest_of_the_body_compiled():
+    def build(h, w, count):
+        def step(i, h, cache, earlier):
+            cache = ops.concat([cache, h], 0)
+            mean = ops.reduce("mean", ops.concat([cache, earlier], 0), [0])
+            return [i + 1, ops.tanh((h + mean) @ w), cache, ops.slice_axis(h, 0, 1)]
+
+        return ops.while_loop(lambda i, *_: ops.less(i, count), step, [count * 0, h, h, h])[1]
+
+    assert "Gemm" in infers(build, h=normal(3, 5), w=normal(5, 5), count=np.array(4))
+
+
 def test_a_backward_op():
     def build(x, unused, w, seed):
         return ops.add(*backward(lambda x, _: [ops.tanh(x @ w)], [x, unused], [seed]))
@@ -150,7 +205,9 @@ def test_bad_data_in_a_later_turn_is_explained():
         return ops.scan(lambda pick: [ops.gather(table, pick, 0)], [], [picks])[0]
 
     with pytest.raises(DataError, match="index 7"):
-        executor(build, {"table": normal(4, 5), "picks": np.array([1, 7])}, "float32").run({}, ["y"])
+        executor(build, {"table": normal(4, 5), "picks": np.array([1, 7])}, "float32").run(
+            {}, ["y"]
+        )
 
 
 def new_list(like, count, item=(-1, -1)):
@@ -185,12 +242,18 @@ def test_a_loop_that_gathers_and_appends_as_pytorch_exports_it(first):
             listed = InsertInList()(listed, ListLength()(listed), h)
             return [i + 2, h, ops.concat([joined, h], -1), listed]
 
-        start = [x.graph.constant(1, "int64"), h, ops.slice_axis(before, 1, 0, first), new_list(x, 0)]
+        start = [
+            x.graph.constant(1, "int64"),
+            h,
+            ops.slice_axis(before, 1, 0, first),
+            new_list(x, 0),
+        ]
         end, _, joined, listed = ops.while_loop(lambda i, *_: ops.less(i, 7), step, start)
         both = ops.concat([joined, JoinList(1)(listed)], 1) * ops.cast(end, x.dtype)
         return ops.reshape(both, [3, 30 + first])
 
-    assert "PyTorch" not in check(build, x=normal(3, 8, 5), h=normal(3, 5), before=normal(3, 2))
+    ran = check(build, ["before"], x=normal(3, 8, 5), h=normal(3, 5), before=normal(3, 2))
+    assert "PyTorch" not in ran
 
 
 def test_a_counted_loop_that_reads_what_it_has_written():

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 import torch
+from support.oracle import needs_kernels
 
 from dl4py import ops
 from dl4py.errors import DataError
 from dl4py.graph import Graph, Type
 from dl4py.kernels.integers import RULES
-from dl4py.ops.elementwise import Binary
+from dl4py.ops.elementwise import Binary, floor_div, trunc_div
 from dl4py.ops.recurrent import StepsWithin
 from dl4py.ops.scattering import ScatterElements
 from dl4py.ops.searching import TopK
 from dl4py.runtime import Executor, Variables
 from dl4py.runtime.timing import STOPWATCH, Stopwatch
-from support.oracle import needs_kernels
 
 pytestmark = needs_kernels
 
@@ -22,7 +22,9 @@ pytestmark = needs_kernels
 def same(build, *arrays):
     """Exactly, and with no call out."""
     graph, feeds = Graph(), {str(n): x for n, x in enumerate(arrays)}
-    results = build(*(graph.placeholder(name, Type(x.dtype.name, x.shape)) for name, x in feeds.items()))
+    results = build(
+        *(graph.placeholder(name, Type(x.dtype.name, x.shape)) for name, x in feeds.items())
+    )
     names = [x.name for x in results]
     token = STOPWATCH.set(stopwatch := Stopwatch())
     try:
@@ -36,13 +38,19 @@ def same(build, *arrays):
 
 def awkward(dtype):
     limits = np.iinfo(dtype)
-    return np.array([limits.min + 1, -(2**24) - 1, -7, -2, -1, 1, 2, 7, 2**24 + 1, limits.max], dtype)
+    return np.array(
+        [limits.min + 1, -(2**24) - 1, -7, -2, -1, 1, 2, 7, 2**24 + 1, limits.max], dtype
+    )
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_every_binary_op(dtype):
     rules = [Binary(name) for name in RULES if name in Binary.table]
-    same(lambda a, b: [op(a, b) for op in rules], np.insert(awkward(dtype), 0, 0)[:, None], awkward(dtype))
+    same(
+        lambda a, b: [op(a, b) for op in rules],
+        np.insert(awkward(dtype), 0, 0)[:, None],
+        awkward(dtype),
+    )
 
 
 def test_casts_and_choices():
@@ -55,14 +63,14 @@ def test_casts_and_choices():
 
 def test_the_least_integer_over_minus_one_wraps_round():
     graph = Graph()
-    y = ops.floor_div(*(graph.placeholder(name, Type("int64", ())) for name in "ab"))
+    y = floor_div(*(graph.placeholder(name, Type("int64", ())) for name in "ab"))
     feeds = {"a": np.array(-(2**63)), "b": np.array(-1)}
     assert Executor(graph, Variables()).run(feeds, [y.name])[y.name] == -(2**63)
 
 
 def test_a_division_by_zero_is_explained():
     with pytest.raises(DataError, match="divided by zero"):
-        same(lambda a, b: [ops.trunc_div(a, b)], np.array([4, 5]), np.array([2, 0]))
+        same(lambda a, b: [trunc_div(a, b)], np.array([4, 5]), np.array([2, 0]))
 
 
 @pytest.mark.parametrize("axes", [None, [0], [-1, 0], [1]])

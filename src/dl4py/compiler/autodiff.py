@@ -11,7 +11,7 @@ from dl4py.compiler.native import Native, is_dense_tensor
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Value
 from dl4py.graph.walks import ancestry
-from dl4py.ops.elementwise import logical_or, where
+from dl4py.ops.elementwise import logical_and, logical_or, where
 from dl4py.ops.indexing import Pad, concat
 from dl4py.ops.passthrough import Watch, WithGradientOf
 from dl4py.ops.reduction import reduce
@@ -126,7 +126,11 @@ class _Backward:
         gradients = tuple(map(dict(zip(totals, parts, strict=True)).get, node.outputs))
         ends: Any = (gradients, node.outputs) if gradients[1:] else (*gradients, *node.outputs)
         for x, gradient in zip(node.inputs, node.op.vjp(*ends, *node.inputs), strict=False):
-            self.add(x, gradient, reached)
+            match gradient and gradient.producer:
+                case Node(IfReached(), [gradient, Value() as own]):
+                    self.add(x, gradient, logical_and(own, reached) if reached else own)
+                case _:
+                    self.add(x, gradient, reached)
 
     def _pull_back(self, node: Node, op: Recorded, totals: dict[Value, _Term]) -> None:
         *outputs, tape = node.outputs

@@ -67,7 +67,10 @@ def scalar_rule(node: Node) -> ScalarRule | Reduction | None:
 
 def _is_small(x: Value) -> bool:
     op = x.producer.op
-    return isinstance(op, Constant) and -_EXACT_INTEGERS < op.array.min() <= op.array.max() < _EXACT_INTEGERS
+    return (
+        isinstance(op, Constant)
+        and -_EXACT_INTEGERS < op.array.min() <= op.array.max() < _EXACT_INTEGERS
+    )
 
 
 def number(x: Value) -> float | None:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, dataclass_transform
 
 from dl4py.graph import Node, Op, Value
 from dl4py.graph.types import RANDOM_STATE
-from dl4py.ops.control import Backward, If, Scan
 from dl4py.kernels.buffer import ITEM_BYTES
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.formula import ScalarRule
+from dl4py.ops.control import Backward, If, Scan
 
 
 @dataclass_transform(frozen_default=True)
@@ -48,15 +48,20 @@ def is_dense_tensor(x: Value | None) -> bool:
     return not x or (x.dtype in ITEM_BYTES and x.type.is_static and 0 not in x.shape)
 
 
-def has_dense_bodies(node: Node) -> bool:
-    """Whether buffers can hold all that a branch or a loop takes, and what it must keep in one."""
+def is_sized(node: Node) -> bool:
+    """Whether a branch or a loop starts from known sizes, and can keep in buffers what it must."""
     op: Any = node.op
-    taken = [*node.inputs, *(body.graph[name] for body in op.bodies for name in body.parameters)]
+    graph, inputs = op.bodies[0].graph, [x for x in node.inputs if x]
     if isinstance(op, Scan | Backward):
-        taken += *node.outputs, *(op.bodies[0].graph[name] for name in op.bodies[0].results)
-    elif not isinstance(op, If):
-        taken.append(op.bodies[0].graph[op.bodies[0].results[0]])
-    return all(is_dense_tensor(x) or (x and x.type == RANDOM_STATE) for x in taken)
+        inner = (graph[name] for name in (*op.bodies[0].parameters, *op.bodies[0].results))
+        return all(
+            is_dense_tensor(x) or x.type == RANDOM_STATE for x in (*inputs, *inner, *node.outputs)
+        )
+    condition = inputs[0] if isinstance(op, If) else graph[op.bodies[0].results[0]]
+    tensors = (x for x in inputs if x.type.is_tensor)
+    return is_dense_tensor(condition) and all(
+        x.dtype in ITEM_BYTES and x.type.is_static for x in tensors
+    )
 
 
 def is_float32(node: Node) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from dl4py.compiler.autodiff import differentiate
+from dl4py.compiler.autograd import IfReached, Recorded
 from dl4py.compiler.decompose import decompose
 from dl4py.compiler.fusion import fuse
 from dl4py.compiler.lowering import Lowering
@@ -32,7 +33,7 @@ from dl4py.kernels.buffer import (
     strides_for,
 )
 from dl4py.kernels.loops import copy, dense
-from dl4py.ops.elementwise import cast
+from dl4py.ops.elementwise import cast, where
 from dl4py.ops.passthrough import Watch
 from dl4py.ops.reduction import reduce
 from dl4py.ops.shape import full
@@ -105,13 +106,15 @@ def compile_function(
     return Compiled(assembly, [*parameters, random, *keys], results, [*likes], random.streams)
 
 
-def optimized_body(body: Function, stored: Mapping[int, Node | None], differentiated: int) -> Function:
+def optimized_body(
+    body: Function, stored: Mapping[int, Node | None], differentiated: int
+) -> Function:
     """The body of a branch or a loop. Some parameters are `stored`, and these nodes give them.
 
     It may become the gradients of so many of its first parameters. It then takes those of its
     results last.
     """
-    function = select(_copied(body, stored, differentiated))
+    function = select(_copied(body, stored, range(differentiated)))
     if differentiated:
         function = _pulled_back(function, differentiated)
     return _fused(function, set(), [function.graph[function.parameters[n]] for n in stored])
@@ -124,25 +127,61 @@ def _fused(function: Function, changing: set[str], stored: Sequence[Value] = ())
     return function
 
 
-def _copied(function: Function, sources: Mapping[int, Node | None] = {}, watched: int = 0) -> Function:
+def _copied(
+    function: Function, sources: Mapping[int, Node | None] = {}, watched: Sequence[int] = ()
+) -> Function:
     """On a graph that simplifies nothing, and that the passes may edit.
 
-    Where a parameter's source is given, that is used. The first ones may be `watched`, and then
-    follow the results.
+    Where a parameter's source is given, that is used. Those that are `watched` follow the results.
     """
     graph, copies = Graph(), dict[Value | None, Any]({None: None})
-    given, results = ([function.graph[x] for x in part] for part in (function.parameters, function.results))
+    given, results = (
+        [function.graph[x] for x in part] for part in (function.parameters, function.results)
+    )
     parameters = [graph.apply(Placeholder(x.type))[0] for x in given]
     for n, (x, parameter) in enumerate(zip(given, parameters, strict=True)):
         [copies[x]] = graph.repeat(source, ()) if (source := sources.get(n)) else [parameter]
-        copies[x] = Watch()(copies[x]) if n < watched else copies[x]
+        copies[x] = Watch()(copies[x]) if n in watched else copies[x]
     for node in nodes_of(function):
         if node.outputs[0] not in copies:
             copies |= zip(
                 node.outputs, graph.repeat(node, [copies[x] for x in node.inputs]), strict=True
             )
-    names = tuple(copies[x].name for x in (*results, *given[:watched]))
+    names = tuple(copies[x].name for x in (*results, *(given[n] for n in watched)))
     return Function(graph, tuple(x.name for x in parameters), names)
+
+
+def forward_and_backward(
+    function: Function, trainable: Sequence[int]
+) -> tuple[Function, Function] | None:
+    """The first also gives what the second takes, before the gradients of the function's results.
+
+    None if autograd would have a part in them.
+    """
+    forward = select(_copied(function, watched=trainable))
+    backward, graph = _pulled_back(forward, len(trainable)), forward.graph
+    if any(isinstance(node.op, Recorded) for node in graph.nodes):
+        return None
+    seeds, nodes = backward.parameters[len(forward.parameters) :], nodes_of(backward)
+    later = descendants(nodes, (graph[name] for name in seeds))
+    read = [x for node in nodes if node.outputs[0] in later for x in node.inputs if x]
+    earlier = (x for x in (*read, *map(graph.__getitem__, backward.results)) if x not in later)
+    # A node is left out of a copy if its first output is a parameter.
+    kept = {
+        y.name: None
+        for x in earlier
+        if not isinstance(x.producer.op, Constant)
+        for y in (x.producer.outputs[0], x)
+    }
+    results = *forward.results[: len(function.results)], *kept
+    return replace(forward, results=results), replace(backward, parameters=(*kept, *seeds))
+
+
+def _or_zeros(gradient: Value | None, x: Value) -> str:
+    match gradient and gradient.producer:
+        case Node(IfReached(), [Value() as found, Value() as is_reached]):
+            gradient = where(is_reached, found, 0)
+    return (gradient or full(x.type.sizes, 0, x)).name
 
 
 def _pulled_back(function: Function, count: int) -> Function:
@@ -150,10 +189,11 @@ def _pulled_back(function: Function, count: int) -> Function:
     graph, values = function.graph, [function.graph[name] for name in function.results]
     results, watched = values[:-count], values[-count:]
     seeds = [graph.apply(Placeholder(x.type))[0] for x in results]
-    terms = [reduce("sum", x * seed) for x, seed in zip(results, seeds, strict=True) if x.type.is_float]
+    terms = [
+        reduce("sum", x * seed) for x, seed in zip(results, seeds, strict=True) if x.type.is_float
+    ]
     loss = functools.reduce(operator.add, terms or [graph.constant(0, "float32")])
-    pairs = zip(differentiate(loss, watched, ()), watched, strict=True)
-    names = tuple((gradient or full(x.type.sizes, 0, x)).name for gradient, x in pairs)
+    names = tuple(map(_or_zeros, differentiate(loss, watched, results), watched))
     return Function(graph, (*function.parameters, *(x.name for x in seeds)), names)
 
 

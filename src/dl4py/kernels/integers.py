@@ -7,8 +7,20 @@ from typing import Any
 from dl4py.kernels.assembly import require
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.language import Bit, Int, IntPointer, Pointer, Register, choose, counter, least, loop, most, when
 from dl4py.kernels.gather import Axis, positions
+from dl4py.kernels.language import (
+    Bit,
+    Int,
+    IntPointer,
+    Pointer,
+    Register,
+    choose,
+    counter,
+    least,
+    loop,
+    most,
+    when,
+)
 from dl4py.kernels.loops import copy, dense
 
 _ZERO, _ONE = Int("0"), Int("1")
@@ -100,7 +112,14 @@ def reduced(rule: str, x: Buffer, length: int, dtype: str) -> Buffer:
 
 @Kernel
 def _top_k(
-    task: Int, x: IntPointer, length: int, k: int, out: IntPointer, order: IntPointer, *, smallest: bool
+    task: Int,
+    x: IntPointer,
+    length: int,
+    k: int,
+    out: IntPointer,
+    order: IntPointer,
+    *,
+    smallest: bool,
 ) -> None:
     for n in loop(length):
         own, rank = (x + n).index(), counter()
@@ -141,7 +160,12 @@ def _count(task: Int, turns: IntPointer, goes_on: Any, end: int, *, starts: bool
 
 @Kernel
 def _copy_item(
-    task: Int, source: Pointer, target: Pointer, turns: IntPointer, size: int, strides: tuple[int, int]
+    task: Int,
+    source: Pointer,
+    target: Pointer,
+    turns: IntPointer,
+    size: int,
+    strides: tuple[int, int],
 ) -> None:
     turn = turns.index()
     (target + turn * strides[1]).copy(source + turn * strides[0], size)

@@ -141,7 +141,9 @@ class LSTM(Composite):
 
         if not mask or peepholes or not self.has_usual_cell:
             return step_by_step()
-        if self.hold_masked:  # some exporters always write the lengths, and the kernel takes no mask
+        if (
+            self.hold_masked
+        ):  # some exporters always write the lengths, and the kernel takes no mask
             are_whole = equal(reduce("min", absolute(mask)), 1)
             return if_else(are_whole, lambda: self.outputs(x, w, r, b, h, c, None), step_by_step)
 

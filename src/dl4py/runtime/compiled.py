@@ -11,8 +11,9 @@ from dl4py.compiler.passes import Objective, compile_function
 from dl4py.graph import Function
 from dl4py.kernels.assembly import Fault
 from dl4py.ops.randomness import RandomStreams
-from dl4py.runtime.interpreter import Interpreter, kernel_for
+from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.program import Program
+from dl4py.runtime.specialized import callout_for
 from dl4py.tensors import Variables
 
 
@@ -54,6 +55,6 @@ class CompiledPlan:
 
     def _compiled(self) -> tuple[int, Program, Mapping[str, str]]:
         function, variables = self._simplified(), self._variables
-        replacements, kernels = variables.replacements, partial(kernel_for, variables=variables)
+        replacements, kernels = variables.replacements, partial(callout_for, variables=variables)
         compiled = compile_function(function, variables, kernels, self._strides, self._objective)
         return replacements, Program(*compiled[:-1]), compiled.streams

@@ -105,8 +105,14 @@ def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
         if (found := _collecting(results[n], parameters[n], inputs[n], history))
     }
     while True:
-        carried = [n for n in range(states) if n not in ends | collected and parameters[n] not in fixed]
-        wanted = [*(results[n] for n in carried), *(x for x, _ in collected.values()), *results[states:]]
+        carried = [
+            n for n in range(states) if n not in ends | collected and parameters[n] not in fixed
+        ]
+        wanted = [
+            *(results[n] for n in carried),
+            *(x for x, _ in collected.values()),
+            *results[states:],
+        ]
         nodes = ancestry(step.graph, wanted)
         if not (read := {n for n in collected if parameters[n].producer in nodes}):
             break
@@ -150,13 +156,17 @@ def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
     return *(last.get(n, inputs[n]) for n in range(states)), *stacks[len(collected) :]
 
 
-def _items(node: Node, fixed: dict[Value, Value], history: dict[Value | None, Array]) -> Value | None:
+def _items(
+    node: Node, fixed: dict[Value, Value], history: dict[Value | None, Array]
+) -> Value | None:
     """What the node gives in all turns, if it picks by a counter from what does not change."""
     match node:
         case Node(ReadList(), [Value() as source, index, Value() as shape]) if source in fixed:
             rows = rows_of(fixed[source], shape) if index in history else None
             return rows and picked(rows, history[index])
-        case Node(Gather(axis), [Value() as source, Value(type=scalar) as index]) if source in fixed:
+        case Node(Gather(axis), [Value() as source, Value(type=scalar) as index]) if (
+            source in fixed
+        ):
             if index in history and scalar.dims == () and (x := fixed[source]).type.is_static:
                 return picked(move_axis(x, axis, 0), history[index])
     return None
@@ -188,7 +198,9 @@ def _collecting(
         case Node(WriteList() as op, [first, index, Value() as x]) if first is state:
             if index in history and history[index].ndim == 1:
                 return x, lambda stack: written(op, history[index], stack)
-        case Node(InsertInList(), [first, Value(producer=Node(ListLength(), [other])), Value() as x]):
+        case Node(
+            InsertInList(), [first, Value(producer=Node(ListLength(), [other])), Value() as x]
+        ):
             if first is other is state and is_empty(initial):
                 return x, listed
         case Node(Concat(axis), [first, Value() as x]) if first is state:

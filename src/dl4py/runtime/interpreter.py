@@ -5,7 +5,7 @@ It is the oracle for the compiler, what op listeners watch, and how other device
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -38,6 +38,8 @@ from dl4py.runtime.observing import reporting
 from dl4py.runtime.planner import expansion, needed_nodes
 from dl4py.tensors import CPU, Variables, to_numpy, to_tensor, type_of
 
+Kernels: TypeAlias = Callable[[Node, Variables], Callable[..., Any]]
+
 
 class Step(NamedTuple):
     kernel: Callable[..., Any]
@@ -49,8 +51,17 @@ class Step(NamedTuple):
 
 
 class Interpreter:
-    def __init__(self, function: Function, variables: Variables, observed: bool = False) -> None:
-        self._variables, self._observed = variables, observed
+    def __init__(
+        self,
+        function: Function,
+        variables: Variables,
+        observed: bool = False,
+        kernels: Kernels | None = None,
+    ) -> None:
+        self._variables, self._kernels = (
+            variables,
+            kernels or partial(kernel_for, observed=observed),
+        )
         self._initial: list[Any] = [None]  # slot 0 stands for every absent input
         self._slots: dict[Value | None, int] = {None: 0}
         self._loads: list[tuple[int, str]] = []
@@ -118,7 +129,7 @@ class Interpreter:
                     self._integers(x) if x and position in op.integer_inputs else self._slots[x]
                     for position, x in enumerate(node.inputs)
                 ]
-                kernel = kernel_for(node, self._variables, self._observed)
+                kernel = self._kernels(node, self._variables)
                 self.steps.append(Step(kernel, inputs, outputs, [], node))
 
     def _integers(self, value: Value) -> int:
@@ -130,11 +141,14 @@ class Interpreter:
         return slot
 
 
-def kernel_for(node: Node, variables: Variables, observed: bool = False) -> Callable[..., Any]:
+def kernel_for(
+    node: Node, variables: Variables, observed: bool = False, kernels: Kernels | None = None
+) -> Callable[..., Any]:
+    """The nodes in its bodies may take theirs from other `kernels`."""
     op = node.op
     kernel = MacroKernel(op, str(variables.device)) if isinstance(op, Macro) else op.run
     if isinstance(op, ControlFlow | Recorded):
-        kernel = partial(op.run, *(Interpreter(x, variables, observed) for x in op.bodies))
+        kernel = partial(op.run, *(Interpreter(x, variables, observed, kernels) for x in op.bodies))
     elif variables.device != CPU and _takes_no_floats(node):
         kernel = partial(_with_cpu_fallback, kernel, variables.device)
     if observed and not isinstance(op, Watch):

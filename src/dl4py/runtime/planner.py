@@ -234,8 +234,13 @@ class _RewritingGraph(Graph):
         return super().apply(planned, *inputs)
 
     def _inlined(self, body: Function, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        parameters, results = ([body.graph[x] for x in part] for part in (body.parameters, body.results))
-        copies: dict[Value | None, Any] = {None: None, **dict(zip(parameters, arguments, strict=True))}
+        parameters, results = (
+            [body.graph[x] for x in part] for part in (body.parameters, body.results)
+        )
+        copies: dict[Value | None, Any] = {
+            None: None,
+            **dict(zip(parameters, arguments, strict=True)),
+        }
         for node in needed_nodes(body.graph, results, copies, self._training):
             inputs = [copies[x] for x in _live_inputs(node, self._training)]
             with self.scope("", node.origin):

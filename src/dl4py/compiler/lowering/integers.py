@@ -51,7 +51,9 @@ def _are_short_vectors(node: Node) -> bool:
     """Such as the lengths of a batch's sequences, which PyTorch's packed sequences sort."""
     inputs = filter(None, node.inputs)
     is_plain = getattr(node.op, "reduction", "none") == "none"
-    return is_plain and all("int" in x.dtype and x.rank == 1 and x.type.sizes[0] <= _SHORT for x in inputs)
+    return is_plain and all(
+        "int" in x.dtype and x.rank == 1 and x.type.sizes[0] <= _SHORT for x in inputs
+    )
 
 
 @lowers(TopK, when=_are_short_vectors)

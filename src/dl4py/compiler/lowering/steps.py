@@ -74,7 +74,7 @@ class Lowering:
         return self._loaded[x]
 
     def inlined(
-        self, body: Function, arguments: Sequence[Value | Buffer], differentiated: int = 0
+        self, body: Function, arguments: Sequence[Value | Buffer | Slot], differentiated: int = 0
     ) -> list[Any]:
         """Adds its steps, and gives the places of its results."""
         given = [self.places[x] if isinstance(x, Value) else x for x in arguments]
@@ -87,7 +87,9 @@ class Lowering:
             given[n] = self._loaded.get(x, given[n]) if isinstance(x, Value) else x
         function, owner = self._passes(body, stored, differentiated), self._assembly.owner
         inner = Lowering(self._assembly, self._variables, self._kernels, self._random, self._passes)
-        inner.places |= zip(map(function.graph.__getitem__, function.parameters), given, strict=True)
+        inner.places |= zip(
+            map(function.graph.__getitem__, function.parameters), given, strict=True
+        )
         results = [function.graph[name] for name in function.results]
         deque(inner.lower(function.graph.nodes, results), 0)
         self._assembly.owner = owner

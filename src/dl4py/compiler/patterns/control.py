@@ -1,16 +1,20 @@
 """The gradients of branches and scans. Their backward passes compute each body again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress, repeat
 from typing import Any
 
-from dl4py.compiler.native import Native, has_dense_bodies, is_dense_tensor
+from dl4py.compiler.autograd import IfReached
+from dl4py.compiler.native import Native, is_dense_tensor, is_sized
 from dl4py.compiler.patterns.table import pattern
-from dl4py.compiler.rewriting import Uses
+from dl4py.compiler.rewriting import Uses, nodes_of
 from dl4py.graph import Function, Node, Type, Value
-from dl4py.ops.control import Backward, If, Scan, if_else, scan
+from dl4py.ops.control import Backward, If, Scan, Unfold, While, if_else, scan
+from dl4py.ops.elementwise import logical_not
 from dl4py.ops.indexing import flip
+from dl4py.ops.passthrough import StopGradient
 from dl4py.ops.shape import full
 
 
@@ -36,32 +40,75 @@ class Differentiable(Native):
     def _through_branches(
         self, op: If, grads: Sequence[Value | None], condition: Value, *captures: Value
     ) -> dict[int, Value]:
-        wanted = [n - 1 for n in self.trainable]
+        """What only the other branch reads gets no gradient, so its updater leaves it alone."""
+        then, otherwise = (_reached(body, grads) for body in op.bodies)
+        if not (wanted := [n - 1 for n in self.trainable if n - 1 in then | otherwise]):
+            return {}
         branches = (partial(_pulled_back, x, grads, captures, wanted) for x in op.bodies)
-        return dict(zip(self.trainable, if_else(condition, *branches), strict=True))
+        found = {}
+        for n, gradient in zip(wanted, if_else(condition, *branches), strict=True):
+            is_read = condition if n in then else logical_not(condition)
+            found[n + 1] = gradient if n in then & otherwise else IfReached()(gradient, is_read)
+        return found
 
     def _through_scan(
-        self, op: Scan, grads: Sequence[Value | None], outputs: Sequence[Value], inputs: Sequence[Value]
+        self,
+        op: Scan,
+        grads: Sequence[Value | None],
+        outputs: Sequence[Value],
+        inputs: Sequence[Value],
     ) -> dict[int, Value]:
         """A scan from the end. It carries the states' gradients, and the sums of the captures'."""
         fixed = op.states + op.sequences
         states = [n for n in range(op.states) if inputs[n].type.is_float]
-        carried = states + [n for n in self.trainable if n >= fixed]
-        wanted = carried + [n for n in self.trainable if op.states <= n < fixed]
+        reached = _reached(op.bodies[0], [n in states or grad for n, grad in enumerate(grads)])
+        trainable = [n for n in self.trainable if n in reached]
+        carried = states + [n for n in trainable if n >= fixed]
+        wanted = carried + [n for n in trainable if op.states <= n < fixed]
+        if not wanted:
+            return {}
         seeded = [n for n, grad in enumerate(grads) if grad and n >= op.states]
 
         def step(*values: Value) -> list[Value]:
             carry, items = values[: len(carried)], values[len(carried) :]
             seeds = dict(zip(states + seeded, carry[: len(states)] + items[fixed:], strict=True))
             arguments = *items[:fixed], *inputs[fixed:]
-            found = _pulled_back(op.bodies[0], [*map(seeds.get, range(len(grads)))], arguments, wanted)
-            return [x + carry[k] if len(states) <= k < len(carry) else x for k, x in enumerate(found)]
+            found = _pulled_back(
+                op.bodies[0], [*map(seeds.get, range(len(grads)))], arguments, wanted
+            )
+            return [
+                x + carry[k] if len(states) <= k < len(carry) else x for k, x in enumerate(found)
+            ]
 
-        start = [(n in states and grads[n]) or full(inputs[n].type.sizes, 0, inputs[n]) for n in carried]
+        start = [
+            (n in states and grads[n]) or full(inputs[n].type.sizes, 0, inputs[n]) for n in carried
+        ]
         history = outputs[len(outputs) - op.states :]
         sequences: list[Any] = [*history, *inputs[op.states : fixed], *(grads[n] for n in seeded)]
         found = scan(step, start, [flip(x, 0) for x in sequences])
         return {n: x if n in carried else flip(x, 0) for n, x in zip(wanted, found, strict=True)}
+
+
+def _reached(body: Function, seeds: Iterable[object]) -> set[int]:
+    """The parameters that a gradient flows to, from the results that have a seed."""
+    found: set[Value | None] = {body.graph[name] for name in compress(body.results, seeds)}
+    for node in reversed(body.graph.nodes):
+        is_reached = any(x in found and "float" in x.dtype for x in node.outputs)
+        if is_reached and not isinstance(node.op, StopGradient):
+            found.update(node.inputs)
+    return {n for n, name in enumerate(body.parameters) if body.graph[name] in found}
+
+
+def _reaches_the_same(body: Function) -> bool:
+    """Whatever the data. Otherwise only autograd can tell which gradients exist."""
+    for node in nodes_of(body):
+        bodies = getattr(node.op, "bodies", ())
+        is_open = isinstance(node.op, While | Unfold) or node.outputs[0].type.is_list
+        if isinstance(node.op, If):
+            is_open = _reached(bodies[0], repeat(True)) != _reached(bodies[1], repeat(True))
+        if is_open or not all(map(_reaches_the_same, bodies)):
+            return False
+    return True
 
 
 def _pulled_back(
@@ -70,7 +117,9 @@ def _pulled_back(
     order = [*wanted, *(n for n in range(len(arguments)) if n not in wanted)]
     results = tuple(name for name, seed in zip(body.results, seeds, strict=True) if seed)
     function = Function(body.graph, tuple(body.parameters[n] for n in order), results)
-    return Backward((function,), len(wanted)).outputs(*filter(None, seeds), *(arguments[n] for n in order))
+    return Backward((function,), len(wanted)).outputs(
+        *filter(None, seeds), *(arguments[n] for n in order)
+    )
 
 
 def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
@@ -78,11 +127,15 @@ def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
     op: Any = node.op
     trainable = tuple(n for n, x in enumerate(node.inputs) if x in uses.trainable)
     are_dense = all(map(is_dense_tensor, (*node.inputs, *node.outputs)))
-    if not trainable or not are_dense or not has_dense_bodies(node):
+    if not trainable or not are_dense or not is_sized(node):
+        return None
+    if not all(map(_reaches_the_same, op.bodies)):
         return None
     if isinstance(op, Scan):
         [body] = op.bodies
-        op = replace(op, bodies=(replace(body, results=body.results + body.parameters[: op.states]),))
+        op = replace(
+            op, bodies=(replace(body, results=body.results + body.parameters[: op.states]),)
+        )
     return Differentiable(op, trainable).outputs(*node.inputs)[: len(node.outputs)]
 
 

@@ -24,7 +24,9 @@ def rows_of(x: Value | None, *item_shapes: Value | None) -> Value | None:
     match x and x.producer:
         case Node(WriteList(), [Value(producer=Node(NewList(), new)), indices, Value() as rows]):
             count = rows.type.dims[0] if rows.type.dims and rows.type.is_static else None
-            is_filled = count and count == _array(new[2]) and np.array_equal(_array(indices), range(count))
+            is_filled = (
+                count and count == _array(new[2]) and np.array_equal(_array(indices), range(count))
+            )
             if is_filled and all(_admits(shape, rows) for shape in (new[1], *item_shapes)):
                 return rows
     return None
@@ -44,7 +46,9 @@ def picked(rows: Value, indices: Array) -> Value | None:
         return None
     if np.array_equal(indices, range(count)):
         return rows
-    return flip(rows, 0) if np.array_equal(indices, range(count)[::-1]) else gather(rows, indices, 0)
+    return (
+        flip(rows, 0) if np.array_equal(indices, range(count)[::-1]) else gather(rows, indices, 0)
+    )
 
 
 @rewrite(ReadList)

@@ -6,7 +6,6 @@ from dl4py import ops
 from dl4py.formats.flatbuffers.lowering.layout import checked
 from dl4py.formats.flatbuffers.lowering.table import call_for_all, inlined, lowers, require
 from dl4py.graph import Op, Value
-from dl4py.graph.macro import known_size
 from dl4py.nn.activations import ActivationReLU
 from dl4py.ops import elementwise, formulas, recurrent
 from dl4py.ops.control import Scan
