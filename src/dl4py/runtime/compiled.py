@@ -25,11 +25,12 @@ class CompiledPlan:
 
     def __init__(
         self,
-        simplified: Callable[[], Function],
+        simplified: Callable[[bool], Function],
         variables: Variables,
         strides: Sequence[Sequence[int] | None],
         objective: Objective | None = None,
     ) -> None:
+        """`simplified` is told whether its plan is for the compiler."""
         self._simplified, self._variables = simplified, variables
         self._strides, self._objective = strides, objective
         self._latest = self._compiled()
@@ -50,11 +51,11 @@ class CompiledPlan:
                 return program(*arguments, random, *keys)
         except Fault:
             feeds = arguments[: len(self._strides)]
-            Interpreter(self._simplified(), self._variables)(*feeds, random=random)
+            Interpreter(self._simplified(False), self._variables)(*feeds, random=random)
             raise
 
     def _compiled(self) -> tuple[int, Program, Mapping[str, str]]:
-        function, variables = self._simplified(), self._variables
+        function, variables = self._simplified(True), self._variables
         replacements, kernels = variables.replacements, partial(callout_for, variables=variables)
         compiled = compile_function(function, variables, kernels, self._strides, self._objective)
         return replacements, Program(*compiled[:-1]), compiled.streams

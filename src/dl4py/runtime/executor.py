@@ -237,7 +237,7 @@ def _program(
     optimize = optimize and not observed
     compiling = optimize and variables.device == CPU and machine.is_supported()
 
-    def simplified() -> Function:
+    def simplified(compiling: bool) -> Function:
         options = {"training": training, "optimize": optimize, "compiling": compiling}
         function = plan(graph, feeds, results, watched={*watched}, **options)
         _arrange_filters(function.graph, variables)  # macros show their convolutions only now
@@ -248,7 +248,7 @@ def _program(
 
     if compiling:
         return CompiledPlan(simplified, variables, [strides for *_, strides in layouts], objective)
-    function = simplified()
+    function = simplified(False)
     if optimize and may_replay and replay.suits(function):
         return replay.Recordable(function, variables)
     return Interpreter(function, variables, observed)
