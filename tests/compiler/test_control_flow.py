@@ -210,6 +210,19 @@ def test_bad_data_in_a_later_turn_is_explained():
         )
 
 
+def test_a_check_of_stored_values_is_made_only_if_it_is_reached():
+    def build(x, n):
+        def share():
+            return [x * ops.cast(floor_mod(n + 7, n), x.dtype)]
+
+        return ops.if_else(ops.less(ops.reduce("sum", x), 0), share, lambda: [x])[0]
+
+    run = executor(build, {"x": np.ones(3, "float32"), "n": np.array(0)}, "float32").run
+    assert run({}, ["y"])["y"].tolist() == [1, 1, 1]
+    with pytest.raises(DataError, match="divided by zero"):
+        run({"x": -np.ones(3, "float32")}, ["y"])
+
+
 def new_list(like, count, item=(-1, -1)):
     graph = like.graph
     return NewList()(graph.constant(0, like.dtype), item, graph.constant(count, "int64"))

@@ -86,6 +86,8 @@ class Assembly:
     """For each step, the `owner` when it was added: the node that it is part of."""
     owner: Any = None
     loop: _Loop | None = None
+    in_body: bool = False
+    """A run may pass over the steps that are added now."""
 
 
 _CURRENT: ContextVar[Assembly] = ContextVar("assembly")
@@ -224,6 +226,9 @@ def hoisted(function: Callable[..., T], *operands: Any, key: Hashable = None) ->
             returned = function(*_moved(operands, _inside))
         made = dict.fromkeys(x for x in map(_memory, _places(returned)) if not x.source)
         recipe = _RECIPES[key] = Recipe([*earlier.values(), assembly.steps], [*made], returned)
+    may_fault = any(type(step) is Jump for step in recipe.parts[-1])
+    if may_fault and (_CURRENT.get().in_body or not recipe.results):  # it runs if it is reached
+        return function(*operands)
     outside = {
         x: replace(x, source=Hoisted(recipe, position)) for position, x in enumerate(recipe.results)
     }

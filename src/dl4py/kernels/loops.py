@@ -211,10 +211,10 @@ def mapped(rule: ScalarRule, *operands: Operand, out: Buffer | None = None) -> B
 
 
 def copy(x: Operand, out: Buffer) -> Buffer:
-    """It broadcasts, and a number fills."""
-    if isinstance(x, Buffer) and x.dtype == out.dtype and "int" in x.dtype:
-        source, target = _as_words(x.expand(*out.shape)), _as_words(out)
-        evaluate(COPY, target.shape, [source], [target])
+    """It broadcasts, and a number fills. For integers that can only be zero."""
+    if "int" in out.dtype:
+        source = _as_words(x.expand(*out.shape)) if isinstance(x, Buffer) else 0.0
+        evaluate(COPY, (target := _as_words(out)).shape, [source], [target])
     else:
         evaluate(COPY, out.shape, [x], [out])
     return out

@@ -85,14 +85,15 @@ class Lowering:
         }
         for n, x in enumerate(arguments):
             given[n] = self._loaded.get(x, given[n]) if isinstance(x, Value) else x
-        function, owner = self._passes(body, stored, differentiated), self._assembly.owner
-        inner = Lowering(self._assembly, self._variables, self._kernels, self._random, self._passes)
+        function, assembly = self._passes(body, stored, differentiated), self._assembly
+        outside, assembly.in_body = (assembly.owner, assembly.in_body), True
+        inner = Lowering(assembly, self._variables, self._kernels, self._random, self._passes)
         inner.places |= zip(
             map(function.graph.__getitem__, function.parameters), given, strict=True
         )
         results = [function.graph[name] for name in function.results]
         deque(inner.lower(function.graph.nodes, results), 0)
-        self._assembly.owner = owner
+        assembly.owner, assembly.in_body = outside
         return [inner.buffer(x) if is_dense_tensor(x) else inner.places[x] for x in results]
 
     def _lowered(self, node: Node) -> Any:

@@ -312,7 +312,7 @@ class Step:
     def _needed(
         self, results: Iterable[Value], seeds: set[Value], forward: "_Draft"
     ) -> dict[Value, None]:
-        """The values of the forward pass that the backward one reads. It computes cheap ones again."""
+        """What the backward pass reads of the forward one. It computes cheap values again."""
         backward, written = descendants(self._graph.nodes, seeds), {*chain(*forward.sequences)}
         needed, seen, pending = dict[Value, None](), set(seeds), [*results]
         while pending:
