@@ -171,12 +171,14 @@ def test_group_norm_after_a_convolution(shape, groups, spelling):
 
 
 @pytest.mark.parametrize("shape", [(3, 21, 13, 11), (1, 37, 1, 90)])
-def test_a_gate_joins_the_weights_of_the_next_convolution(shape):
-    def build(x, w, residual, **norm):
-        x = ops.stop_gradient(x)
-        gated = x * ops.sigmoid(ops.reduce("mean", x, (2, 3), keep_dims=True))
-        return normalized(Conv(Window((1, 1)))(gated, w, None), norm) + residual
+@pytest.mark.parametrize("form", ["plain", "normalized", "gate is constant", "gate is given"])
+def test_a_gate_joins_the_weights_of_the_next_convolution(shape, form):
+    def build(x, w, given, residual, **norm):
+        y = x if form == "plain" else normalized(x, norm, SWISH)
+        gate = ops.sigmoid(ops.reduce("mean", y, (2, 3), keep_dims=True))
+        gate = {"gate is constant": ops.stop_gradient(gate), "gate is given": given}.get(form, gate)
+        return Conv(Window((1, 1)))(y * gate, w, None) + residual
 
     arrays = {"w": normal(19, shape[1], 1, 1), "residual": normal(shape[0], 19, *shape[2:])}
-    norm = parameters(19, by_batch=False)
-    assert "GatedConvolution" in check(build, ["w", *norm], x=normal(*shape), **arrays, **norm)
+    arrays |= {"x": normal(*shape), "given": normal(*shape[:2], 1, 1)}
+    assert "ConvolutionByExample" in check(build, **arrays, **parameters(shape[1]))

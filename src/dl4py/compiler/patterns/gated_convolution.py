@@ -5,44 +5,48 @@ pixels. The gated image is never made.
 """
 
 import math
-import operator
 
 from dl4py.compiler.native import Anchor
 from dl4py.compiler.patterns.convolution import Convolution
-from dl4py.compiler.patterns.normalization import gate_of
+from dl4py.compiler.patterns.matmul import GemmWeightGradient
+from dl4py.compiler.patterns.normalization import ungated
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Type, Value
 from dl4py.kernels import matmul
-from dl4py.kernels.buffer import Buffer, empty
+from dl4py.kernels.buffer import Buffer
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.loops import channels_last, mapped
+from dl4py.kernels.loops import channels_last
+from dl4py.ops.shape import move_axis, reshape
 
 _LEAST_PIXELS_PER_OUTPUT = 4
 
 
-class GatedConvolution(Anchor):
+class ConvolutionByExample(Anchor):
+    """A 1 × 1 one, with weights of [examples, in, out]."""
+
     columns = 1
 
-    def infer(self, x: Type, gate: Type, w: Type) -> Type:
-        return x.with_shape(x.shape[0], w.shape[0], *x.shape[2:])
+    def infer(self, x: Type, w: Type) -> Type:
+        return x.with_shape(x.shape[0], w.shape[2], *x.shape[2:])
 
-    def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, gate: Buffer, w: Buffer) -> None:
-        batch, (outputs, inputs, *_) = x.shape[0], w.shape
-        factors = gate.view(batch, 1, inputs), w.view(outputs, inputs)
-        own = mapped(operator.mul, *factors, out=empty(batch, outputs, inputs))
-        packed = matmul.pack(own.transpose()[:, None, None])
-        matmul.multiply(channels_last(x), math.prod(x.shape[2:]), packed, epilogue)
+    def vjp(self, grad: Value, _: Value, x: Value, w: Value) -> tuple[Value, Value]:
+        pixels = (move_axis(reshape(z, [*z.type.sizes[:2], -1]), 1, 2) for z in (x, grad))
+        return self(grad, move_axis(w, 1, 2)), GemmWeightGradient()(*pixels, w)
+
+    def multiply(self, node: Node, epilogue: Epilogue, x: Buffer, w: Buffer) -> None:
+        pixels = math.prod(x.shape[2:])
+        matmul.multiply(channels_last(x), pixels, matmul.pack(w[:, None, None]), epilogue)
 
 
 @pattern(Convolution)
 def gated_convolution(node: Node, uses: Uses) -> Value | None:
     match node:
-        case Node(Convolution((sliding, space, 1)), [Value() as gated, Value() as w], _, [y]):
+        case Node(Convolution((sliding, space, 1)), [Value() as gated, Value() as w]):
+            outputs, inputs, *_ = w.type.sizes
             is_pointwise = sliding[:4] == ((1, 1), (1, 1), (0, 0), space)
-            pays = math.prod(space) >= _LEAST_PIXELS_PER_OUTPUT * w.type.sizes[0]
-            if is_pointwise and pays and y not in uses.trainable and len(uses[gated]) == 1:
-                for x in filter(None, gated.producer.inputs):
-                    if x.shape == gated.shape and (gate := gate_of(gated.producer, x)):
-                        return GatedConvolution()(x, gate, w)
+            pays = math.prod(space) >= _LEAST_PIXELS_PER_OUTPUT * outputs
+            if is_pointwise and pays and len(uses[gated]) == 1 and (parts := ungated(gated, uses)):
+                matrix = move_axis(reshape(w, [outputs, inputs]), 0, 1)
+                return ConvolutionByExample()(parts[0], reshape(parts[1], [-1, inputs, 1]) * matrix)
     return None

@@ -99,23 +99,33 @@ class Normalize(Rematerialized):
 
 
 class Squeeze(Rematerialized):
-    """The sum of `Normalize` over space, and its derivatives by the scale and by the shift.
+    """`Normalize`, its sum over space, and that sum's derivatives by the scale and by the shift.
 
-    These come from the same pass, and spare the backward pass one.
+    Where only the sum is read, those come from the same pass, and spare the backward pass one.
     """
 
     def infer(self, x: Type, *_: Type) -> tuple[Type, ...]:
-        return (x.with_shape(x.shape[0], *_vector_shape(x)[1:]),) * 3
+        return x, *[x.with_shape(x.shape[0], *_vector_shape(x)[1:])] * 3
 
     def decompose(self, x: Value, *vectors: Value) -> tuple[Value, ...]:
         activated, ones = _Activated(self.activation, x, *vectors), full(x.type.sizes, 1, x)
-        return _sum(activated.y, *_space(x)), *activated.sums(ones, *_space(x))
+        return activated.y, _sum(activated.y, *_space(x)), *activated.sums(ones, *_space(x))
 
     def vjp(
-        self, grads: Sequence[Value], ys: Sequence[Value], x: Value, *vectors: Value
+        self, grads: Sequence[Value | None], ys: Sequence[Value], x: Value, *vectors: Value
     ) -> tuple[Value, ...]:
-        sums = [grads[0] * derivative for derivative in ys[1:]]
-        return self._gradients(expand(grads[0], x.type.sizes), sums, x, *vectors)
+        for_image, for_sum, *_ = grads
+
+        def grad() -> Any:
+            if for_image and for_sum:
+                return for_image + for_sum
+            return for_image or (for_sum and expand(for_sum, x.type.sizes))
+
+        if for_sum and not for_image:
+            sums: Sequence[Value] = [for_sum * derivative for derivative in ys[2:]]
+        else:
+            sums = _Activated(self.activation, x, *vectors).sums(grad(), *_space(x))
+        return self._gradients(grad(), sums, x, *vectors)
 
 
 class Excite(Rematerialized):
@@ -162,9 +172,9 @@ def squeeze(node: Node, uses: Uses) -> Value | None:
     match node:
         case Node(Reduce("mean", axes), [Value(producer=Node(Normalize() as op)) as x], _, [y]):
             others = [user for user in uses[x] if user is not node]
-            if x in uses.trainable and axes == _space(x) and all(gate_of(u, x) for u in others):
+            if x in uses.trainable and axes == _space(x) and all(_gate(u, x) for u in others):
                 count = math.prod(x.type.sizes[2:])
-                sums = Squeeze(op.activation).outputs(*x.producer.inputs)[0]
+                sums = Squeeze(op.activation).outputs(*x.producer.inputs)[1]
                 return reshape(sums / count, y.type.sizes) if count > 1 else None
     return None
 
@@ -173,11 +183,23 @@ def squeeze(node: Node, uses: Uses) -> Value | None:
 def excite(node: Node, uses: Uses) -> Value | None:
     for x in filter(None, node.inputs):
         if isinstance(op := x.producer.op, Normalize) and x in uses.trainable and len(uses[x]) == 1:
-            return (gate := gate_of(node, x)) and Excite(op.activation)(*x.producer.inputs, gate)
+            return (gate := _gate(node, x)) and Excite(op.activation)(*x.producer.inputs, gate)
     return None
 
 
-def gate_of(node: Node | None, x: Value) -> Value | None:
+def ungated(y: Value, uses: Uses) -> tuple[Value, Value] | None:
+    """The images and the gate that `y` is the product of."""
+    *norm, last = inputs = [*filter(None, y.producer.inputs)] or [y]
+    if isinstance(op := y.producer.op, Excite):
+        for user in uses[norm[0]]:
+            if user and user.op == Squeeze(op.activation) and [*user.inputs] == norm:
+                return user.outputs[0], last
+        return Normalize(op.activation)(*norm), last
+    gates = ((x, _gate(y.producer, x)) for x in inputs if x.shape == y.shape)
+    return next(((x, gate) for x, gate in gates if gate), None)
+
+
+def _gate(node: Node | None, x: Value) -> Value | None:
     """The other operand, if the node multiplies `x` by a factor for each example and channel."""
     match node:
         case Node(Binary("mul"), [Value() as a, Value() as b]):
