@@ -186,6 +186,20 @@ def test_no_access_outside_a_tensor(n, c, height, width):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
 
 
+@pytest.mark.sweep
+@pytest.mark.usefixtures("fenced")
+@pytest.mark.parametrize(("steps", "size"), [(1, 1), (17, 3), (33, 35)])
+def test_no_access_outside_a_table_or_a_bias(steps, size):
+    def build(table, bias):
+        x = ops.gather(table, np.arange(2 * steps).reshape(2, 1, steps) % 10 - 5, 0)
+        return Attention(0.3)(x, x, x, bias, ops.greater(bias, -1), None)
+
+    shapes = {"table": (5, size), "bias": (steps, steps)}
+    sides = model(build, **shapes), model(build, "float64", False, **shapes)
+    found, expected = (side.gradients({}, "loss", [*shapes]).gradients for side in sides)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4, check_dtype=False)
+
+
 @pytest.mark.parametrize("updater", [train.Adam, train.RmsProp, train.AdaBelief, train.Nadam])
 def test_a_gradient_whose_square_overflows_leaves_finite_weights(updater):
     sd = dl4py.SameDiff()

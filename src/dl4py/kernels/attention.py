@@ -84,6 +84,10 @@ class _Heads(NamedTuple):
         x = x if x.strides[3] == 1 or x.shape[3] == 1 else dense(x)
         return cls(x, *(x.strides[n] if x.shape[n] > 1 else 0 for n in range(3)), *x.shape[2:])
 
+    @property
+    def width(self) -> Int:
+        return Matrix(self.start, self.stride, self.rows, self.columns).width
+
     def at(self, example: Int, head: Int) -> Matrix:
         offset = example * self.batch_stride + head * self.head_stride
         return Matrix(self.start + offset, self.stride, self.rows, self.columns)
@@ -139,7 +143,7 @@ class _Inputs(NamedTuple):
     def of(cls, x: Operands, statistics: Buffer) -> "_Inputs":
         q, k, v, kept_statistics = map(_Heads.of, (x.q, x.k, x.v, statistics))
         bias, mask, kept = (
-            y and hoisted(_packed_bias, y, k.rows) for y in (x.bias, x.mask, x.kept)
+            hoisted(_packed_bias, y, k.rows) if y else None for y in (x.bias, x.mask, x.kept)
         )
         return cls(q, k, v, bias, mask, kept, x.dropout, float(x.scale), kept_statistics)
 
@@ -192,12 +196,12 @@ class _Task:
         task, self.part = task.split(n.parts)
         self.group, self._span = task.split(ceil_div(n.heads, n.span))
         self._random_key = [y.broadcast() for y in x.dropout.key] if x.dropout else []
-        self._rows = padded(x.k.rows, TILE.rows)
+        self._rows: Int = padded(x.k.rows, TILE.rows)
         self._keys, self._values = (scratch(self.packed_size(y)) for y in (x.k, x.v))
         self._queries = scratch(_panel_size(x.q))
 
     def packed_size(self, x: _Heads) -> Int:
-        return self._rows * padded(x.columns, WIDTH)
+        return self._rows * x.width
 
     def heads(self) -> Iterator[tuple[Int, Int]]:
         x, n = self._x, self._n
@@ -276,7 +280,7 @@ class _Task:
 
 
 def _panel_size(x: _Heads) -> Int:
-    return padded(x.columns, WIDTH) * WIDTH
+    return x.width * WIDTH
 
 
 def _nan_unless_finite(x: Pointer, count: Int) -> Vec:
@@ -451,7 +455,7 @@ def gradients(
     dq, dk, dv = _empty_gradients(x.q, x.k, x.v)
     parts = [z if n.parts == 1 else empty(n.parts * batch, *z.shape[1:]) for z in (dk, dv)]
     dbias = empty(bias_groups, heads, blocks, keys * WIDTH) if bias_groups else None
-    out = _Gradients(*map(_Heads.of, (dq, *parts)), dbias and _Heads.of(dbias))
+    out = _Gradients._make(z and _Heads.of(z) for z in (dq, *parts, dbias))
     _attention_gradients(n.total, _Inputs.of(x, statistics), n, _Heads.of(y), _Heads.of(dy), out)
     for part, total in zip(parts, (dk, dv), strict=True) if n.parts > 1 else ():
         add_up(part.view(n.parts, *total.shape), total)

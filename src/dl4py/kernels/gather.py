@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dl4py.kernels.assembly import hoisted, require
 from dl4py.kernels.buffer import ITEM_BYTES, Buffer, empty
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
     stride: int = 1
 
 
-def _whole_number(x: Pointer, otherwise: Int) -> Int:
+def _whole_number(x: Pointer, otherwise: Any) -> Int:
     if isinstance(x, IntPointer):
         return x.index()
     found = x.broadcast()
@@ -76,23 +76,23 @@ def positions(indices: Buffer, axes: Sequence[Axis], starts: Buffer | None) -> B
 
 @all_ints
 class _Sizes(NamedTuple):
-    """In memory the table is [outer, rows, inner], and what is picked [outer, count, inner]."""
+    """In memory the table is [outer, rows, inner], and what is picked [outer, picks, inner]."""
 
     outer: int
     rows: int
     inner: int
-    count: int
+    picks: int
     outer_share: int
     share: int
-    """A task's part of what is written: of the count in a gather, of the rows in a scatter-add."""
+    """A task's part of what is written: of the picks in a gather, of the rows in a scatter-add."""
 
     @classmethod
-    def of(cls, table: Buffer, axis: int, count: int, written: int, parts: int) -> "_Sizes":
+    def of(cls, table: Buffer, axis: int, picks: int, written: int, parts: int) -> "_Sizes":
         place, sizes = table.order.index(axis), [table.shape[n] for n in table.order]
         outer, inner = math.prod(sizes[:place]), math.prod(sizes[place + 1 :])
         rows = max(_TASK_BYTES // (inner * ITEM_BYTES[table.dtype]), 1)
         share = even_share(written, max(rows, ceil_div(written, parts)))
-        return cls(outer, sizes[place], inner, count, even_share(outer, rows // share), share)
+        return cls(outer, sizes[place], inner, picks, even_share(outer, rows // share), share)
 
     def tasks(self, written: int) -> int:
         return ceil_div(self.outer, self.outer_share) * ceil_div(written, self.share)
@@ -107,11 +107,11 @@ class _Sizes(NamedTuple):
 
 @Kernel
 def _gather(task: Int, table: Pointer, at: IntPointer, out: Pointer, n: _Sizes) -> None:
-    start, stop, first, end = n.locate(task, n.count)
+    start, stop, first, end = n.locate(task, n.picks)
     for outer in loop(stop, start=start):
         for pick in loop(end, start=first):
             row = table + (outer * n.rows + (at + pick).index()) * n.inner
-            (out + (outer * n.count + pick) * n.inner).copy(row, n.inner)
+            (out + (outer * n.picks + pick) * n.inner).copy(row, n.inner)
 
 
 @Kernel
@@ -124,10 +124,10 @@ def _scatter_add(
         own = table + (outer * n.rows + first) * n.inner
         if clears:
             clear(own, (end - first) * n.inner)
-        for pick in loop(n.count):
+        for pick in loop(n.picks):
             row = (at + pick).index() - first
             with when(row.is_within(end - first)):
-                source = picked + (outer * n.count + pick) * n.inner
+                source = picked + (outer * n.picks + pick) * n.inner
                 for lane in lanes(n.inner):
                     lane.add(own + row * n.inner, lane.load(source))
 

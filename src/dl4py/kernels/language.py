@@ -241,7 +241,7 @@ class Vec(Symbol):
         return self.of(_call(_FLOATS, name, self, lanes))
 
     def shift_bits(self, places: int) -> Vec:
-        return (self.bitcast() * 2**places).bitcast()
+        return (self.bitcast() * (1 << places)).bitcast()
 
     def rounded(self, how: str) -> Vec:
         """By "floor", "ceil", "trunc" or "roundeven"."""
@@ -250,7 +250,7 @@ class Vec(Symbol):
     def frexp(self) -> tuple[Vec, Vec]:
         """For a positive normal float, (m, e) such that it is m·2ᵉ, with m from 1 to 2."""
         bits = self.bitcast()
-        return ((bits & 2**23 - 1) ^ 127 << 23).bitcast(), (bits >> 23).to_floats() - 127
+        return ((bits & 0x7FFFFF) ^ (127 << 23)).bitcast(), (bits >> 23).to_floats() - 127
 
     def first(self) -> Float:
         return Float.of(f"extractelement {self}, i32 0")

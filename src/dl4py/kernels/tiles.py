@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
@@ -13,14 +13,16 @@ _UNROLL = 4
 _TASK_WORK = 1 << 18  # multiplications that make it worth waking a thread
 _MOST_ROWS = 8  # each row's address takes a general register
 
+_Length = TypeVar("_Length", int, Int)
+
 
 def ceil_div(a: int, b: int) -> int:
     """Like `padded`, it also works on a kernel's `Int`s."""
     return (a + b - 1) // b
 
 
-def padded(length: int, step: int) -> int:
-    return ceil_div(length, step) * step
+def padded(length: _Length, step: int) -> _Length:
+    return (length + (step - 1)) // step * step
 
 
 def even_share(total: int, most: int) -> int:

@@ -1,6 +1,8 @@
 """Uniform random numbers as an element-wise op, which fuses with the dropout that they are for."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +15,7 @@ from dl4py.graph import Node, Type, Value
 from dl4py.kernels.assembly import Slot
 from dl4py.kernels.buffer import Buffer, Storage, empty, strides_for
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.language import LANE_NUMBERS, Int, Pointer, Vec, first_lanes, words
+from dl4py.kernels.language import LANE_NUMBERS, Int, Pointer, Vec, Words, first_lanes, words
 from dl4py.ops.randomness import KEY_STEPS, RANDOM_BITS, Random, random_bits
 
 
@@ -26,6 +28,7 @@ class RandomSlot(Slot):
     """The source of each."""
 
     def buffer(self) -> Buffer:
+        self.keys.size = 8 * len(self.streams)
         return Buffer(self.keys, "float32", (len(self.streams), 2), (2, 1))
 
 
@@ -53,8 +56,9 @@ class NextKey(Native):
 
 def uniform(first: Vec, second: Vec, *offsets: Vec) -> Vec:
     """From the bits of a key, and of terms that add up to an element's row-major position."""
-    position = sum((x.bitcast() for x in offsets), words(0))
-    return random_bits(position, first.bitcast(), second.bitcast()).to_floats() * 2.0**-RANDOM_BITS
+    position = functools.reduce(operator.add, (x.bitcast() for x in offsets), words(0))
+    bits: Words = random_bits(position, first.bitcast(), second.bitcast())
+    return bits.to_floats() * (1 / (1 << RANDOM_BITS))
 
 
 class Uniform(Pointwise):
