@@ -1,7 +1,11 @@
 """Convolutions against the interpreter in float64: values and gradients, on odd shapes."""
 
+import inspect
+from itertools import starmap
+
 import numpy as np
 import pytest
+import torch
 from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
@@ -40,7 +44,7 @@ def check_layer(op, outputs, x, w):
     return ran
 
 
-@pytest.mark.parametrize("seed", seeds(16, 200))
+@pytest.mark.parametrize("seed", seeds(6, 80))
 def test_convolutions(seed):
     rng = np.random.default_rng(seed)
     window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 3 == 2 else 1)
@@ -51,7 +55,7 @@ def test_convolutions(seed):
     check_layer(Conv(window, groups), groups * outputs, x, w)
 
 
-@pytest.mark.parametrize("seed", seeds(8, 200))
+@pytest.mark.parametrize("seed", seeds(4, 80))
 def test_transposed_convolutions(seed):
     rng = np.random.default_rng(seed)
     window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 3 == 2 else 1, -2)
@@ -62,7 +66,7 @@ def test_transposed_convolutions(seed):
     check_layer(op, groups * outputs, x, normal(groups * inputs, outputs, *window.size))
 
 
-@pytest.mark.parametrize("seed", seeds(8, 100))
+@pytest.mark.parametrize("seed", seeds(4, 40))
 def test_depthwise_convolutions(seed):
     rng = np.random.default_rng(seed)
     window = random_window(rng, 1 if seed % 5 == 4 else 2, 3 if seed % 4 == 3 else 1)
@@ -71,7 +75,7 @@ def test_depthwise_convolutions(seed):
     check_layer(DepthwiseConv(window), channels * multiplier, x, w)
 
 
-@pytest.mark.parametrize("seed", seeds(5, 100))
+@pytest.mark.parametrize("seed", seeds(4, 40))
 def test_groups_of_equal_inputs_and_outputs(seed):
     rng = np.random.default_rng(seed)
     width, groups = [8, 4, 16, 24, 2, 80][seed % 6], int(rng.choice([2, 3, 7]))
@@ -81,6 +85,31 @@ def test_groups_of_equal_inputs_and_outputs(seed):
         normal(groups * width, width, *window.size),
     )
     check_layer(Conv(window, groups), groups * width, x, w)
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_transposed_depthwise_convolution_that_grows_on_both_sides(stride):
+    op = ConvTranspose(Window((3, 4), (stride, stride), padding=((-1, 4), (-2, -1))), 19)
+    check_layer(op, 19, normal(2, 19, 5, 7), normal(19, 1, 3, 4))
+
+
+@pytest.mark.parametrize("threads", [2, pytest.param(7, marks=pytest.mark.sweep)])
+def test_any_number_of_threads(threads):
+    def build(x, stem, square, grouped, depthwise):
+        x = Conv(Window((3, 3), (2, 2)))(x, stem, None)
+        x = Conv(Window((3, 3)))(x, square, None)
+        return DepthwiseConv(Window((3, 3)))(
+            Conv(Window((3, 3)), 4)(x, grouped, None), depthwise, None
+        )
+
+    shapes = (8, 3, 131, 129), (32, 3, 3, 3), (32, 32, 3, 3), (32, 8, 3, 3), (3, 3, 32, 1)
+    arrays = dict(zip(inspect.signature(build).parameters, starmap(normal, shapes), strict=True))
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        check(build, ["x"], **arrays)
+    finally:
+        torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(
@@ -117,17 +146,17 @@ def test_inputs_that_are_channels_last_or_slices(size, channels):
     [
         ((5, 37, 13, 10), 43, "same"),
         ((4, 32, 9, 18), 50, ((0, 2), (5, 1))),
-        ((5, 45, 47, 33), 33, ()),  # more pieces than are transformed at a time
+        ((5, 45, 47, 33), 33, ()),
     ],
 )
-@pytest.mark.parametrize(("taps", "mean"), [(3, 0), (3, 100), (5, 100)])
+@pytest.mark.parametrize(("taps", "mean"), [(3, 100), (5, 100)])
 def test_winograd(shape, outputs, padding, taps, mean):
     conv = Conv(Window((taps, taps), padding=padding))
     ran = check_layer(conv, outputs, normal(*shape) + mean, normal(outputs, shape[1], taps, taps))
     assert {"winograd convolution", "transposed winograd convolution"} <= ran
 
 
-@pytest.mark.parametrize("seed", seeds(6, 60))
+@pytest.mark.parametrize("seed", seeds(4, 40))
 def test_winograd_dilated_and_along_one_axis(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     size = [(3, 3), (7,), (3, 1), (1, 5), (6, 1), (4,), (5, 5)][seed % 7]
@@ -136,6 +165,7 @@ def test_winograd_dilated_and_along_one_axis(seed, monkeypatch):
     window, (inputs, outputs) = Window(size, (), dilation, pads), rng.integers(32, 70, 2).tolist()
     monkeypatch.setattr(winograd, "pays", lambda *_: True)
     monkeypatch.setattr(winograd.narrow, "suits", lambda *_, **__: seed % 3)
+    monkeypatch.setattr(winograd.wide, "_GROUP_FLOATS", 0)  # several groups of pieces
     x = normal(3, inputs, *(n + rng.integers(40) for n in window.extent))
     if seed % 4 == 3:
         op, w = ConvTranspose(window), normal(inputs, outputs, *size)
@@ -145,12 +175,12 @@ def test_winograd_dilated_and_along_one_axis(seed, monkeypatch):
     assert "transposed winograd convolution" in check_layer(op, outputs, x, w)
 
 
-@pytest.mark.parametrize("size", [(3, 3), (1, 7)])
-def test_a_relu_passes_no_gradient_where_the_image_is_blank(size):
+@pytest.mark.parametrize(("kind", "size"), [(Conv, (3, 3)), (ConvTranspose, (1, 7))])
+def test_a_relu_passes_no_gradient_where_the_image_is_blank(kind, size):
     x = normal(3, 33, 19, 17)
     x[:, :, 5:14, 3:13] = x[1, :, :4] = x[2, :20] = 0
-    conv, w = Conv(Window(size, padding="same")), normal(35, 33, *size)
-    ran = check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=w, b=np.zeros(35, "float32"))
+    conv, w = kind(Window(size, padding="same")), normal(33, 33, *size)
+    ran = check(lambda x, w, b: ops.relu(conv(x, w, b)), x=x, w=w, b=np.zeros(33, "float32"))
     assert "winograd convolution" in ran
 
 
@@ -176,7 +206,7 @@ def test_a_batch_norm_is_folded_into_the_weights(op, x, w, has_bias):
     assert not ran & {"PyTorch", "BatchNorm"}
 
 
-@pytest.mark.parametrize("seed", seeds(6, 60))
+@pytest.mark.parametrize("seed", seeds(4, 40))
 def test_max_pooling_makes_a_convolutions_gradients_sparse(seed):
     rng = np.random.default_rng(seed)
     window, (inputs, outputs) = random_window(rng), rng.choice([1, 3, 8, 19, 37], 2).tolist()

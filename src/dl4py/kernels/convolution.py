@@ -48,7 +48,7 @@ def _patches(x: Buffer, sliding: Sliding, groups: int) -> tuple[Buffer, Patches 
     length, gaps = x.shape[1] // groups, (sliding.dilation[1] * pixel, sliding.dilation[0] * line)
     runs_across = 1 if gaps[0] == length else sliding.size[1]
     steps, runs = (across * pixel, down * line, image, length), sliding.size[0] * runs_across
-    return x, Patches(*sliding.windows[::-1], *steps, runs, runs_across, *gaps)
+    return x, Patches._make((*sliding.windows[::-1], *steps, runs, runs_across, *gaps))
 
 
 def _by_group(w: Buffer, groups: int) -> Buffer:
@@ -152,9 +152,9 @@ def _convolve_phases(dy: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilog
 def _convolve_phase(
     dy: Buffer, w: Buffer, groups: int, y: _Phase, x: _Phase, epilogue: Epilogue
 ) -> None:
-    _, cells, _, size, before, dilation = zip(y, x, strict=True)
+    size, before, cells = (y.size, x.size), (y.before, x.before), (y.cells, x.cells)
     taps = hoisted(pack, _by_group(w, groups).transpose()[:, y.taps, x.taps])
-    _convolve(dy, taps, Sliding(size, _ONES, before, cells, dilation), epilogue)
+    _convolve(dy, taps, Sliding(size, _ONES, before, cells, (y.dilation, x.dilation)), epilogue)
 
 
 def weight_gradient(dy: Buffer, x: Buffer, geometry: Geometry) -> Buffer:

@@ -40,7 +40,7 @@ _MOST_CHANNELS = 8192  # each task keeps a strip of them
 def takes(sliding: Sliding, channels: int) -> bool:
     """Whether a line of the window and a strip of sums fit the registers."""
     fits = max(sliding.size) <= 7 and max(sliding.stride) <= 4 and channels <= _MOST_CHANNELS
-    return fits and sliding.dilation == (1, 1)
+    return fits and sliding.dilation == (1, 1) and min(sliding.before) >= 0
 
 
 @all_ints
@@ -168,8 +168,8 @@ def _slide(
                 here.store(results + pixel * at.channels, total.value)
         for n in loop(strip.length):
             with when((column + n).is_within(at.width)):
-                pixel = line * at.width + column + n
-                epilogue.finish(results + n * at.channels, pixel, 0, at.channels)
+                row = line * at.width + column + n
+                epilogue.finish(results + n * at.channels, row, 0, at.channels)
 
 
 @Kernel

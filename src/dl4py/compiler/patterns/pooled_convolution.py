@@ -13,7 +13,7 @@ from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import new_image
 from dl4py.ops.elementwise import Unary
 
-_MONOTONE = Unary("relu"), Unary("tanh"), Unary("sigmoid")
+_MONOTONE = Unary("relu"), Unary("relu6"), Unary("tanh"), Unary("sigmoid")
 """Where one of them ties different inputs, its derivative is zero. So pooling can come first."""
 
 

@@ -189,7 +189,7 @@ class Canvas:
                     (source + (block * pitch + lane + ahead)).prefetch()
                     x = (source + (block * pitch + lane)).load(mask)
                     (target + (block * n.block_step + lane)).store(x)
-            with when(whole < n.blocks):
+            with when(Int("0") + whole < n.blocks):
                 (target + whole * n.block_step).store((source + whole * pitch).load(rest))
 
     def prefetch(self, block: Int) -> None:

@@ -76,9 +76,7 @@ def _convolve(x: Buffer, w: Buffer, sliding: Sliding, epilogue: Epilogue, transp
     source, target = Grid.pair(x.shape, packed.columns, sliding)
     pieces = x.shape[0] * source.down * source.across
     kernels = narrow if narrow.suits(piece, pieces, *w.shape[:2], is_gradient=False) else wide
-    kernels.convolve(
-        Images(channels_last(x), source), packed, target, pieces, piece, epilogue, not transposed
-    )
+    kernels.convolve(Images(channels_last(x), source), packed, target, pieces, piece, epilogue)
 
 
 def convolve(x: Buffer, w: Buffer, geometry: Geometry, epilogue: Epilogue) -> None:

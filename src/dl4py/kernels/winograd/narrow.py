@@ -27,7 +27,7 @@ _MOST_SUMS = 640 * 1024
 def suits(piece: Piece, pieces: int, inputs: int, outputs: int, *, is_gradient: bool) -> bool:
     """Every thread needs blocks, and each block goes through all the weights or their sums."""
     fits = piece.cells * inputs * outputs <= (_MOST_SUMS if is_gradient else _MOST_WEIGHTS)
-    return fits and pieces >= torch.get_num_threads() * (256 if is_gradient else 24)
+    return fits and pieces >= torch.get_num_threads() * (256 if is_gradient else 64)
 
 
 @all_ints
@@ -90,9 +90,8 @@ def _convolve(
     *,
     piece: Piece,
     tile: Tile,
-    keeps_zeros: bool,
 ) -> None:
-    cutter, joiner = Cutter(x, piece), Joiner(grid, piece, epilogue, x if keeps_zeros else None)
+    cutter, joiner = Cutter(x, piece), Joiner(grid, piece, epilogue, x)
     inputs, columns, step = x.grid.channels, padded(grid.channels, tile.width), blocks.step
     products = scratch((piece.cells + 1) * step)
     cells = products + step  # each cell's products take the place of the cell before it
@@ -124,14 +123,14 @@ def _convolve(
 
 
 def convolve(
-    x: Images, w: Packed, grid: Grid, pieces: int, piece: Piece, epilogue: Epilogue, exact: bool
+    x: Images, w: Packed, grid: Grid, pieces: int, piece: Piece, epilogue: Epilogue
 ) -> None:
     tile, threads = tile_for(w.columns), torch.get_num_threads()
     columns = max(x.grid.channels, padded(w.columns, tile.width))
     tasks = threads * min(max(pieces // (threads * _BLOCK_PIECES[1]), 1), 4)
     blocks = _Blocks.of(pieces, tasks, piece.cells * columns, columns, tile.rows)
     operands = x, w.panels, grid, blocks, epilogue
-    _convolve(blocks.tasks, *operands, piece=piece, tile=tile, keeps_zeros=exact)
+    _convolve(blocks.tasks, *operands, piece=piece, tile=tile)
 
 
 @Kernel

@@ -111,12 +111,12 @@ class Cutter:
 
 
 class Joiner:
-    """If it has the `source`, a window of zeros gives exactly zero, whatever else its piece holds.
+    """A window of zeros in the `source` gives exactly zero, whatever else its piece holds.
 
     On a blank input, a ReLU's derivative would else hang on the sign of a rounding error.
     """
 
-    def __init__(self, grid: Grid, piece: Piece, epilogue: Epilogue, source: Images | None) -> None:
+    def __init__(self, grid: Grid, piece: Piece, epilogue: Epilogue, source: Images) -> None:
         self._grid, self._piece, self._epilogue, self._source = grid, piece, epilogue, source
         self._results = scratch(grid.channels * piece.outputs[0] * piece.outputs[1])
 
@@ -132,12 +132,11 @@ class Joiner:
         image, top, left = grid.origin(number, piece)
         for n, y, x, pixel, is_inside in grid.pixels(image, top, left, piece.outputs):
             with when(is_inside):
-                if self._source:
-                    self._clear_if_blank(self._source, image, y, x, results + n * grid.channels)
+                self._clear_if_blank(image, y, x, results + n * grid.channels)
                 self._epilogue.finish(results + n * grid.channels, pixel, 0, grid.channels)
 
-    def _clear_if_blank(self, source: Images, image: Int, y: Int, x: Int, result: Pointer) -> None:
-        (start, grid), (down, across) = source, (taps // 2 for taps in self._piece)
+    def _clear_if_blank(self, image: Int, y: Int, x: Int, result: Pointer) -> None:
+        (start, grid), (down, across) = self._source, (taps // 2 for taps in self._piece)
         y, x = y - grid.top, x - grid.left
         line, column = y + grid.line_gap * down, x + grid.column_gap * across
         is_inside = line.is_within(grid.height) & column.is_within(grid.width)

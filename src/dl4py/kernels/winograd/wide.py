@@ -55,7 +55,7 @@ def _join(
     products: Pointer,
     grid: Grid,
     group: _Group,
-    source: Images | None,
+    source: Images,
     epilogue: Epilogue,
     *,
     piece: Piece,
@@ -72,12 +72,12 @@ def _cells(x: Images, group: _Group, piece: Piece, *, is_gradient: bool = False)
 
 
 def convolve(
-    x: Images, w: Packed, grid: Grid, pieces: int, piece: Piece, epilogue: Epilogue, exact: bool
+    x: Images, w: Packed, grid: Grid, pieces: int, piece: Piece, epilogue: Epilogue
 ) -> None:
     for group in _groups(pieces, piece, x.grid.channels + grid.channels):
         products = empty(piece.cells, group.pieces, grid.channels)
         multiply(_cells(x, group, piece), group.pieces, w, Epilogue.of([products], -1))
-        _join(group.tasks, products, grid, group, x if exact else None, epilogue, piece=piece)
+        _join(group.tasks, products, grid, group, x, epilogue, piece=piece)
 
 
 def correlate(dy: Images, x: Images, pieces: int, piece: Piece) -> Buffer:
