@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, TypeVar
 
 import torch
 
@@ -12,13 +12,14 @@ from dl4py.kernels.machine import LANES, REGISTERS
 _UNROLL = 4
 _TASK_WORK = 1 << 18  # multiplications that make it worth waking a thread
 _MOST_ROWS = 8  # each row's address takes a general register
+_N = TypeVar("_N", int, Int)
 
 _Length = TypeVar("_Length", int, Int)
 
 
-def ceil_div(a: int, b: int) -> int:
-    """Like `padded`, it also works on a kernel's `Int`s."""
-    return (a + b - 1) // b
+def ceil_div(a: _N, b: Any) -> _N:
+    quotient: _N = (a + b - 1) // b
+    return quotient
 
 
 def padded(length: _Length, step: int) -> _Length:
