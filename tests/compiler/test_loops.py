@@ -1,13 +1,18 @@
 """The loop kernels on each layout that chooses one of them, beside the interpreter."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
-from support.oracle import check, needs_kernels, normal
+from support.oracle import check, executor, needs_kernels, normal
 
 from dl4py import ops
+from dl4py.compiler import passes
+from dl4py.compiler.fusion import Fused
 from dl4py.graph import Graph, Type
+from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
+from dl4py.ops.layer_norm import LayerNorm
 from dl4py.runtime import Executor, Variables
 
 pytestmark = needs_kernels
@@ -64,3 +69,38 @@ def test_a_maximum_finds_nan_anywhere(shape):
     x = normal(*shape)
     x.flat[:: x.size // 7] = np.nan
     np.testing.assert_array_equal(run(lambda x: ops.reduce("max", x, [1]), x), x.max(1))
+
+
+def loops_of(build, **arrays):
+    """What each fused loop with a large tensor computes, for the output and all gradients."""
+    found, fuse = [], passes.fuse
+
+    def noting(function, stored):
+        fuse(function, stored)
+        fused = (node.op for node in function.graph.nodes if isinstance(node.op, Fused))
+        found.extend(op for op in fused if not op.anchor and math.prod(op.shape) > 4096)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(passes, "fuse", noting)
+        executor(build, arrays, "float32").gradients({}, "loss", [*arrays])
+    assert "PyTorch" not in check(build, **arrays)
+    return found
+
+
+def test_a_residual_and_a_layer_norm_are_one_loop_in_each_pass():
+    def build(x, skip, gamma, beta, w):
+        return ops.linear(LayerNorm(1e-5)(x + skip, gamma, beta), w)
+
+    vectors = {"gamma": normal(100), "beta": normal(100, seed=1), "w": normal(100, 3)}
+    x = normal(3, 30, 100)
+    forward, backward = loops_of(build, x=x, skip=x[::-1].copy(), **vectors)
+    assert len(forward.formula.stages) == 3
+    assert (len(backward.formula.stages), backward.sums) == (2, 2)
+
+
+def test_a_cross_entropy_and_its_gradient_are_one_loop():
+    def build(x):
+        labels = x.graph.constant(np.eye(7, 1000), x.dtype)
+        return ops.reduce("mean", SoftmaxCrossEntropy(1e-10, True)(labels, x))
+
+    assert sum("exp" in op.label for op in loops_of(build, x=normal(7, 1000))) == 1

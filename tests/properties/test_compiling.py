@@ -1,16 +1,23 @@
 """A compiled graph gives the interpreter's outputs and gradients, step after step."""
 
+import copy
 import os
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from support.examples import assert_agree, nudged
+from hypothesis import assume, given
+from support.examples import assert_agree, examples, nudged
 from support.op_graphs import Sketch
 from support.oracle import needs_kernels
+from support.random_graphs import graphs
 
-from dl4py.compiler import fusion
+from dl4py import DataSet
+from dl4py.compiler import grouping
+from dl4py.kernels import machine
 from dl4py.runtime import Executor, Variables, arenas, to_numpy
+from dl4py.train import Nesterovs, TrainingConfig
 
 pytestmark = needs_kernels
 
@@ -65,7 +72,7 @@ def check_step(executor, sketch):
 def check(seed, monkeypatch):
     """The second step reuses the programs, after the frozen weights have changed too."""
     if seed % 3 == 0:
-        monkeypatch.setattr(fusion, "LEAST_FUSED", 1)
+        monkeypatch.setattr(grouping, "LEAST_FUSED", 1)
     print(sketch := Sketch(seed))
     executor = Executor(sketch.graph, stored(sketch.weights))
     found = check_step(executor, sketch)
@@ -81,3 +88,21 @@ def check(seed, monkeypatch):
 )
 def test_random_graphs(seed, monkeypatch):
     check(seed, monkeypatch)
+
+
+@pytest.mark.sweep
+@examples(60)
+@given(graphs())
+def test_weights_after_updater_steps(example):
+    """A variable without a gradient stays as it is: momentum and decay would show zeros."""
+
+    def trained(is_compiled, sign=0):
+        sd = copy.deepcopy(example.model)
+        sd.training_config = TrainingConfig(updater=Nesterovs(0.01), features=["in"], l2=0.1)
+        data = DataSet(nudged(example.data.features, sign), {})
+        with mock.patch.object(machine, "is_supported", return_value=is_compiled):
+            sd.fit([data] * 3, progress=False)
+        return {name: to_numpy(x) for name, x in sd._variables.items()}
+
+    assume(any(x.kind == "variable" for x in example.model.variables.values()))
+    assert_agree(trained(True), trained(False), lambda: [trained(False, sign) for sign in (1, -1)])

@@ -32,7 +32,7 @@ class Sketch:
             *(self.reshaping, self.slicing, self.padding, self.joining, self.splitting),
             *(self.broadcast, self.steering, self.without_rule, self.without_rule),
         )
-        for _ in range(self.random.randint(1, 10)):
+        for _ in range(self.random.randint(1, self.pick(6, 10, 24))):
             y = self.pick(*steps)(self.pick(*[self.values[-1]] * 8, *self.values))
             if math.prod(y.shape) <= MOST_ELEMENTS:
                 self.values.append(y)

@@ -1,9 +1,9 @@
 """Runs of ops that have no derivative rule are differentiated by PyTorch's autograd.
 
-A list's gradient is a list of its items' gradients.
+A list's gradient is a list of its items' gradients, with None for those that have none.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,21 +96,22 @@ class Pullback(Op):
         live = [
             (end, seed)
             for y, grad in zip(results, gradients, strict=False)
-            for end, seed in zip(_tensors(y), _tensors(grad), strict=False)
-            if end.requires_grad
+            for end, seed in zip(_items(y), _items(grad), strict=False)
+            if seed is not None and end.requires_grad
         ]
-        leaves = [leaf for x in sources for leaf in _tensors(x)]
+        leaves = [leaf for x in sources for leaf in _items(x) if leaf is not None]
         found: Sequence[Tensor | None] = [None] * len(leaves)
         if live and leaves:
             ends, seeds = zip(*live, strict=True)
             found = torch.autograd.grad(ends, leaves, seeds, allow_unused=True)
         reached = {id(x): grad for x, grad in zip(leaves, found, strict=True) if grad is not None}
 
-        def gradient(x: Tensor) -> Tensor:
-            return reached[id(x)] if id(x) in reached else torch.zeros_like(x)
+        def gradient(x: Any) -> Any:
+            grad = _each(lambda leaf: reached.get(id(leaf)), x)
+            return torch.zeros_like(x) if grad is None else grad
 
-        flags = (any(id(leaf) in reached for leaf in _tensors(x)) for x in sources)
-        return *(_each(gradient, x) for x in sources), *(_FLAGS[flag] for flag in flags)
+        flags = (any(id(leaf) in reached for leaf in _items(x)) for x in sources)
+        return *map(gradient, sources), *(_FLAGS[flag] for flag in flags)
 
 
 @dataclass(frozen=True)
@@ -131,9 +132,8 @@ class AddLists(Op):
 
     def run(self, *lists: TensorList) -> TensorList:
         rows = zip(*(x.items for x in lists), strict=True)
-        return replace(
-            lists[0], items=tuple(None if x is None else sum(rest, x) for x, *rest in rows)
-        )
+        terms = ([x for x in row if x is not None] for row in rows)
+        return replace(lists[0], items=tuple(sum(x[1:], x[0]) if x else None for x in terms))
 
 
 _FLAGS = torch.tensor(False, device="cpu"), torch.tensor(True, device="cpu")
@@ -143,12 +143,11 @@ def _leaf(x: Tensor) -> Tensor:
     return x.detach().requires_grad_()
 
 
-def _each(function: Callable[[Tensor], Tensor], x: Any) -> Any:
+def _each(function: Callable[[Tensor], Tensor | None], x: Any) -> Any:
     if isinstance(x, TensorList):
         return replace(x, items=tuple(_each(function, item) for item in x.items))
     return function(x) if isinstance(x, Tensor) else x
 
 
-def _tensors(x: Any) -> Iterator[Tensor]:
-    items = x.items if isinstance(x, TensorList) else [x]
-    return (item for item in items if isinstance(item, Tensor))
+def _items(x: Any) -> Sequence[Any]:
+    return x.items if isinstance(x, TensorList) else [x]

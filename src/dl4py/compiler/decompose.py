@@ -58,7 +58,7 @@ def softmax(node: Node, _: Uses) -> Value | None:
         case Node(Softmax(axis, is_log), [Value() as x]) if is_float32(node):
             shifted = x - reduce("max", x, [axis], keep_dims=True)
             total = reduce("sum", weights := exp(shifted), [axis], keep_dims=True)
-            return shifted - log(total) if is_log else weights / total
+            return shifted - log(total) if is_log else weights * (1 / total)
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from dl4py.graph import Function, Node, Op, Value
+from dl4py.graph import Constant, Function, Node, Op, Value
 from dl4py.graph.walks import ancestry
 from dl4py.ops.passthrough import StopGradient, Watch
 
@@ -17,6 +17,11 @@ _R = TypeVar("_R", bound=Callable[..., Any])
 
 def nodes_of(function: Function) -> list[Node]:
     return ancestry(function.graph, [function.graph[name] for name in function.results])
+
+
+def number(x: Value) -> float | None:
+    op = x.producer.op
+    return float(op.array.item()) if isinstance(op, Constant) and op.array.size == 1 else None
 
 
 def passes_gradients(node: Node, trainable: set[Value | None]) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -18,6 +20,8 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 MAX_TRACKED_VALUES = 16  # enough for any shape, or for two pads on each of its axes
 _MAX_LISTED = 1 << 12  # a file may declare a vector of any length
+_INT = {int}
+_name_of = functools.cache(operator.attrgetter("name"))  # NumPy spells a dtype anew each time
 LIST_OF = "list of "
 """Starts the dtype of a list of tensors, whose shape is its length and then its items' sizes."""
 
@@ -38,7 +42,7 @@ class Type:
     def of(array: NDArray[Any]) -> Type:
         tracked = array.dtype.kind == "i" and array.ndim <= 1 and array.size <= MAX_TRACKED_VALUES
         values = tuple(array.ravel().tolist()) if tracked else None
-        return Type(array.dtype.name, array.shape, values)
+        return Type(_name_of(array.dtype), array.shape, values)
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +68,7 @@ class Type:
 
     @property
     def is_static(self) -> bool:
-        return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
+        return self.dims is not None and _INT.issuperset(map(type, self.dims))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -148,6 +152,8 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 def broadcast(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
+    if len(distinct := {*map(tuple, shapes)} - {()}) == 1:
+        return distinct.pop()
     result: list[Dim] = []
     for dims in zip_longest(*map(reversed, shapes), fillvalue=1):
         sizes = set(dims) - {1}

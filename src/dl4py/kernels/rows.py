@@ -61,10 +61,6 @@ class _Operand(NamedTuple):
     def is_uniform(self) -> bool:
         return self.step is _Stride.ZERO
 
-    @property
-    def is_stream(self) -> bool:
-        return self.lane is _Stride.ONE and not self.is_uniform
-
     def at(self, indices: Sequence[Int]) -> "_Operand":
         offsets = (index * stride for index, stride in zip(indices, self.outer, strict=True))
         return self._replace(start=self.start + sum(offsets, Int("0")))
@@ -217,7 +213,6 @@ class _Row:
 
     pace = LANES
     """How far along the row one vector goes."""
-    ahead = 1024
 
     def __init__(
         self, formula: Formula, inputs: Sequence[Any], indices: Sequence[Int], length: Int
@@ -245,13 +240,8 @@ class _Row:
                 out.store(_FIRST, uniform[number])
         stored = [(number, out) for number, out in stored if not out.is_uniform]
         summed = [*zip(formula.outputs[len(outputs) :], sums, strict=True)]
-        # This pass reads from the cache, so memory is free to fetch what comes next.
-        operands = (*self._inputs, *(out for _, out in stored)) if formula.stages[1:] else ()
-        streams = [x for x in operands if isinstance(x, _Operand) and x.is_stream]
         for at in self._last_pass(may_overlap=not sums) if stored or summed else ():
             value = self._evaluator(at)
-            for x in streams:
-                (x.address(at) + self.ahead).prefetch()
             for number, out in stored:
                 out.store(at, value(number))
             for number, total in summed:
@@ -299,7 +289,6 @@ class _Row:
 
 class _RowsAbreast(_Row):
     pace = 1
-    ahead = 2 * LANES
 
     def _last_pass(self, may_overlap: bool) -> Iterator[Lanes]:
         return (at for places in self._groups(_FIRST.start, self._length) for at in places)

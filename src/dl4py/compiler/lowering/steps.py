@@ -11,12 +11,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from dl4py.compiler.fusion import Fused, number
+from dl4py.compiler.fusion import Fused
 from dl4py.compiler.lowering import control
 from dl4py.compiler.lowering.table import CONDITIONS, RULES
 from dl4py.compiler.native import Anchor, Native, is_dense_tensor
 from dl4py.compiler.patterns.random import NextKey, RandomSlot
-from dl4py.compiler.rewriting import Uses
+from dl4py.compiler.rewriting import Uses, number
 from dl4py.graph import Constant, Function, Node, Op, RandomState, Trait, Type, Value, Variable
 from dl4py.kernels.assembly import Assembly, Call, Slot, emit, hoisted
 from dl4py.kernels.buffer import Buffer, Held, empty, last

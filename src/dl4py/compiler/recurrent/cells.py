@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dl4py.compiler.autodiff import differentiate
 from dl4py.compiler.decompose import decompose
-from dl4py.compiler.fusion import number, scalar_rule
+from dl4py.compiler.fusion import scalar_rule
 from dl4py.compiler.native import is_dense_tensor
-from dl4py.compiler.rewriting import nodes_of
+from dl4py.compiler.rewriting import nodes_of, number
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value
 from dl4py.graph.walks import descendants
 from dl4py.kernels.formula import Formula, Term
