@@ -43,7 +43,8 @@ class Block:
 
     def views(self, vector: Tensor) -> list[Tensor]:
         """One for each variable, in its memory order."""
-        pieces = zip(vector.split([x.numel() for x in self.weights]), self.weights, strict=True)
+        sizes = [x.numel() for x in self.weights]
+        pieces = zip(torch.split(vector, sizes), self.weights, strict=True)
         return [piece.as_strided(like.shape, like.stride()) for piece, like in pieces]
 
     def rate(self, clock: Clock) -> float:

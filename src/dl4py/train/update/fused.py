@@ -8,7 +8,7 @@ import operator
 from array import array
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import accumulate, pairwise, zip_longest
+from itertools import accumulate, compress, count, pairwise, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +51,8 @@ class _Launch(NamedTuple):
     def of(cls, tasks: slice, block: Block | None, is_clipped: bool) -> "_Launch":
         variant = Variant(None)
         if block:
-            formula, count = block.updater._formula, len(block.updater._numbers(Clock()))
-            variant = Variant(formula, count, is_clipped, block.is_regularized, block.rule.ascends)
+            formula, size = block.updater._formula, len(block.updater._numbers(Clock()))
+            variant = Variant(formula, size, is_clipped, block.is_regularized, block.rule.ascends)
         numbers, limits = np.zeros(3 + variant.numbers, np.float32), np.full(REPORT, _LARGEST)
         return cls(tasks, block.state if block else (), variant, numbers, limits)
 
@@ -67,7 +67,8 @@ class FusedUpdate:
         groups = [block.weights for block in blocks] + [[*statistics.values()]] * bool(statistics)
         self._names = [*(name for block in blocks for name in block.names), *statistics]
         self._weights = [x for group in groups for x in group]
-        self._layouts = [(x.shape, x.stride()) for x in self._weights]
+        self._layouts: list[object] = [None] * len(self._weights)
+        """Those of the gradients at `_addresses`. In the arena they seldom change."""
         self._storages = {x.untyped_storage().data_ptr() for x in self._weights}
 
         self._segments = segments = segments_of(groups)
@@ -86,13 +87,12 @@ class FusedUpdate:
         self._addresses = np.zeros(len(self._names), np.int64)
         self._clipping = np.zeros((len(self._names), 2, 2), np.float32)
         self._passes = np.zeros(1, np.bool_)
+        self._given: list[Tensor] = []
         self._versions: list[int] | None = None
         """Those of the weights that the reports tell of."""
 
     def begin(self, given: Mapping[str, Tensor], clock: Clock) -> None:
-        found = map(given.__getitem__, self._names)
-        self._given = [*map(self._readable, found, self._weights, self._layouts)]
-        self._addresses[:] = [*map(Tensor.data_ptr, self._given)]
+        self._point_at([*map(given.__getitem__, self._names)])
         for block, (_, state, _, numbers, limits) in zip(
             self._blocks, self._launches, strict=False
         ):
@@ -138,9 +138,15 @@ class FusedUpdate:
         self._given = []  # the arena is lent for as long as a gradient lives
         return is_taken
 
-    def _readable(self, x: Tensor, weight: Tensor, layout: tuple[Any, tuple[int, ...]]) -> Tensor:
+    def _point_at(self, gradients: list[Tensor]) -> None:
+        for n in [*compress(count(), map(operator.ne, map(_layout, gradients), self._layouts))]:
+            x = gradients[n] = self._readable(gradients[n], self._weights[n])
+            self._addresses[n], self._layouts[n] = x.data_ptr(), _layout(x)
+        self._given = gradients
+
+    def _readable(self, x: Tensor, weight: Tensor) -> Tensor:
         """In its variable's memory order, and in no memory that the update writes."""
-        shape, strides = layout
+        shape, strides = weight.shape, weight.stride()
         lies_alike = x.shape == shape and (
             x.stride() == strides
             or all(n == 1 or a == b for n, a, b in zip(shape, x.stride(), strides, strict=True))
@@ -192,8 +198,14 @@ class FusedUpdate:
 
     def _operands(self, launch: _Launch) -> tuple[int, Tables]:
         segments, reports = self._segments[launch.tasks], self._reports[launch.tasks]
-        tables = segments, reports, self._addresses, self._clipping, launch.numbers, self._passes
+        tables = Tables(
+            segments, reports, self._addresses, self._clipping, launch.numbers, self._passes
+        )
         return len(segments), Tables(*map(held, tables))
+
+
+def _layout(x: Tensor) -> object:
+    return x.data_ptr(), x.shape, x.stride(), x.dtype
 
 
 def _program(*drivers: Callable[[], None]) -> Program:
