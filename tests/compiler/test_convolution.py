@@ -224,3 +224,11 @@ def test_max_pooling_makes_a_convolutions_gradients_sparse(seed):
     arrays = {name: (normal(*shape) * 2).round() / 16 for name, shape in shapes.items()}
     ran = check(build, ["x"] if seed % 5 == 0 else [], **arrays)
     assert "SparseGradient" in ran
+
+
+def test_sparse_gradients_after_a_narrow_winograd_convolution():
+    def build(x, w):
+        return MaxPool(Window((2, 2), (2, 2)))(ops.relu(Conv(Window((5, 5)))(x, w, None)))
+
+    ran = check(build, x=normal(8, 16, 12, 14), w=normal(19, 16, 5, 5))
+    assert {"filters", "SparseGradient"} <= ran

@@ -13,6 +13,7 @@ from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.images import new_image
 from dl4py.ops.elementwise import Unary
 
+_LEAST_DENSE = 32  # from so many channels on, Winograd's gradients are faster than sparse ones
 _MONOTONE = Unary("relu"), Unary("relu6"), Unary("tanh"), Unary("sigmoid")
 """Where one of them ties different inputs, its derivative is zero. So pooling can come first."""
 
@@ -62,8 +63,9 @@ def pooled_convolution(node: Node, uses: Uses) -> list[Value] | None:
                 return None
             y, bias = without_bias(y, uses)
             match y.producer:
-                case Node(Convolution((sliding, _, 1), "direct" | "strips") as op, [x, w]) if (
+                case Node(Convolution((sliding, _, 1), algorithm) as op, [x, Value() as w]) if (
                     y in uses.trainable
+                    and (algorithm != "winograd" or min(w.type.sizes[:2]) < _LEAST_DENSE)
                     and sliding.dilation == (1, 1)
                     and sparse.pays(pooling, y.type.sizes[0])
                 ):

@@ -1,4 +1,4 @@
-"""Convolutions too shallow for a matmul: depthwise, in small groups, or on an image's colours.
+"""Convolutions too shallow for a matmul: depthwise, in small groups, or on a few channels.
 
 A strip of neighbouring pixels is computed at a time, so that they share their loads.
 """
@@ -36,7 +36,7 @@ _CANVAS_FLOATS = 32 * 1024
 _LENGTHS = (14, 12, 8, 7) if REGISTERS > 16 else (8, 7, 6)
 _TAPS_AT_ONCE = 7
 _MOST_TAPS = 64
-_MOST_COLOURS = 4
+_MOST_STEM = 12
 _MOST_GROUP = 64
 
 
@@ -47,7 +47,7 @@ def takes(sliding: Sliding, groups: int, inputs: int, outputs: int) -> bool:
         return False
     if groups == 1:
         has_strips = sliding.size[1] > 1 and sliding.windows[1] >= min(_LENGTHS)
-        return inputs <= _MOST_COLOURS and has_strips and not is_dilated
+        return inputs <= _MOST_STEM and has_strips and not is_dilated
     return max(inputs, outputs) <= _MOST_GROUP and not (is_dilated and max(sliding.stride) > 1)
 
 

@@ -23,7 +23,7 @@ from dl4py.kernels.winograd.pieces import Grid, Images, count_pieces
 from dl4py.kernels.winograd.transforms import Piece
 
 _SIZES = {(3, 3), (5, 5), *(size for k in range(3, 8) for size in ((1, k), (k, 1)))}
-_CHANNELS = range(32, 4097)  # each task keeps a piece of them
+_MOST_CHANNELS = 4096  # each task keeps a piece of them
 
 
 def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, trains: bool) -> bool:
@@ -32,7 +32,8 @@ def pays(sliding: Sliding, batch: int, inputs: int, outputs: int, trains: bool) 
         return False
     pieces = math.prod(count_pieces(sliding))
     saving = math.prod((*sliding.windows, *sliding.size)) / (pieces * Piece(*sliding.size).cells)
-    is_wide = inputs in _CHANNELS and outputs in _CHANNELS
+    least = 16 if saving >= 2.5 else 32
+    is_wide = least <= min(inputs, outputs) and max(inputs, outputs) <= _MOST_CHANNELS
     return is_wide and saving >= 1.4 and batch * pieces >= (48 if trains else 16)
 
 
