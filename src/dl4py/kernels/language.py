@@ -647,9 +647,10 @@ def nanoseconds(clock: Index) -> Int:
     return time.read(Int) * 10**9 + (time + 2).read(Int)
 
 
-def grouped_lanes(length: Int) -> Iterator[list[Lanes]]:
+def grouped_lanes(length: Index) -> Iterator[list[Lanes]]:
     """Like `overlapping_lanes`, but several vectors at once, so that they share an inner loop."""
-    is_short, done = length < LANES, counter()
+    length, done = _index(length), counter()
+    is_short = length < LANES
     for count, spared in (TOGETHER, TOGETHER // 2), (TOGETHER // 2, 0):
         stop = choose(is_short, 0, length - spared * LANES)  # the rest suits the smaller group
         for start in loop(stop, start=done.value, step=count * LANES):
