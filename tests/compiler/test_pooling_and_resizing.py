@@ -5,6 +5,7 @@ import pytest
 from support.oracle import check, needs_kernels, normal
 
 from dl4py import ops
+from dl4py.ops.convolution import Conv
 from dl4py.ops.pooling import AvgPool, MaxPool
 from dl4py.ops.resampling import Resampling
 from dl4py.ops.resize import Resize
@@ -72,3 +73,14 @@ def test_a_skip_connection():
         return ops.concat([upsampled, skip], 1)
 
     assert "PyTorch" not in check(build, x=normal(3, 37, 9, 7), skip=normal(3, 5, 18, 14))
+
+
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_pointwise_convolution_after_resampling(is_pooled):
+    def build(x, w, b):
+        pool, upsample = AvgPool(Window((3, 3), padding="same"), True), Resize((2, 3))
+        return ops.relu(Conv(Window((1, 1)))(pool(x) if is_pooled else upsample(x, [18, 14]), w, b))
+
+    assert "PyTorch" not in check(
+        build, x=normal(3, 37, 9, 7), w=normal(23, 37, 1, 1), b=normal(23)
+    )

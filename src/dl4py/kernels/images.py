@@ -42,6 +42,11 @@ class Geometry(NamedTuple):
     """The input's height and width."""
     groups: int
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it multiplies each pixel by one matrix."""
+        return self.groups == 1 and self.sliding[:4] == ((1, 1), (1, 1), (0, 0), self.space)
+
 
 @all_ints
 class Margins(NamedTuple):

@@ -42,11 +42,10 @@ class ConvolutionByExample(Anchor):
 @pattern(Convolution)
 def gated_convolution(node: Node, uses: Uses) -> Value | None:
     match node:
-        case Node(Convolution((sliding, space, 1)), [Value() as gated, Value() as w]):
+        case Node(Convolution(geometry), [Value() as gated, Value() as w]) if geometry.is_pointwise:
             outputs, inputs, *_ = w.type.sizes
-            is_pointwise = sliding[:4] == ((1, 1), (1, 1), (0, 0), space)
-            pays = math.prod(space) >= _LEAST_PIXELS_PER_OUTPUT * outputs
-            if is_pointwise and pays and len(uses[gated]) == 1 and (parts := ungated(gated, uses)):
+            pays = math.prod(geometry.space) >= _LEAST_PIXELS_PER_OUTPUT * outputs
+            if pays and len(uses[gated]) == 1 and (parts := ungated(gated, uses)):
                 matrix = move_axis(reshape(w, [outputs, inputs]), 0, 1)
                 return ConvolutionByExample()(parts[0], reshape(parts[1], [-1, inputs, 1]) * matrix)
     return None

@@ -1,19 +1,23 @@
 """Average pooling and resizing over one or two axes. Both are linear, and take each axis alone."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from dl4py.compiler.native import Anchor, is_dense_tensor, is_float32
+from dl4py.compiler.patterns.convolution import Convolution
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Type, Value
 from dl4py.kernels.buffer import Buffer
 from dl4py.kernels.epilogue import Epilogue
 from dl4py.kernels.resampling import SparseMatrix, resample
+from dl4py.ops.convolution import Conv
 from dl4py.ops.pooling import AvgPool
 from dl4py.ops.resize import Resize
 from dl4py.ops.shape import move_axis, reshape
+from dl4py.ops.window import Window
 
 
 class Resample(Anchor):
@@ -80,4 +84,18 @@ def resize(node: Node, _: Uses) -> Value | None:
             return move_axis(
                 _resampled(move_axis(x, channels, 1), [*matrices.values()]), 1, channels
             )
+    return None
+
+
+@pattern(Convolution)
+def convolve_before_resampling(node: Node, uses: Uses) -> Value | None:
+    """A 1 × 1 convolution commutes with it, and then fewer pixels or channels are worked on."""
+    match node:
+        case Node(
+            Convolution(geometry), [Value(producer=Node(Resample() as op)) as y, Value() as w]
+        ):
+            [x], (outputs, inputs, *_) = filter(None, y.producer.inputs), w.type.sizes
+            pays = math.prod(x.type.sizes) <= math.prod(y.type.sizes) and outputs <= inputs
+            if geometry.is_pointwise and pays and len(uses[y]) == 1:
+                return op(Conv(Window((1, 1)))(x, w, None))
     return None
