@@ -4,6 +4,7 @@ A task takes a few examples through every step in one direction, so none waits f
 made of blocks, each with an element for every unit. The cell's formula takes one of each block.
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from dl4py.kernels.machine import LINE
 from dl4py.kernels.matmul import Packed
 from dl4py.kernels.tiles import Tile, ceil_div, padded, tasks_for, tile_for
 
+_IN_FLIGHT = 8  # multiplications: two units, with a latency of four cycles
 _MOST_EXAMPLES = 48  # in a task. More would push the weights out of the cache
 _FEW_EXAMPLES = 4  # with fewer, a task waits for its weights unless they are in the cache
 _CACHED_UNITS = 256  # an LSTM's recurrent weights then take a megabyte
@@ -99,9 +101,22 @@ class _Matmul(NamedTuple):
             column = choose((t % 2).equals(0), offset, width - tile.width - offset)
             panel = self.panels + column * self.depth
             for top, part in _tiles(first, end, tile):
-                rows, sums = [left(top + r) for r in range(part.rows)], part.new_sums()
-                part.accumulate(sums, lambda r, k: rows[r] + k, panel, self.depth)
+                sums = _products([left(top + r) for r in range(part.rows)], panel, self.depth, part)
                 part.spill(sums, self.results.start + top * width + column, width)
+
+
+def _products(rows: Sequence[Pointer], panel: Pointer, depth: Int, tile: Tile) -> Sequence[Any]:
+    """With few rows, each sum is split into chains, so that no multiplication waits for the last."""
+    chains = [tile.new_sums() for _ in range(min(ceil_div(_IN_FLIGHT, tile.rows * tile.vectors), 4))]
+    sums, done = chains[0], depth // len(chains) * len(chains) if chains[1:] else 0
+    for k in loop(done, step=len(chains)) if chains[1:] else ():
+        for n, chain in enumerate(chains):
+            tile.add(chain, lambda r: rows[r] + (k + n), panel + (k + n) * tile.width)
+    for chain in chains[1:]:
+        for total, part in zip(itertools.chain(*sums), itertools.chain(*chain), strict=True):
+            total.value += part.value
+    tile.accumulate(sums, lambda r, k: rows[r] + (k + done), panel + done * tile.width, depth - done)
+    return sums
 
 
 def _tiles(first: Int, end: Int, tile: Tile) -> Iterator[tuple[Int, Tile]]:

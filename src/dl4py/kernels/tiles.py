@@ -68,6 +68,16 @@ class Tile(NamedTuple):
             for v, register in enumerate(registers):
                 (to + (row * row_step + v * LANES)).store(register.value)
 
+    def add(
+        self, sums: Sequence[Sequence[Register[Vec]]], left: Callable[[int], Pointer], right: Pointer
+    ) -> None:
+        """The outer product of a column and a row."""
+        vectors = [(right + v * LANES).load() for v in range(self.vectors)]
+        for row, registers in enumerate(sums):
+            factor = left(row).broadcast()
+            for register, vector in zip(registers, vectors, strict=True):
+                register.value += factor * vector
+
     def accumulate(
         self,
         sums: Sequence[Sequence[Register[Vec]]],
@@ -81,11 +91,7 @@ class Tile(NamedTuple):
         stride = self.width if panel_step is None else panel_step
 
         def step(k: Int) -> None:
-            right = [(panel + k * stride + v * LANES).load() for v in range(self.vectors)]
-            for row, registers in enumerate(sums):
-                factor = left(row, k).broadcast()
-                for register, vector in zip(registers, right, strict=True):
-                    register.value += factor * vector
+            self.add(sums, lambda row: left(row, k), panel + k * stride)
 
         # Unrolled, a large tile's steps would be mingled by LLVM until its sums spill.
         unroll = _UNROLL if self.rows * self.vectors <= 16 else 1

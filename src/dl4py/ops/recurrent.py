@@ -144,7 +144,7 @@ class LSTM(Composite):
         if (
             self.hold_masked
         ):  # some exporters always write the lengths, and the kernel takes no mask
-            are_whole = equal(reduce("min", absolute(mask)), 1)
+            are_whole = equal(reduce("sum", cast(equal(mask, 0), "int64")), 0)
             return if_else(are_whole, lambda: self.outputs(x, w, r, b, h, c, None), step_by_step)
 
         def zeroed_afterwards() -> list[Value]:

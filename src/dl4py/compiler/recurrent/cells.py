@@ -30,6 +30,7 @@ Blocks: TypeAlias = tuple[Value, ...]
 
 _ELEMENTWISE = Elementwise | Where | Clip | Cast
 _MOST_MATMULS = 4
+_MOST_NODES = 150
 
 
 class NoCell(Exception):
@@ -83,6 +84,8 @@ class Step:
             or states[0].rank != 2
             or states[0].dtype != "float32"
         ):
+            raise NoCell
+        if sum(bool(x.inputs) for x in nodes) > _MOST_NODES:
             raise NoCell
         self._graph, self._outer_graph = Graph(), inputs[0].graph
         (self._batch, self._units), self._time = states[0].type.sizes, inputs[op.states].shape[0]
@@ -138,7 +141,7 @@ class Step:
             return self._mapped(op, *map(self._row, inputs))
         if (
             isinstance(op, Identity | EnsureShape | LoosenShape | Reshape)
-            and x.shape == inputs[0].shape
+            and x.shape[-1:] == inputs[0].shape[-1:]
         ):
             return self._row(inputs[0])
         if isinstance(op, Concat) and op.axis in (1, -1):

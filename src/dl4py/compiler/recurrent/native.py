@@ -111,7 +111,8 @@ def pair_directions(function: Function) -> None:
         first, last = sorted(map(nodes.index, (a, b)))
         between = nodes[first + 1 : last]
         later = descendants(between, nodes[first].outputs)
-        if a.outputs[0].shape != b.outputs[0].shape or later.intersection(nodes[last].inputs):
+        kinds = {(x.outputs[0].shape, *(y and y.dtype for y in x.inputs)) for x in (a, b)}
+        if len(kinds) > 1 or later.intersection(nodes[last].inputs):
             continue
         both = replace(op, reversed=(op.reversed[0], not op.reversed[0]))
         node = Node(both, a.inputs + b.inputs, a.origin, a.outputs + b.outputs)
