@@ -107,7 +107,9 @@ class _Matmul(NamedTuple):
 
 def _products(rows: Sequence[Pointer], panel: Pointer, depth: Int, tile: Tile) -> Sequence[Any]:
     """With few rows, each sum is split into chains, so that no multiplication waits for the last."""
-    chains = [tile.new_sums() for _ in range(min(ceil_div(_IN_FLIGHT, tile.rows * tile.vectors), 4))]
+    chains = [
+        tile.new_sums() for _ in range(min(ceil_div(_IN_FLIGHT, tile.rows * tile.vectors), 4))
+    ]
     sums, done = chains[0], depth // len(chains) * len(chains) if chains[1:] else 0
     for k in loop(done, step=len(chains)) if chains[1:] else ():
         for n, chain in enumerate(chains):
@@ -115,7 +117,9 @@ def _products(rows: Sequence[Pointer], panel: Pointer, depth: Int, tile: Tile) -
     for chain in chains[1:]:
         for total, part in zip(itertools.chain(*sums), itertools.chain(*chain), strict=True):
             total.value += part.value
-    tile.accumulate(sums, lambda r, k: rows[r] + (k + done), panel + done * tile.width, depth - done)
+    tile.accumulate(
+        sums, lambda r, k: rows[r] + (k + done), panel + done * tile.width, depth - done
+    )
     return sums
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -69,7 +69,10 @@ class Tile(NamedTuple):
                 (to + (row * row_step + v * LANES)).store(register.value)
 
     def add(
-        self, sums: Sequence[Sequence[Register[Vec]]], left: Callable[[int], Pointer], right: Pointer
+        self,
+        sums: Sequence[Sequence[Register[Vec]]],
+        left: Callable[[int], Pointer],
+        right: Pointer,
     ) -> None:
         """The outer product of a column and a row."""
         vectors = [(right + v * LANES).load() for v in range(self.vectors)]

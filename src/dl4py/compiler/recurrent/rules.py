@@ -1,5 +1,6 @@
 """Finds the scans that are recurrent cells, and the order in which their sequences lie."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +14,11 @@ from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Value
 from dl4py.kernels.recurrence import pays
 from dl4py.ops.control import Scan
-from dl4py.ops.elementwise import Binary
-from dl4py.ops.indexing import Slice, flip
+from dl4py.ops.elementwise import Binary, Elementwise, Where
+from dl4py.ops.indexing import Concat, Slice, flip
 from dl4py.ops.linalg import Linear
 from dl4py.ops.recurrent import LSTM, StepsWithin
-from dl4py.ops.shape import Transpose, transpose
+from dl4py.ops.shape import Reshape, Transpose, Unsqueeze, transpose
 
 
 def _runs_best_here(op: LSTM, inputs: Sequence[Any]) -> bool:
@@ -55,7 +56,7 @@ def recurrent_cell(node: Node, uses: Uses) -> Sequence[Value] | None:
     varying = (pair[0] for pair, x in zip(sources, step.operands, strict=True) if x.varies)
     largest = max(varying, key=lambda x: x.type.sizes[1:])
     view = _View.of(largest)
-    time_axis, is_reversed = int(view.axes[0] > view.axes[1]), view.axes[0] in view.flipped
+    time_axis, is_reversed = int(_is_batch_first(largest)), view.axes[0] in view.flipped
 
     def turned(x: Value, flips: bool) -> Value:
         """From the scan's order to that in memory."""
@@ -73,6 +74,31 @@ def recurrent_cell(node: Node, uses: Uses) -> Sequence[Value] | None:
     found = native.outputs(*node.inputs[: op.states], *operands, *(x.weights for x in step.matmuls))
     steps = [transpose(x, (1, 0, 2)) if time_axis else x for x in found[op.states :][:shown]]
     return *found[: op.states], *(flip(x, 0) if is_reversed else x for x in steps)
+
+
+def _is_batch_first(x: Value) -> bool:
+    """How a [time, batch, row] will lie in memory, by what it is rearranged or computed from."""
+    axes = [0, 1]
+    while True:
+        op, sizes = x.producer.op, x.type.sizes
+        inputs = [y for y in x.producer.inputs if y and is_dense_tensor(y)]
+        if isinstance(op, Transpose):
+            axes = [op.permutation[n] for n in axes]
+        elif isinstance(op, Reshape | Unsqueeze) and is_dense_tensor(x.producer.inputs[0]):
+            own = inputs[0].type.sizes
+            places = {(math.prod(own[:n]), size): n for n, size in enumerate(own)}
+            if not all((math.prod(sizes[:n]), sizes[n]) in places for n in axes):
+                break
+            axes = [places[math.prod(sizes[:n]), sizes[n]] for n in axes]
+        elif isinstance(op, Slice | Concat | Elementwise | Where):
+            inputs = [y for y in inputs if y.rank == x.rank and y.dtype == x.dtype]
+            inputs.sort(key=lambda y: -math.prod(y.type.sizes))
+        else:
+            break
+        if not inputs:
+            break
+        x = inputs[0]
+    return axes[0] > axes[1]
 
 
 def _projection(x: Value, uses: Uses) -> tuple[Value, Callable[[Value], Value]]:
