@@ -9,7 +9,7 @@ import torch
 from dl4py.kernels.buffer import Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
 from dl4py.kernels.epilogue import Epilogue
-from dl4py.kernels.language import Int, Pointer, clear, counter, least, loop, scratch
+from dl4py.kernels.language import Index, Int, Pointer, clear, counter, least, loop, scratch
 from dl4py.kernels.loops import add_up
 from dl4py.kernels.machine import LANES, LINE
 from dl4py.kernels.matmul import Packed
@@ -64,7 +64,7 @@ class _Blocks(NamedTuple):
 class _Prefetcher:
     """Spreads the next block's loads from memory over the tiles of this one's matmuls."""
 
-    def __init__(self, piece: Piece, pieces: Int, tiles: Int) -> None:
+    def __init__(self, piece: Piece, pieces: Int, tiles: Index) -> None:
         self._pace, self._done = ceil_div(pieces * math.prod(piece.outputs), tiles), counter()
 
     def pixels(self) -> Iterator[Int]:
