@@ -14,6 +14,7 @@ from dl4py.ops.indexing import Slice
 from dl4py.ops.lists import ListLength, NewList, ReadList, WriteList
 from dl4py.ops.ragged import InsertInList, JoinList
 from dl4py.ops.randomness import Random
+from dl4py.ops.reduction import cumsum
 from dl4py.runtime import Executor, Variables
 from dl4py.runtime.timing import STOPWATCH, Stopwatch
 
@@ -58,6 +59,18 @@ def test_branches_that_give_different_sizes(sign):
     arrays = {"x": normal(7, 5), "side": np.array(sign)}
     assert "tanh" in infers(build, **arrays)
     check(build, **arrays)
+
+
+@pytest.mark.parametrize("sides", [(True, True), (True, False), (False, True)])
+def test_nested_branches_with_an_op_that_autograd_differentiates(sides):
+    def build(x, w, outer, inner):
+        def nested():
+            [y] = ops.if_else(inner, lambda: [cumsum(x @ w, 1)], lambda: [ops.tanh(x @ w)])
+            return [y * y, ops.sqrt(x * 0)]  # unused, and with no finite derivative
+
+        return ops.if_else(outer, nested, lambda: [ops.slice_axis(x, 1, 2), x])[0]
+
+    check(build, x=normal(7, 5), w=normal(5, 3), outer=np.array(sides[0]), inner=np.array(sides[1]))
 
 
 def test_a_branch_that_does_not_fit_is_refused_only_when_it_is_taken():

@@ -11,6 +11,7 @@ from dl4py.graph import Graph, Type
 from dl4py.kernels.integers import RULES
 from dl4py.ops.elementwise import Binary, floor_div, trunc_div
 from dl4py.ops.recurrent import StepsWithin
+from dl4py.ops.reduction import ArgMax
 from dl4py.ops.scattering import ScatterElements
 from dl4py.ops.searching import TopK
 from dl4py.runtime import Executor, Variables
@@ -81,6 +82,12 @@ def test_reductions(axes):
         return [ops.reduce(kind, y, axes) for kind, y in pairs]
 
     same(build, np.random.default_rng(0).integers(-9, 9, (3, 4, 5), "int32"))
+
+
+def test_argmax_with_ties_and_nans():
+    x = np.random.default_rng(0).choice([-np.inf, 0, 0, 1, 1, 2, np.inf, np.nan], (7, 4, 5))
+    choices = [ArgMax(axis, smallest) for axis in (0, 1, -1) for smallest in (False, True)]
+    same(lambda x: [op(x) for op in choices], x.astype("float32"))
 
 
 def test_lengths_as_packed_sequences_sort_them():

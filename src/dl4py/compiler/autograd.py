@@ -46,7 +46,10 @@ class Recorded(Op):
             tuple(n for n, x in enumerate(inputs) if x in wanted),
         )
         node = Node(op, tuple(inputs), run[0].origin)
-        node.outputs = *outputs, Value("", TAPE, node, outputs[0].graph)
+        graph = outputs[0].graph
+        tape = Value(graph.unique_name("tape"), TAPE, node, graph)
+        graph.values[tape.name] = tape
+        node.outputs = *outputs, tape
         for x in outputs:
             x.producer = node
         return node

@@ -8,7 +8,7 @@ from typing import Any
 
 from dl4py.compiler.native import is_float32
 from dl4py.compiler.patterns.basic import small_power
-from dl4py.compiler.patterns.control import Differentiable
+from dl4py.compiler.patterns.control import TapedScan
 from dl4py.compiler.patterns.embedding import accumulated_in_place
 from dl4py.compiler.patterns.normalization import Excite, Normalize, Squeeze
 from dl4py.compiler.rewriting import Rules, Uses
@@ -37,7 +37,7 @@ def by_its_record(node: Node, _: Uses) -> Any:
     return op.decompose(*node.inputs) if is_float32(node) else None
 
 
-@_rule(Differentiable)
+@_rule(TapedScan)
 def its_op(node: Node, _: Uses) -> Any:
     op: Any = node.op
     return op.op.outputs(*node.inputs)

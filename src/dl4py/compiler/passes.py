@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from dl4py.compiler.autodiff import differentiate
-from dl4py.compiler.autograd import IfReached, Recorded
+from dl4py.compiler.autograd import IfReached
 from dl4py.compiler.decompose import decompose
 from dl4py.compiler.fusion import fuse
 from dl4py.compiler.lowering import Lowering
+from dl4py.compiler.lowering.control import Passes, Stored
 from dl4py.compiler.lowering.steps import Kernels
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns import select
@@ -71,7 +72,7 @@ def compile_function(
     objective: Objective | None = None,
 ) -> Compiled:
     """Every parameter has known sizes. It will be row-major, unless its `strides` are given."""
-    function = select(_copied(function))
+    function = select(_copied(function, {}))
     changing, likes = set[str](), dict[int, str]()
     exists = [True] * len(function.results)
     if objective:
@@ -80,7 +81,8 @@ def compile_function(
     function = _fused(function, changing)
     graph = function.graph
     with assembling() as assembly:
-        lowering = Lowering(assembly, variables, kernels, random := RandomSlot(), optimized_body)
+        passes = Passes(optimized_body, forward_and_backward)
+        lowering = Lowering(assembly, variables, kernels, random := RandomSlot(), passes)
         lowering.changing = changing
         given = [graph[name] for name in function.parameters]
         parameters = [_parameter(n, *pair) for n, pair in enumerate(zip_longest(given, strides))]
@@ -106,9 +108,7 @@ def compile_function(
     return Compiled(assembly, [*parameters, random, *keys], results, [*likes], random.streams)
 
 
-def optimized_body(
-    body: Function, stored: Mapping[int, Node | None], differentiated: int
-) -> Function:
+def optimized_body(body: Function, stored: Stored, differentiated: int) -> Function:
     """The body of a branch or a loop. Some parameters are `stored`, and these nodes give them.
 
     It may become the gradients of so many of its first parameters. It then takes those of its
@@ -116,7 +116,7 @@ def optimized_body(
     """
     function = select(_copied(body, stored, range(differentiated)))
     if differentiated:
-        function = _pulled_back(function, differentiated)
+        function = _pulled_back(function, differentiated, range(len(body.results)))
     return _fused(function, set(), [function.graph[function.parameters[n]] for n in stored])
 
 
@@ -127,9 +127,7 @@ def _fused(function: Function, changing: set[str], stored: Sequence[Value] = ())
     return function
 
 
-def _copied(
-    function: Function, sources: Mapping[int, Node | None] = {}, watched: Sequence[int] = ()
-) -> Function:
+def _copied(function: Function, sources: Stored, watched: Sequence[int] = ()) -> Function:
     """On a graph that simplifies nothing, and that the passes may edit.
 
     Where a parameter's source is given, that is used. Those that are `watched` follow the results.
@@ -152,16 +150,11 @@ def _copied(
 
 
 def forward_and_backward(
-    function: Function, trainable: Sequence[int]
-) -> tuple[Function, Function] | None:
-    """The first also gives what the second takes, before the gradients of the function's results.
-
-    None if autograd would have a part in them.
-    """
-    forward = select(_copied(function, watched=trainable))
-    backward, graph = _pulled_back(forward, len(trainable)), forward.graph
-    if any(isinstance(node.op, Recorded) for node in graph.nodes):
-        return None
+    function: Function, stored: Stored, trainable: Sequence[int], seeded: Sequence[int]
+) -> tuple[Function, Function]:
+    """The first also gives what the second takes, before the gradients of the `seeded` results."""
+    forward = select(_copied(function, stored, trainable))
+    backward, graph = _pulled_back(forward, len(trainable), seeded), forward.graph
     seeds, nodes = backward.parameters[len(forward.parameters) :], nodes_of(backward)
     later = descendants(nodes, (graph[name] for name in seeds))
     read = [x for node in nodes if node.outputs[0] in later for x in node.inputs if x]
@@ -184,13 +177,14 @@ def _or_zeros(gradient: Value | None, x: Value) -> str:
     return (gradient or full(x.type.sizes, 0, x)).name
 
 
-def _pulled_back(function: Function, count: int) -> Function:
+def _pulled_back(function: Function, count: int, seeded: Sequence[int]) -> Function:
     """Its last so many results are watched."""
     graph, values = function.graph, [function.graph[name] for name in function.results]
     results, watched = values[:-count], values[-count:]
-    seeds = [graph.apply(Placeholder(x.type))[0] for x in results]
+    ends = [results[n] for n in seeded]
+    seeds = [graph.apply(Placeholder(x.type))[0] for x in ends]
     terms = [
-        reduce("sum", x * seed) for x, seed in zip(results, seeds, strict=True) if x.type.is_float
+        reduce("sum", x * seed) for x, seed in zip(ends, seeds, strict=True) if x.type.is_float
     ]
     loss = functools.reduce(operator.add, terms or [graph.constant(0, "float32")])
     names = tuple(map(_or_zeros, differentiate(loss, watched, results), watched))

@@ -1,6 +1,5 @@
 """Exact arithmetic on integers, one at a time: counters, lengths and positions are few."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from dl4py.kernels.language import (
     IntPointer,
     Pointer,
     Register,
+    Vec,
     choose,
     counter,
     least,
@@ -55,7 +55,8 @@ _DIVISIONS: dict[str, Callable[..., Int]] = {
     "trunc_mod": lambda a, b: _sub(a, _mul(_trunc_div(a, b), b)),
     "floor_mod": lambda a, b: _sub(a, _mul(_floor_div(a, b), b)),
 }
-RULES: dict[str, Callable[..., Int]] = _DIVISIONS | {
+RULES: dict[str, Callable[..., Int]] = {
+    **_DIVISIONS,
     "Cast": lambda a: a,
     "Where": lambda condition, a, b: choose(condition.equals(0), b, a),
     "abs": lambda a: most(a, _sub(_ZERO, a)),
@@ -66,10 +67,10 @@ RULES: dict[str, Callable[..., Int]] = _DIVISIONS | {
     "maximum": most,
     "equal": _test(Int.equals),
     "not_equal": _test(lambda a, b: (a < b) | (b < a)),
-    "less": _test(operator.lt),
+    "less": _test(lambda a, b: a < b),
     "less_equal": _test(lambda a, b: b >= a),
     "greater": _test(lambda a, b: b < a),
-    "greater_equal": _test(operator.ge),
+    "greater_equal": _test(lambda a, b: a >= b),
 }
 """By the labels of their ops. They wrap round, as NumPy's do."""
 
@@ -137,6 +138,25 @@ def top_k(x: Buffer, k: int, *, smallest: bool) -> tuple[Buffer, Buffer]:
     out, order = empty(k, dtype=x.dtype), empty(k, dtype="int64")
     _top_k(1, dense(x), x.size, k, out, order, smallest=smallest)
     return out, order
+
+
+@Kernel
+def _argmax(task: Int, x: Pointer, out: IntPointer, rows: int, length: int, sign: Vec) -> None:
+    for row in loop(rows):
+        best, place = Register((x + row * length).broadcast() * sign), counter()
+        for n in loop(length, start=1):
+            own = (x + (row * length + n)).broadcast() * sign
+            is_better = (own > best.value) | (own.is_nan() & best.value.equals(best.value))
+            with when(is_better.any()):
+                best.value, place.value = own, n
+        (out + row).store_index(place.value)
+
+
+def argmax(x: Buffer, *, smallest: bool) -> Buffer:
+    """Of floats, along the last axis. The first NaN wins, as in PyTorch."""
+    out = empty(*x.shape[:-1], dtype="int64")
+    _argmax(1, dense(x), out, out.size, x.shape[-1], -1.0 if smallest else 1.0)
+    return out
 
 
 @Kernel

@@ -106,7 +106,7 @@ class _Matmul(NamedTuple):
 
 
 def _products(rows: Sequence[Pointer], panel: Pointer, depth: Int, tile: Tile) -> Sequence[Any]:
-    """With few rows, each sum is split into chains, so that no multiplication waits for the last."""
+    """With few rows, each sum is split into chains, so that no addition waits for another."""
     chains = [
         tile.new_sums() for _ in range(min(ceil_div(_IN_FLIGHT, tile.rows * tile.vectors), 4))
     ]

@@ -100,9 +100,9 @@ def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
     history, ends = _counted(condition, step, inputs, states)
     fixed = {x: inputs[n] for n, x in enumerate(parameters) if n >= states or results[n] is x}
     collected = {
-        n: found
+        n: collects
         for n in range(states)
-        if (found := _collecting(results[n], parameters[n], inputs[n], history))
+        if (collects := _collecting(results[n], parameters[n], inputs[n], history))
     }
     while True:
         carried = [
@@ -135,7 +135,7 @@ def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
     turns = len(next(iter(history.values()), ()))
 
     def body(*values: Value) -> list[Value]:
-        copies: dict[Value | None, Any] = {None: None, **fixed}
+        copies: dict[Value | None, Any] = dict([(None, None), *fixed.items()])
         copies |= zip([*(parameters[n] for n in carried), *sequences], values, strict=False)
         for node in reversed(kept):
             with graph.active.scope("", node.origin):
@@ -143,9 +143,8 @@ def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
             copies |= zip(node.outputs, made, strict=True)
         return [copies[x] for x in wanted]
 
-    if not wanted:
-        found = ()
-    else:
+    found: Sequence[Value] = ()
+    if wanted:
         given = [*sequences.values()] or [graph.constant(np.zeros(turns, "bool"))]
         found = scan(body, [inputs[n] for n in carried], given)
     stacks = found[len(carried) :]

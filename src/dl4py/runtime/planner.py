@@ -86,7 +86,9 @@ def plan(
     ]
     for name, type in feeds.items() if is_body and optimize and not exporting else ():
         if type.values and all(isinstance(x, int) for x in type.values):
-            keep(graph[name], planned.constant(np.reshape(type.values, type.sizes), type.dtype))
+            keep(
+                graph[name], planned.constant(np.array(type.values).reshape(type.sizes), type.dtype)
+            )
     wanted = [graph[name] for name in results]
     nodes = needed_nodes(graph, wanted, given=copies, training=training)
     _check_fed(nodes)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from dl4py.compiler.autograd import Recorded
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.passes import compile_function, forward_and_backward
 from dl4py.compiler.patterns import is_kept_whole
@@ -67,7 +68,7 @@ class _Specialized:
         try:
             if programs := self._programs(types, trainable):
                 if trainable:
-                    return _Differentiated.apply(programs, *tensors)  # type: ignore[no-untyped-call]
+                    return _Differentiated.apply(programs, *tensors)
                 return tuple(_run(programs.forward, tensors))
         except Fault:
             pass  # the plain kernel says what is wrong
@@ -83,7 +84,7 @@ def _compiled(
         )
 
     graph = Graph()
-    inputs = [x and graph.placeholder(str(n), x) for n, x in enumerate(types)]
+    inputs = [graph.placeholder(str(n), x) if x else None for n, x in enumerate(types)]
     feeds = {x.name: x.type for x in inputs if x}
     try:
         results = [x.name for x in graph.apply(op, *inputs)]
@@ -96,9 +97,10 @@ def _compiled(
         return None
     if not trainable:
         return _Programs(program(function), len(results))
-    if not (pair := forward_and_backward(function, trainable)):
+    forward, backward = forward_and_backward(function, {}, trainable, range(len(results)))
+    if any(isinstance(node.op, Recorded) for node in forward.graph.nodes):
         return None
-    return _Programs(program(pair[0]), len(results), program(pair[1]))
+    return _Programs(program(forward), len(results), program(backward))
 
 
 def _run(program: Program, arguments: Sequence[Tensor]) -> list[Any]:

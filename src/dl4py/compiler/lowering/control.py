@@ -1,12 +1,13 @@
 """Branches and loops as jumps. Their bodies go through the same passes, into the same table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 
-from dl4py.compiler.native import is_dense_tensor, is_sized
+from dl4py.compiler.native import Native, is_dense_tensor, is_sized
+from dl4py.compiler.patterns.control import IfGradient, TapedIf
 from dl4py.graph import Function, Node, Value
 from dl4py.kernels.assembly import Call, Jump, Label, Slot, emit, looping
 from dl4py.kernels.buffer import Buffer, empty, empty_like
@@ -15,11 +16,24 @@ from dl4py.kernels.loops import copy, dense
 from dl4py.ops.control import Backward, If, Scan, Unfold, While
 from dl4py.tensors import CPU
 
+Stored: TypeAlias = Mapping[int, Node | None]
+"""The parameters of a body that are the same in all runs, with the constant or variable if one."""
+
+
+class Passes(NamedTuple):
+    """`optimized_body` and `forward_and_backward`, from the module that has their order."""
+
+    optimized: Callable[[Function, Stored, int], Function]
+    split: Callable[[Function, Stored, Sequence[int], Sequence[int]], tuple[Function, Function]]
+
 
 class Scope(Protocol):
     """The lowering of the function that holds the node."""
 
     places: dict[Value | None, Any]
+    passes: Passes
+
+    def stored(self, arguments: Sequence[Value | Buffer | Slot]) -> Stored: ...
 
     def buffer(self, x: Value) -> Buffer: ...
 
@@ -31,30 +45,69 @@ class Scope(Protocol):
 def lowered(scope: Scope, node: Node) -> tuple[Any, ...] | None:
     """None unless the sizes of its inputs are known."""
     rule = _RULES.get(type(node.op))
-    return tuple(rule(node.op, scope, node, *node.inputs)) if rule and is_sized(node) else None
+    is_fit = rule and (isinstance(node.op, Native) or is_sized(node))
+    return tuple(rule(node.op, scope, node, *node.inputs)) if rule and is_fit else None
 
 
-def _branches(
-    op: If, scope: Scope, node: Node, condition: Value, *captures: Value
-) -> Sequence[Any]:
+def _either(
+    condition: Buffer, branches: Iterable[Callable[[], Sequence[Any]]], outputs: Sequence[Value]
+) -> list[Any]:
     """A result whose sizes depend on the branch is left in a slot."""
     otherwise, end, joint = Label(), Label(), list[Any]()
-    emit(Jump(otherwise, [scope.buffer(condition)]))
-    for body in op.bodies:
-        found = scope.inlined(body, captures)
-        is_first = not joint
+    emit(Jump(otherwise, [condition]))
+    for branch, after in zip(branches, ([Jump(end), otherwise], [end]), strict=True):
+        found = branch()
         joint = joint or [
             empty_like(x) if is_dense_tensor(y) else Slot()
-            for x, y in zip(found, node.outputs, strict=True)
+            for x, y in zip(found, outputs, strict=True)
         ]
         for x, target in zip(found, joint, strict=True):
             if isinstance(target, Buffer):
                 copy(x, target)
             else:
                 _put([x], [target])
-        for step in (Jump(end), otherwise) if is_first else (end,):
+        for step in after:
             emit(step)
     return joint
+
+
+def _if(op: If, scope: Scope, node: Node, condition: Value, *captures: Value) -> Sequence[Any]:
+    branches = (partial(scope.inlined, body, captures) for body in op.bodies)
+    return _either(scope.buffer(condition), branches, node.outputs)
+
+
+class _Tape(Buffer):
+    branches: list[tuple[Function, list[Any]]]
+    """The backward pass of each, and the places of what that reads of the forward one."""
+
+
+def _taped_if(
+    op: TapedIf, scope: Scope, node: Node, condition: Value, *captures: Value
+) -> Sequence[Any]:
+    flag, outputs = scope.buffer(condition), node.outputs[:-1]
+    if not op.seeded:
+        branches = (partial(scope.inlined, body, captures) for body in op.op.bodies)
+        return *_either(flag, branches, outputs), flag
+    tape = _Tape(flag.storage, flag.dtype, flag.shape, flag.strides, flag.offset)
+    tape.branches = []
+
+    def taped(body: Function) -> Sequence[Any]:
+        forward, backward = scope.passes.split(
+            body, scope.stored(captures), op.trainable, op.seeded
+        )
+        found = scope.inlined(forward, captures)
+        tape.branches.append((backward, found[len(outputs) :]))
+        return found[: len(outputs)]
+
+    return *_either(flag, (partial(taped, body) for body in op.op.bodies), outputs), tape
+
+
+def _if_gradient(
+    op: IfGradient, scope: Scope, node: Node, x: Value, *seeds: Value
+) -> Sequence[Any]:
+    tape: _Tape = scope.places[x]
+    branches = (partial(scope.inlined, body, [*kept, *seeds]) for body, kept in tape.branches)
+    return _either(tape.view(), branches, node.outputs)
 
 
 def _while(op: While | Unfold, scope: Scope, node: Node, *operands: Value) -> Sequence[Any]:
@@ -149,7 +202,9 @@ def _backward(op: Backward, scope: Scope, node: Node, *operands: Value) -> Seque
 
 
 _RULES: dict[type, Callable[..., Sequence[Any]]] = {
-    If: _branches,
+    If: _if,
+    TapedIf: _taped_if,
+    IfGradient: _if_gradient,
     While: _while,
     Unfold: _while,
     Scan: _scan,

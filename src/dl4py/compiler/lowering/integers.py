@@ -6,9 +6,9 @@ from typing import Any
 from dl4py.compiler.lowering.table import lowers
 from dl4py.graph import Node, Op
 from dl4py.kernels import integers
-from dl4py.kernels.buffer import Buffer
+from dl4py.kernels.buffer import Buffer, last
 from dl4py.ops.elementwise import Binary, Cast, Unary, Where
-from dl4py.ops.reduction import Reduce
+from dl4py.ops.reduction import ArgMax, Reduce
 from dl4py.ops.scattering import ScatterElements
 from dl4py.ops.searching import TopK
 
@@ -45,6 +45,16 @@ def reduction(op: Reduce, node: Node, x: Buffer) -> Buffer:
     rows = x.permute(*sorted(range(x.ndim), key=lambda axis: axis in axes))
     length = math.prod(x.shape[axis] for axis in axes)
     return integers.reduced(_REDUCTIONS[op.kind], rows, length, y.dtype).view(*y.type.sizes)
+
+
+def _are_few_floats(node: Node) -> bool:
+    x: Any = node.inputs[0]
+    return bool(x.dtype == "float32" and math.prod(x.type.sizes) <= _MOST // 4)
+
+
+@lowers(ArgMax, when=_are_few_floats)
+def argmax(op: ArgMax, node: Node, x: Buffer) -> Buffer:
+    return integers.argmax(x.permute(*last(op.axis, x.ndim)), smallest=op.smallest)
 
 
 def _are_short_vectors(node: Node) -> bool:

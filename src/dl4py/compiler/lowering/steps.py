@@ -29,8 +29,6 @@ from dl4py.tensors import to_tensor
 
 Kernels: TypeAlias = Callable[[Node], Callable[..., Any]]
 """Gives PyTorch's kernel for a node."""
-Passes: TypeAlias = Callable[[Function, Mapping[int, Node | None], int], Function]
-"""Makes a body ready to be lowered: see `passes.optimized_body`."""
 
 _SMALL = 4096
 _MOST_HOISTED = 1 << 20  # elements, unless the inputs have as many
@@ -43,10 +41,10 @@ class Lowering:
         variables: Mapping[str, Tensor],
         kernels: Kernels,
         random: RandomSlot,
-        passes: Passes,
+        passes: control.Passes,
     ) -> None:
         self._assembly, self._variables, self._kernels = assembly, variables, kernels
-        self._random, self._passes = random, passes
+        self._random, self.passes = random, passes
         self.places: dict[Value | None, Any] = {None: None}
         self.changing: set[str] = set()
         """The variables that training writes to after each run."""
@@ -73,21 +71,26 @@ class Lowering:
             self._loaded[x] = hoisted(_loaded, place, x.type)
         return self._loaded[x]
 
+    def stored(self, arguments: Sequence[Value | Buffer | Slot]) -> control.Stored:
+        return {
+            n: x.producer
+            if isinstance(x, Value) and isinstance(x.producer.op, Constant | Variable)
+            else None
+            for n, x in enumerate(arguments)
+            if (self.places[x] if isinstance(x, Value) else x).key
+        }
+
     def inlined(
         self, body: Function, arguments: Sequence[Value | Buffer | Slot], differentiated: int = 0
     ) -> list[Any]:
         """Adds its steps, and gives the places of its results."""
-        given = [self.places[x] if isinstance(x, Value) else x for x in arguments]
-        stored = {
-            n: x.producer if isinstance(x.producer.op, Constant | Variable) else None
-            for n, x in enumerate(arguments)
-            if isinstance(x, Value) and given[n].key
-        }
-        for n, x in enumerate(arguments):
-            given[n] = self._loaded.get(x, given[n]) if isinstance(x, Value) else x
-        function, assembly = self._passes(body, stored, differentiated), self._assembly
+        given = [
+            self._loaded.get(x, self.places[x]) if isinstance(x, Value) else x for x in arguments
+        ]
+        function = self.passes.optimized(body, self.stored(arguments), differentiated)
+        assembly = self._assembly
         outside, assembly.in_body = (assembly.owner, assembly.in_body), True
-        inner = Lowering(assembly, self._variables, self._kernels, self._random, self._passes)
+        inner = Lowering(assembly, self._variables, self._kernels, self._random, self.passes)
         inner.places |= zip(
             map(function.graph.__getitem__, function.parameters), given, strict=True
         )
@@ -98,6 +101,8 @@ class Lowering:
 
     def _lowered(self, node: Node) -> Any:
         op, y = node.op, node.outputs[0]
+        if (found := control.lowered(self, node)) is not None:
+            return found
         match op:
             case Constant(array):
                 # Each plan makes its own small constants, and shares the large ones with the graph.
@@ -116,8 +121,6 @@ class Lowering:
                 return op.lower(node, self._random)
             case Native():
                 return self._by_rule(node, op.lower)
-        if (found := control.lowered(self, node)) is not None:
-            return found
         if not self._suits_kernels(node):
             return self._called(node)
         if isinstance(op, Concat):

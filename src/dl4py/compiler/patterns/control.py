@@ -1,8 +1,7 @@
-"""The gradients of branches and scans. Their backward passes compute each body again."""
+"""The gradients of branches, and of the scans that are no recurrent cells."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress, repeat
 from typing import Any
 
@@ -11,54 +10,63 @@ from dl4py.compiler.native import Native, is_dense_tensor, is_sized
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses, nodes_of
 from dl4py.graph import Function, Node, Type, Value
-from dl4py.ops.control import Backward, If, Scan, Unfold, While, if_else, scan
+from dl4py.ops.control import Backward, If, Scan, Unfold, While, scan
 from dl4py.ops.elementwise import logical_not
 from dl4py.ops.indexing import flip
 from dl4py.ops.passthrough import StopGradient
 from dl4py.ops.shape import full
 
 
-class Differentiable(Native):
-    """Stands for its op until the backward pass is made. A scan also stacks the states it takes."""
+class TapedIf(Native):
+    """An `If` that also gives a tape: its condition, and what the backward pass reads."""
 
-    op: If | Scan
+    op: If
     trainable: tuple[int, ...]
-    """The positions of the inputs that require a gradient."""
+    """Among the captures."""
+    seeded: tuple[int, ...] = ()
+    """The results that have a gradient."""
+
+    def infer(self, condition: Type, *captures: Type) -> tuple[Type, ...]:
+        return *self.op.infer(condition, *captures), condition
+
+    def vjp(self, grads: Any, outputs: Any, condition: Value, *captures: Value) -> Any:
+        """What only the other branch reads gets no gradient, so its updater leaves it alone."""
+        then, otherwise = (_reached(body, grads) for body in self.op.bodies)
+        if not (wanted := tuple(n for n in self.trainable if n in then | otherwise)):
+            return ()
+        tape, seeded = outputs[-1], tuple(n for n, grad in enumerate(grads) if grad)
+        tape.producer.op = replace(self, trainable=wanted, seeded=seeded)
+        op = IfGradient(tuple(captures[n].type for n in wanted))
+        found = {}
+        for n, gradient in zip(wanted, op.outputs(tape, *filter(None, grads)), strict=True):
+            is_read = condition if n in then else logical_not(condition)
+            found[n] = gradient if n in then & otherwise else IfReached()(gradient, is_read)
+        return None, *map(found.get, range(len(captures)))
+
+
+class IfGradient(Native):
+    """(a tape, the gradients of the results that have one) → those of the trainable captures."""
+
+    types: tuple[Type, ...]
+
+    def infer(self, *_: Type) -> tuple[Type, ...]:
+        return self.types
+
+
+class TapedScan(Native):
+    """A `Scan` that also stacks the states it takes. The backward pass computes each step again."""
+
+    op: Scan
+    trainable: tuple[int, ...]
 
     def infer(self, *types: Type) -> tuple[Type, ...]:
         return self.op.infer(*types)
 
     def vjp(self, grads: Any, outputs: Any, *inputs: Value) -> Sequence[Value | None]:
+        """A scan from the end. It carries the states' gradients, and the sums of the captures'."""
+        op = self.op
         if isinstance(outputs, Value):
             grads, outputs = [grads], [outputs]
-        if isinstance(self.op, If):
-            found = self._through_branches(self.op, grads, *inputs)
-        else:
-            found = self._through_scan(self.op, grads, outputs, inputs)
-        return [*map(found.get, range(len(inputs)))]
-
-    def _through_branches(
-        self, op: If, grads: Sequence[Value | None], condition: Value, *captures: Value
-    ) -> dict[int, Value]:
-        """What only the other branch reads gets no gradient, so its updater leaves it alone."""
-        then, otherwise = (_reached(body, grads) for body in op.bodies)
-        if not (wanted := [n - 1 for n in self.trainable if n - 1 in then | otherwise]):
-            return {}
-        branches = (partial(_pulled_back, x, grads, captures, wanted) for x in op.bodies)
-        found = {}
-        for n, gradient in zip(wanted, if_else(condition, *branches), strict=True):
-            is_read = condition if n in then else logical_not(condition)
-            found[n + 1] = gradient if n in then & otherwise else IfReached()(gradient, is_read)
-        return found
-
-    def _through_scan(
-        self,
-        op: Scan,
-        grads: Sequence[Value | None],
-        outputs: Sequence[Value],
-        inputs: Sequence[Value],
-    ) -> dict[int, Value]:
-        """A scan from the end. It carries the states' gradients, and the sums of the captures'."""
         fixed = op.states + op.sequences
         states = [n for n in range(op.states) if inputs[n].type.is_float]
         reached = _reached(op.bodies[0], [n in states or grad for n, grad in enumerate(grads)])
@@ -66,7 +74,7 @@ class Differentiable(Native):
         carried = states + [n for n in trainable if n >= fixed]
         wanted = carried + [n for n in trainable if op.states <= n < fixed]
         if not wanted:
-            return {}
+            return ()
         seeded = [n for n, grad in enumerate(grads) if grad and n >= op.states]
 
         def step(*values: Value) -> list[Value]:
@@ -86,7 +94,10 @@ class Differentiable(Native):
         history = outputs[len(outputs) - op.states :]
         sequences: list[Any] = [*history, *inputs[op.states : fixed], *(grads[n] for n in seeded)]
         found = scan(step, start, [flip(x, 0) for x in sequences])
-        return {n: x if n in carried else flip(x, 0) for n, x in zip(wanted, found, strict=True)}
+        by_input = {
+            n: x if n in carried else flip(x, 0) for n, x in zip(wanted, found, strict=True)
+        }
+        return [*map(by_input.get, range(len(inputs)))]
 
 
 def _reached(body: Function, seeds: Iterable[object]) -> set[int]:
@@ -102,7 +113,7 @@ def _reached(body: Function, seeds: Iterable[object]) -> set[int]:
 def _reaches_the_same(body: Function) -> bool:
     """Whatever the data. Otherwise only autograd can tell which gradients exist."""
     for node in nodes_of(body):
-        bodies = getattr(node.op, "bodies", ())
+        bodies: Sequence[Function] = getattr(node.op, "bodies", ())
         is_open = isinstance(node.op, While | Unfold) or node.outputs[0].type.is_list
         if isinstance(node.op, If):
             is_open = _reached(bodies[0], repeat(True)) != _reached(bodies[1], repeat(True))
@@ -123,7 +134,7 @@ def _pulled_back(
 
 
 def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
-    """A body that draws random numbers would draw others the second time, and is left out."""
+    """A body that draws random numbers is left to autograd."""
     op: Any = node.op
     trainable = tuple(n for n, x in enumerate(node.inputs) if x in uses.trainable)
     are_dense = all(map(is_dense_tensor, (*node.inputs, *node.outputs)))
@@ -131,12 +142,11 @@ def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
         return None
     if not all(map(_reaches_the_same, op.bodies)):
         return None
-    if isinstance(op, Scan):
-        [body] = op.bodies
-        op = replace(
-            op, bodies=(replace(body, results=body.results + body.parameters[: op.states]),)
-        )
-    return Differentiable(op, trainable).outputs(*node.inputs)[: len(node.outputs)]
+    if isinstance(op, If):
+        return TapedIf(op, tuple(n - 1 for n in trainable)).outputs(*node.inputs)[:-1]
+    [body] = op.bodies
+    op = replace(op, bodies=(replace(body, results=body.results + body.parameters[: op.states]),))
+    return TapedScan(op, trainable).outputs(*node.inputs)[: len(node.outputs)]
 
 
 pattern(If)(with_a_gradient)

@@ -89,7 +89,7 @@ class Step:
             raise NoCell
         self._graph, self._outer_graph = Graph(), inputs[0].graph
         (self._batch, self._units), self._time = states[0].type.sizes, inputs[op.states].shape[0]
-        self._outer = dict(zip(parameters, inputs, strict=True))
+        self._outer: dict[Value, Value] = dict(zip(parameters, inputs, strict=True))
         self._recurrent = descendants(nodes, states)
         self._varying = descendants(nodes, parameters[op.states :][: op.sequences])
         self._trainable = descendants(nodes, (x for x in parameters if self._outer[x] in trainable))
@@ -361,7 +361,7 @@ class _Draft:
         def numbered(x: Value) -> int:
             if x not in numbers:
                 constant = number(x)
-                rule = scalar_rule(x.producer) if constant is None else _Number(constant.hex())
+                rule: Any = scalar_rule(x.producer) if constant is None else _Number(constant.hex())
                 if rule is None:
                     raise NoCell
                 terms.append(Term(rule, tuple(map(numbered, filter(None, x.producer.inputs)))))

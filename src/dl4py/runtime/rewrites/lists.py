@@ -23,9 +23,10 @@ def rows_of(x: Value | None, *item_shapes: Value | None) -> Value | None:
     """The tensor whose rows are all of a list's items, if they have these shapes."""
     match x and x.producer:
         case Node(WriteList(), [Value(producer=Node(NewList(), new)), indices, Value() as rows]):
-            count = rows.type.dims[0] if rows.type.dims and rows.type.is_static else None
+            count = rows.type.sizes[0] if rows.type.dims and rows.type.is_static else 0
+            order, length = _array(indices), _array(new[2])
             is_filled = (
-                count and count == _array(new[2]) and np.array_equal(_array(indices), range(count))
+                0 < count == length and order is not None and np.array_equal(order, range(count))
             )
             if is_filled and all(_admits(shape, rows) for shape in (new[1], *item_shapes)):
                 return rows
