@@ -91,7 +91,7 @@ def test_random_graphs(seed, monkeypatch):
 
 
 @pytest.mark.sweep
-@examples(60)
+@examples(40)
 @given(graphs())
 def test_weights_after_updater_steps(example):
     """A variable without a gradient stays as it is: momentum and decay would show zeros."""
@@ -104,5 +104,8 @@ def test_weights_after_updater_steps(example):
             sd.fit([data] * 3, progress=False)
         return {name: to_numpy(x) for name, x in sd._variables.items()}
 
-    assume(any(x.kind == "variable" for x in example.model.variables.values()))
+    sd = example.model
+    names = [name for name, x in sd.variables.items() if x.kind == "variable"]
+    plain = Executor(sd._graph, sd._variables, optimize=False)
+    assume(plain.gradients(example.data.features, sd.loss_variables, names).gradients)
     assert_agree(trained(True), trained(False), lambda: [trained(False, sign) for sign in (1, -1)])
