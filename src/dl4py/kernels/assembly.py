@@ -142,8 +142,9 @@ def memoized(driver: Callable[..., None]) -> Callable[..., None]:
             storage, offset = places[x.storage]
             return Buffer(storage, x.dtype, x.shape, x.strides, x.offset + offset)
 
-        for *head, operands in launches:
-            emit(Launch(*head, [moved(x) if type(x) is Buffer else x for x in operands]))
+        for launch in launches:
+            operands = [moved(x) if type(x) is Buffer else x for x in launch.operands]
+            emit(launch._replace(operands=operands))
 
     return replayed
 

@@ -5,6 +5,7 @@ are short, or strided in memory, go `abreast`: each lane of a vector has a row o
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
@@ -62,8 +63,7 @@ class _Operand(NamedTuple):
         return self.step is _Stride.ZERO
 
     def at(self, indices: Sequence[Int]) -> "_Operand":
-        offsets = (index * stride for index, stride in zip(indices, self.outer, strict=True))
-        return self._replace(start=self.start + sum(offsets, Int("0")))
+        return self._replace(start=self.start + sum(map(operator.mul, indices, self.outer)))
 
     def address(self, at: Lanes) -> Pointer:
         step = self.step.value if isinstance(self.step, _Stride) else self.step
@@ -218,7 +218,7 @@ class _Row:
         self, formula: Formula, inputs: Sequence[Any], indices: Sequence[Int], length: Int
     ) -> None:
         self._formula, self._indices, self._length = formula, indices, length
-        self._inputs = [x if isinstance(x, Vec) else x.at(indices) for x in inputs]
+        self._inputs: list[Any] = [x if isinstance(x, Vec) else x.at(indices) for x in inputs]
         self._uniform = {
             number: x if isinstance(x, Vec) else x.load(_FIRST)
             for number, x in enumerate(self._inputs)

@@ -72,8 +72,8 @@ def transpose(x: Buffer, out: Buffer) -> None:
         if long.size >= LANES and short.size == long.stride <= _MOST_INTERLEAVED:
             operands = *matrices, long, short.stride
             return _interleave(tasks, *operands, count=short.size, is_inverse=long is columns)
-    operands = *matrices, rows, columns
-    return _transpose(tasks, *operands, is_low=height < LANES, is_narrow=width < LANES)
+    masks = {"is_low": height < LANES, "is_narrow": width < LANES}
+    return _transpose(tasks, *matrices, rows, columns, **masks)
 
 
 @Kernel

@@ -259,7 +259,7 @@ rsqrt = unary(
     POSITIVE,
     vjp=lambda g, y, x: g * -0.5 * (y * y * y),
 )
-sign = unary("sign", torch.sign, np.sign, vjp=_zero_vjp)
+sign: Unary = unary("sign", torch.sign, np.sign, vjp=_zero_vjp)
 tanh = unary("tanh", torch.tanh, np.tanh, vjp=lambda g, y, x: g * (1 - y * y))
 relu = unary(
     "relu",
@@ -341,7 +341,7 @@ log_sigmoid = unary(
 )
 trunc = unary("trunc", torch.trunc, np.trunc, vjp=_zero_vjp)
 sin = unary("sin", torch.sin, np.sin, vjp=lambda g, y, x: g * cos(x))
-cos = unary("cos", torch.cos, np.cos, vjp=lambda g, y, x: g * -sin(x))
+cos: Unary = unary("cos", torch.cos, np.cos, vjp=lambda g, y, x: g * -sin(x))
 tan = unary("tan", torch.tan, np.tan, UNIT)
 asin = unary("asin", torch.asin, np.arcsin, UNIT)
 acos = unary("acos", torch.acos, np.arccos, UNIT)
@@ -385,9 +385,9 @@ logical_and = binary("logical_and", torch.logical_and, np.logical_and, bool)
 logical_or = binary("logical_or", torch.logical_or, np.logical_or, bool)
 equal = _comparison("equal", torch.eq, np.equal)
 not_equal = _comparison("not_equal", torch.ne, np.not_equal)
-less = _comparison("less", torch.lt, np.less)
-less_equal = _comparison("less_equal", torch.le, np.less_equal)
-greater = _comparison("greater", torch.gt, np.greater)
+less: Binary = _comparison("less", torch.lt, np.less)
+less_equal: Binary = _comparison("less_equal", torch.le, np.less_equal)
+greater: Binary = _comparison("greater", torch.gt, np.greater)
 greater_equal = _comparison("greater_equal", torch.ge, np.greater_equal)
 
 
@@ -470,7 +470,7 @@ class Cast(Primitive):
         yield Sample(cls("int64"), np.array([3, -4], "int32"))
 
 
-where = Where()
+where: Where = Where()
 
 
 def clip(x: Value, low: float | None = None, high: float | None = None) -> Value:
