@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import given, reject
 from support.examples import assert_agree, examples, nudged
 from support.op_graphs import Sketch
 from support.oracle import needs_kernels
@@ -15,6 +15,7 @@ from support.random_graphs import graphs
 
 from dl4py import DataSet
 from dl4py.compiler import grouping
+from dl4py.errors import ConfigurationError
 from dl4py.kernels import machine
 from dl4py.runtime import Executor, Variables, arenas, to_numpy
 from dl4py.train import Nesterovs, TrainingConfig
@@ -104,8 +105,8 @@ def test_weights_after_updater_steps(example):
             sd.fit([data] * 3, progress=False)
         return {name: to_numpy(x) for name, x in sd._variables.items()}
 
-    sd = example.model
-    names = [name for name, x in sd.variables.items() if x.kind == "variable"]
-    plain = Executor(sd._graph, sd._variables, optimize=False)
-    assume(plain.gradients(example.data.features, sd.loss_variables, names).gradients)
-    assert_agree(trained(True), trained(False), lambda: [trained(False, sign) for sign in (1, -1)])
+    try:
+        expected = trained(False)
+    except ConfigurationError:  # no variable reaches a loss, or one only through a comparison
+        reject()
+    assert_agree(trained(True), expected, lambda: [trained(False, sign) for sign in (1, -1)])
