@@ -64,10 +64,7 @@ def errors(op, count):
     if op.name.endswith("derivative"):  # PyTorch has NaN in place of the limit
         exact = np.where(np.isinf(wide[0]), wide[0] > 0, exact)
     rounded = exact.astype("float32")
-    ulps = ULPS
-    if op.name == "pow":  # log₂ of the mantissa is rounded before it is multiplied
-        ulps += np.nan_to_num(2 * np.minimum(abs(wide[1]), abs(np.log2(abs(exact)))), posinf=0)
-    allowed = ulps * np.spacing(np.minimum(abs(rounded), LARGEST / 2)).astype("float64")
+    allowed = ULPS * np.spacing(np.minimum(abs(rounded), LARGEST / 2)).astype("float64")
     allowed += FLOORS.get(op.name, lambda x: 0)(np.clip(wide[0], -6, 6))
     is_same = (found == rounded) | (np.isnan(found) & np.isnan(exact))
     error = np.nan_to_num(abs(found - exact) / allowed, nan=np.inf)

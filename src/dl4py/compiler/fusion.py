@@ -97,7 +97,7 @@ def _share_reductions(nodes: Sequence[Node], fusible: Container[Node]) -> None:
     twins: dict[Value | None, Value] = {}
     for node in nodes:
         node.inputs = tuple(
-            twins[x] if x in twins and reduced_axes(x.producer) else x for x in node.inputs
+            twins[x] if x and x in twins and reduced_axes(x.producer) else x for x in node.inputs
         )
         y = node.outputs[0]
         if node in fusible:

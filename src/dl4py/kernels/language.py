@@ -271,6 +271,7 @@ class Doubles(Symbol):
     __add__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fadd")
     __sub__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fsub")
     __mul__: Callable[[Doubles, Doubles | float], Doubles] = _operator("fmul")
+    __truediv__: Callable[[Doubles, Doubles], Doubles] = _operator("fdiv")
 
     def rounded(self) -> Doubles:
         return self.of(_call(self.type, f"roundeven.v{LANES}f64", self))

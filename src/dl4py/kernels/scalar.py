@@ -62,19 +62,23 @@ def expm1(x: Vec) -> Vec:
     return choose(abs(x) < _LN_2 / 2, x * polynomial(x, _EXPM1), exp(x) - 1)
 
 
-def _log_parts(x: Vec) -> tuple[Vec, Vec]:
-    """e and ln m, for x = m·2ᵉ with m near 1. Where ln x is not finite, the second is that."""
+def _near_one(x: Vec) -> tuple[Vec, Vec]:
+    """m and e, for x = m·2ᵉ with m from √½ to √2."""
     is_subnormal = x < _LEAST_NORMAL
     m, e = choose(is_subnormal, x * 2.0**24, x).frexp()
     is_large = m > math.sqrt(2)
-    m, e = choose(is_large, m * 0.5, m), e + is_large.to_floats() - 24 * is_subnormal.to_floats()
+    return choose(is_large, m * 0.5, m), e + is_large.to_floats() - 24 * is_subnormal.to_floats()
+
+
+def _any_log(x: Vec, finite: Vec) -> Vec:
+    """A logarithm of x, from what it is where that is finite."""
     irregular = choose(x.equals(0), -math.inf, choose(x < 0, math.nan, x))
-    return e, choose((x > 0) & (x < math.inf), 2 * _small_atanh((m - 1) / (m + 1)), irregular)
+    return choose((x > 0) & (x < math.inf), finite, irregular)
 
 
 def log(x: Vec) -> Vec:
-    e, rest = _log_parts(x)
-    return e * _LN_2 + rest
+    m, e = _near_one(x)
+    return _any_log(x, e * _LN_2 + 2 * _small_atanh((m - 1) / (m + 1)))
 
 
 def log1p(x: Vec) -> Vec:
@@ -83,12 +87,19 @@ def log1p(x: Vec) -> Vec:
     return choose(u.equals(1) | u.equals(math.inf), x, log(u) * (x / (u - 1)))
 
 
+def _wide_log2(x: Vec) -> Doubles:
+    m, e = (part.widened() for part in _near_one(x))
+    s = (m - 1) / (m + 1)
+    square = s * s
+    series = functools.reduce(lambda y, n: (y + 1 / n) * square, (9, 7, 5, 3), square * (1 / 11))
+    return (series + 1) * s * (2 / _LN_2) + e
+
+
 def power(x: Vec, y: Vec) -> Vec:
-    """2^(y·e + y·log₂ m), of which the first product, the large one, is never rounded."""
-    e, rest = _log_parts(abs(x))
-    exponent = y * (e + rest * (1 / _LN_2))
-    n = exponent.rounded("roundeven")
-    r = y.fma(rest, y.fma(e, -n) * _LN_2)
+    """2^(y·log₂ x). That product may be large, and so is taken in doubles."""
+    exact = (log2 := _wide_log2(abs(x))) * y.widened()
+    exponent = y * _any_log(abs(x), log2.narrowed())
+    n, r = exact.rounded().narrowed(), ((exact - exact.rounded()) * _LN_2).narrowed()
     extreme = choose(exponent < 0, 0, exponent * math.inf)
     size = choose(abs(exponent) < 160, polynomial(r, [1, *_EXPM1]).ldexp(n), extreme)
     size = choose(y.equals(0) | x.equals(1) | (x.equals(-1) & (abs(y) > 0)), 1, size)
