@@ -18,7 +18,7 @@ def without_bias(y: Value, uses: Uses) -> tuple[Value, Value | None]:
     """The two terms, if `y` adds a vector along axis 1 to a value that nothing else reads."""
     match y.producer:
         case Node(Binary("add"), [Value() as x, Value() as bias]) if len(uses[x]) == 1:
-            vector = 1, x.shape[1], *[1] * (x.rank - 2)
+            vector = 1, *y.shape[1:2], *[1] * (y.rank - 2)
             if x.shape == y.shape and bias.shape in (vector, vector[1:]):
                 return x, bias
     return y, None
