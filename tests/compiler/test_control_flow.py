@@ -145,9 +145,12 @@ def test_a_scan_and_its_gradient(fixed):
 
 def test_a_recurrent_layer_inside_a_branch_and_a_scan():
     def build(xs, w, r, b, h, side):
+        def stacked(x, h):
+            steps = ops.LSTM().outputs(x, w, r, b, h, h, None)[0]
+            return ops.LSTM().outputs(-steps, r, r, b, h, h, None)[2]
+
         def step(h, x):
-            layer = lambda x: ops.LSTM().outputs(x, w, r, b, h, h, None)[1:2]  # noqa: E731
-            return ops.if_else(side, lambda: layer(x), lambda: layer(-x))
+            return ops.if_else(side, lambda: [stacked(x, h)], lambda: [stacked(-x, h)])
 
         return ops.scan(step, [h], [xs])[0]
 

@@ -141,10 +141,9 @@ def _copied(function: Function, sources: Stored, watched: Sequence[int] = ()) ->
         [copies[x]] = graph.repeat(source, ()) if (source := sources.get(n)) else [parameter]
         copies[x] = Watch()(copies[x]) if n in watched else copies[x]
     for node in nodes_of(function):
-        if node.outputs[0] not in copies:
-            copies |= zip(
-                node.outputs, graph.repeat(node, [copies[x] for x in node.inputs]), strict=True
-            )
+        if not all(x in copies for x in node.outputs):
+            made = graph.repeat(node, [copies[x] for x in node.inputs])
+            copies |= {x: y for x, y in zip(node.outputs, made, strict=True) if x not in copies}
     names = tuple(copies[x].name for x in (*results, *(given[n] for n in watched)))
     return Function(graph, tuple(x.name for x in parameters), names)
 
@@ -159,13 +158,7 @@ def forward_and_backward(
     later = descendants(nodes, (graph[name] for name in seeds))
     read = [x for node in nodes if node.outputs[0] in later for x in node.inputs if x]
     earlier = (x for x in (*read, *map(graph.__getitem__, backward.results)) if x not in later)
-    # A node is left out of a copy if its first output is a parameter.
-    kept = {
-        y.name: None
-        for x in earlier
-        if not isinstance(x.producer.op, Constant)
-        for y in (x.producer.outputs[0], x)
-    }
+    kept = {x.name: None for x in earlier if not isinstance(x.producer.op, Constant)}
     results = *forward.results[: len(function.results)], *kept
     return replace(forward, results=results), replace(backward, parameters=(*kept, *seeds))
 
