@@ -159,6 +159,17 @@ def test_a_simple_cell():
     check_kernel(lambda **given: joined(*simple(**given)), operands(5, 7, 3, 13, gates=1))
 
 
+@pytest.mark.parametrize("activation", ["tanh", "softmax"])
+def test_what_only_an_unused_state_reads_gets_no_gradient(activation):
+    def build(x, w, r, b, h, other):
+        def cell(projected, h, aside, overwritten):
+            return [activation_function(activation)(projected + h @ r), h @ other + aside, h]
+
+        return recur(cell, [h, h, h], ops.linear(x, w, b), None, hold=True)[0]
+
+    check(build, **operands(5, 7, 3, 13, gates=1, other=(13, 13)))
+
+
 def test_a_cell_that_joins_its_input_and_its_state():
     def build(x, w, r, b, h):
         def cell(x_t, h):

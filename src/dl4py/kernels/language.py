@@ -411,7 +411,7 @@ class Pointer(Symbol):
         return _splat(Vec, self.read(Float))
 
     def store(self, value: Symbol, mask: Mask | None = None, stride: Int | None = None) -> None:
-        stored = self._from_floats(value) if isinstance(value, Vec) else str(value)
+        stored = self._from_floats(value) if isinstance(value, Vec) else value
         if mask is None and stride is None:
             _write(f"store {stored}, {self}, align 1")
         else:
@@ -455,8 +455,8 @@ class Pointer(Symbol):
     def _as_floats(self, instruction: str) -> Vec:
         return Vec.of(instruction)
 
-    def _from_floats(self, value: Vec) -> str:
-        return str(value)
+    def _from_floats(self, value: Vec) -> Vec | str:
+        return value
 
     def prefetch(self) -> None:
         """Any address will do: one that is not mapped is passed over."""

@@ -4,8 +4,8 @@ A task takes a few examples through every step in one direction, so none waits f
 made of blocks, each with an element for every unit. The cell's formula takes one of each block.
 """
 
-import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import torch
@@ -64,6 +64,21 @@ class Cell(NamedTuple):
             found.append(max((found[n] for n in operands), default=0))
         return found
 
+    def inputs_of(self, results: Iterable[int]) -> set[int]:
+        """Which states, operands and weights these last states and sequences depend on."""
+        formula, outputs = self.formula, iter(self.formula.outputs)
+        rows = [[*islice(outputs, count)] for count in (*[1] * self.states, *self.sequences)]
+        inputs = [(1, row) for row in rows[: self.states]] + [(n or 1, []) for n in self.operands]
+        inputs += [(count, rows[self.states + left]) for left, count in self.matmuls]
+        owners = [n for n, (count, _) in enumerate(inputs) for _ in range(count)]
+        sources = [*(inputs[n][1] for n in owners), *(term.operands for term in formula.terms)]
+        seen, pending = set[int](), [x for n in results for x in rows[n]]
+        while pending:
+            if (number := pending.pop()) not in seen:
+                seen.add(number)
+                pending += sources[number]
+        return {owners[number] for number in seen if number < formula.inputs}
+
 
 class Direction(NamedTuple):
     """States are [batch, units]. The others are [time, batch, row], or broadcast to that."""
@@ -112,10 +127,10 @@ def _products(rows: Sequence[Pointer], panel: Pointer, depth: Int, tile: Tile) -
     ]
     sums, done = chains[0], depth // len(chains) * len(chains) if chains[1:] else 0
     for k in loop(done, step=len(chains)) if chains[1:] else ():
-        for n, chain in enumerate(chains):
-            tile.add(chain, lambda r: rows[r] + (k + n), panel + (k + n) * tile.width)
-    for chain in chains[1:]:
-        for total, part in zip(itertools.chain(*sums), itertools.chain(*chain), strict=True):
+        for n, own in enumerate(chains):
+            tile.add(own, lambda r: rows[r] + (k + n), panel + (k + n) * tile.width)
+    for own in chains[1:]:
+        for total, part in zip(chain(*sums), chain(*own), strict=True):
             total.value += part.value
     tile.accumulate(
         sums, lambda r, k: rows[r] + (k + done), panel + done * tile.width, depth - done

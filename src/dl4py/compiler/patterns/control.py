@@ -68,8 +68,10 @@ class TapedScan(Native):
         if isinstance(outputs, Value):
             grads, outputs = [grads], [outputs]
         fixed = op.states + op.sequences
-        states = [n for n in range(op.states) if inputs[n].type.is_float]
-        reached = _reached(op.bodies[0], [n in states or grad for n, grad in enumerate(grads)])
+        reached = {n for n in range(op.states) if grads[n]}
+        for _ in range(op.states + 1):  # a state may reach the loss through all the others
+            states = [n for n in range(op.states) if n in reached and inputs[n].type.is_float]
+            reached |= _reached(op.bodies[0], [n in states or x for n, x in enumerate(grads)])
         trainable = [n for n in self.trainable if n in reached]
         carried = states + [n for n in trainable if n >= fixed]
         wanted = carried + [n for n in trainable if op.states <= n < fixed]

@@ -71,7 +71,9 @@ class Recurrence(Native):
                 cell.matmuls, adjoint.matmuls[::-1], weights, strict=True
             )
         )
-        return *found[: cell.states], *map(joined, for_operands), *for_weights
+        gradients = *found[: cell.states], *map(joined, for_operands), *for_weights
+        reached = cell.inputs_of(n for n, grad in enumerate(grads) if grad)
+        return [x if n in reached else None for n, x in enumerate(gradients)]
 
     def _parted(self, inputs: Sequence[Any]) -> tuple[Sequence[Any], ...]:
         end = self.cell.states + len(self.cell.operands)
