@@ -55,7 +55,8 @@ def _either(
     """A result whose sizes depend on the branch is left in a slot."""
     otherwise, end, joint = Label(), Label(), list[Any]()
     emit(Jump(otherwise, [condition]))
-    for branch, after in zip(branches, ([Jump(end), otherwise], [end]), strict=True):
+    endings: list[list[Jump | Label]] = [[Jump(end), otherwise], [end]]
+    for branch, after in zip(branches, endings, strict=True):
         found = branch()
         joint = joint or [
             empty_like(x) if is_dense_tensor(y) else Slot()
