@@ -15,6 +15,7 @@ from compatibility.released_models import (
 from support.archives import entries, rewritten
 
 import dl4py
+from dl4py.ops.randomness import Random
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,9 @@ def test_a_released_file_gives_the_same_outputs_and_trains_on(record):
 @pytest.mark.parametrize(
     "path", sorted(FILES.glob("*/checkpoint.zip")), ids=lambda x: x.parent.name
 )
-def test_a_released_checkpoint_goes_on_from_the_middle_of_its_batch(path):
+def test_a_released_checkpoint_goes_on_from_the_middle_of_its_batch(path, monkeypatch):
+    # Its recorded end had dropout masks from PyTorch's generator, which a CPU no longer uses.
+    monkeypatch.setattr(Random, "is_counter_based", lambda *_: False)
     model = load(path)
     assert model.feature_names == ["a", "b"]
     np.testing.assert_allclose(finished(model), np.load(path.with_suffix(".npy")), rtol=1e-4)

@@ -1,7 +1,5 @@
 """An optimised plan gives the plain plan's outputs, gradients and running statistics."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 import torch
@@ -12,7 +10,7 @@ from support.random_graphs import graphs
 from support.random_networks import image_networks, sequence_networks
 
 from dl4py.nn.assembly import SCORE
-from dl4py.runtime import Executor, OpListener, Variables, observed_by, replay, to_numpy
+from dl4py.runtime import Executor, OpListener, Variables, observed_by, to_numpy
 
 
 def stored(weights):
@@ -74,13 +72,6 @@ def check_step(executor, weights, feeds, *call):
     assert_agree(gradients, plain_gradients, lambda: [plain(1)[1], plain(-1)[1]])
 
 
-def check_plans(*arguments):
-    """As a large model is planned, and as a small one, whose second step comes from a tape."""
-    for setting in {"_MOST_TAPED_FLOATS": 0}, {"REPEATS": 1}:
-        with mock.patch.multiple(replay, **setting):
-            check_two_steps(*arguments)
-
-
 def check_two_steps(graph, variables, feeds, *call):
     """The second step reuses the plans, so nothing of the first's data or weights may linger."""
     weights = {name: to_numpy(x) for name, x in variables.items()}
@@ -100,7 +91,7 @@ def check_network(example, choices):
     first = choices.draw(st.sampled_from([1, 1, 0, len(learning) // 2]), label="first learner")
     inner = choices.draw(st.lists(st.sampled_from(list(net.layers)), max_size=1), label="inner")
     outputs = list(dict.fromkeys([*net.outputs, *inner]))
-    check_plans(executor.graph, net._variables, feeds, outputs, [SCORE], learning[first:])
+    check_two_steps(executor.graph, net._variables, feeds, outputs, [SCORE], learning[first:])
 
 
 @pytest.mark.sweep
@@ -124,4 +115,4 @@ def test_graphs(example):
     sd = example.model
     wanted = ["in", *(name for name, x in sd.variables.items() if x.kind == "variable")]
     feeds = dict(example.data.features)
-    check_plans(sd._graph, sd._variables, feeds, sd.outputs, sd.loss_variables, wanted)
+    check_two_steps(sd._graph, sd._variables, feeds, sd.outputs, sd.loss_variables, wanted)

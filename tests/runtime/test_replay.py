@@ -10,12 +10,12 @@ from torch.utils._pytree import tree_leaves
 
 import dl4py
 from dl4py import nn, ops, zoo
+from dl4py.compiler.simplify.planner import plan
 from dl4py.graph import Graph, Trait, Type
 from dl4py.kernels import machine
 from dl4py.ops.elementwise import Binary
 from dl4py.ops.shape import Reshape
 from dl4py.runtime import Executor, OpListener, Variables, replay
-from dl4py.runtime.planner import plan
 from dl4py.train import Adam, ExponentialSchedule
 
 RNG = np.random.default_rng(0)
@@ -59,7 +59,7 @@ def recorders(monkeypatch):
 
     made = []
     monkeypatch.setattr(machine, "is_supported", lambda: False)
-    monkeypatch.setattr("dl4py.runtime.precision.CPU", None)
+    monkeypatch.setattr("dl4py.compiler.precision.CPU", None)
     monkeypatch.setattr(replay, "replays_on", lambda device: True)
     monkeypatch.setattr(replay, "record", record)
     return made

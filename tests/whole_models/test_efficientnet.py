@@ -9,9 +9,9 @@ import workload
 from support.keras_models import inner_values, randomize
 
 import dl4py
+from dl4py.compiler.simplify.planner import plan
 from dl4py.graph import Type
 from dl4py.runtime.interpreter import Interpreter
-from dl4py.runtime.planner import plan
 
 pytestmark = [pytest.mark.whole_model, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 PICTURES = np.random.default_rng(0).uniform(0, 255, (2, 224, 224, 3)).astype("float32")

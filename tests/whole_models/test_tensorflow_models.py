@@ -8,9 +8,9 @@ from support.freezing import INPUT, OUTPUT, application, freeze
 
 import dl4py
 from dl4py import nd4j
+from dl4py.compiler.simplify.planner import plan
 from dl4py.graph import Type
 from dl4py.runtime.interpreter import Interpreter
-from dl4py.runtime.planner import plan
 
 pytestmark = pytest.mark.whole_model
 

@@ -20,7 +20,7 @@ from dl4py.compiler.lowering.steps import Kernels
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns import select
 from dl4py.compiler.patterns.random import RandomSlot
-from dl4py.compiler.recurrent import pair_directions
+from dl4py.compiler.patterns.recurrent import pair_directions
 from dl4py.compiler.rewriting import nodes_of
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value, Variable
 from dl4py.graph.walks import descendants

@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Node, Trait, Value
 from dl4py.graph.walks import ancestry, descendants
 from dl4py.nn.grafting import filled
 from dl4py.ops.shape import Transpose
-from dl4py.runtime.planner import plan
 from dl4py.samediff.batches import placeholders_of
 
 _Place: TypeAlias = tuple[int, int]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import ConfigurationError, Dl4pyError, option
 from dl4py.jobs.labelled import LabelledData
 from dl4py.jobs.messages import note
@@ -12,7 +13,6 @@ from dl4py.nn.assembly import Assembly
 from dl4py.nn.grafting import filled
 from dl4py.nn.network import Network
 from dl4py.pipeline.sequences import answers_channels_last
-from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
 

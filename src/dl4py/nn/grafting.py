@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from dl4py import ops
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import ConfigurationError, Dl4pyError, located
 from dl4py.graph import Graph, Origin, Type, Value
 from dl4py.graph.walks import ancestry, placeholders
@@ -12,7 +13,6 @@ from dl4py.nn.configuration import Configuration, Vertex
 from dl4py.nn.input_type import InputType
 from dl4py.nn.layer import LayerDefaults, unwrapped
 from dl4py.nn.signal import Signal
-from dl4py.runtime.planner import plan
 
 
 class Graft(Assembly):

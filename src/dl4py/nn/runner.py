@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor
 
+from dl4py.compiler.simplify.rows import keeps_rows_apart
 from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
 from dl4py.errors import ConfigurationError, DataError, located
@@ -17,7 +18,6 @@ from dl4py.nn.labels import check_finite, check_labels, classifies, encode_label
 from dl4py.ops.record import Array
 from dl4py.runtime import WHOLE, Executor, Gradients, Part, to_numpy
 from dl4py.runtime.feeds import check_shapes
-from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.train.class_weights import CLASS_WEIGHTS, by_class
 from dl4py.train.parts import Reduction
 from dl4py.train.trainer import Trainer

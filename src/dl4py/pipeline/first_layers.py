@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import plan
 from dl4py.data.arrays import Array
 from dl4py.errors import DataError, Dl4pyError
 from dl4py.graph import Function, Node, Type, Value
@@ -15,7 +16,6 @@ from dl4py.graph.walks import ancestry, descendants
 from dl4py.ops.resampling import Resampling
 from dl4py.pipeline.interface import ModelInterface
 from dl4py.runtime import Executor
-from dl4py.runtime.planner import plan
 from dl4py.tensors import to_numpy
 
 USUAL_SIDE = 224

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dl4py.compiler.passes import Objective
+from dl4py.compiler.precision import narrow
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import UnsupportedError
 from dl4py.graph import Function, Graph, Type, Variable
 from dl4py.kernels import machine
@@ -26,8 +28,6 @@ from dl4py.runtime.feeds import as_arrays, check_shapes
 from dl4py.runtime.interpreter import Interpreter
 from dl4py.runtime.observing import LISTENERS
 from dl4py.runtime.plan_cache import BUDGET, PlanCache
-from dl4py.runtime.planner import plan
-from dl4py.runtime.precision import narrow
 from dl4py.runtime.replica import REPLICA, announce
 from dl4py.runtime.timing import interpreting
 from dl4py.tensors import CPU, Variables, outside_inference_mode, to_feed, to_numpy, to_tensor

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dl4py.compiler.autograd import Pullback, Recorded
+from dl4py.compiler.simplify.planner import expansion, needed_nodes
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError, located
 from dl4py.graph import (
     Constant,
@@ -35,7 +36,6 @@ from dl4py.ops.passthrough import Watch
 from dl4py.ops.randomness import Random, RandomStreams
 from dl4py.ops.record import Primitive
 from dl4py.runtime.observing import reporting
-from dl4py.runtime.planner import expansion, needed_nodes
 from dl4py.tensors import CPU, Variables, to_numpy, to_tensor, type_of
 
 Kernels: TypeAlias = Callable[[Node, Variables], Callable[..., Any]]

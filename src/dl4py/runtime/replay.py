@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.forking import new_lock
 from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Trait, Variable
 from dl4py.ops.randomness import Random, RandomStreams
 from dl4py.runtime import workspaces
 from dl4py.runtime.interpreter import Interpreter
-from dl4py.runtime.planner import needed_nodes
 from dl4py.tensors import Variables
 
 Results: TypeAlias = list[Any]

@@ -14,6 +14,7 @@ from dl4py.compiler.autograd import Recorded
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.passes import compile_function, forward_and_backward
 from dl4py.compiler.patterns import is_kept_whole
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Function, Graph, Node, Op, Type
 from dl4py.graph.types import RANDOM_STATE
@@ -21,7 +22,6 @@ from dl4py.kernels.assembly import Fault
 from dl4py.ops.control import Scan
 from dl4py.ops.recurrent import LSTM
 from dl4py.runtime.interpreter import kernel_for
-from dl4py.runtime.planner import plan
 from dl4py.runtime.program import Program
 from dl4py.tensors import Variables
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.data.arrays import check_class_numbers
 from dl4py.data.dataset import Arrays, DataSet, by_name
 from dl4py.data.layouts import is_assumed, scaled_along_wrong_axis
@@ -18,7 +19,6 @@ from dl4py.ops.record import Array
 from dl4py.ops.shape import Transpose
 from dl4py.runtime import Executor, Variables
 from dl4py.runtime.feeds import check_shapes
-from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.class_weights import weighted, weights_of
 from dl4py.samediff.targets import targets_of
 from dl4py.train.config import TrainingConfig

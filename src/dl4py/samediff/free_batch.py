@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from dl4py import ops
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Graph, Node, Placeholder, Shape, Type, Value
 from dl4py.graph.copying import copied
@@ -15,7 +16,6 @@ from dl4py.graph.walks import ancestry, placeholders
 from dl4py.ops.elementwise import floor_div, floor_mod
 from dl4py.ops.ranges import arange
 from dl4py.ops.shape import pack
-from dl4py.runtime.planner import plan
 
 
 def with_free_batch(source: Graph, inputs: Sequence[str]) -> Graph:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.errors import Dl4pyError, ShapeError, UnsupportedError, located, unknown_name
 from dl4py.graph import Graph, Type
 from dl4py.graph.copying import with_input_types
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, to_numpy
 from dl4py.runtime.feeds import trial_array
-from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.builder import checked_shape
 from dl4py.samediff.free_batch import with_free_batch
 

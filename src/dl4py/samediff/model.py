@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import ArrayLike
 
+from dl4py.compiler.simplify.rows import keeps_rows_apart
 from dl4py.data.dataset import Arrays, Data, DataSet, by_name
 from dl4py.data.inference import in_batches
 from dl4py.errors import ConfigurationError, DataError
@@ -17,7 +18,6 @@ from dl4py.ops.record import Array
 from dl4py.pipeline.prediction import Predictor
 from dl4py.pipeline.sequences import are_sequences, unpadded_runs
 from dl4py.runtime import OpListener, observed_by, to_numpy
-from dl4py.runtime.rows import keeps_rows_apart
 from dl4py.samediff.batches import checked_layouts, features_masks, placeholders_of
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.namespaces.base import SDBaseOps

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.data.dataset import DataSet, by_name
 from dl4py.evaluation.outcomes import Outcome, OutputSpec
 from dl4py.graph import Graph, Node, Value
@@ -13,7 +14,6 @@ from dl4py.ops.cross_entropy import SoftmaxCrossEntropy
 from dl4py.ops.record import Array
 from dl4py.pipeline.interface import ModelInterface
 from dl4py.pipeline.scaling import scales_labels
-from dl4py.runtime.planner import needed_nodes
 from dl4py.train.config import TrainingConfig
 
 # For the losses that take logits: the position of those among their inputs.

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import ArrayLike
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.data.arrays import is_arrays
 from dl4py.data.dataset import Arrays, Batches, Data, DataSet
 from dl4py.errors import ConfigurationError, DataError, ShapeError, UnsupportedError, unknown_name
@@ -15,7 +16,6 @@ from dl4py.graph import Variable
 from dl4py.graph.walks import placeholders
 from dl4py.ops.record import Array
 from dl4py.runtime import Executor, Gradients, OpListener, Part, Variables, observed_by, to_numpy
-from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import Feeder
 from dl4py.samediff.builder import Builder
 from dl4py.samediff.input_shapes import set_input_shapes

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Sequence
 
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import ConfigurationError
 from dl4py.graph import Graph, Node, Value, Variable
 from dl4py.graph.walks import ancestry, placeholders
 from dl4py.ops.elementwise import Unary
 from dl4py.ops.passthrough import StopGradient
-from dl4py.runtime.planner import plan
 
 
 def check_gradient_flow(graph: Graph, losses: Sequence[str], idle: Collection[str]) -> None:

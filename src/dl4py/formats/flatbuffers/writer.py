@@ -7,6 +7,7 @@ from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.errors import ShapeError, UnsupportedError, located
 from dl4py.formats.dl4j.codec import InTraining, Json, collecting_remarks, remark, remark_unreadable
 from dl4py.formats.flat_nodes import Kind
@@ -39,7 +40,6 @@ from dl4py.library.dtypes import DATA_TYPES, dtype_name
 from dl4py.library.table import Named
 from dl4py.ops.control import ByMode, If, While
 from dl4py.pipeline.graph import Preprocessing, raw_name
-from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.model import SameDiff
 from dl4py.tensors import to_numpy
 

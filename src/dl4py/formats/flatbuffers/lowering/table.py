@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dl4py.compiler.simplify.planner import expansion, needed_nodes
 from dl4py.errors import Dl4pyError, UnsupportedError
 from dl4py.formats.flatbuffers import java_limits, nodes
 from dl4py.graph import (
@@ -28,7 +29,6 @@ from dl4py.library.samples import F
 from dl4py.library.table import Named, find
 from dl4py.ops.control import If, While
 from dl4py.ops.record import Composite
-from dl4py.runtime.planner import expansion, needed_nodes
 
 RULES: dict[type[Op], Callable[..., Value | Sequence[Value]]] = {}
 """A Composite without a rule is decomposed."""
@@ -37,6 +37,7 @@ REFUSED = {
     "the writer spells it as a frame": "If While",
     "Java's loops neither stack outputs nor differentiate": "Unfold Backward",
     "it runs Python code": "HostCall",
+    "only a compiled backward pass has it": "erf_gelu_derivative tanh_gelu_derivative",
     "Java's tensor arrays are not written": """
         NewList ListLength ListItemShape ResizeList WriteList ReadList SplitIntoList ConcatList
         ListOf InsertInList EraseFromList CutIntoList JoinList

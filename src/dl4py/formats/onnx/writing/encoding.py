@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.errors import UnsupportedError
 from dl4py.formats.onnx.element_types import CODES
 from dl4py.formats.onnx.module_paths import SCOPE
@@ -16,7 +17,6 @@ from dl4py.formats.onnx.writing.lowering import Stored
 from dl4py.formats.onnx.writing.native import NODE_NAME, Native, Refused, Subgraph
 from dl4py.graph import Constant, Graph, Node, Type, Value
 from dl4py.graph.types import LIST_OF
-from dl4py.runtime.planner import needed_nodes
 
 
 class Encoder:

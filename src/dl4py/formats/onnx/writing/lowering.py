@@ -7,6 +7,7 @@ from typing import cast
 import numpy as np
 from torch import Tensor
 
+from dl4py.compiler.simplify.planner import Folded
 from dl4py.errors import UnsupportedError
 from dl4py.formats.onnx.writing.native import Native, Refused, Subgraph, native
 from dl4py.formats.onnx.writing.round_trip import as_it_was
@@ -32,7 +33,6 @@ from dl4py.ops.indexing import Concat, Slice, Split
 from dl4py.ops.record import Composite
 from dl4py.ops.shape import Reshape, Transpose, Unsqueeze
 from dl4py.runtime import to_numpy
-from dl4py.runtime.planner import Folded
 
 _REARRANGING = Concat | Reshape | Slice | Split | Transpose | Unsqueeze
 _NEEDS_DATA = "it needs a rank, a size or a constant that only the data tells"

@@ -7,13 +7,13 @@ The If ends where the masks do, which leaves a classifier's head in plain sight.
 
 from collections.abc import Collection, Sequence
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Graph
 from dl4py.graph.walks import placeholders
 from dl4py.nn.assembly import Assembly, mask_name
 from dl4py.nn.layer import unwrapped
 from dl4py.nn.network import Network
-from dl4py.runtime.planner import needed_nodes
 from dl4py.samediff.batches import placeholders_of
 
 MAX_MASKS = 3  # each doubles the number of branches

@@ -6,10 +6,10 @@ from typing import Any
 
 from onnx import defs
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.formats.onnx.element_types import CODES
 from dl4py.formats.onnx.writing.kernels import KERNELS, OPSET, computing_type
 from dl4py.graph import Constant, Graph, Op, Operand, Shape, Type, Value
-from dl4py.runtime.planner import needed_nodes
 
 NODE_NAME = "node_name"
 """As an attribute, it names the node, and so shows in a runtime's error messages."""

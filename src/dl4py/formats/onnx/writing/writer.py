@@ -13,6 +13,7 @@ from onnx import ModelProto, helper
 from torch import Tensor
 
 from dl4py import ops
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import Dl4pyError, UnsupportedError, located
 from dl4py.formats.onnx.metadata import add_metadata
 from dl4py.formats.onnx.preprocessing import add_record, scaled_name
@@ -31,7 +32,6 @@ from dl4py.nn.network import Network
 from dl4py.ops.normalization import MovingAverage
 from dl4py.pipeline.codec import is_data
 from dl4py.pipeline.graph import Preprocessing
-from dl4py.runtime.planner import plan
 from dl4py.samediff import SameDiff
 from dl4py.samediff.batches import placeholders_of
 

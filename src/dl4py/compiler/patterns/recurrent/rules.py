@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns.control import with_a_gradient
 from dl4py.compiler.patterns.matmul import Gemm
+from dl4py.compiler.patterns.recurrent.cells import NoCell, Step
+from dl4py.compiler.patterns.recurrent.native import Recurrence
 from dl4py.compiler.patterns.table import KEPT_WHOLE, pattern
-from dl4py.compiler.recurrent.cells import NoCell, Step
-from dl4py.compiler.recurrent.native import Recurrence
 from dl4py.compiler.rewriting import Uses
 from dl4py.graph import Node, Value
 from dl4py.kernels.recurrence import pays

@@ -2,11 +2,11 @@
 
 import math
 
+from dl4py.compiler.simplify.rewrites.patterns import is_sized
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Constant, Graph, Node, Op, Value
 from dl4py.ops.indexing import Concat, Slice, slice_axis
 from dl4py.ops.shape import Reshape, Transpose
-from dl4py.runtime.rewrites.patterns import is_sized
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 def _interval(op: Op, inputs: Inputs) -> tuple[Value, int, range] | None:

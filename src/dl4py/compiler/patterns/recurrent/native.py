@@ -7,7 +7,7 @@ from typing import Any
 
 from dl4py.compiler.native import Native
 from dl4py.compiler.patterns.matmul import GemmWeightGradient
-from dl4py.compiler.recurrent.cells import Adjoint
+from dl4py.compiler.patterns.recurrent.cells import Adjoint
 from dl4py.compiler.rewriting import nodes_of
 from dl4py.graph import Function, Node, Type, Value
 from dl4py.graph.walks import descendants

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.graph import Function, Node, Op, Trait, Type, Value
 from dl4py.ops.attention import Attention
 from dl4py.ops.convolution import DepthwiseConv
 from dl4py.ops.elementwise import Cast
-from dl4py.runtime.planner import needed_nodes
 from dl4py.tensors import CPU, Variables
 
 _WIDE, _NARROW = "float32", "bfloat16"

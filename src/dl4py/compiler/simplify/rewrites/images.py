@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dl4py.compiler.simplify.rewrites.patterns import is_plain
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Graph, Node, Op, Value
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
@@ -16,8 +18,6 @@ from dl4py.ops.pooling import AvgPool, MaxPool
 from dl4py.ops.reduction import Reduce, reduce
 from dl4py.ops.shape import Reshape, Transpose, transpose
 from dl4py.ops.window import Window
-from dl4py.runtime.rewrites.patterns import is_plain
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 def _channel_vector(operand: Value, images: Value) -> Value | None:

@@ -2,13 +2,13 @@
 
 import math
 
+from dl4py.compiler.simplify.rewrites.patterns import is_plain, operands
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Graph, Node, Op, Value
 from dl4py.ops.einsum import Einsum
 from dl4py.ops.elementwise import Binary
 from dl4py.ops.linalg import Linear, MatMul
 from dl4py.ops.shape import Reshape, Transpose, move_axis, transpose
-from dl4py.runtime.rewrites.patterns import is_plain, operands
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 @rewrite(MatMul)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from dl4py.compiler.simplify.rewrites.lists import concatenated, is_empty, picked, rows_of
 from dl4py.graph import Constant, Function, Node, Value
 from dl4py.graph.walks import ancestry
 from dl4py.ops.control import Unfold, While, scan
@@ -19,7 +20,6 @@ from dl4py.ops.lists import ListLength, NewList, ReadList, WriteList
 from dl4py.ops.ragged import InsertInList
 from dl4py.ops.record import Array
 from dl4py.ops.shape import Reshape, Unsqueeze, move_axis
-from dl4py.runtime.rewrites.lists import concatenated, is_empty, picked, rows_of
 from dl4py.tensors import to_tensor
 
 _MOST_TURNS = 1 << 15

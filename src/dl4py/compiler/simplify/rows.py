@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import Dl4pyError
 from dl4py.graph import Function, Graph, Node, Type, Value
 from dl4py.graph.types import RANDOM_STATE
 from dl4py.graph.walks import ancestry
 from dl4py.ops.control import Scan
 from dl4py.ops.shape import Expand, Reshape, ShapeOf
-from dl4py.runtime.planner import plan
 
 _ROWS = "rows"
 

@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dl4py.compiler.patterns import is_kept_whole
+from dl4py.compiler.simplify.counted_loops import NotCounted, as_scan
+from dl4py.compiler.simplify.rewrites import rewrites_of
 from dl4py.errors import DataError, Dl4pyError
 from dl4py.graph import (
     Constant,
@@ -31,8 +33,6 @@ from dl4py.ops.elementwise import logical_not
 from dl4py.ops.passthrough import StopGradient, Watch, identity
 from dl4py.ops.record import Composite
 from dl4py.ops.requiring import After, require
-from dl4py.runtime.counted_loops import NotCounted, as_scan
-from dl4py.runtime.rewrites import rewrites_of
 from dl4py.tensors import to_numpy, to_tensor
 
 _NEW = "~"  # starts the names of values that only a plan has

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dl4py
-from dl4py.runtime.rows import keeps_rows_apart
+from dl4py.compiler.simplify.rows import keeps_rows_apart
 
 # The first batches show nothing of what the last rows do to them.
 X = np.r_[np.ones((290, 6, 400)), np.random.default_rng(0).normal(3, size=(10, 6, 400))]

@@ -9,11 +9,11 @@ import torch
 from support.graphs import placeholder
 
 from dl4py import ops
+from dl4py.compiler.simplify.planner import needed_nodes, plan
 from dl4py.graph import Graph, Type
 from dl4py.ops.record import distinct
 from dl4py.runtime import Executor, Variables, plan_cache, to_numpy
 from dl4py.runtime.interpreter import Interpreter
-from dl4py.runtime.planner import needed_nodes, plan
 
 SHAPE = 2, 3, 7, 5
 
@@ -134,7 +134,7 @@ def test_a_transposed_filter_is_stored_as_its_convolution_reads_it():
 
 
 def test_a_plan_stops_folding_when_it_holds_enough(monkeypatch):
-    monkeypatch.setattr("dl4py.runtime.planner._MAX_FOLDED_IN_ALL", 2500)
+    monkeypatch.setattr("dl4py.compiler.simplify.planner._MAX_FOLDED_IN_ALL", 2500)
     graph, tables = Graph(), [distinct(1000) + i for i in range(7)]
     y = placeholder(graph, "x", 1000)
     for table in tables:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Constant, Node, Op, Type, Value
 from dl4py.ops.indexing import flip, gather
 from dl4py.ops.lists import NewList, ReadList, WriteList
 from dl4py.ops.ragged import JoinList
 from dl4py.ops.record import Array
 from dl4py.ops.shape import move_axis, reshape
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 def _array(x: Value | None) -> Array | None:

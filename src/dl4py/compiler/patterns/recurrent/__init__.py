@@ -4,7 +4,7 @@
 the op that runs either, and `rules` finds the scans and their directions.
 """
 
-from dl4py.compiler.recurrent import rules  # noqa: F401
-from dl4py.compiler.recurrent.native import pair_directions
+from dl4py.compiler.patterns.recurrent import rules  # noqa: F401
+from dl4py.compiler.patterns.recurrent.native import pair_directions
 
 __all__ = ["pair_directions"]

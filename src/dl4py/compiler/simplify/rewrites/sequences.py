@@ -5,6 +5,8 @@ The reshape back is delayed past the ops in between, where it cancels with the n
 
 from dataclasses import replace
 
+from dl4py.compiler.simplify.rewrites.patterns import is_plain, is_sized
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Graph, Node, Op, Value
 from dl4py.ops.convolution import Conv, DepthwiseConv
 from dl4py.ops.deconvolution import ConvTranspose
@@ -15,8 +17,6 @@ from dl4py.ops.passthrough import StopGradient
 from dl4py.ops.pooling import AvgPool, MaxPool
 from dl4py.ops.reduction import Reduce
 from dl4py.ops.shape import Reshape, Transpose
-from dl4py.runtime.rewrites.patterns import is_plain, is_sized
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 _WINDOWED = Conv, DepthwiseConv, ConvTranspose, MaxPool, AvgPool
 _NORMS = BatchNorm, BatchNormTraining

@@ -56,7 +56,7 @@ class Calls(TorchDispatchMode):
 
 @pytest.fixture
 def native(monkeypatch):
-    monkeypatch.setattr("dl4py.runtime.precision.cpu_multiplies_bfloat16", lambda: True)
+    monkeypatch.setattr("dl4py.compiler.precision.cpu_multiplies_bfloat16", lambda: True)
 
 
 @pytest.mark.usefixtures("native")
@@ -79,7 +79,7 @@ def test_a_step_has_the_numbers_of_autocast():
 def test_without_the_instructions_it_rounds_in_the_same_places(native, monkeypatch):
     expected, exact = cnn(precision="bfloat16").output(X), cnn().output(X)
     gradients = cnn(precision="bfloat16").gradients(X, Y)
-    monkeypatch.setattr("dl4py.runtime.precision.cpu_multiplies_bfloat16", lambda: False)
+    monkeypatch.setattr("dl4py.compiler.precision.cpu_multiplies_bfloat16", lambda: False)
     emulating = cnn(precision="bfloat16")
     assert distance(emulating.output(X), expected) < distance(exact, expected) / 10
     for name, gradient in emulating.gradients(X, Y).items():
@@ -93,7 +93,7 @@ def test_casts_between_neighbours_cancel_and_weights_are_cast_once():
     with Calls() as calls:
         network.output(X)
     casts = [dtype for name, dtype in calls.seen if name == "_to_copy"]
-    assert casts == [torch.float32, torch.bfloat16, torch.float32]  # in, out, and the copy
+    assert casts == [torch.float32, torch.bfloat16]  # in and out
     assert ("_softmax", torch.bfloat16) not in calls.seen
 
 

@@ -4,14 +4,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from dl4py.graph import Graph, Node, Op, Value
-from dl4py.ops.elementwise import Binary
-from dl4py.ops.layer_norm import LayerNorm
-from dl4py.ops.normalization import BatchNormTraining
-from dl4py.ops.passthrough import StopGradient
-from dl4py.ops.reduction import Reduce
-from dl4py.ops.shape import Reshape, Transpose, transpose
-from dl4py.runtime.rewrites.patterns import (
+from dl4py.compiler.simplify.rewrites.patterns import (
     argument,
     is_plain,
     number,
@@ -20,7 +13,14 @@ from dl4py.runtime.rewrites.patterns import (
     vector_along,
     with_number,
 )
-from dl4py.runtime.rewrites.table import Inputs, rewrite
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
+from dl4py.graph import Graph, Node, Op, Value
+from dl4py.ops.elementwise import Binary
+from dl4py.ops.layer_norm import LayerNorm
+from dl4py.ops.normalization import BatchNormTraining
+from dl4py.ops.passthrough import StopGradient
+from dl4py.ops.reduction import Reduce
+from dl4py.ops.shape import Reshape, Transpose, transpose
 
 
 class _Along(NamedTuple):

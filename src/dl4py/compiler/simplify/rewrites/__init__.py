@@ -6,8 +6,8 @@ whichever framework spelled it out, so that kernels need to know only that one.
 """
 
 # They are tried in this order. Layouts come first, so that no other meets a needless transpose.
-from dl4py.runtime.rewrites import layout  # noqa: F401  # isort: skip
-from dl4py.runtime.rewrites import (  # noqa: F401
+from dl4py.compiler.simplify.rewrites import layout  # noqa: F401  # isort: skip
+from dl4py.compiler.simplify.rewrites import (  # noqa: F401
     activations,
     attention,
     constants,
@@ -18,6 +18,6 @@ from dl4py.runtime.rewrites import (  # noqa: F401
     sequences,
     slices,
 )
-from dl4py.runtime.rewrites.table import rewrites_of
+from dl4py.compiler.simplify.rewrites.table import rewrites_of
 
 __all__ = ["rewrites_of"]

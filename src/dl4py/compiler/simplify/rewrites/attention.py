@@ -10,13 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dl4py.graph import Constant, Graph, Node, Op, Value
-from dl4py.ops.attention import Attention
-from dl4py.ops.elementwise import Binary, Cast, Where, logical_and, logical_not, where
-from dl4py.ops.linalg import MatMul
-from dl4py.ops.reduction import Reduce, Softmax, reduce
-from dl4py.ops.shape import Expand, Reshape, Transpose, move_axis
-from dl4py.runtime.rewrites.patterns import (
+from dl4py.compiler.simplify.rewrites.patterns import (
     argument,
     is_plain,
     number,
@@ -24,7 +18,13 @@ from dl4py.runtime.rewrites.patterns import (
     scaled,
     scalings,
 )
-from dl4py.runtime.rewrites.table import Inputs, rewrite
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
+from dl4py.graph import Constant, Graph, Node, Op, Value
+from dl4py.ops.attention import Attention
+from dl4py.ops.elementwise import Binary, Cast, Where, logical_and, logical_not, where
+from dl4py.ops.linalg import MatMul
+from dl4py.ops.reduction import Reduce, Softmax, reduce
+from dl4py.ops.shape import Expand, Reshape, Transpose, move_axis
 
 _DEPTH = 8  # of either search
 

@@ -11,6 +11,7 @@ from support.graphs import placeholder
 
 import dl4py
 from dl4py import ops
+from dl4py.compiler.simplify.planner import needed_nodes, plan
 from dl4py.graph import Graph, Type
 from dl4py.ops import formulas
 from dl4py.ops.deconvolution import ConvTranspose
@@ -34,7 +35,6 @@ from dl4py.ops.record import distinct
 from dl4py.ops.scattering import GatherND
 from dl4py.ops.shape import squeeze
 from dl4py.runtime import Executor, Variables, to_numpy
-from dl4py.runtime.planner import needed_nodes, plan
 
 
 class Case(NamedTuple):

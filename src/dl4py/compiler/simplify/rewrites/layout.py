@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dl4py.compiler.simplify.rewrites.patterns import is_sized
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Constant, Graph, Node, Op, Value
 from dl4py.ops.elementwise import Binary, Cast, Clip, Unary
 from dl4py.ops.indexing import Concat, Pad
@@ -13,8 +15,6 @@ from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape
 from dl4py.ops.reduction import Reduce
 from dl4py.ops.requiring import After
 from dl4py.ops.shape import Expand, Reshape, Transpose, Unsqueeze
-from dl4py.runtime.rewrites.patterns import is_sized
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 @rewrite(Identity, LoosenShape, After, Transpose, EnsureShape, Reshape, Expand, for_export=True)

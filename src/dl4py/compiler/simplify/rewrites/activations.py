@@ -4,6 +4,17 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dl4py.compiler.simplify.rewrites.patterns import (
+    argument,
+    factors,
+    is_close,
+    is_plain,
+    is_power,
+    operands,
+    other_than,
+    unscaled,
+)
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Constant, Node, Op, Value
 from dl4py.ops.elementwise import (
     Binary,
@@ -16,17 +27,6 @@ from dl4py.ops.elementwise import (
     swish,
     tanh_gelu,
 )
-from dl4py.runtime.rewrites.patterns import (
-    argument,
-    factors,
-    is_close,
-    is_plain,
-    is_power,
-    operands,
-    other_than,
-    unscaled,
-)
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 
 @rewrite(Binary, for_export=True)

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from dl4py.compiler.simplify.rewrites.patterns import argument, is_plain, is_sized, number, operands
+from dl4py.compiler.simplify.rewrites.table import Inputs, rewrite
 from dl4py.graph import Constant, Graph, Node, Op, Value
 from dl4py.ops.elementwise import Binary, Cast, Unary, Where, rsqrt
 from dl4py.ops.indexing import Gather, Pad, slice_axis
@@ -11,8 +13,6 @@ from dl4py.ops.normalization import MovingAverage
 from dl4py.ops.randomness import Random
 from dl4py.ops.scattering import GatherND
 from dl4py.ops.shape import Expand, Reshape
-from dl4py.runtime.rewrites.patterns import argument, is_plain, is_sized, number, operands
-from dl4py.runtime.rewrites.table import Inputs, rewrite
 
 # Adding 0 is not among them: it turns −0 into 0.
 _NEUTRAL = {"mul": 1, "div": 1, "logical_and": True, "logical_or": False}

@@ -1,0 +1,1 @@
+"""The first pass: a graph for given results and feeds, pruned, folded and in canonical form."""
