@@ -13,7 +13,7 @@ from dl4py.ops.control import Backward, If, Scan
 
 @dataclass_transform(frozen_default=True)
 class Native(Op):
-    """A subclass is a frozen dataclass with `infer`, `lower` and, if it is differentiated, `vjp`."""
+    """A subclass is a frozen dataclass with `infer`, `lower` and, for a gradient, `vjp`."""
 
     def __init_subclass__(cls) -> None:
         dataclass(frozen=True)(cls)  # it stays out of the registry: no file holds one

@@ -234,7 +234,8 @@ def _stored(function: Function, changing: set[str], given: Sequence[Value]) -> s
         if not isinstance(op := node.op, Constant | Variable)
         or getattr(op, "name", None) in changing
     ]
-    return {x for node in nodes for x in node.outputs} - descendants(nodes, varying)
+    made: set[Value | None] = {x for node in nodes for x in node.outputs}
+    return made - descendants(nodes, varying)
 
 
 def _parameter(position: int, x: Value, strides: Sequence[int] | None) -> Buffer | Slot:

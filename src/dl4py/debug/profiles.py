@@ -1,6 +1,6 @@
 """Where a compiled program spends its time."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -73,7 +73,7 @@ class Profile:
             yield from timed.read()
 
     def _totals(self, name: Callable[[Listed], str]) -> dict[str, float]:
-        totals: dict[str, float] = Counter()
+        totals: dict[str, float] = defaultdict(float)
         for step, calls, seconds in self._steps():
             if calls and name(step):
                 totals[name(step)] += seconds

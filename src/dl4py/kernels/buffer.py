@@ -80,7 +80,7 @@ def empty_like(x: Buffer) -> Buffer:
 
 @dataclass(eq=False, slots=True)
 class Buffer:
-    """Never empty. Its methods give views, as PyTorch's of the same names do, and launch nothing."""
+    """Never empty. Its methods give views, like PyTorch's of these names, and launch nothing."""
 
     storage: Storage
     dtype: str
@@ -116,7 +116,7 @@ class Buffer:
     @property
     def key(self) -> Hashable:
         """What tells its contents from all others, if they are the same in every run."""
-        contents = self.storage.source and self.storage.source.key
+        contents = source.key if (source := self.storage.source) else None
         return contents and (contents, self.dtype, self.shape, self.strides, self.offset)
 
     def has_strides(self, strides: Sequence[int]) -> bool:

@@ -284,7 +284,7 @@ def multiply(
 
 
 def multiply_matrices(x: Buffer, w: Buffer, epilogue: Epilogue) -> None:
-    """For an `x` with neighbouring columns, or else with neighbouring rows, which then are packed."""
+    """`x` is row-major with any row stride, or else column-major, and then it is packed."""
     (rows, depth), columns = x.shape, w.shape[1]
     is_transposed = depth > 1 and x.strides[1] != 1
     share, total = even_share(depth, _MOST_DEPTH // (1 + is_transposed)), None

@@ -139,7 +139,7 @@ class _View(NamedTuple):
     strides: tuple[int, ...]
     offset: int
 
-    def __call__(self, blocks: Sequence[Tensor], _: object) -> Tensor:
+    def fetch(self, blocks: Sequence[Tensor], _: object) -> Tensor:
         base, dtype, shape, strides, offset = self
         block = blocks[base]
         if base >= _ARGUMENTS:
@@ -173,7 +173,7 @@ class _Linker:
         if isinstance(x, Buffer):
             (base, offset), dtype = self.cell(x), getattr(torch, x.dtype)
             if base != ABSOLUTE:
-                return _View(base, dtype, x.shape, x.strides, offset // ITEM_BYTES[x.dtype])
+                return _View(base, dtype, x.shape, x.strides, offset // ITEM_BYTES[x.dtype]).fetch
             whole = self._lasting(x.storage).view(dtype)
             x = whole.as_strided(x.shape, x.strides, whole.storage_offset() + x.offset)
         elif isinstance(x, Slot) and not x.source:
