@@ -213,7 +213,7 @@ def hoisted(function: Callable[..., T], *operands: Any, key: Hashable = None) ->
     """`function(*operands)`, moved out of the runs if every buffer and slot among them is stored.
 
     Plans that make an equal call share its results, as they do packed weights. It is equal if the
-    operands are, and the `key` or else the function. What only hoisted calls read is not kept.
+    operands are, and the `key` or else the function. Results that no run reads are not kept.
     """
     places = [*_places(operands)]
     if not all(x.key for x in places):
