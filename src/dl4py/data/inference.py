@@ -38,6 +38,8 @@ def in_batches(
     """Without a `batch_size`, arrays are cut only if they are large and `may_cut` agrees."""
     if batch_size is not None:
         check_batch_size(batch_size)
+    elif mask is None and _is_one_plain_batch(x):
+        return Results(run(x, None), type(x) is dict)
     if is_batched(x):
         if mask is not None:
             raise DataError("features_mask goes with arrays. Put a batch's mask in its DataSet")
@@ -51,6 +53,12 @@ def in_batches(
     cut = _Cutter(run, x, mask)
     size = batch_size or cut.harmless_size(may_cut)
     return Results(cut.results(size) if size else run(x, mask), isinstance(x, Mapping))
+
+
+def _is_one_plain_batch(x: object) -> bool:
+    """What a server passes. To look at it more closely would take longer than a small model."""
+    arrays = x.values() if type(x) is dict else [x]
+    return all(type(a) is np.ndarray and a.shape[:1] <= (_ROWS * _LARGE,) for a in arrays)
 
 
 class _Cutter:

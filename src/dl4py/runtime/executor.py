@@ -64,7 +64,7 @@ class Executor:
     """
 
     def __init__(self, graph: Graph, variables: Variables, *, optimize: bool = True) -> None:
-        self.graph, self.variables = graph, variables
+        self.graph, self.variables, self._device_type = graph, variables, variables.device.type
         # Not a cached method: a cycle through self would keep a dropped model's weights alive.
         build = functools.partial(_program, graph, variables, optimize)
         self._program = PlanCache(build, _footprint)
@@ -113,7 +113,7 @@ class Executor:
 
     def _own_settings(self) -> AbstractContextManager[object]:
         """Sets aside the modes of PyTorch that would change a result, or live on in a plan."""
-        device, precision = self.variables.device.type, self.variables.precision
+        device, precision = self._device_type, self.variables.precision
         infers, casts = torch.is_inference_mode_enabled(), torch.is_autocast_enabled(device)
         if not (infers or casts or device in tf32.DEVICES):
             return _AS_THEY_ARE
@@ -140,7 +140,7 @@ class Executor:
         tensors = [to_feed(array, device) for array in arrays.values()]
         layouts = tuple(
             [
-                (name, tuple(x.shape), None if x.is_contiguous() else x.stride())
+                (name, x.shape, None if x.is_contiguous() else x.stride())
                 for name, x in zip(arrays, tensors, strict=True)
             ]
         )
@@ -230,7 +230,7 @@ def _program(
     watched = results[objective.losses :][: objective.watched] if objective else ()
     training, precision, observed, may_replay, _ = manner
     workspaces.close_gaps()
-    feeds = {name: Type(graph[name].dtype, shape) for name, shape, _ in layouts}
+    feeds = {name: Type(graph[name].dtype, tuple(shape)) for name, shape, _ in layouts}
     check_shapes(graph, feeds)
     if lists := [name for name in (*feeds, *results) if graph[name].type.is_list]:
         raise UnsupportedError(f"{lists[0]!r} is a list. Only tensors can be fed or asked for")

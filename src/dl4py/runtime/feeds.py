@@ -22,7 +22,12 @@ def checked(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[A
 
 def as_arrays(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
     """The feeds as arrays of their values' element types."""
-    return {name: converted(f"input {name!r}", x, graph[name].dtype) for name, x in feeds.items()}
+    arrays = {}
+    for name, x in feeds.items():
+        dtype = graph[name].type.dtype
+        is_ready = type(x) is np.ndarray and x.dtype == dtype
+        arrays[name] = np.asarray(x) if is_ready else converted(f"input {name!r}", x, dtype)
+    return arrays
 
 
 def trial_array(type: Type, rng: np.random.Generator) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """Lets listeners watch each op of a run."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -98,10 +98,14 @@ class OpListener:
 LISTENERS: ContextVar[tuple[OpListener, ...]] = ContextVar("listeners", default=())
 
 
-@contextmanager
-def observed_by(listeners: Iterable[object]) -> Iterator[None]:
+def observed_by(listeners: Iterable[object]) -> AbstractContextManager[None]:
     """Report every run inside to the OpListeners among `listeners`."""
-    added = (one for one in listeners if isinstance(one, OpListener))
+    added = [one for one in listeners if isinstance(one, OpListener)]
+    return _listening(added) if added else nullcontext()
+
+
+@contextmanager
+def _listening(added: Sequence[OpListener]) -> Iterator[None]:
     token = LISTENERS.set((*LISTENERS.get(), *added))
     try:
         yield

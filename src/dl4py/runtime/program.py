@@ -49,7 +49,7 @@ class Program:
         arena = plan_memory(assembly.steps, lent, [*linker.places, *fixed])
         linker.places |= {storage: (_ARENA, offset) for storage, offset in arena.offsets.items()}
         self.arena_size, self._lends = arena.size, bool(lent)
-        self._results = [*map(linker.fetch, results)]
+        self._results = [linker.fetch(x, is_operand=False) for x in results]
         kept = {x for x in results if isinstance(x, Slot)}
         self.table = Table.of(assembly, linker.cell, linker.fetch, kept)
         self._parameters = [
@@ -138,15 +138,17 @@ class _View(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+    is_operand: bool
 
     def fetch(self, blocks: Sequence[Tensor], _: object) -> Tensor:
-        base, dtype, shape, strides, offset = self
+        base, dtype, shape, strides, offset, _ = self
         block = blocks[base]
         if base >= _ARGUMENTS:
             return block.as_strided(shape, strides, offset + int(block.storage_offset()))
         block = block if block.dtype is dtype else block.view(dtype)
+        view = block.as_strided(shape, strides, offset)
         # With a write counter of its own, so that autograd sees no write to its neighbours.
-        return block.as_strided(shape, strides, offset).data
+        return view.data if self.is_operand else view
 
 
 class _Linker:
@@ -169,11 +171,12 @@ class _Linker:
             )
         return place[0], place[1] + x.offset * ITEM_BYTES[x.dtype]
 
-    def fetch(self, x: Any) -> Fetch:
+    def fetch(self, x: Any, is_operand: bool = True) -> Fetch:
         if isinstance(x, Buffer):
             (base, offset), dtype = self.cell(x), getattr(torch, x.dtype)
             if base != ABSOLUTE:
-                return _View(base, dtype, x.shape, x.strides, offset // ITEM_BYTES[x.dtype]).fetch
+                offset //= ITEM_BYTES[x.dtype]
+                return _View(base, dtype, x.shape, x.strides, offset, is_operand).fetch
             whole = self._lasting(x.storage).view(dtype)
             x = whole.as_strided(x.shape, x.strides, whole.storage_offset() + x.offset)
         elif isinstance(x, Slot) and not x.source:

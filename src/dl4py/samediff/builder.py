@@ -230,7 +230,8 @@ class Builder:
 
     def _own(self, variable: SDVariable | str) -> Value:
         if not isinstance(variable, SDVariable):
-            return self[variable]._value
+            is_plain = type(variable) is str and variable in self._graph.values
+            return self._graph.values[variable] if is_plain else self[variable]._value
         if variable._value.graph is not self._graph:
             raise ConfigurationError(
                 f"{variable.name!r} belongs to another SameDiff, or to a loop or a branch"

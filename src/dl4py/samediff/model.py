@@ -155,7 +155,9 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
             found = self._executor.run(
                 feeds, names, training=train, seed=self.training_state.seed, step=-run
             )
-            pairs = zip(names if outputs is None else listed(outputs), names, strict=True)
+            if outputs is None:
+                return {name: to_numpy(x) for name, x in found.items()}
+            pairs = zip(listed(outputs), names, strict=True)
             return {x if isinstance(x, str) else name: to_numpy(found[name]) for x, name in pairs}
 
         def may_cut(features: Arrays, mask: Arrays | None) -> bool:
@@ -240,7 +242,7 @@ class SameDiff(TrainableGraph, Predictor, SDBaseOps):
     def _predicted(self, feeds: Arrays) -> list[str]:
         """The outputs, without those that need labels which are not among the feeds."""
         absent = set(self._config.labels if self._config else ())
-        absent -= self._feeds(feeds).keys() if isinstance(feeds, Mapping) else set()
+        absent -= self._feeds(feeds).keys() if absent and isinstance(feeds, Mapping) else set()
         names = self.outputs
         if absent:
             names = [x for x in names if absent.isdisjoint(placeholders_of(self._graph, [x]))]
