@@ -21,6 +21,7 @@ from dl4py.compiler.native import is_dense_tensor
 from dl4py.compiler.patterns import select
 from dl4py.compiler.patterns.random import RandomSlot
 from dl4py.compiler.patterns.recurrent import pair_directions
+from dl4py.compiler.rematerialize import rematerialize
 from dl4py.compiler.rewriting import nodes_of
 from dl4py.graph import Constant, Function, Graph, Node, Placeholder, Type, Value, Variable
 from dl4py.graph.walks import descendants
@@ -210,6 +211,7 @@ def _with_gradients(
     total = functools.reduce(operator.add, (cast(x, widest) for x in terms))
     sources = [x.producer.inputs[0] if isinstance(x.producer.op, Watch) else None for x in watched]
     gradients = differentiate(total, watched, others)
+    rematerialize([total, *others], [*filter(None, gradients)])
     likes = {
         position: x.producer.op.name
         for position, (x, gradient) in enumerate(zip(sources, gradients, strict=True), 1)

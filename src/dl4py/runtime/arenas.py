@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dl4py.runtime import workspaces
 
-_LEAST = 1 << 20
+_LEAST, _LARGE = 1 << 20, 32 << 20
 
 
 class Arena(NamedTuple):
@@ -32,6 +32,8 @@ def take(size: int) -> Arena:
     if arena.memory and len(arena.span) >= size:
         return arena
     del arena
+    if size >= _LARGE:
+        workspaces.release_free_pages()
     # Pages that are never touched cost nothing, so there is room for a slightly larger batch.
     memory = mmap.mmap(-1, max(size * 5 // 4, _LEAST), mmap.MAP_PRIVATE)
     memory.madvise(mmap.MADV_HUGEPAGE)

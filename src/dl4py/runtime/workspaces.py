@@ -40,6 +40,12 @@ def close_gaps() -> None:
             glibc.free(glibc.realloc(sliver, _UNCACHED))
 
 
+def release_free_pages() -> None:
+    """Before memory is taken elsewhere. Loading a model leaves as much free as its weights take."""
+    if WANTED["workspaces"] and (glibc := _tuned_glibc()):
+        glibc.malloc_trim(0)
+
+
 @functools.cache
 def _tuned_glibc() -> ctypes.CDLL | None:
     if platform.libc_ver()[0] != "glibc":
