@@ -4,19 +4,25 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 INTEROP := tests/interop
 LOWEST := .venv-lowest
+QUICK := not whole_model and not interop and not sweep
 # The tests' tensors are small, so a process for each core beats threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 # Without cached bytecode, each import of torch takes several times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test sweeps interop finetuning test-all cuda lowest lint fuzz docs site bench snapshots constraints
+.PHONY: demo test portable sweeps interop finetuning test-all cuda lowest lint fuzz docs site bench snapshots constraints
 
 demo: .venv/installed
 	$(BIN)/dl4py demo
 
 test: .venv/installed-dev
-	$(PYTEST) -m "not whole_model and not interop and not sweep"
+	$(PYTEST) -m "$(QUICK)"
+
+# As on processors that have only AVX2, and as on systems for which we have no kernels.
+portable: .venv/installed-dev
+	ATEN_CPU_CAPABILITY=avx2 $(PYTEST) -m "$(QUICK)" tests/compiler
+	ATEN_CPU_CAPABILITY=default $(PYTEST) -m "$(QUICK)" $(addprefix tests/,compiler nn train samediff)
 
 sweeps: .venv/installed-dev
 	$(PYTEST) -m "sweep and not whole_model"
@@ -27,7 +33,7 @@ interop: .venv/installed-dev $(INTEROP)/target/classpath.txt
 finetuning: .venv/installed-dev
 	$(BIN)/pytest -q tests/whole_models/test_folder_to_onnx.py
 
-test-all: test sweeps interop
+test-all: test portable sweeps interop
 	$(BIN)/pytest -q -m whole_model
 
 # The tests of ops, layers, training and files, with every model on the GPU.
@@ -42,7 +48,7 @@ lowest: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable . \
 		$$(grep -E '^(hypothesis|onnxruntime|pytest)==' constraints.txt)
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest -q -p support.without_references \
-		-m "not whole_model and not interop and not sweep" \
+		-m "$(QUICK)" \
 		-k "not (test_onnx_quantized and packed)"
 
 lint: .venv/installed-dev site
@@ -66,7 +72,7 @@ docs: .venv/installed
 
 bench: .venv/installed-bench $(INTEROP)/target/classpath.txt
 	$(BIN)/python benchmarks/speed.py --all-peers
-	$(BIN)/python benchmarks/speed.py --only architectures
+	$(BIN)/python benchmarks/speed.py --only architectures held-out
 	$(BIN)/python benchmarks/speed.py --only bfloat16
 	$(BIN)/python benchmarks/latency.py
 	$(BIN)/python benchmarks/imports.py

@@ -35,6 +35,15 @@ def bert(layers=12, dropout=0.0):
     return _Text(BertConfig(num_hidden_layers=layers, use_cache=False, **rates))
 
 
+def albert():
+    from transformers import AlbertConfig
+
+    sizes = {"hidden_size": 768, "intermediate_size": 3072, "num_attention_heads": 12}
+    model = _Text(AlbertConfig(**sizes))
+    model.base.pooler_activation = None
+    return model
+
+
 def distilgpt2(layers=6, dropout=0.0):
     from transformers import GPT2Config
 
@@ -68,6 +77,18 @@ def mobilenet(**settings):
     from torchvision import models
 
     return models.mobilenet_v2(num_classes=CLASSES, dropout=0.0, **settings)
+
+
+def convmixer():
+    from timm.models.convmixer import ConvMixer
+
+    return ConvMixer(dim=256, depth=8, kernel_size=9, patch_size=7, num_classes=CLASSES)
+
+
+def resnext():
+    from torchvision import models
+
+    return models.resnext50_32x4d(num_classes=CLASSES)
 
 
 def regnet():

@@ -49,6 +49,7 @@ class Architecture:
     labels: tuple[int, ...] = ()
     """The shape of one example's."""
     settings: dict = field(default_factory=dict)
+    group: str = "architectures"
 
     def module(self):
         from peers import torch_architectures
@@ -110,7 +111,7 @@ class Architecture:
         return Row(
             name=f"{self.name}-{exporter}-train",
             title=f"{self.title} step, batch {self.batch}, {EXPORTERS[exporter]}",
-            group="architectures",
+            group=self.group,
             target=1.3,
             flops=partial(self.flops, 3),
             model=lambda setup: self.with_loss(setup.load(self.file(exporter, in_training_mode))),
@@ -124,7 +125,7 @@ class Architecture:
         return Row(
             name=f"{self.name}-{exporter}-infer",
             title=f"{self.title} inference, batch {self.batch}, {EXPORTERS[exporter]}",
-            group="architectures",
+            group=self.group,
             target=1.0,
             flops=partial(self.flops, 1),
             model=lambda setup: setup.load(file()),
@@ -148,6 +149,10 @@ ARCHITECTURES = {
         _Convolutional("unet", "U-Net, 128 × 128,", 8, _floats(3, 128, 128), labels=(128, 128)),
         _Convolutional("cnn1d", "1-D CNN, 2,048 samples,", 16, _floats(12, 2048)),
         _Sequences("gru", "Bidirectional GRU 2 × 256, 100 time steps,", 16, _floats(100, 128)),
+        # No pass or kernel was tuned on these three. Put others in their place when one is.
+        _Sequences("albert", "ALBERT-base, 128 tokens,", 8, _tokens, group="held-out"),
+        _Convolutional("convmixer", "ConvMixer-256/8", 8, _floats(3, 224, 224), group="held-out"),
+        _Convolutional("resnext", "ResNeXt-50", 8, _floats(3, 224, 224), group="held-out"),
     )
 }
 

@@ -205,7 +205,7 @@ RESNET = Classifier(
 
 
 def rows():
-    yield from _training(EFFICIENTNET, 20, target=1.5)
+    yield from _training(EFFICIENTNET, 20, target=2.2)
     yield from _training(EFFICIENTNET, 20, target=1.5, frozen="avg_pool")
     yield from _training(RESNET, 16, target=1.1)
     for net in EFFICIENTNET, RESNET:
