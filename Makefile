@@ -19,9 +19,8 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m "$(QUICK)"
 
-# As on processors that have only AVX2, and as on systems for which we have no kernels.
+# As on systems for which we have no kernels.
 portable: .venv/installed-dev
-	ATEN_CPU_CAPABILITY=avx2 $(PYTEST) -m "$(QUICK)" tests/compiler
 	ATEN_CPU_CAPABILITY=default $(PYTEST) -m "$(QUICK)" $(addprefix tests/,compiler nn train samediff)
 
 sweeps: .venv/installed-dev

@@ -55,7 +55,7 @@ def _row(name, title, build, shape, steps, multiply_adds):
     return Row(
         name=name,
         title=f"{title} step, batch {BATCH}",
-        target=1.5,
+        target=2.0 if name == "mlp" else 1.5,
         flops=2 * BATCH * (3 * sum(multiply_adds) - multiply_adds[0]),
         model=partial(_load, name, build),
         data=partial(_batches, steps, shape),
