@@ -5,10 +5,10 @@ import functools
 import torch
 
 from dl4py.kernels.assembly import Jump, Label, assembling, emit
-from dl4py.kernels.atomics import call
 from dl4py.kernels.buffer import Argument, Buffer, empty
 from dl4py.kernels.compiling import Kernel
 from dl4py.kernels.language import choose, floats, loop
+from dl4py.kernels.language.atomics import call
 from dl4py.runtime.program import Program
 
 ROUNDS = 200

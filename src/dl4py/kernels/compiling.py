@@ -14,18 +14,26 @@ from dl4py.files import replacing
 from dl4py.forking import new_lock
 from dl4py.kernels.assembly import Launch, emit
 from dl4py.kernels.buffer import Buffer
-from dl4py.kernels.language import LISTING, POINTERS, Int, Listing, Pointer
+from dl4py.kernels.language import POINTERS, Int, Pointer
+from dl4py.kernels.language.listing import writing
 from dl4py.kernels.machine import LANES
 
 _LOCK = new_lock()  # LLVM's context is shared
 _DIGEST_BYTES = 32
 _TASK = """
 define void @entry(i64 %task, ptr noalias %cells) #0 {{
-{body}
+{listing.body}
 ret void
 }}
-{declarations}
+{listing.imports}
 attributes #0 = {{ nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}" }}
+"""
+_FUNCTION = """
+define i64 @entry({parameters}) nounwind {{
+{listing.body}
+ret {result}
+}}
+{listing.imports}
 """
 
 _ALL_INTS: set[type] = set()
@@ -57,7 +65,7 @@ class Kernel:
         _flatten(operands, cells, key)
         if (address := self._addresses.get(signature := tuple(key))) is None:
             source = _source(self._function, operands, options)
-            address = self._addresses[signature] = machine_code(self._name, source)
+            address = self._addresses[signature] = _machine_code(self._name, source)
         emit(Launch(self._name, address, tasks, cells))
 
 
@@ -94,17 +102,26 @@ def _symbol(operand: Any, positions: Iterator[int]) -> Any:
 def _source(
     function: Callable[..., None], operands: Sequence[Any], options: Mapping[str, Any]
 ) -> str:
-    token, positions = LISTING.set(listing := Listing()), count()
-    try:
+    positions = count()
+    with writing() as listing:
         function(Int("%task"), *(_symbol(operand, positions) for operand in operands), **options)
-    finally:
-        LISTING.reset(token)
-    body = "\n".join(listing.allocations + listing.lines + listing.releases)
-    declarations = "\n".join(sorted(listing.declarations))
-    return _TASK.format(body=body, declarations=declarations, bits=32 * LANES)
+    return _TASK.format(listing=listing, bits=32 * LANES)
 
 
-def machine_code(label: str, source: str) -> int:
+def native(function: Callable[..., Int | None], arity: int) -> int:
+    """The address of a C function of so many `Int`s."""
+    parameters = [Int(f"%parameter{n}") for n in range(arity)]
+    with writing() as listing:
+        result = function(*parameters)
+    source = _FUNCTION.format(
+        parameters=", ".join(map(str, parameters)),
+        listing=listing,
+        result=Int("0") if result is None else result,
+    )
+    return _machine_code(function.__name__.lstrip("_"), source)
+
+
+def _machine_code(label: str, source: str) -> int:
     """The address of the function `@entry` in this LLVM IR."""
     with _LOCK:
         compiler = _compiler()

@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 from dl4py.kernels import openmp
-from dl4py.kernels.atomics import Word, call, fence, native, pause, repeat
-from dl4py.kernels.language import Bit, Index, Int, choose, counter, least, loop, nanoseconds, when
+from dl4py.kernels.compiling import native
+from dl4py.kernels.language import Bit, Index, Int, choose, counter, least, loop, when
+from dl4py.kernels.language.atomics import Word, call, fence, nanoseconds, pause, repeat
 
 MOST_CELLS = 512
 _MOST_THREADS = 1024

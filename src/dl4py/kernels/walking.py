@@ -9,8 +9,8 @@ cell the number of a base address and what to add to that. By its code, an entry
 """
 
 from dl4py.kernels import pool
-from dl4py.kernels.atomics import Word, repeat
-from dl4py.kernels.language import Int, choose, counter, loop, nanoseconds, when
+from dl4py.kernels.language import Int, choose, counter, loop, when
+from dl4py.kernels.language.atomics import Word, nanoseconds, repeat
 
 STOP, JUMP = 0, 1
 _CLOCK_MONOTONIC_COARSE = 6  # Linux's. It is read in a few cycles

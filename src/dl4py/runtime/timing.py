@@ -11,7 +11,8 @@ import torch
 from dl4py.kernels.assembly import Launch, assembling
 from dl4py.kernels.buffer import empty
 from dl4py.kernels.compiling import Kernel
-from dl4py.kernels.language import Int, IntPointer, nanoseconds
+from dl4py.kernels.language import Int, IntPointer
+from dl4py.kernels.language.atomics import nanoseconds
 from dl4py.runtime.table import ABSOLUTE, Listed, Table
 
 

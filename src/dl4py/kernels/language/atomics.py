@@ -1,23 +1,12 @@
-"""What the kernel language needs to run threads: atomics, futexes, and calls of native code."""
+"""What runs threads: atomics, futexes, clocks, and calls of native code."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from dl4py.kernels.compiling import machine_code
-from dl4py.kernels.language import (
-    LISTING,
-    Bit,
-    Index,
-    Int,
-    Listing,
-    Pointer,
-    _call,
-    _index,
-    _new_name,
-    _write,
-    when,
-)
+from dl4py.kernels.language.listing import LISTING, intrinsic, new_name, write
+from dl4py.kernels.language.memory import Pointer, scratch
+from dl4py.kernels.language.values import Bit, Index, Int, Int32, as_int, when
 
 _SYS_FUTEX, _FUTEX_WAIT_PRIVATE, _FUTEX_WAKE_PRIVATE = 202, 128, 129  # Linux on x86-64
 
@@ -44,10 +33,10 @@ class Word:
 
     def store(self, value: Index) -> None:
         """A release: a later load may pass it, unless there is a `fence` between them."""
-        _write(f"store atomic {_index(value)}, {self.pointer} release, align 8")
+        write(f"store atomic {as_int(value)}, {self.pointer} release, align 8")
 
     def fetch_add(self, value: Index) -> Int:
-        return Int.of(f"atomicrmw add {self.pointer}, {_index(value)} seq_cst")
+        return Int.of(f"atomicrmw add {self.pointer}, {as_int(value)} seq_cst")
 
     def compare_exchange(self, expected: Int, new: Int) -> Bit:
         outcome = Int.of(f"cmpxchg {self.pointer}, {expected}, {new} seq_cst seq_cst")
@@ -62,18 +51,18 @@ class Word:
 
     def save_float_mode(self) -> None:
         """This thread's rounding, and whether it flushes denormals."""
-        _write(_call("void", "x86.sse.stmxcsr", self.pointer))
+        write(intrinsic("void", "x86.sse.stmxcsr", self.pointer))
 
     def restore_float_mode(self) -> None:
-        _write(_call("void", "x86.sse.ldmxcsr", self.pointer))
+        write(intrinsic("void", "x86.sse.ldmxcsr", self.pointer))
 
 
 def fence() -> None:
-    _write("fence seq_cst")
+    write("fence seq_cst")
 
 
 def pause() -> None:
-    _write(_call("void", "x86.sse2.pause"))
+    write(intrinsic("void", "x86.sse2.pause"))
 
 
 def call(function: str | Int, *arguments: Index) -> Int:
@@ -81,36 +70,24 @@ def call(function: str | Int, *arguments: Index) -> Int:
     if isinstance(function, str):
         LISTING.get().declarations.add(f"declare i64 @{function}(...)")
     target = f"@{function}" if isinstance(function, str) else Word(function).pointer.name
-    return Int.of(f"call i64 (...) {target}({', '.join(str(_index(x)) for x in arguments)})")
+    return Int.of(f"call i64 (...) {target}({', '.join(str(as_int(x)) for x in arguments)})")
 
 
 @contextmanager
 def repeat() -> Iterator[Callable[[Bit], None]]:
     """A loop that only its `break_if` ends, which is what it gives."""
-    label = f"{_new_name()}.repeat"
+    label = f"{new_name()}.repeat"
 
     def break_if(condition: Bit) -> None:
         with when(condition, then_go_to=f"{label}.end"):
             pass
 
-    _write(f"br label %{label}", f"{label}:")
+    write(f"br label %{label}", f"{label}:")
     yield break_if
-    _write(f"br label %{label}", f"{label}.end:")
+    write(f"br label %{label}", f"{label}.end:")
 
 
-def native(function: Callable[..., Int | None], count: int) -> int:
-    """The address of a C function of so many `Int`s."""
-    parameters = [Int(f"%parameter{n}") for n in range(count)]
-    token = LISTING.set(listing := Listing())
-    try:
-        result = function(*parameters)
-    finally:
-        LISTING.reset(token)
-    lines = [
-        f"define i64 @entry({', '.join(map(str, parameters))}) nounwind {{",
-        *listing.allocations,
-        *listing.lines,
-        f"ret {_index(0 if result is None else result)} }}",
-        *sorted(listing.declarations),
-    ]
-    return machine_code(function.__name__.lstrip("_"), "\n".join(lines))
+def nanoseconds(clock: Index) -> Int:
+    LISTING.get().declarations.add("declare i32 @clock_gettime(i64, ptr)")
+    Int32.of(f"call i32 @clock_gettime({as_int(clock)}, {(time := scratch(4))})")
+    return time.read(Int) * 10**9 + (time + 2).read(Int)
