@@ -133,3 +133,12 @@ def test_a_feeds_memory_order_changes_no_bit():
         executor.run({"x": a}, [y.name])[y.name] for a in (given, np.asfortranarray(given), spaced)
     )
     assert all(torch.equal(first, other) for other in others)
+
+
+def test_hoisted_values_that_differ_only_in_their_type_are_not_shared():
+    graph, variables = Graph(), Variables()
+    variables.assign("mask", [True, False], "bool")
+    mask = graph.variable("mask", Type("bool", (2,)))
+    ys = [ops.where(mask, graph.constant(1, x), graph.constant(0, x)) for x in ("bool", "float32")]
+    found = Executor(graph, variables).run({}, [y.name for y in ys])
+    assert [x.dtype for x in found.values()] == [torch.bool, torch.float32]

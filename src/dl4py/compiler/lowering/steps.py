@@ -277,10 +277,10 @@ def _loaded(slot: Slot, type: Type) -> Buffer:
 def _hoisted(node: Node, key: object, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
     """What is broadcast from small stored values is cheaper to compute than to keep."""
     given = sum(math.prod(x.type.sizes) for x in node.inputs if x and x.type.is_static)
-    shapes = tuple(x.type.sizes for x in node.outputs)
-    if sum(map(math.prod, shapes)) > max(given, _MOST_HOISTED):
+    types = tuple(x.type.without_values() for x in node.outputs)
+    if sum(math.prod(x.sizes) for x in types) > max(given, _MOST_HOISTED):
         return function(*inputs)
-    return hoisted(function, *inputs, key=(key, shapes))
+    return hoisted(function, *inputs, key=(key, types))
 
 
 def _likely_order(node: Node, y: Value, operands: Sequence[Any]) -> Sequence[int] | None:
