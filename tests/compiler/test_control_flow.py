@@ -307,3 +307,15 @@ def test_a_counted_loop_that_reads_too_far_is_explained():
 
     with pytest.raises(DataError, match="index 4"):
         executor(build, {"xs": normal(4, 3)}, "float32").run({}, ["y"])
+
+
+def test_pytorch_divides_stored_integers_only_if_that_is_reached():
+    def build(table, divisor, divides):
+        [y] = ops.if_else(divides, lambda: [floor_mod(table, divisor)], lambda: [table])
+        return ops.cast(y, "float32")
+
+    table, divisor = np.arange(5, dtype="int16"), np.array(0, "int16")
+    ours = executor(build, {"table": table, "divisor": divisor, "divides": np.True_}, "float32")
+    assert ours.run({"divides": False}, ["y"])["y"].tolist() == [*table]
+    with pytest.raises(DataError, match="divided by zero"):
+        ours.run({"divides": True}, ["y"])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
-from dl4py.graph import Node, Op, Value
+from dl4py.graph import Node, Op, Trait, Value
 from dl4py.graph.types import RANDOM_STATE
 from dl4py.kernels.buffer import ITEM_BYTES
 from dl4py.kernels.epilogue import Epilogue
@@ -67,3 +67,11 @@ def is_sized(node: Node) -> bool:
 def is_float32(node: Node) -> bool:
     values = *node.inputs, *node.outputs
     return all(not x or (x.dtype == "float32" and is_dense_tensor(x)) for x in values)
+
+
+def is_capturable(node: Node) -> bool:
+    """Whether PyTorch's kernel looks at no element on the host, and so refuses none."""
+    op = node.op
+    data = (x for n, x in enumerate(node.inputs) if x and n not in op.integer_inputs)
+    takes_them = Trait.CAPTURABLE_ON_INTEGERS in op.traits or all(x.type.is_float for x in data)
+    return Trait.CAPTURABLE in op.traits and takes_them

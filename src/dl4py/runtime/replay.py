@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import Tensor
 
+from dl4py.compiler.native import is_capturable
 from dl4py.compiler.simplify.planner import needed_nodes
 from dl4py.forking import new_lock
-from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Trait, Variable
+from dl4py.graph import Constant, Function, Node, Placeholder, RandomState, Variable
 from dl4py.ops.randomness import Random, RandomStreams
 from dl4py.runtime import workspaces
 from dl4py.runtime.interpreter import Interpreter
@@ -55,9 +56,7 @@ def _can_record(node: Node) -> bool:
             return True
         case Random():
             return len(node.inputs) == 2  # parameters might come from inside the recording
-    data = (x for position, x in given if position not in op.integer_inputs)
-    takes_them = Trait.CAPTURABLE_ON_INTEGERS in op.traits or all(x.type.is_float for x in data)
-    return Trait.CAPTURABLE in op.traits and takes_them
+    return is_capturable(node)
 
 
 class Recordable:

@@ -14,7 +14,7 @@ from torch import Tensor
 from dl4py.compiler.fusion import Fused
 from dl4py.compiler.lowering import control
 from dl4py.compiler.lowering.table import CONDITIONS, RULES
-from dl4py.compiler.native import Anchor, Native, is_dense_tensor
+from dl4py.compiler.native import Anchor, Native, is_capturable, is_dense_tensor
 from dl4py.compiler.patterns.random import NextKey, RandomSlot
 from dl4py.compiler.rewriting import Uses, number
 from dl4py.graph import Constant, Function, Node, Op, RandomState, Trait, Type, Value, Variable
@@ -235,7 +235,9 @@ class Lowering:
             return slots
 
         is_pure = Trait.CAPTURABLE in node.op.traits and all(x.type.is_static for x in node.outputs)
-        return _hoisted(node, node.op, call, operands) if is_pure else call(*operands)
+        if not is_pure or (self._assembly.in_body and not is_capturable(node)):
+            return call(*operands)  # what may refuse its data runs only if it is reached
+        return _hoisted(node, node.op, call, operands)
 
 
 def _as_one(parts: Sequence[Buffer], join: Node) -> Buffer | None:
