@@ -5,12 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support.launches import program_of
 from support.oracle import needs_kernels
 
 from dl4py.kernels import compiling, machine
+from dl4py.kernels.gather import Axis, _positions, positions
 from dl4py.kernels.language import lanes
 
 pytestmark = needs_kernels
@@ -55,6 +57,13 @@ def test_a_cache_that_cannot_be_written_is_done_without(new_process, tmp_path, m
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     assert (new_process(), new_process()) == (1, 1)
+
+
+def test_a_numpy_integer_among_the_sizes_moves_no_other_operand(monkeypatch):
+    monkeypatch.setattr(_positions, "_addresses", {})
+    x = torch.tensor([[1], [-2]])
+    program = program_of(lambda x: positions(x, [Axis(-5, np.int64(5), 3)], None), x)
+    assert program(x)[0].tolist() == [3, 9]
 
 
 @pytest.mark.sweep

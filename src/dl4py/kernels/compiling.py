@@ -89,6 +89,8 @@ def _flatten(operands: Sequence[Any], cells: list[Any], kinds: list[Any]) -> Non
 
 
 def _symbol(operand: Any, positions: Iterator[int]) -> Any:
+    if type(operand) in _ALL_INTS:  # each field has a cell, also one that is NumPy's or a bool
+        return operand._make(_symbol(int(part), positions) for part in operand)
     if isinstance(operand, tuple):
         return tuple.__new__(type(operand), [_symbol(part, positions) for part in operand])
     if type(operand) not in (int, float, Buffer):
