@@ -18,7 +18,7 @@ from dl4py.kernels.assembly import Launch, assembling
 from dl4py.kernels.buffer import Argument, Buffer, empty
 from dl4py.kernels.loops import copy
 from dl4py.ops.requiring import require
-from dl4py.runtime import Executor, Variables
+from dl4py.runtime import Executor, Variables, arenas
 from dl4py.runtime.program import Program
 
 pytestmark = needs_kernels
@@ -142,3 +142,10 @@ def test_hoisted_values_that_differ_only_in_their_type_are_not_shared():
     ys = [ops.where(mask, graph.constant(1, x), graph.constant(0, x)) for x in ("bool", "float32")]
     found = Executor(graph, variables).run({}, [y.name for y in ys])
     assert [x.dtype for x in found.values()] == [torch.bool, torch.float32]
+
+
+def test_an_arena_needs_no_huge_pages(monkeypatch):
+    monkeypatch.setattr(arenas.mmap, "MADV_HUGEPAGE", 9999)  # unknown advice fails in the same way
+    monkeypatch.setattr(arenas, "_FREE", [])
+    y = dense_layer().run({"x": (x := normal(4, 5))}, ["y"])["y"]
+    np.testing.assert_allclose(y, np.tanh(x @ normal(5, 3)), atol=1e-6)

@@ -2,6 +2,7 @@
 
 import mmap
 import weakref
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ def take(size: int) -> Arena:
         workspaces.release_free_pages()
     # Pages that are never touched cost nothing, so there is room for a slightly larger batch.
     memory = mmap.mmap(-1, max(size * 5 // 4, _LEAST), mmap.MAP_PRIVATE)
-    memory.madvise(mmap.MADV_HUGEPAGE)
+    with suppress(OSError):  # Linux may be built without transparent huge pages
+        memory.madvise(mmap.MADV_HUGEPAGE)
     tensor = torch.frombuffer(memory, dtype=torch.uint8)
     return Arena(memory, tensor, range(tensor.data_ptr(), tensor.data_ptr() + len(memory)))
 
