@@ -104,3 +104,20 @@ def test_a_cross_entropy_and_its_gradient_are_one_loop():
         return ops.reduce("mean", SoftmaxCrossEntropy(1e-10, True)(labels, x))
 
     assert sum("exp" in op.label for op in loops_of(build, x=normal(7, 1000))) == 1
+
+
+def test_the_widest_loop_that_the_fuser_makes():
+    """No two of the seven axes merge, so each of the 97 operands has a stride for each."""
+    graph, feeds = Graph(), {}
+
+    def operand(n, dtype):
+        shape = [4 if n >> axis & 1 else 1 for axis in range(7)]
+        values = normal(*shape, seed=len(feeds))
+        feeds[name := f"x{len(feeds)}"] = values > -2 if dtype == "bool" else values
+        return graph.placeholder(name, Type(dtype, tuple(shape)))
+
+    y = operand(127, "float32")
+    for n in range(48):
+        y = ops.where(operand(n, "bool"), y, operand(127 - n, "float32"))
+    ours, plain = (Executor(graph, Variables(), optimize=x) for x in (True, False))
+    np.testing.assert_array_equal(*(x.run(feeds, [y.name])[y.name] for x in (ours, plain)))

@@ -21,7 +21,7 @@ from dl4py.kernels.compiling import native
 from dl4py.kernels.language import Bit, Index, Int, choose, counter, least, loop, when
 from dl4py.kernels.language.atomics import Word, call, fence, nanoseconds, pause, repeat
 
-MOST_CELLS = 512
+MOST_CELLS = 4096
 _MOST_THREADS = 1024
 
 _WORKER_SPIN = 300_000  # ns. It outlasts the Python between two steps
