@@ -69,7 +69,7 @@ def fuse(function: Function, stored: Container[Value | None]) -> None:
     _share_reductions(function.graph.nodes, rules)
     nodes = nodes_of(function)
     rules = {node: rules[node] for node in nodes if node in rules}
-    uses = Uses(nodes, [function.graph[name] for name in function.results])
+    uses = Uses(nodes, function.result_values)
     grouping = Grouping(nodes, rules, uses, stored)
 
     def as_node(members: Sequence[Node], domain: Domain, anchor: Node | None = None) -> Node:

@@ -48,16 +48,16 @@ def is_dense_tensor(x: Value | None) -> bool:
     return not x or (x.dtype in ITEM_BYTES and x.type.is_static and 0 not in x.shape)
 
 
-def is_sized(node: Node) -> bool:
+def can_be_inlined(node: Node) -> bool:
     """Whether a branch or a loop starts from known sizes, and can keep in buffers what it must."""
     op: Any = node.op
-    graph, inputs = op.bodies[0].graph, [x for x in node.inputs if x]
+    body, inputs = op.bodies[0], [x for x in node.inputs if x]
     if isinstance(op, Scan | Backward):
-        inner = (graph[name] for name in (*op.bodies[0].parameters, *op.bodies[0].results))
+        inner = *body.parameter_values, *body.result_values
         return all(
             is_dense_tensor(x) or x.type == RANDOM_STATE for x in (*inputs, *inner, *node.outputs)
         )
-    condition = inputs[0] if isinstance(op, If) else graph[op.bodies[0].results[0]]
+    condition = inputs[0] if isinstance(op, If) else body.result_values[0]
     tensors = (x for x in inputs if x.type.is_tensor)
     return is_dense_tensor(condition) and all(
         x.dtype in ITEM_BYTES and x.type.is_static for x in tensors

@@ -85,13 +85,13 @@ def compile_function(
         passes = Passes(optimized_body, forward_and_backward)
         lowering = Lowering(assembly, variables, kernels, random := RandomSlot(), passes)
         lowering.changing = changing
-        given = [graph[name] for name in function.parameters]
+        given = function.parameter_values
         parameters = [_parameter(n, *pair) for n, pair in enumerate(zip_longest(given, strides))]
         # In one memory order, so that sums round alike whatever the caller's is.
         lowering.places |= {
             x: _row_major(place) for x, place in zip(given, parameters, strict=True)
         }
-        values = [graph[name] for name in function.results]
+        values = function.result_values
         positions = defaultdict(list)
         for position, x in zip(compress(count(), exists), values, strict=True):
             positions[x].append(position)
@@ -134,9 +134,7 @@ def _copied(function: Function, sources: Stored, watched: Sequence[int] = ()) ->
     Where a parameter's source is given, that is used. Those that are `watched` follow the results.
     """
     graph, copies = Graph(), dict[Value | None, Any]({None: None})
-    given, results = (
-        [function.graph[x] for x in part] for part in (function.parameters, function.results)
-    )
+    given, results = function.parameter_values, function.result_values
     parameters = [graph.apply(Placeholder(x.type))[0] for x in given]
     for n, (x, parameter) in enumerate(zip(given, parameters, strict=True)):
         [copies[x]] = graph.repeat(source, ()) if (source := sources.get(n)) else [parameter]
@@ -158,7 +156,7 @@ def forward_and_backward(
     seeds, nodes = backward.parameters[len(forward.parameters) :], nodes_of(backward)
     later = descendants(nodes, (graph[name] for name in seeds))
     read = [x for node in nodes if node.outputs[0] in later for x in node.inputs if x]
-    earlier = (x for x in (*read, *map(graph.__getitem__, backward.results)) if x not in later)
+    earlier = (x for x in (*read, *backward.result_values) if x not in later)
     kept = {x.name: None for x in earlier if not isinstance(x.producer.op, Constant)}
     results = *forward.results[: len(function.results)], *kept
     return replace(forward, results=results), replace(backward, parameters=(*kept, *seeds))
@@ -173,7 +171,7 @@ def _or_zeros(gradient: Value | None, x: Value) -> str:
 
 def _pulled_back(function: Function, count: int, seeded: Sequence[int]) -> Function:
     """Its last so many results are watched."""
-    graph, values = function.graph, [function.graph[name] for name in function.results]
+    graph, values = function.graph, function.result_values
     results, watched = values[:-count], values[-count:]
     ends = [results[n] for n in seeded]
     seeds = [graph.apply(Placeholder(x.type))[0] for x in ends]
@@ -195,7 +193,7 @@ def _with_gradients(
 ) -> tuple[Function, list[bool], dict[int, str]]:
     """Also which results exist, and the variable that each gradient is for."""
     graph, (first, wanted, is_weighted, _) = function.graph, objective
-    results = [graph[name] for name in function.results]
+    results = function.result_values
     losses, watched, others = (
         results[:first],
         results[first : first + wanted],

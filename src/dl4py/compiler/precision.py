@@ -24,7 +24,7 @@ _WIDE, _NARROW = "float32", "bfloat16"
 def narrow(function: Function, variables: Variables) -> None:
     """Edit the plan in place. It takes and gives what it did before."""
     graph = function.graph
-    results = [graph[name] for name in function.results]
+    results = function.result_values
     nodes = needed_nodes(graph, results)
     products = {node for node in nodes if _is_product(node, variables.device)}
     between, twins = _leading_to(products, nodes, results), _Twins(variables.device)

@@ -16,7 +16,7 @@ _R = TypeVar("_R", bound=Callable[..., Any])
 
 
 def nodes_of(function: Function) -> list[Node]:
-    return ancestry(function.graph, [function.graph[name] for name in function.results])
+    return ancestry(function.graph, function.result_values)
 
 
 def number(x: Value) -> float | None:
@@ -87,7 +87,7 @@ class Rules:
     def apply(self, function: Function) -> Function:
         """The nodes are visited in order, so a rule finds its node's inputs already rewritten."""
         graph, pending = function.graph, nodes_of(function)
-        results = [graph[name] for name in function.results]
+        results = function.result_values
         uses, done, successors = Uses(pending, results), [], dict[Value, Value]()
         pending.reverse()
         while pending:

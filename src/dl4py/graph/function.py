@@ -16,12 +16,20 @@ class Function:
     results: tuple[str, ...]
 
     @property
+    def parameter_values(self) -> list[Value]:
+        return [self.graph[name] for name in self.parameters]
+
+    @property
+    def result_values(self) -> list[Value]:
+        return [self.graph[name] for name in self.results]
+
+    @property
     def parameter_types(self) -> tuple[Type, ...]:
-        return tuple(self.graph[name].type for name in self.parameters)
+        return tuple(x.type for x in self.parameter_values)
 
     @property
     def result_types(self) -> tuple[Type, ...]:
-        return tuple(self.graph[name].type for name in self.results)
+        return tuple(x.type for x in self.result_values)
 
 
 def trace(

@@ -27,6 +27,7 @@ from dl4py.kernels.language import (
     scratch,
 )
 from dl4py.kernels.machine import LANES
+from dl4py.kernels.rows import unraveled
 from dl4py.kernels.streaming import is_worth_streaming
 from dl4py.kernels.tiles import ceil_div, even_share, padded
 
@@ -106,9 +107,7 @@ def _columns(
     is_streamed: bool,
 ) -> None:
     matrix, part = task.split(n.parts)
-    indices, first = [matrix], part * n.share
-    for size in reversed(sizes):
-        indices[:1] = indices[0].split(size)
+    first, indices = part * n.share, unraveled(matrix, sizes)
     operands: list[Any] = [
         x if isinstance(x, Vec) else _Operand(x, has_gaps, indices, n.columns)
         for x, has_gaps in zip((*inputs, *outputs), gaps, strict=True)

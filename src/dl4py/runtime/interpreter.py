@@ -68,8 +68,8 @@ class Interpreter:
         self._random_slots: list[int] = []
         self.steps: list[Step] = []
 
-        parameters = [function.graph[name] for name in function.parameters]
-        results = [function.graph[name] for name in function.results]
+        parameters = function.parameter_values
+        results = function.result_values
         self._slots |= {value: self._new_slot() for value in parameters}
         for node in needed_nodes(function.graph, results, given=self._slots):
             self._add(node)

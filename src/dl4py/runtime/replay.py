@@ -44,7 +44,7 @@ def suits(function: Function) -> bool:
 
 
 def _nodes(function: Function) -> list[Node]:
-    return needed_nodes(function.graph, [function.graph[name] for name in function.results])
+    return needed_nodes(function.graph, function.result_values)
 
 
 def _can_record(node: Node) -> bool:

@@ -91,9 +91,7 @@ def _compiled(
         function = plan(graph, feeds, results, training=False, is_body=True, compiling=True)
     except Dl4pyError:
         return None
-    if not all(
-        is_dense_tensor(function.graph[x]) for x in (*function.parameters, *function.results)
-    ):
+    if not all(map(is_dense_tensor, (*function.parameter_values, *function.result_values))):
         return None
     if not trainable:
         return _Programs(program(function), len(results))

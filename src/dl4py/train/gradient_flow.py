@@ -18,7 +18,7 @@ def check_gradient_flow(graph: Graph, losses: Sequence[str], idle: Collection[st
     """
     feeds = {x.name: x.type for x in placeholders(graph.nodes)}
     function = plan(graph, feeds, losses, training=True, exporting=True)
-    results = [function.graph[name] for name in function.results]
+    results = function.result_values
     reached: set[Value | None] = set(results)
     blockers: dict[Value | None, Node] = {}
     """For each value, the last node on its way to a loss that a gradient does come to."""

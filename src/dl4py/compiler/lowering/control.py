@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 
-from dl4py.compiler.native import Native, is_dense_tensor, is_sized
+from dl4py.compiler.native import Native, can_be_inlined, is_dense_tensor
 from dl4py.compiler.patterns.control import IfGradient, TapedIf
 from dl4py.graph import Function, Node, Value
 from dl4py.kernels.assembly import Call, Jump, Label, Slot, emit, looping
@@ -45,7 +45,7 @@ class Scope(Protocol):
 def lowered(scope: Scope, node: Node) -> tuple[Any, ...] | None:
     """None unless the sizes of its inputs are known."""
     rule = _RULES.get(type(node.op))
-    is_fit = rule and (isinstance(node.op, Native) or is_sized(node))
+    is_fit = rule and (isinstance(node.op, Native) or can_be_inlined(node))
     return tuple(rule(node.op, scope, node, *node.inputs)) if rule and is_fit else None
 
 

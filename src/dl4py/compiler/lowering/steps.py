@@ -91,10 +91,8 @@ class Lowering:
         assembly = self._assembly
         outside, assembly.in_body = (assembly.owner, assembly.in_body), True
         inner = Lowering(assembly, self._variables, self._kernels, self._random, self.passes)
-        inner.places |= zip(
-            map(function.graph.__getitem__, function.parameters), given, strict=True
-        )
-        results = [function.graph[name] for name in function.results]
+        inner.places |= zip(function.parameter_values, given, strict=True)
+        results = function.result_values
         deque(inner.lower(function.graph.nodes, results), 0)
         assembly.owner, assembly.in_body = outside
         return [inner.buffer(x) if is_dense_tensor(x) else inner.places[x] for x in results]

@@ -6,7 +6,7 @@ from itertools import compress, repeat
 from typing import Any
 
 from dl4py.compiler.autograd import IfReached
-from dl4py.compiler.native import Native, is_dense_tensor, is_sized
+from dl4py.compiler.native import Native, can_be_inlined, is_dense_tensor
 from dl4py.compiler.patterns.table import pattern
 from dl4py.compiler.rewriting import Uses, nodes_of
 from dl4py.graph import Function, Node, Type, Value
@@ -140,7 +140,7 @@ def with_a_gradient(node: Node, uses: Uses) -> Sequence[Value] | None:
     op: Any = node.op
     trainable = tuple(n for n, x in enumerate(node.inputs) if x in uses.trainable)
     are_dense = all(map(is_dense_tensor, (*node.inputs, *node.outputs)))
-    if not trainable or not are_dense or not is_sized(node):
+    if not trainable or not are_dense or not can_be_inlined(node):
         return None
     if not all(map(_reaches_the_same, op.bodies)):
         return None

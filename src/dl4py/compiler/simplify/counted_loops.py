@@ -29,11 +29,6 @@ class NotCounted(Exception):
     """The data decides how many turns the loop takes, or the sizes of what it collects."""
 
 
-def _values(function: Function) -> tuple[list[Value], list[Value]]:
-    graph = function.graph
-    return [graph[x] for x in function.parameters], [graph[x] for x in function.results]
-
-
 def _is_count(x: Value) -> bool:
     return x.dtype in ("bool", "int32", "int64") and x.type.is_static and set(x.shape) <= {1}
 
@@ -42,7 +37,7 @@ class _Counting:
     """The part of a function that follows from constants and from the `known` parameters."""
 
     def __init__(self, function: Function, known: Sequence[int]) -> None:
-        parameters, self.results = _values(function)
+        parameters, self.results = function.parameter_values, function.result_values
         self._parameters = {n: parameters[n] for n in known}
         self.values: dict[Value | None, Any] = dict.fromkeys(self._parameters.values())
         self._nodes: list[Node] = []
@@ -95,7 +90,7 @@ def _counted(
 
 def as_scan(op: While | Unfold, inputs: Sequence[Value]) -> tuple[Value, ...]:
     (condition, step), graph = op.bodies, inputs[0].graph
-    parameters, results = _values(step)
+    parameters, results = step.parameter_values, step.result_values
     states = op.states if isinstance(op, Unfold) else len(results)
     history, ends = _counted(condition, step, inputs, states)
     fixed = {x: inputs[n] for n, x in enumerate(parameters) if n >= states or results[n] is x}

@@ -236,9 +236,7 @@ class _RewritingGraph(Graph):
         return super().apply(planned, *inputs)
 
     def _inlined(self, body: Function, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        parameters, results = (
-            [body.graph[x] for x in part] for part in (body.parameters, body.results)
-        )
+        parameters, results = body.parameter_values, body.result_values
         copies: dict[Value | None, Any] = {
             None: None,
             **dict(zip(parameters, arguments, strict=True)),

@@ -53,8 +53,7 @@ def keeps_rows_apart(
 
 def _followed(function: Function, given: Sequence[_Rows | None]) -> list[_Rows | None]:
     """From where the parameters hold the rows to where the results do."""
-    graph = function.graph
-    results = [graph[name] for name in function.results]
+    graph, results = function.graph, function.result_values
     held = {graph[x]: rows for x, rows in zip(function.parameters, given, strict=True) if rows}
     counts: set[Value | None] = set()  # shapes, which depend on how many rows there are
     for node in ancestry(graph, results):

@@ -71,9 +71,7 @@ class Step:
 
     def __init__(self, node: Node, op: Scan, trainable: Container[Value | None]) -> None:
         [body], inputs = op.bodies, list[Any](node.inputs)
-        parameters, results = (
-            [body.graph[x] for x in part] for part in (body.parameters, body.results)
-        )
+        parameters, results = body.parameter_values, body.result_values
         states, nodes = parameters[: op.states], nodes_of(body)
         if not all(
             map(is_dense_tensor, (*inputs, *node.outputs, *(x for n in nodes for x in n.outputs)))
