@@ -1,11 +1,11 @@
 """Applies a table of rules to a function's nodes, and to those that the rules add."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
-from dl4py.graph import Constant, Function, Node, Op, Value
+from dl4py.graph import Constant, Function, Graph, Node, Op, Placeholder, Value
 from dl4py.graph.walks import ancestry
 from dl4py.ops.passthrough import StopGradient, Watch
 
@@ -17,6 +17,27 @@ _R = TypeVar("_R", bound=Callable[..., Any])
 
 def nodes_of(function: Function) -> list[Node]:
     return ancestry(function.graph, function.result_values)
+
+
+def cloned(
+    function: Function, sources: Mapping[int, Node | None], watched: Sequence[int] = ()
+) -> Function:
+    """On a graph that simplifies nothing, and that the passes may edit.
+
+    Where a parameter's source is given, that is used. Those that are `watched` follow the results.
+    """
+    graph, copies = Graph(), dict[Value | None, Any]({None: None})
+    given, results = function.parameter_values, function.result_values
+    parameters = [graph.apply(Placeholder(x.type))[0] for x in given]
+    for n, (x, parameter) in enumerate(zip(given, parameters, strict=True)):
+        [copies[x]] = graph.repeat(source, ()) if (source := sources.get(n)) else [parameter]
+        copies[x] = Watch()(copies[x]) if n in watched else copies[x]
+    for node in nodes_of(function):
+        if not all(x in copies for x in node.outputs):
+            made = graph.repeat(node, [copies[x] for x in node.inputs])
+            copies |= {x: y for x, y in zip(node.outputs, made, strict=True) if x not in copies}
+    names = tuple(copies[x].name for x in (*results, *(given[n] for n in watched)))
+    return Function(graph, tuple(x.name for x in parameters), names)
 
 
 def number(x: Value) -> float | None:
