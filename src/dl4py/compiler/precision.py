@@ -1,6 +1,6 @@
-"""Mixed precision, as a pass over a plan: its float32 products are computed in bfloat16.
+"""Mixed precision, as a pass over a plan: its float32 matmuls are computed in bfloat16.
 
-What lies between two products stays in bfloat16 if it comes to no harm there, so that no pair
+What lies between two matmuls stays in bfloat16 if it comes to no harm there, so that no pair
 of casts is needed. Whatever leads anywhere else, as to a loss, a statistic or a result, is float32.
 """
 
@@ -18,7 +18,7 @@ from dl4py.ops.convolution import DepthwiseConv
 from dl4py.ops.elementwise import Cast
 from dl4py.tensors import CPU, Variables
 
-_WIDE, _NARROW = "float32", "bfloat16"
+_FLOAT32, _BFLOAT16 = "float32", "bfloat16"
 
 
 def narrow(function: Function, variables: Variables) -> None:
@@ -26,12 +26,12 @@ def narrow(function: Function, variables: Variables) -> None:
     graph = function.graph
     results = function.result_values
     nodes = needed_nodes(graph, results)
-    products = {node for node in nodes if _is_product(node, variables.device)}
-    between, twins = _leading_to(products, nodes, results), _Twins(variables.device)
+    matmuls = {node for node in nodes if _is_matmul(node, variables.device)}
+    between, casts = _leading_to(matmuls, nodes, results), _Casts(variables.device)
     graph.nodes = []
     for node in nodes:
-        follows = node in between and any(node.inputs[i] in twins.made for i in _carried(node))
-        graph.nodes += twins.in_place_of(node) if follows or node in products else [node]
+        follows = node in between and any(node.inputs[i] in casts.made for i in _carried(node))
+        graph.nodes += casts.in_place_of(node) if follows or node in matmuls else [node]
 
 
 def cpu_multiplies_bfloat16() -> bool:
@@ -39,8 +39,8 @@ def cpu_multiplies_bfloat16() -> bool:
     return torch._C._has_mkldnn and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-class _Twins:
-    """The bfloat16 twins of float32 values. The casts that nobody needs are never run."""
+class _Casts:
+    """The bfloat16 counterparts of float32 values. The casts that nobody needs are never run."""
 
     def __init__(self, device: torch.device) -> None:
         self._emulates = device == CPU and not cpu_multiplies_bfloat16()
@@ -53,23 +53,25 @@ class _Twins:
         self._added, inputs, data = [], list(node.inputs), _data(node)
         for position in _carried(node):
             is_bias = isinstance(node.op, Attention) and position == 3
-            inputs[position] = self._twin(inputs[position], _SATURATE if is_bias else _DOWN, node)
+            inputs[position] = self._in_bfloat16(
+                inputs[position], _SATURATE if is_bias else _DOWN, node
+            )
         if self._emulates and Trait.MATMUL in node.op.traits:
-            twins = self._emulated(node, inputs)
+            outputs = self._emulated(node, inputs)
         else:
-            twins = self._add(node.op, inputs, node, like=data)
+            outputs = self._add(node.op, inputs, node, like=data)
             self._added[-1].outputs += node.outputs[len(data) :]
-        self.made.update(zip(data, twins, strict=True))
-        pairs = zip(twins, data, strict=True)
-        return self._added + [Node(_UP, (twin,), node.origin, (x,)) for twin, x in pairs]
+        self.made.update(zip(data, outputs, strict=True))
+        pairs = zip(outputs, data, strict=True)
+        return self._added + [Node(_UP, (y,), node.origin, (x,)) for y, x in pairs]
 
     def _emulated(self, node: Node, inputs: Sequence[Value | None]) -> tuple[Value, ...]:
         """What the hardware would compute: rounded operands, sums in float32, a rounded result."""
-        wide = [x and self._add(_UP, [x], node, [x], _WIDE)[0] for x in inputs]
-        exact = self._add(node.op, wide, node, node.outputs, _WIDE)
+        wide = [x and self._add(_UP, [x], node, [x], _FLOAT32)[0] for x in inputs]
+        exact = self._add(node.op, wide, node, node.outputs, _FLOAT32)
         return self._add(_DOWN, exact, node, like=exact)
 
-    def _twin(self, x: Any, cast: Op, user: Node) -> Value:
+    def _in_bfloat16(self, x: Any, cast: Op, user: Node) -> Value:
         if x in self.made:
             return self.made[x]
         if (key := (cast, x)) not in self._cast:
@@ -82,7 +84,7 @@ class _Twins:
         inputs: Sequence[Value | None],
         user: Node,
         like: Sequence[Value],
-        dtype: str = _NARROW,
+        dtype: str = _BFLOAT16,
     ) -> tuple[Value, ...]:
         self._added.append(node := Node(op, tuple(inputs), user.origin))
         node.outputs = tuple(Value("", Type(dtype, x.type.dims), node, x.graph) for x in like)
@@ -100,28 +102,28 @@ class Saturate(Op):
         return torch.where(x.isinf(), x, x.clamp(-most, most)).bfloat16()
 
 
-_UP, _DOWN, _SATURATE = Cast(_WIDE), Cast(_NARROW), Saturate()
+_UP, _DOWN, _SATURATE = Cast(_FLOAT32), Cast(_BFLOAT16), Saturate()
 
 
-def _is_product(node: Node, device: torch.device) -> bool:
+def _is_matmul(node: Node, device: torch.device) -> bool:
     if type(node.op) is DepthwiseConv and device == CPU:
         return False  # oneDNN's gradients for it in bfloat16 take ten times as long as ours
-    return Trait.MATMUL in node.op.traits and node.outputs[0].dtype == _WIDE
+    return Trait.MATMUL in node.op.traits and node.outputs[0].dtype == _FLOAT32
 
 
 def _carried(node: Node) -> list[int]:
     """The positions of the inputs that are bfloat16 when the node is."""
     inputs = node.inputs[:1] if Trait.WIDE_PARAMETERS in node.op.traits else node.inputs
-    return [position for position, x in enumerate(inputs) if x and x.dtype == _WIDE]
+    return [position for position, x in enumerate(inputs) if x and x.dtype == _FLOAT32]
 
 
-def _leading_to(products: set[Node], nodes: Sequence[Node], results: Sequence[Value]) -> set[Node]:
-    """The harmless nodes whose outputs reach nothing but products, by way of others like them."""
+def _leading_to(matmuls: set[Node], nodes: Sequence[Node], results: Sequence[Value]) -> set[Node]:
+    """The harmless nodes whose outputs reach nothing but matmuls, by way of others like them."""
     found, needed_wide = set(), set[Value | None](results)
     for node in reversed(nodes):
         if Trait.BFLOAT16_SAFE in node.op.traits and needed_wide.isdisjoint(_data(node)):
             found.add(node)
-        carried = _carried(node) if node in found or node in products else ()
+        carried = _carried(node) if node in found or node in matmuls else ()
         needed_wide.update(x for position, x in enumerate(node.inputs) if position not in carried)
     return found
 

@@ -15,7 +15,7 @@ from dl4py.kernels.formula import COPY, Formula, ScalarRule
 from dl4py.kernels.machine import LANES
 from dl4py.kernels.nests import Nest, Operand, compact, order_of, runs_of, spread
 from dl4py.kernels.rows import Tasks, evaluate_abreast, evaluate_by_rows
-from dl4py.kernels.transposing import transpose
+from dl4py.kernels.transpose_copy import transpose
 
 _SHORT_ROW = 2 * LANES
 _MANY_ROWS = 256
