@@ -11,7 +11,7 @@ from dl4py.graph import Graph, Type
 from dl4py.kernels.integers import RULES
 from dl4py.ops.elementwise import Binary, floor_div, trunc_div
 from dl4py.ops.recurrent import StepsWithin
-from dl4py.ops.reduction import ArgMax
+from dl4py.ops.reduction import ArgMax, Cumulative
 from dl4py.ops.scattering import ScatterElements
 from dl4py.ops.searching import TopK
 from dl4py.runtime import Executor, Variables
@@ -82,6 +82,13 @@ def test_reductions(axes):
         return [ops.reduce(kind, y, axes) for kind, y in pairs]
 
     same(build, np.random.default_rng(0).integers(-9, 9, (3, 4, 5), "int32"))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (1, 23, 1)])
+def test_running_sums_and_products(shape, dtype):
+    running = [Cumulative(axis, product) for axis in (0, 1, -1) for product in (False, True)]
+    same(lambda x: [op(x) for op in running], np.random.default_rng(0).integers(1, 9, shape, dtype))
 
 
 def test_argmax_with_ties_and_nans():

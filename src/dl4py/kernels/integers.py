@@ -112,6 +112,25 @@ def reduced(rule: str, x: Buffer, length: int, dtype: str) -> Buffer:
 
 
 @Kernel
+def _accumulate_integers(
+    task: Int, x: IntPointer, out: IntPointer, size: int, length: int, *, rule: str
+) -> None:
+    for first in loop(size, step=length):
+        total = Register((x + first).index())
+        (out + first).store_index(total.value)
+        for n in loop(first + length, start=first + 1):
+            total.value = RULES[rule](total.value, (x + n).index())
+            (out + n).store_index(total.value)
+
+
+def accumulated(rule: str, x: Buffer) -> Buffer:
+    """Along the last axis."""
+    out = empty(*x.shape, dtype=x.dtype)
+    _accumulate_integers(1, dense(x), out, x.size, x.shape[-1], rule=rule)
+    return out
+
+
+@Kernel
 def _top_k(
     task: Int,
     x: IntPointer,

@@ -8,7 +8,7 @@ from dl4py.graph import Node, Op
 from dl4py.kernels import integers
 from dl4py.kernels.buffer import Buffer, last
 from dl4py.ops.elementwise import Binary, Cast, Unary, Where
-from dl4py.ops.reduction import ArgMax, Reduce
+from dl4py.ops.reduction import ArgMax, Cumulative, Reduce
 from dl4py.ops.scattering import ScatterElements
 from dl4py.ops.searching import TopK
 
@@ -45,6 +45,13 @@ def reduction(op: Reduce, node: Node, x: Buffer) -> Buffer:
     rows = x.permute(*sorted(range(x.ndim), key=lambda axis: axis in axes))
     length = math.prod(x.shape[axis] for axis in axes)
     return integers.reduced(_REDUCTIONS[op.kind], rows, length, y.dtype).view(*y.type.sizes)
+
+
+@lowers(Cumulative, when=_are_few_integers)
+def cumulative(op: Cumulative, node: Node, x: Buffer) -> Buffer:
+    """Such as the positions that RoBERTa and BLOOM count from their masks."""
+    rule = "mul" if op.product else "add"
+    return integers.accumulated(rule, x.transpose(op.axis)).transpose(op.axis)
 
 
 def _are_few_floats(node: Node) -> bool:
