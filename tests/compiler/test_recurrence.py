@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.oracle import check, executor, needs_kernels
+from support.oracle import check, executor, needs_kernels, normal
 
 from dl4py import nn, ops
 from dl4py.nn.activations import activation_function
@@ -201,3 +201,13 @@ def test_a_direction_that_reads_the_other_waits_for_it():
         return simple(ops.flip(steps, 1), w, r, b, h)[0]
 
     check_kernel(build, operands(5, 7, 13, 13, gates=1))
+
+
+def test_no_gradient_passes_a_stop_inside_a_cell():
+    def build(xs, h, w):
+        def step(h, x):
+            return [ops.tanh(ops.stop_gradient(h) @ w + x) + h] * 2
+
+        return ops.scan(step, [h], [xs])[1]
+
+    check(build, xs=normal(5, 3, 4), h=normal(3, 4), w=normal(4, 4))

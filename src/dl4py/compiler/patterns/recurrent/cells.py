@@ -22,7 +22,7 @@ from dl4py.ops.control import Scan
 from dl4py.ops.elementwise import Cast, Clip, Elementwise, Where
 from dl4py.ops.indexing import Concat, Slice, Split, slice_axis
 from dl4py.ops.linalg import Linear, MatMul, linear
-from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape, Watch
+from dl4py.ops.passthrough import EnsureShape, Identity, LoosenShape, StopGradient, Watch
 from dl4py.ops.shape import Expand, Reshape, Unsqueeze, expand, reshape
 
 Blocks: TypeAlias = tuple[Value, ...]
@@ -135,6 +135,8 @@ class Step:
             return self._row(inputs[0])[taken]
         if x not in self._recurrent:
             return self._operand(self._outside(x), x in self._varying, x in self._trainable)
+        if isinstance(op, StopGradient) and self.is_trainable:
+            raise NoCell  # the formula could not tell which inputs then have no gradient
         if isinstance(op, _ELEMENTWISE):
             return self._mapped(op, *map(self._row, inputs))
         if (
