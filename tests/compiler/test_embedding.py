@@ -68,6 +68,12 @@ def test_elements_and_coordinates(op, at):
     assert "PyTorch" not in check(lambda x, at: op(x, at), x=normal(4, 5, 6), at=at)
 
 
+def test_many_elements_with_repeats():
+    """As DeBERTa picks its relative positions' scores."""
+    x, at = normal(5, 131, 67), indices(67, 5, 131, 90)
+    assert "PyTorch" not in check(lambda x, at: GatherElements(-1)(x, at), x=x, at=at)
+
+
 def test_tied_weights_have_one_gradient():
     def build(table, a, b):
         rows = ops.gather(table, a, 0) * ops.gather(table, b, 0)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
+
 from dl4py.kernels.assembly import hoisted, require
 from dl4py.kernels.buffer import ITEM_BYTES, Buffer, empty
 from dl4py.kernels.compiling import Kernel, all_ints
@@ -21,6 +23,7 @@ from dl4py.kernels.language import (
     when,
 )
 from dl4py.kernels.loops import dense
+from dl4py.kernels.machine import LANES
 from dl4py.kernels.tiles import ceil_div, even_share
 
 _TASK_BYTES = 1 << 16
@@ -116,7 +119,14 @@ def _gather(task: Int, table: Pointer, at: IntPointer, out: Pointer, n: _Sizes) 
 
 @Kernel
 def _scatter_add(
-    task: Int, picked: Pointer, at: IntPointer, table: Pointer, n: _Sizes, *, clears: bool
+    task: Int,
+    picked: Pointer,
+    at: IntPointer,
+    table: Pointer,
+    n: _Sizes,
+    *,
+    clears: bool,
+    is_scalar: bool,
 ) -> None:
     """A task owns its rows, and adds to them in the order of the positions."""
     start, stop, first, end = n.locate(task, n.rows)
@@ -128,8 +138,11 @@ def _scatter_add(
             row = (at + pick).index() - first
             with when(row.is_within(end - first)):
                 source = picked + (outer * n.picks + pick) * n.inner
-                for lane in lanes(n.inner):
-                    lane.add(own + row * n.inner, lane.load(source))
+                if is_scalar:  # a masked store would stall the next load of any of its lanes
+                    (own + row).store_first((own + row).broadcast() + source.broadcast())
+                else:
+                    for lane in lanes(n.inner):
+                        lane.add(own + row * n.inner, lane.load(source))
 
 
 def _picked_order(table: Buffer, axis: int, rank: int) -> list[int]:
@@ -154,7 +167,9 @@ def gather(table: Buffer, axis: int, at: Buffer) -> Buffer:
 
 def scatter_add(picked: Buffer, axis: int, at: Buffer, table: Buffer, *, clears: bool) -> Buffer:
     """Into a table without gaps, which is written to."""
-    n = _Sizes.of(table, axis, at.size, table.shape[axis], _MOST_SCANS)
+    vectors = max(table.strides[axis] // LANES, 1)  # of a row. Each is worth about one scan
+    scans = min(vectors * torch.get_num_threads(), _MOST_SCANS)
+    n = _Sizes.of(table, axis, at.size, table.shape[axis], scans)
     source = dense(picked, _picked_order(table, axis, at.ndim))
-    _scatter_add(n.tasks(n.rows), source, at, table, n, clears=clears)
+    _scatter_add(n.tasks(n.rows), source, at, table, n, clears=clears, is_scalar=n.inner == 1)
     return table
