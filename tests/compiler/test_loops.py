@@ -33,6 +33,15 @@ def test_transposing_copies_keep_every_bit(dtype):
         assert found.tobytes() == x.transpose(0, 2, 1).tobytes()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+def test_copies_of_short_rows_keep_every_bit(dtype):
+    for shape in (41, 3, 5, 37, 2), (1, 3, 2, 17, 3), (300, 2, 3, 1, 4), (2, 19, 1, 300, 4):
+        bits = np.random.default_rng(shape).integers(2**32, size=shape, dtype="uint32")
+        x = bits.view(dtype) if "32" in dtype else (bits * np.int64(-7) * (bits % 2)).astype(dtype)
+        found = run(lambda x: ops.reshape(ops.transpose(x, [0, 3, 2, 1, 4]), [-1]), x)
+        assert found.tobytes() == x.transpose(0, 3, 2, 1, 4).tobytes()
+
+
 @pytest.mark.parametrize(
     ("shape", "axis", "kernel"),
     [((300, 5), 1, "abreast"), ((2, 70, 37), 1, "abreast"), ((5, 1100), 1, "rows")],

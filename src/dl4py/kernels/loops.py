@@ -15,10 +15,11 @@ from dl4py.kernels.formula import COPY, Formula, ScalarRule
 from dl4py.kernels.machine import LANES
 from dl4py.kernels.nests import Nest, Operand, compact, order_of, runs_of, spread
 from dl4py.kernels.rows import Tasks, evaluate_abreast, evaluate_by_rows
-from dl4py.kernels.transpose_copy import transpose
+from dl4py.kernels.transpose_copy import copy_short_rows, transpose
 
 _SHORT_ROW = 2 * LANES
 _MANY_ROWS = 256
+_TINY_ROW = 4
 
 
 def evaluate(
@@ -52,7 +53,8 @@ def _evaluate(
     leaders = nest.inputs if along or sums else nest.outputs
     order = [axis for axis in order_of(leaders, shape) if shape[axis] > 1]
     row, others = ([axis for axis in order if (axis in along) == side] for side in (True, False))
-    if formula == COPY and order and not sums and _copied_in_squares(nest, order):
+    is_copy = formula == COPY and order and not sums
+    if is_copy and (_copied_in_squares(nest, order) or _copied_in_short_rows(nest, order)):
         return
     if row and _suits_lanes(nest, row, others, order[-1]):
         *outer, beside = nest.runs(others)
@@ -79,6 +81,20 @@ def _copied_in_squares(nest: Nest, order: Sequence[int]) -> bool:
     *outer, columns = nest.runs(order)
     outer.remove(rows := next(run for run in outer if x.strides.index(1) in run))
     transpose(*nest.over([*(outer or [[]]), rows, columns]).buffers)
+    return True
+
+
+def _copied_in_short_rows(nest: Nest, order: Sequence[int]) -> bool:
+    """As a pixel shuffle's are. The innermost long axis is the one to loop over."""
+    if [(x.dtype, x.strides[order[-1]]) for x in nest.buffers] != [("float32", 1)] * 2:
+        return False
+    *outer, columns = runs = nest.runs(order)
+    *sizes, width = nest.over(runs).shape
+    long = [run for run, size in zip(outer, sizes, strict=True) if size >= LANES]
+    if width > _TINY_ROW or not long or len(outer) < 2:
+        return False
+    outer.remove(long[-1])
+    copy_short_rows(*nest.over([*outer, long[-1], columns]).buffers)
     return True
 
 

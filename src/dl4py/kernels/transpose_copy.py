@@ -1,4 +1,4 @@
-"""A copy that changes which axis lies innermost, by squares that are transposed in registers."""
+"""Copies that reorder axes. A new innermost one takes squares that are transposed in registers."""
 
 import math
 import operator
@@ -126,3 +126,31 @@ def _interleave(
         vectors = [(source + offset).load() for offset in loads]
         for n, offset in enumerate(stores):
             (target + offset).store(shuffled(vectors, picks[n * LANES :][:LANES]))
+
+
+def copy_short_rows(x: Buffer, out: Buffer) -> None:
+    """Stacks of tall matrices whose rows have no gaps, and would leave most of a vector empty."""
+    *outer, height, width = x.shape
+    count, share = math.prod(outer), ceil_div(_TILE_SIDE**2, height * width)
+    matrices = _Stack(x, x.strides[:-2]), _Stack(out, out.strides[:-2]), tuple(outer[1:])
+    strides = x.strides[-2], out.strides[-2]
+    _short_rows(ceil_div(count, share), *matrices, count, share, height, strides, width=width)
+
+
+@Kernel
+def _short_rows(
+    task: Int,
+    x: _Stack,
+    out: _Stack,
+    sizes: Sequence[int],
+    count: int,
+    share: int,
+    height: int,
+    strides: tuple[int, int],
+    *,
+    width: int,
+) -> None:
+    for matrix in loop(least(task * share + share, count), start=task * share):
+        source, target = x.at(indices := unraveled(matrix, sizes)), out.at(indices)
+        for row in loop(height):
+            (target + row * strides[1]).copy(source + row * strides[0], width)
