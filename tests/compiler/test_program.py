@@ -149,3 +149,19 @@ def test_an_arena_needs_no_huge_pages(monkeypatch):
     monkeypatch.setattr(arenas, "_FREE", [])
     y = dense_layer().run({"x": (x := normal(4, 5))}, ["y"])["y"]
     np.testing.assert_allclose(y, np.tanh(x @ normal(5, 3)), atol=1e-6)
+
+
+def test_a_check_of_random_numbers_fails_in_the_interpreter_too():
+    x = placeholder(Graph(), "x", 4, dtype="float32")
+    y = ops.gather(x, ops.cast(ops.random("uniform", [1], x) * 8, "int64"), 0)
+
+    def outcome(executor, seed):
+        try:
+            return executor.run({"x": normal(4)}, [y.name], seed=seed)[y.name].item()
+        except DataError as error:
+            return str(error)
+
+    compiled, plain = (Executor(x.graph, Variables(), optimize=on) for on in (True, False))
+    found = [outcome(compiled, seed) for seed in range(12)]
+    assert found == [outcome(plain, seed) for seed in range(12)]
+    assert {*map(type, found)} == {float, str}

@@ -258,3 +258,12 @@ def test_names_that_look_like_dl4js_own_survive_a_zip(tmp_path):
     net = nn.MultiLayerNetwork(layers, **ROWS)
     dl4py.save(net, tmp_path / "m.zip")
     assert list(dl4py.load(tmp_path / "m.zip").layers) == ["layer0", "1", "layer1", "7"]
+
+
+def test_a_size_may_be_a_numpy_integer():
+    layers = [
+        nn.Deconvolution2D(n_out=np.int64(3), kernel_size=3),
+        nn.OutputLayer(n_out=np.int32(2)),
+    ]
+    network = nn.MultiLayerNetwork(layers, input_type=nn.InputType.convolutional(4, 5, 2))
+    assert network.output(np.ones((1, 2, 4, 5))).shape == (1, 2)

@@ -21,7 +21,7 @@ from dl4py.tensors import CPU, Variables
 _FLOAT32, _BFLOAT16 = "float32", "bfloat16"
 
 
-def narrow(function: Function, variables: Variables) -> None:
+def cast_to_bfloat16(function: Function, variables: Variables) -> None:
     """Edit the plan in place. It takes and gives what it did before."""
     graph = function.graph
     results = function.result_values

@@ -110,7 +110,7 @@ class Tile(NamedTuple):
                 step(k)
 
 
-@functools.cache
+@functools.lru_cache(1024)
 def tile_for(columns: int) -> Tile:
     """The tile that wastes the fewest columns. Its sums take three quarters of the registers."""
     budget = REGISTERS * 3 // 4

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypedDict
 
+import numpy as np
+
 from dl4py.errors import ConfigurationError
 from dl4py.nn.activations import ActivationLike
 from dl4py.nn.dropout import InputNoise
@@ -105,6 +107,8 @@ class Layer:
                 if not isinstance(value, kind | None):
                     raise ConfigurationError(f"expected {example}, found {name}={value!r}")
         for name in "n_in", "n_out", *self._counts:
+            if isinstance(getattr(self, name, None), np.integer):  # as `y.max() + 1` is
+                object.__setattr__(self, name, int(getattr(self, name)))
             if (size := getattr(self, name, None)) is not None and (size < 1 or size % 1):
                 raise ConfigurationError(f"{name} must be a positive whole number, found {size}")
 

@@ -64,6 +64,10 @@ class RandomStreams:
         self._generators: dict[str, torch.Generator] = {}
         self._keys: dict[str, Array] = {}
 
+    def restarted(self) -> "RandomStreams":
+        """It gives the same numbers again."""
+        return RandomStreams(*self._key, self.device)
+
     def generator(self, stream: str, source: str = "") -> torch.Generator:
         if stream not in self._generators:
             seed = int.from_bytes(self._digest(source or stream, 7))

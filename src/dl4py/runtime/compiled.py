@@ -51,7 +51,7 @@ class CompiledPlan:
                 return program(*arguments, random, *keys)
         except Fault:
             feeds = arguments[: len(self._strides)]
-            Interpreter(self._simplified(False), self._variables)(*feeds, random=random)
+            Interpreter(self._simplified(False), self._variables)(*feeds, random=random.restarted())
             raise
 
     def _compiled(self) -> tuple[int, Program, Mapping[str, str]]:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dl4py.compiler.passes import Objective
-from dl4py.compiler.precision import narrow
+from dl4py.compiler.precision import cast_to_bfloat16
 from dl4py.compiler.simplify.planner import plan
 from dl4py.errors import UnsupportedError
 from dl4py.graph import Function, Graph, Type, Variable
@@ -243,7 +243,7 @@ def _program(
         _arrange_filters(function.graph, variables)  # macros show their convolutions only now
         variables.pin(watched)
         if optimize and precision == "bfloat16":
-            narrow(function, variables)
+            cast_to_bfloat16(function, variables)
         return function
 
     if compiling:
