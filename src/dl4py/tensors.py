@@ -53,8 +53,7 @@ def to_tensor(array: ArrayLike, dtype: DTypeLike, device: torch.device = CPU) ->
 
 def to_feed(array: NDArray[Any], device: torch.device) -> Tensor:
     """Does not wait for a GPU. That reads a pinned copy, so the caller may reuse the array."""
-    is_usual = array.flags.carray and array.dtype.isbuiltin == 1
-    tensor = torch.from_numpy(array) if is_usual else to_tensor(array, array.dtype)
+    tensor = to_tensor(array, array.dtype)
     if device == CPU:
         return tensor
     pinned = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True)
