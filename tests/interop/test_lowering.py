@@ -31,7 +31,7 @@ WARNED = {False: _ALWAYS + Counter(Slice=1), True: _ALWAYS + Counter(Resize=2)}
 """How many of an op's samples are saved with a warning, by whether the batch size is free."""
 NO_GRADIENT_IN_JAVA = Counter(
     Unary=5, Binary=1, Where=1, Gather=1, Expand=1, MatMul=2, WithGradientOf=1, LSTM=4, GRU=2,
-    LastUnmasked=1, GatherND=2, Resize=19, SoftmaxCrossEntropy=2, Einsum=1,
+    LastUnmasked=1, GatherND=2, Resize=19, SoftmaxCrossEntropy=2, Einsum=1, Attention=3,
 )  # fmt: skip
 """For how many of them Java raises an error when it is asked for one."""
 
