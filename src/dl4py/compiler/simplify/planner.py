@@ -28,6 +28,7 @@ from dl4py.graph import (
     Value,
 )
 from dl4py.graph.types import MAX_TRACKED_VALUES, RANDOM_STATE
+from dl4py.kernels.scalar import RULES, is_costly
 from dl4py.ops.control import ByMode, ControlFlow, If, Unfold, While
 from dl4py.ops.elementwise import logical_not
 from dl4py.ops.passthrough import StopGradient, Watch, identity
@@ -161,6 +162,12 @@ def _live_inputs(node: Node, training: bool) -> Sequence[Value | None]:
     return [node.inputs[0 if training else 1]] if isinstance(node.op, ByMode) else node.inputs
 
 
+def _rounds_by_kernel(y: Value) -> bool:
+    """As exp does, for which PyTorch's kernel and ours differ in the last bit."""
+    is_array = y.dtype == "float32" and bool(y.type.dims)
+    return is_array and is_costly(RULES.get(y.producer.op.label))
+
+
 class _RewritingGraph(Graph):
     """Simplifies each node as it is added, those that a rewrite adds included."""
 
@@ -176,6 +183,8 @@ class _RewritingGraph(Graph):
         self._exporting, self._compiling = exporting, compiling
         self._training, self._optimize, self._keep_sources = training, optimize, keep_sources
         self._folded_elements = 0
+        self._counted: set[Value] = set()
+        """The constants that were folded from integers, and so may well end as sizes."""
         self._clashes: list[tuple[Function, Dl4pyError]] = []
         """The bodies of the latest op that do not fit its operands."""
 
@@ -203,12 +212,17 @@ class _RewritingGraph(Graph):
             if replacement := rewrite(op, inputs):
                 return replacement if isinstance(replacement, tuple) else (replacement,)
         outputs = super().apply(op, *inputs)
+        is_counted = any(x and (not x.type.is_float or x in self._counted) for x in inputs)
+        if self._compiling and not is_counted and _rounds_by_kernel(outputs[0]):
+            return outputs  # hoisted, it has the same bits as if its constants were variables
         arrays = self._folded(outputs[0].producer)
         if arrays is None:
             return outputs
         is_from_sizes = any(x and not isinstance(x.producer.op, Constant) for x in inputs)
         if is_from_sizes or not self._keep_sources:
-            return tuple(map(self.constant, arrays))
+            constants = tuple(map(self.constant, arrays))
+            self._counted.update(constants if is_counted else ())
+            return constants
         return tuple(self.apply(Folded(*pair))[0] for pair in zip(arrays, outputs, strict=True))
 
     def unique_name(self, label: str) -> str:
