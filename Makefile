@@ -21,7 +21,7 @@ test: .venv/installed-dev
 
 # As on systems for which we have no kernels.
 portable: .venv/installed-dev
-	ATEN_CPU_CAPABILITY=default $(PYTEST) -m "$(QUICK)" $(addprefix tests/,compiler nn train samediff)
+	ATEN_CPU_CAPABILITY=default $(PYTEST) -m "$(QUICK)" $(addprefix tests/,nn train samediff)
 
 sweeps: .venv/installed-dev
 	$(PYTEST) -m "sweep and not whole_model"

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from support.cases import each_variant
 from support.graphs import placeholder
+from support.oracle import needs_kernels
 from torch.utils._python_dispatch import TorchDispatchMode
 from typer.testing import CliRunner
 
@@ -87,6 +88,7 @@ def test_without_the_instructions_it_rounds_in_the_same_places(native, monkeypat
 
 
 @pytest.mark.usefixtures("native")
+@needs_kernels
 def test_casts_between_neighbours_cancel_and_weights_are_cast_once():
     network = cnn(precision="bfloat16")
     network.output(X)
