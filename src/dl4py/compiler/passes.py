@@ -101,7 +101,7 @@ def optimized_body(body: Function, stored: Stored, differentiated: int) -> Funct
     function = select(cloned(body, stored, range(differentiated)))
     if differentiated:
         function = pullback(function, differentiated, range(len(body.results)))
-    return _fused(function, set(), [function.graph[function.parameters[n]] for n in stored])
+    return _fused(function, set(), [function.parameter_values[n] for n in stored])
 
 
 def _fused(function: Function, changing: set[str], stored: Sequence[Value] = ()) -> Function:

@@ -64,7 +64,7 @@ class Executor:
     """
 
     def __init__(self, graph: Graph, variables: Variables, *, optimize: bool = True) -> None:
-        self.graph, self.variables, self._device_type = graph, variables, variables.device.type
+        self.graph, self.variables = graph, variables
         # Not a cached method: a cycle through self would keep a dropped model's weights alive.
         build = functools.partial(_program, graph, variables, optimize)
         self._program = PlanCache(build, _footprint)
@@ -113,7 +113,7 @@ class Executor:
 
     def _own_settings(self) -> AbstractContextManager[object]:
         """Sets aside the modes of PyTorch that would change a result, or live on in a plan."""
-        device, precision = self._device_type, self.variables.precision
+        device, precision = self.variables.device.type, self.variables.precision
         infers, casts = torch.is_inference_mode_enabled(), torch.is_autocast_enabled(device)
         if not (infers or casts or device in tf32.DEVICES):
             return _AS_THEY_ARE

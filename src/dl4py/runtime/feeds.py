@@ -22,12 +22,7 @@ def checked(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[A
 
 def as_arrays(graph: Graph, feeds: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
     """The feeds as arrays of their values' element types."""
-    arrays = {}
-    for name, x in feeds.items():
-        dtype = graph[name].type.dtype
-        is_ready = type(x) is np.ndarray and x.dtype == dtype
-        arrays[name] = np.asarray(x) if is_ready else converted(f"input {name!r}", x, dtype)
-    return arrays
+    return {name: converted(f"input {name!r}", x, graph[name].dtype) for name, x in feeds.items()}
 
 
 def trial_array(type: Type, rng: np.random.Generator) -> NDArray[Any]:

@@ -23,7 +23,7 @@ from dl4py.ops.control import Scan
 from dl4py.ops.recurrent import LSTM
 from dl4py.runtime.interpreter import kernel_for
 from dl4py.runtime.program import Program
-from dl4py.tensors import Variables
+from dl4py.tensors import Variables, type_of
 
 _CACHED_SHAPES = 16
 
@@ -57,10 +57,7 @@ class _Specialized:
         self._plain = plain
 
     def __call__(self, *inputs: Tensor | None) -> Any:
-        types = tuple(
-            x if x is None else Type(str(x.dtype).removeprefix("torch."), tuple(x.shape))
-            for x in inputs
-        )
+        types = tuple(x if x is None else type_of(x) for x in inputs)
         tensors = [x for x in inputs if x is not None]
         trainable = tuple(
             n for n, x in enumerate(tensors) if x.requires_grad and torch.is_grad_enabled()
